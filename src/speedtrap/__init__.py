@@ -1,0 +1,48 @@
+"""Tells whether torch.compile got slower, wronger or hungrier, and which change did it."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from speedtrap.core.config import Config as Config
+    from speedtrap.core.suite import Entry as Entry
+    from speedtrap.core.suite import Skip as Skip
+    from speedtrap.core.suite import Suite as Suite
+    from speedtrap.core.workload import Context as Context
+    from speedtrap.core.workload import Inputs as Inputs
+    from speedtrap.core.workload import Target as Target
+    from speedtrap.core.workload import Tolerance as Tolerance
+    from speedtrap.core.workload import Unavailable as Unavailable
+    from speedtrap.core.workload import Workload as Workload
+    from speedtrap.core.workload import workload as workload
+    from speedtrap.worker.devices import Device as Device
+
+__version__ = "0.1.0"
+
+# Loaded on first use: this file is imported both where torch is absent and where our dependencies are.
+_HOMES = {
+    "Config": "core.config",
+    "Context": "core.workload",
+    "Device": "worker.devices",
+    "Entry": "core.suite",
+    "Inputs": "core.workload",
+    "Skip": "core.suite",
+    "Suite": "core.suite",
+    "Target": "core.workload",
+    "Tolerance": "core.workload",
+    "Unavailable": "core.workload",
+    "Workload": "core.workload",
+    "workload": "core.workload",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'speedtrap' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"speedtrap.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -1,0 +1,90 @@
+"""A cell is the unit of work; an outcome is what became of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+MODES = ("inference", "training")
+DTYPES = ("float32", "bfloat16", "float16", "amp")
+
+
+class Status(str, Enum):
+    PASS = "pass"
+    UNCHECKED = "unchecked"
+    WRONG = "wrong"
+    COMPILE_ERROR = "compile_error"
+    NOT_COMPILED = "not_compiled"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    OOM = "oom"
+    EAGER_ERROR = "eager_error"
+    NONDETERMINISTIC = "nondeterministic"
+    SKIPPED = "skipped"
+    MISSING = "missing"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def failed(self) -> bool:
+        return self not in (Status.PASS, Status.UNCHECKED, Status.SKIPPED)
+
+
+@dataclass(frozen=True, order=True)
+class Cell:
+    suite: str
+    workload: str
+    config: str
+    mode: str
+    dtype: str
+    device: str
+
+    def __str__(self) -> str:
+        return f"{self.suite}:{self.workload} {self.config} {self.mode} {self.dtype} {self.device}"
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """The tensor that came nearest to failing, or failed worst."""
+
+    tensor: str
+    margin: float
+    """Its error as a share of the error allowed: above 1 fails."""
+    rule: str
+    """What it was held against: eager, float64, or the workload's own check."""
+
+
+@dataclass
+class Outcome:
+    cell: Cell
+    status: Status
+    reason: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """What was not measured is absent, never zero."""
+    samples: dict[str, list[float]] = field(default_factory=dict)
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """95% confidence intervals, by metric."""
+    not_measured: dict[str, str] = field(default_factory=dict)
+    """Why a metric that was wanted is absent."""
+    targets: dict[str, float] = field(default_factory=dict)
+    """The least that a metric must reach on this run's device."""
+    accuracy: Accuracy | None = None
+    graph_break_reasons: dict[str, int] = field(default_factory=dict)
+    evidence: dict[str, bool | int | float | str] = field(default_factory=dict)
+    """What shows that the numbers mean what they say: graphs compiled, cache cold, machine quiet."""
+    notes: list[str] = field(default_factory=list)
+    workload_hash: str = ""
+    batch_size: int | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    """Where the cell's wall time went, by phase."""
+    log: str = ""
+    """The log's path, relative to the run's folder."""
+
+    @property
+    def missed_targets(self) -> list[str]:
+        return [name for name, target in self.targets.items() if self.metrics.get(name, target) < target]
+
+    @property
+    def failed(self) -> bool:
+        return self.status.failed or bool(self.missed_targets)

@@ -1,0 +1,59 @@
+"""Every metric, described once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+def _figure(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    size = abs(value)
+    return f"{value:.{0 if size >= 100 else 1 if size >= 10 else 2 if size >= 1 else 3 if size >= 0.1 else 4}f}"
+
+
+def _in(unit: str) -> Callable[[float], str]:
+    return lambda value: f"{_figure(value)} {unit}"
+
+
+def _scaled(unit: str) -> Callable[[float], str]:
+    def show(value: float) -> str:
+        for factor, prefix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+            if value >= factor:
+                return f"{_figure(value / factor)} {prefix}{unit}"
+        return f"{value:.0f} {unit}"
+
+    return show
+
+
+format_bytes = _scaled("B")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    higher_is_better: bool
+    format: Callable[[float], str]
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric("speedup", "speedup", True, "{:.2f}x".format),
+        Metric("latency_ms", "latency", False, _in("ms")),
+        Metric("eager_latency_ms", "eager latency", False, _in("ms")),
+        Metric("compile_s", "compile", False, _in("s")),
+        Metric("warm_compile_s", "warm compile", False, _in("s")),
+        Metric("peak_memory_bytes", "memory", False, format_bytes),
+        Metric("eager_peak_memory_bytes", "eager memory", False, format_bytes),
+        Metric("graph_breaks", "graph breaks", False, "{:.0f}".format),
+        Metric("cudagraph_skips", "CUDA graph skips", False, "{:.0f}".format),
+        Metric("bandwidth_gb_s", "bandwidth", True, _in("GB/s")),
+        Metric("peak_bandwidth_share", "of peak bandwidth", True, "{:.0%}".format),
+        Metric("flop_s", "arithmetic", True, _scaled("FLOP/s")),
+        Metric("peak_flop_share", "of peak arithmetic", True, "{:.0%}".format),
+        Metric("tokens_s", "tokens", True, _in("tokens/s")),
+        Metric("first_token_ms", "first token", False, _in("ms")),
+    )
+}

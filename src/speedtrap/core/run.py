@@ -1,0 +1,101 @@
+"""A plan is a frozen list of cells; a run is one execution of it in one environment."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from speedtrap.core.cell import Cell, Outcome
+from speedtrap.core.config import Config
+from speedtrap.core.suite import Entry
+
+METHOD = "speedtrap-1"
+"""How our figures are measured. It is part of a series' identity: change it when a metric changes meaning."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """How cells are measured."""
+
+    timeout_s: float = 2000
+    memory_cap_bytes: int | None = None
+    threads: int | None = None
+    batch_size: int | None = None
+    warm_compile: bool = False
+    explain: bool = False
+    """Also keep a profiler trace and the generated code."""
+    no_skip: bool = False
+
+
+@dataclass
+class Plan:
+    """All that is needed to measure the cells again."""
+
+    cells: list[Cell]
+    name: str = ""
+    configs: dict[str, Config] = field(default_factory=dict)
+    entries: dict[str, dict[str, Entry]] = field(default_factory=dict)
+    """By suite, then workload."""
+    options: Options = field(default_factory=Options)
+
+    def entry(self, cell: Cell) -> Entry:
+        return self.entries[cell.suite][cell.workload]
+
+    def skip_reason(self, cell: Cell) -> str:
+        skips = () if self.options.no_skip else self.entry(cell).skips
+        listed = next((skip.reason for skip in skips if skip.matches(cell)), "")
+        return self.configs[cell.config].skip_reason(cell.mode, cell.device) or listed
+
+
+@dataclass(frozen=True)
+class Machine:
+    """An empty field is unknown."""
+
+    host: str = ""
+    system: str = ""
+    cpu: str = ""
+    cores: int = 0
+    memory_bytes: int = 0
+    accelerator: str = ""
+
+
+@dataclass
+class Environment:
+    """What the run was measured in. An empty field is unknown."""
+
+    machine: Machine = field(default_factory=Machine)
+    python: str = ""
+    python_version: str = ""
+    torch_version: str = ""
+    torch_commit: str = ""
+    toolchain: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
+    threads: dict[str, int] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    """Only those known to change what torch does."""
+
+
+@dataclass(frozen=True)
+class Project:
+    """The git checkout that the run was started in. An empty field is unknown."""
+
+    branch: str = ""
+    commit: str = ""
+    dirty: bool = False
+
+
+@dataclass
+class Run:
+    name: str
+    started: str
+    """ISO 8601, in UTC."""
+    plan: Plan
+    environment: Environment = field(default_factory=Environment)
+    project: Project = field(default_factory=Project)
+    trigger: str = ""
+    method: str = METHOD
+    outcomes: list[Outcome] = field(default_factory=list)
+    """Once read from a store: one for each planned cell, in the plan's order."""
+
+    @property
+    def failed(self) -> bool:
+        return any(outcome.failed for outcome in self.outcomes)

@@ -1,0 +1,70 @@
+"""A suite lists workloads as plain data, so that planning needs no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from speedtrap.core.cell import MODES, Cell
+from speedtrap.core.workload import Tolerance
+
+
+@dataclass(frozen=True)
+class Skip:
+    """Cells not to run, and why. An empty field matches everything."""
+
+    reason: str
+    devices: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    configs: tuple[str, ...] = ()
+
+    def matches(self, cell: Cell) -> bool:
+        pairs = (
+            (cell.device, self.devices),
+            (cell.mode, self.modes),
+            (cell.dtype, self.dtypes),
+            (cell.config, self.configs),
+        )
+        return all(not allowed or value in allowed for value, allowed in pairs)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One workload of a suite."""
+
+    name: str
+    builder: str
+    """`module:function` or `/path/file.py:name`, called as `function(context, **arguments)` to give a `Workload`."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Anything that JSON can hold."""
+    version: str = "1"
+    """Change it when the builder's work changes: that starts a new series."""
+    batch_size: int | None = None
+    cpu_batch_size: int | None = None
+    batch_size_reason: str = ""
+    tolerance: Tolerance | None = None
+    skips: tuple[Skip, ...] = ()
+    modes: tuple[str, ...] = MODES
+    """Other modes are not planned."""
+    dtypes: tuple[str, ...] = ()
+    """If given, the workload is planned in each of these and in no other."""
+    configs: tuple[str, ...] = ("default",)
+    """The configs to run when none is asked for."""
+    devices: tuple[str, ...] = ()
+    """If given, it is planned on other devices only when asked for by name."""
+    imports: tuple[str, ...] = ()
+    """Slow imports, to pay once for the whole run."""
+
+    def batch_size_on(self, device: str) -> int | None:
+        return (self.cpu_batch_size if device == "cpu" else None) or self.batch_size
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    description: str
+    entries: Sequence[Entry]
+    other: Callable[[str], Entry] | None = None
+    """Makes an entry for a name that is not listed, such as any timm model."""

@@ -1,0 +1,1 @@
+"""Settings, selections and dashboard tags, turned into a plan."""

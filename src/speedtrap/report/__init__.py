@@ -1,0 +1,1 @@
+"""Runs and outcomes as people read them."""

@@ -1,0 +1,1 @@
+"""Small real architectures that need only torch."""

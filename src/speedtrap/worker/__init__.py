@@ -1,0 +1,1 @@
+"""Runs inside the environment under test, with nothing but the standard library and torch."""

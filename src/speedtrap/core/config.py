@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from speedtrap.core.cell import MODES
+from speedtrap.core.errors import UserError, require_known
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,15 @@ class Config:
     modes: tuple[str, ...] = MODES
     devices: tuple[str, ...] = ()
     """The devices that it applies to; empty for all."""
+
+    def __post_init__(self) -> None:
+        require_known("mode", self.modes, MODES)
+        if self.method != "compile" and "training" in self.modes:
+            raise UserError(f'the method {self.method!r} cannot train. Add modes = ["inference"].')
+
+    @property
+    def uses_inductor(self) -> bool:
+        return self.backend == "inductor" and self.method != "export"
 
     def skip_reason(self, mode: str, device: str) -> str:
         if mode not in self.modes:
@@ -61,10 +71,11 @@ BUILT_IN_CONFIGS = {
         Config("max_autotune", "kernels chosen by trial; CUDA graphs on CUDA", options=_AUTOTUNE, cuda_graphs=True),
         Config(
             "freeze_autotune_cudagraphs",
-            "freezing and max_autotune; CUDA graphs on CUDA",
+            "freezing and max_autotune with CUDA graphs",
             options=_FREEZE | _AUTOTUNE,
             cuda_graphs=True,
             modes=_INFERENCE,
+            devices=("cuda",),
         ),
         Config("aot_inductor", "exported, then compiled ahead of time", method="aot_inductor", modes=_INFERENCE),
         Config("export", "strict torch.export alone; accuracy only", method="export", modes=_INFERENCE),

@@ -56,6 +56,8 @@ class Entry:
     """If given, it is planned on other devices only when asked for by name."""
     imports: tuple[str, ...] = ()
     """Slow imports, to pay once for the whole run."""
+    setup_check: str = ""
+    """`module:function` that raises `Unavailable` if a library or checkout is absent. That stops a run at its start."""
 
     def batch_size_on(self, device: str) -> int | None:
         return (self.cpu_batch_size if device == "cpu" else None) or self.batch_size

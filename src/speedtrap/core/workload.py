@@ -71,9 +71,9 @@ class Workload:
     """Given the inputs, returns the output in float64. Spares a float64 copy of the model; inference only."""
     cast: bool = True
     """False if the builder has put the model and inputs on the device and in the dtype itself."""
-    bytes: int | None = None
-    """Bytes that one step must move. With this or `flops`, the workload is timed as a kernel."""
-    flops: int | None = None
+    bytes: int | Sequence[int] | None = None
+    """Bytes that a call must move, or a count for each input set. With this or `flops`, it is timed as a kernel."""
+    flops: int | Sequence[int] | None = None
     targets: Sequence[Target] = ()
     driver: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
     """For a step that calls compiled code many times. Given a stand-in for `torch.compile`, returns the step."""

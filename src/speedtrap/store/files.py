@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import fcntl
+import itertools
 import os
 import re
 import secrets
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,6 +23,7 @@ from speedtrap.core.run import Run
 
 FORMAT_VERSION = 1
 LATEST = "latest"
+_RECENT_RUNS = 10
 _RUN_NAME = re.compile(r"\w[\w.+=@-]{0,199}")
 
 
@@ -59,6 +61,10 @@ class Store:
             )
         if self.folder(name).exists():
             raise UserError(f"run {name!r} exists. Choose another --name, or finish it with --resume.")
+
+    def free_name(self, wanted: str) -> str:
+        numbered = (f"{wanted}-{number}" for number in itertools.count(2))
+        return next(name for name in itertools.chain([wanted], numbered) if not self.folder(name).exists())
 
     def create(self, run: Run) -> None:
         """Publish a run's plan. The folder appears whole or not at all, and only one creator wins."""
@@ -117,6 +123,18 @@ class Store:
             for cell in run.plan.cells
         ]
         return run
+
+    def past_seconds(self, cells: Collection[Cell]) -> dict[Cell, float]:
+        """How long each of these cells took when it was last measured, if that was in a recent run."""
+        wanted, found = set(cells), {}
+        for name in reversed(self.names()[-_RECENT_RUNS:]):
+            for outcome in self.read(name).outcomes:
+                if outcome.cell in wanted and "total" in outcome.seconds:
+                    found[outcome.cell] = outcome.seconds["total"]
+                    wanted.remove(outcome.cell)
+            if not wanted:
+                break
+        return found
 
     def _read_plan(self, name: str) -> Run:
         path = self.folder(name) / "plan.json"

@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from speedtrap.cli.options import format_option, python_option, settings_option, store_option
+
+
+@click.command("list")
+@click.argument("suites", nargs=-1, metavar="[SUITE | FILE.py]...")
+@format_option
+@python_option
+@settings_option
+@store_option
+def command(
+    suites: tuple[str, ...], output_format: str, python: str | None, settings_path: Path | None, store_path: Path
+) -> None:
+    """Show the suites, configs and plans, or the workloads of a suite or file.
+
+    \b
+    Examples:
+      speedtrap list
+      speedtrap list timm_models
+    """
+    import msgspec
+
+    from speedtrap.plan.selection import Selection
+    from speedtrap.plan.settings import load_settings
+    from speedtrap.report import catalog_view, terminal
+    from speedtrap.runner.session import Session
+
+    settings = load_settings(settings_path)
+    with Session(Selection(suites=suites), settings, python) as session:
+        if suites:
+            sections = catalog_view.workloads(session.entries())
+        else:
+            sections = catalog_view.overview(session.catalog, settings)
+    if output_format == "json":
+        click.echo(msgspec.json.encode(sections))
+    else:
+        catalog_view.print_sections(terminal.console(), sections)

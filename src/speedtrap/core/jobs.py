@@ -1,0 +1,130 @@
+"""What the runner asks of a worker, and what comes back. Both sides import this, and pickle carries it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from speedtrap.core.cell import Cell, Outcome
+from speedtrap.core.config import Config
+from speedtrap.core.run import Environment, Options
+from speedtrap.core.suite import Entry
+
+# The two sides may be different Pythons.
+PICKLE_PROTOCOL = 4
+
+
+@dataclass(frozen=True)
+class Describe:
+    """Answered by a `Description`. With no device named, the best one present is chosen."""
+
+    device: str | None
+
+
+@dataclass(frozen=True)
+class Description:
+    environment: Environment
+    device: str
+    device_count: int
+    fork_safe: bool
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Pay, in the worker itself, for what all its children share. Answered by a `Prepared`."""
+
+    device: str
+    imports: tuple[str, ...]
+    warm_toolchain: bool
+
+
+@dataclass(frozen=True)
+class Prepared:
+    toolchain_error: str = ""
+    fork_safe: bool = True
+
+
+@dataclass(frozen=True)
+class Discover:
+    """Import a user's file. Answered by a `Discovery`."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class Discovery:
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class ListBackends:
+    """Answered by the names of Dynamo's backends, with those that these files register."""
+
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class CheckSetup:
+    """Call these `module:function` names. Answered by True."""
+
+    functions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Answered by a `Progress` at the start of each phase and at the end."""
+
+    cell: Cell
+    entry: Entry
+    config: Config
+    options: Options
+    cache_dir: str
+    """The private compile cache."""
+    references_dir: str | None
+    """Shared by the cells that differ only in config, if there are several."""
+    worker_dir: str
+    """Shared by all cells that run on this device."""
+    explain_dir: str
+    device_index: int = 0
+    warm_after: Outcome | None = None
+    """If given, only add the warm compile time to this outcome."""
+
+
+class Phase(str, Enum):
+    TOOLCHAIN = "toolchain"
+    LOAD = "load"
+    EAGER = "eager"
+    COMPILE = "compile"
+    TIMING = "timing"
+    MEMORY = "memory"
+    CHECK = "check"
+    FLOAT64 = "float64"
+    ACCURACY_PASS = "accuracy pass"
+    EXPLAIN = "explain"
+    DONE = "done"
+
+
+@dataclass
+class Progress:
+    phase: Phase
+    outcome: Outcome
+    last_phase: Phase | None = None
+    """Once done, the phase in which it ended."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The answer to any job that the environment cannot do."""
+
+    message: str
+
+
+Job = Describe | Prepare | Discover | ListBackends | CheckSetup | Measure
+
+
+@dataclass(frozen=True)
+class Request:
+    job: Job
+    log_path: str
+    answer_path: str
+    fork: bool = True

@@ -1,0 +1,95 @@
+"""What a user asks to have measured, on the command line or as a named plan."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from speedtrap.core.cell import DTYPES, MODES
+from speedtrap.core.errors import UserError, require_known
+
+
+@dataclass(frozen=True)
+class Source:
+    """`SUITE`, `FILE.py`, or either followed by `:NAME`."""
+
+    place: str
+    workload: str
+
+    @classmethod
+    def parse(cls, text: str) -> Source:
+        file = re.fullmatch(r"(.*\.py)(?::(\w+))?", text, re.DOTALL)
+        place, _, workload = (file[1], "", file[2] or "") if file else text.partition(":")
+        return cls(place, workload)
+
+    @property
+    def is_file(self) -> bool:
+        return self.place.endswith(".py")
+
+    def __str__(self) -> str:
+        return f"{self.place}:{self.workload}" if self.workload else self.place
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An empty field takes its default."""
+
+    suites: tuple[str, ...] = ()
+    """Suites and files, each as a `Source`."""
+    select: tuple[str, ...] = ()
+    """Regular expressions; a workload is kept if its name holds any."""
+    exclude: tuple[str, ...] = ()
+    configs: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    dashboard_tag: str = ""
+    device: str = ""
+    """A device's name, and after a colon which of them to use: `cuda:0,1`."""
+    batch_size: int | None = None
+    threads: int | None = None
+    workers: int | None = None
+    timeout: float | None = None
+    memory_cap_gb: float | None = None
+    warm_compile: bool = False
+    no_skip: bool = False
+
+    def __post_init__(self) -> None:
+        require_known("mode", self.modes, MODES)
+        require_known("dtype", self.dtypes, (*DTYPES, "int8"))
+        for name in ("batch_size", "threads", "workers", "timeout", "memory_cap_gb"):
+            if (value := getattr(self, name)) is not None and not 0 < value < 1e9:
+                raise UserError(f"{name.replace('_', ' ')} must be above 0 and below 1e9, and is {value}.")
+        for pattern in (*self.select, *self.exclude):
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise UserError(f"{pattern!r} is not a regular expression ({error}). Write .* for any text.") from None
+        if not re.fullmatch(r"([^:]+(:\d+(,\d+)*)?)?", self.device):
+            raise UserError(f"cannot read the device {self.device!r}. Write it like cpu, cuda, cuda:1 or cuda:0,1.")
+
+    @property
+    def sources(self) -> list[Source]:
+        return [Source.parse(text) for text in self.suites]
+
+    @property
+    def device_name(self) -> str:
+        return self.device.partition(":")[0]
+
+    @property
+    def device_indices(self) -> list[int]:
+        return list(dict.fromkeys(map(int, re.findall(r"\d+", self.device.partition(":")[2]))))
+
+    def keeps(self, workload: str) -> bool:
+        def matches(patterns: tuple[str, ...]) -> bool:
+            return any(re.search(pattern, workload, re.IGNORECASE) for pattern in patterns)
+
+        return (not self.select or matches(self.select)) and not matches(self.exclude)
+
+    def overridden_by(self, other: Selection) -> Selection:
+        return dataclasses.replace(self, **{name: value for name, value in vars(other).items() if value})
+
+    def relative_to(self, folder: Path) -> Selection:
+        placed = [Source(str(folder / each.place), each.workload) if each.is_file else each for each in self.sources]
+        return dataclasses.replace(self, suites=tuple(map(str, placed)))

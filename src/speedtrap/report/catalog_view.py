@@ -1,0 +1,78 @@
+"""What there is to run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from speedtrap.core.suite import Entry, Skip
+from speedtrap.plan.catalog import Catalog
+from speedtrap.plan.settings import Settings
+from speedtrap.report.terminal import printable, table
+
+Sections = dict[str, list[dict[str, Any]]]
+
+
+def overview(catalog: Catalog, settings: Settings) -> Sections:
+    suites: list[dict[str, Any]] = [
+        {"name": name, "workloads": 0, "description": suite}
+        if isinstance(suite, str)
+        else {"name": name, "workloads": len(suite.entries), "description": suite.description}
+        for name, suite in catalog.suites().items()
+    ]
+    configs = [
+        {"name": name, "only": "", "description": config}
+        if isinstance(config, str)
+        else {
+            "name": name,
+            "only": ", ".join([*config.modes[: len(config.modes) == 1], *config.devices]),
+            "description": config.description or f"backend {config.backend}",
+        }
+        for name, config in catalog.configs().items()
+    ]
+    plans = [
+        {"name": name, "suites": " ".join(plan.suites), "configs": " ".join(plan.configs) or plan.dashboard_tag}
+        for name, plan in settings.plans.items()
+    ]
+    return {"suites": suites, "configs": configs, "plans": plans}
+
+
+def _describe_skip(skip: Skip) -> str:
+    where = " ".join([*skip.devices, *skip.modes, *skip.dtypes, *skip.configs])
+    return f"skipped{f' for {where}' * bool(where)}: {skip.reason}"
+
+
+def _notes(entry: Entry) -> str:
+    notes = [_describe_skip(skip) for skip in entry.skips]
+    if entry.tolerance:
+        notes.append(f"tolerance {entry.tolerance.value:g}: {entry.tolerance.reason}")
+    return "; ".join(notes)
+
+
+def workloads(entries: Mapping[str, Mapping[str, Entry]]) -> Sections:
+    return {
+        suite: [
+            {
+                "name": entry.name,
+                "batch_size": entry.batch_size,
+                "cpu_batch_size": entry.batch_size_on("cpu"),
+                "only": ", ".join([*entry.modes[: len(entry.modes) == 1], *entry.dtypes, *entry.devices]),
+                "notes": _notes(entry),
+            }
+            for entry in listed.values()
+        ]
+        for suite, listed in entries.items()
+    }
+
+
+def print_sections(console: Console, sections: Sections) -> None:
+    for title, rows in sections.items():
+        if rows:
+            keys = [key for key in rows[0] if any(row[key] for row in rows)]
+            headers = [key.replace("_", " ") for key in keys]
+            console.print(Text(printable(title), "bold"))
+            console.print(table(headers, ([str(row[key] or "") for key in keys] for row in rows)))
+            console.print()

@@ -1,0 +1,81 @@
+"""A run's progress on standard error: a bar in a terminal, plain lines elsewhere."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TextColumn
+from rich.text import Text
+
+from speedtrap.core.cell import Cell, Outcome
+from speedtrap.core.metrics import METRICS
+from speedtrap.core.run import Run
+from speedtrap.report.run_view import expected_seconds, label, varying_fields
+from speedtrap.report.terminal import duration, plural, status_text
+from speedtrap.runner.execute import Observer
+from speedtrap.store import Store
+
+
+class _TimeLeft(ProgressColumn):
+    def __init__(self, view: ProgressView) -> None:
+        super().__init__()
+        self._view = view
+
+    def render(self, task: Task) -> Text:
+        return Text(self._view.time_left())
+
+
+class ProgressView(Observer):
+    def __init__(self, console: Console, store: Store) -> None:
+        self._console, self._store = console, store
+        self.run_name = ""
+        self._finish_at: float | None = None
+        columns = (BarColumn(20), MofNCompleteColumn(), _TimeLeft(self), TextColumn("{task.description}", markup=False))
+        # Drawing takes time from the cores that are being timed, so it is done seldom.
+        self._bar = Progress(*columns, console=console, refresh_per_second=1, transient=True)
+        self._task = self._bar.add_task("starting torch and warming the toolchain", total=None)
+
+    def __enter__(self) -> ProgressView:
+        if self._console.is_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+    def time_left(self) -> str:
+        return f"about {duration(max(self._finish_at - time.monotonic(), 1))} left" if self._finish_at else ""
+
+    def _estimate(self) -> None:
+        seconds = expected_seconds(list(self._waiting), self._past)
+        self._finish_at = time.monotonic() + seconds / self._workers if seconds else None
+
+    def run_started(self, run: Run, waiting: Sequence[Cell], workers: int) -> None:
+        self.run_name, self._workers = run.name, workers
+        self._fields = varying_fields(run.plan.cells)
+        self._total, self._done = len(run.plan.cells), len(run.plan.cells) - len(waiting)
+        self._waiting = {cell for cell in waiting if not run.plan.skip_reason(cell)}
+        self._past = self._store.past_seconds(self._waiting)
+        self._estimate()
+        self._bar.update(self._task, total=self._total, completed=self._done)
+        self._console.print(f"Run {run.name}: {plural(len(waiting), 'cell')} to measure")
+
+    def cell_started(self, cell: Cell) -> None:
+        self._bar.update(self._task, description=label(cell, self._fields))
+
+    def cell_finished(self, outcome: Outcome) -> None:
+        self._done += 1
+        self._waiting.discard(outcome.cell)
+        details = [METRICS["speedup"].format(outcome.metrics["speedup"])] if "speedup" in outcome.metrics else []
+        if "total" in outcome.seconds:
+            self._past[outcome.cell] = outcome.seconds["total"]
+            self._estimate()
+            details.append(f"in {duration(outcome.seconds['total'])}")
+        if self._waiting and self._finish_at and not self._console.is_terminal:
+            details.append(f"({self.time_left()})")
+        self._bar.update(self._task, completed=self._done)
+        heading = f"[{self._done}/{self._total}] {label(outcome.cell, self._fields)}: "
+        self._console.print(Text.assemble(heading, status_text(outcome.status), *(f" {each}" for each in details)))

@@ -1,0 +1,142 @@
+"""A run, or a plan, in the terminal."""
+
+from __future__ import annotations
+
+import collections
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.metrics import METRICS, format_bytes
+from speedtrap.core.run import Plan, Run
+from speedtrap.report.terminal import duration, facts, plural, printable, status_text, table
+
+_CELL_FIELDS = ("suite", "workload", "config", "mode", "dtype", "device")
+# Two tables, because one would not fit a terminal.
+_MODEL_COLUMNS = {
+    "speedup": "speedup",
+    "latency_ms": "latency",
+    "compile_s": "compile",
+    "warm_compile_s": "warm",
+    "peak_memory_bytes": "memory",
+    "graph_breaks": "breaks",
+}
+_RATE_METRICS = ("tokens_s", "first_token_ms", "bandwidth_gb_s", "peak_bandwidth_share", "flop_s", "peak_flop_share")
+
+
+def varying_fields(cells: Sequence[Cell]) -> list[str]:
+    """The fields that tell these cells apart, and always the workload."""
+    return [name for name in _CELL_FIELDS if name == "workload" or len({getattr(cell, name) for cell in cells}) > 1]
+
+
+def label(cell: Cell, fields: Sequence[str]) -> str:
+    return printable(" ".join(getattr(cell, name) for name in fields))
+
+
+def _shared(cells: Sequence[Cell]) -> str:
+    varying = varying_fields(cells)
+    return ", ".join(getattr(cells[0], name) for name in _CELL_FIELDS if name not in varying) if cells else ""
+
+
+def tally(outcomes: Iterable[Outcome]) -> str:
+    counts = collections.Counter(outcome.status for outcome in outcomes)
+    return ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
+
+
+def _print_metrics(
+    console: Console, outcomes: Sequence[Outcome], fields: list[str], columns: Mapping[str, str]
+) -> None:
+    present = [name for name in columns if any(name in outcome.metrics for outcome in outcomes)]
+    rows = [
+        [
+            *(getattr(outcome.cell, name) for name in fields),
+            status_text(outcome.status),
+            *(METRICS[name].format(outcome.metrics[name]) if name in outcome.metrics else "" for name in present),
+        ]
+        for outcome in outcomes
+    ]
+    console.print(table([*fields, "status", *(columns[name] for name in present)], rows, len(fields) + 1))
+    console.print()
+
+
+def remarks(outcome: Outcome) -> list[str]:
+    missed = [
+        f"{METRICS[name].label} is {METRICS[name].format(outcome.metrics[name])}, "
+        f"below this device's target of {METRICS[name].format(outcome.targets[name])}"
+        for name in outcome.missed_targets
+    ]
+    return [*missed, *outcome.notes, *(f"{name} not measured: {why}" for name, why in outcome.not_measured.items())]
+
+
+def print_run(console: Console, run: Run) -> None:
+    cells, environment = run.plan.cells, run.environment
+    fields = varying_fields(cells)
+    torch = f"torch {environment.torch_version}" if environment.torch_version else ""
+    heading = ", ".join(filter(None, [_shared(cells), torch]))
+    console.print(Text.assemble((f"Run {run.name}", "bold"), printable(f": {heading}" if heading else ""), "\n"))
+    _print_metrics(console, run.outcomes, fields, _MODEL_COLUMNS)
+    if with_rates := [outcome for outcome in run.outcomes if outcome.metrics.keys() & _RATE_METRICS]:
+        _print_metrics(console, with_rates, fields, {name: METRICS[name].label for name in _RATE_METRICS})
+    cells_of_remark: dict[str, list[Cell]] = {}
+    for outcome in run.outcomes:
+        for remark in [f"{outcome.status}: {outcome.reason}"] * bool(outcome.reason) + remarks(outcome):
+            cells_of_remark.setdefault(remark, []).append(outcome.cell)
+    for remark, affected in cells_of_remark.items():
+        others = f" and {len(affected) - 1} more" if len(affected) > 1 else ""
+        console.print(Text.assemble((label(affected[0], fields) + others, "bold"), ": ", printable(remark)))
+    console.print("\n" * bool(cells_of_remark) + f"{plural(len(cells), 'cell')}: {tally(run.outcomes)}.")
+    if all(outcome.status is Status.SKIPPED for outcome in run.outcomes):
+        console.print("Nothing was measured.")
+
+
+def print_provenance(console: Console, run: Run) -> None:
+    environment, machine, project = run.environment, run.environment.machine, run.project
+    size = f"{plural(machine.cores, 'core')}, {format_bytes(machine.memory_bytes)}" if machine.cores else ""
+
+    def joined(*parts: str) -> str:
+        return ", ".join(filter(None, parts))
+
+    def listed(values: Mapping[str, object]) -> str:
+        return joined(*(f"{name} {value}" for name, value in values.items()))
+
+    rows = [
+        ("started", joined(run.started[:19].replace("T", " ") + " UTC" * bool(run.started), run.trigger)),
+        ("plan", run.plan.name),
+        ("machine", joined(machine.host, machine.accelerator, machine.cpu, size)),
+        ("torch", joined(environment.torch_version, environment.torch_commit[:12])),
+        ("python", joined(environment.python_version, environment.python)),
+        ("toolchain", listed(environment.toolchain)),
+        ("threads", listed(environment.threads)),
+        ("variables", listed(environment.variables)),
+        ("project", joined(project.branch, project.commit[:12], "with uncommitted changes" * project.dirty)),
+    ]
+    console.print(facts(rows))
+
+
+def expected_seconds(cells: Sequence[Cell], past: Mapping[Cell, float]) -> float | None:
+    """A cell without a history is taken to be as long as the average of the others."""
+    if not past:
+        return None
+    average = statistics.fmean(past.values())
+    return sum(past.get(cell, average) for cell in cells)
+
+
+def print_plan(console: Console, plan: Plan, past: Mapping[Cell, float], workers: int) -> None:
+    """As plain lines, because a plan can hold many thousands of cells."""
+    skips = {cell: plan.skip_reason(cell) for cell in plan.cells}
+    rows = [[*_CELL_FIELDS, "expected"]]
+    for cell, skip in skips.items():
+        expected = f"skipped: {skip}" if skip else duration(past[cell]) if cell in past else ""
+        rows.append([*map(printable, vars(cell).values()), printable(expected)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    console.out("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    runnable = [cell for cell, skip in skips.items() if not skip]
+    skipped = f", of which {len(skips) - len(runnable)} skipped" if len(runnable) < len(skips) else ""
+    total, known = expected_seconds(runnable, past), sum(cell in past for cell in runnable)
+    estimate = (
+        f"About {duration(total / workers)}, from the history of {known}." if total else "No history to time it by."
+    )
+    console.print(f"\n{plural(len(skips), 'cell')}{skipped}. {estimate}")

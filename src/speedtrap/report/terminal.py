@@ -1,0 +1,69 @@
+"""What every terminal view shares: consoles that keep users' text as text, tables, and styles."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from speedtrap.core.cell import Status
+
+# Output that goes to a file or a pipe is never wrapped, so that it can be searched.
+_UNLIMITED_WIDTH = 10_000
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def console(stderr: bool = False) -> Console:
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = _UNLIMITED_WIDTH
+    return made
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a log could command the terminal."""
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n"))
+
+
+def status_text(status: Status) -> Text:
+    return Text(status.value, "bold red" if status.failed else "green" if status is Status.PASS else "yellow")
+
+
+def _cells(row: Sequence[str | Text]) -> list[Text]:
+    return [Text(printable(cell)) if isinstance(cell, str) else cell for cell in row]
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]], numbers_from: int | None = None) -> Table:
+    """Columns from `numbers_from` on are aligned right. A narrow terminal folds text, and never cuts it."""
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for index, header in enumerate(headers):
+        is_number = numbers_from is not None and index >= numbers_from
+        made.add_column(header, justify="right" if is_number else "left", overflow="fold")
+    for row in rows:
+        made.add_row(*_cells(row))
+    return made
+
+
+def facts(rows: Iterable[tuple[str, str | Text]]) -> Table:
+    """Labels beside values. A row without a value is left out."""
+    made = Table.grid(padding=(0, 2))
+    made.add_column(style="dim", no_wrap=True)
+    made.add_column(overflow="fold")
+    for row in rows:
+        if row[1]:
+            made.add_row(*_cells(row))
+    return made
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,105 @@
+"""Takes a run's waiting cells through the benches, and stores each outcome as it comes."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import itertools
+import re
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+
+from speedtrap.core import jobs
+from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.run import Plan, Run
+from speedtrap.runner.bench import Bench, Measured
+from speedtrap.store import Journal, Store
+
+
+class Observer:
+    """Told of a run's progress, from one thread at a time. This one ignores it."""
+
+    def run_started(self, run: Run, waiting: Sequence[Cell], workers: int) -> None: ...
+
+    def cell_started(self, cell: Cell) -> None: ...
+
+    def cell_finished(self, outcome: Outcome) -> None: ...
+
+
+def preparation(plan: Plan, cells: Sequence[Cell]) -> jobs.Prepare:
+    imports = dict.fromkeys(name for cell in cells for name in plan.entry(cell).imports)
+    return jobs.Prepare(plan.cells[0].device, tuple(imports), warm_toolchain=True)
+
+
+class Execution:
+    def __init__(self, store: Store, journal: Journal, run: Run, plan: Plan, observer: Observer) -> None:
+        """`plan` is the run's own, with the limits of this attempt."""
+        self._folder, self._journal, self._plan, self._observer = store.folder(run.name), journal, plan, observer
+        self._numbers = {cell: number for number, cell in enumerate(plan.cells, 1)}
+        self._lock = threading.Lock()
+
+    def measure(self, waiting: Sequence[Cell], benches: Sequence[Bench], stop: threading.Event) -> None:
+        runnable = []
+        for cell in waiting:
+            if reason := self._plan.skip_reason(cell):
+                self._finish(Measured(Outcome(cell, Status.SKIPPED, reason), ""))
+            else:
+                runnable.append(cell)
+        self._preparation = preparation(self._plan, runnable)
+        siblings = itertools.groupby(runnable, key=lambda cell: dataclasses.replace(cell, config=""))
+        groups = collections.deque(list(cells) for _, cells in siblings)
+
+        def work(bench: Bench) -> None:
+            while not stop.is_set():
+                with self._lock:
+                    if not groups:
+                        return
+                    cells = groups.popleft()
+                self._measure_configs(bench, cells)
+
+        with ThreadPoolExecutor(len(benches)) as pool:
+            try:
+                done, _ = wait([pool.submit(work, bench) for bench in benches], return_when=FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+            finally:
+                stop.set()
+
+    def _measure_configs(self, bench: Bench, cells: list[Cell]) -> None:
+        """The cells of one workload that differ only in config. A config's variables could change eager itself."""
+        by_variables: dict[str, list[Cell]] = {}
+        for cell in cells:
+            by_variables.setdefault(repr(self._plan.configs[cell.config].environment), []).append(cell)
+        for alike in by_variables.values():
+            with bench.folder() as references:
+                last: Measured | None = None
+                for cell in alike:
+                    if last and last.before_compiling:
+                        # Eager would only hang or fail again.
+                        repeat = dataclasses.replace(last.outcome, cell=cell, seconds={})
+                        self._finish(dataclasses.replace(last, outcome=repeat))
+                        continue
+                    with self._lock:
+                        self._observer.cell_started(cell)
+                    start = time.perf_counter()
+                    shared = references if len(alike) > 1 else None
+                    explain_dir = self._folder / "explain" / self._file_name(cell)
+                    last = bench.measure(self._plan, cell, self._preparation, shared, explain_dir)
+                    last.outcome.seconds["total"] = round(time.perf_counter() - start, 3)
+                    self._finish(last)
+
+    def _file_name(self, cell: Cell) -> str:
+        return f"{self._numbers[cell]}-" + re.sub(r"[^A-Za-z0-9_.-]+", "-", f"{cell.workload}-{cell.config}")[:100]
+
+    def _finish(self, measured: Measured) -> None:
+        outcome = measured.outcome
+        outcome.log = f"logs/{self._file_name(outcome.cell)}.log"
+        path = self._folder / outcome.log
+        path.parent.mkdir(exist_ok=True)
+        verdict = f"speedtrap: {outcome.cell}: {outcome.status} {outcome.reason}".strip()
+        path.write_text(f"{measured.log.rstrip()}\n{verdict}\n".lstrip("\n"), "utf-8")
+        with self._lock:
+            self._journal.append(outcome)
+            self._observer.cell_finished(outcome)

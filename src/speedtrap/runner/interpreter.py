@@ -1,0 +1,74 @@
+"""The Python under test, and how to start our code in it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from speedtrap.core.errors import UserError
+
+_BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str
+
+    @classmethod
+    def find(cls, given: str | None) -> Interpreter:
+        """A program, an environment's folder, or a name on PATH; by default our own Python."""
+        if not given:
+            return cls(sys.executable)
+        candidate = Path(given).expanduser()
+        if not (found := shutil.which(str(candidate / "bin/python" if candidate.is_dir() else candidate))):
+            raise UserError(f"there is no Python at {given}. Give an environment's folder, or its bin/python.")
+        # Not resolved: a virtual environment's Python is a link, and following it leaves the environment.
+        return cls(str(Path(found).absolute()))
+
+    def command(self, module: str, *arguments: str) -> list[str]:
+        return [self.path, str(_BOOT), module, *arguments]
+
+    def variables(self) -> dict[str, str]:
+        cache = platformdirs.user_cache_path("speedtrap") / hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
+        inherited = dict(os.environ)
+        if self.path != sys.executable:
+            # As activating it would, so that its own ninja or compiler is found.
+            inherited["PATH"] = os.pathsep.join([str(Path(self.path).parent), os.environ.get("PATH", os.defpath)])
+        return inherited | {
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONUNBUFFERED": "1",
+            "SPEEDTRAP_BYTECODE_DIR": str(cache / "bytecode"),
+            "SPEEDTRAP_TOOLCHAIN_DIR": str(cache / "toolchain"),
+            # A worker that has started CUDA or a compile pool cannot fork.
+            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+            "TORCH_WARM_POOL": "0",
+            # A cold compile may not be served from anywhere.
+            "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
+            "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "0",
+            "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE": "0",
+        }
+
+    def plugins(self) -> dict[str, dict[str, Any]]:
+        """The configs and suites that its plug-ins add."""
+        with tempfile.TemporaryDirectory(prefix="speedtrap-") as folder:
+            answer = Path(folder, "plugins")
+            command = self.command("plugin_catalog", str(answer))
+            result = subprocess.run(command, env=self.variables(), stdin=subprocess.DEVNULL, capture_output=True)
+            if not answer.exists():
+                raise self.does_not_start(result.stderr.decode(errors="replace"))
+            found: dict[str, dict[str, Any]] = pickle.loads(answer.read_bytes())
+        return found
+
+    def does_not_start(self, output: str) -> UserError:
+        last_lines = "\n".join(output.strip().splitlines()[-8:]) or "It printed nothing."
+        return UserError(f"{self.path} did not start as a Python with torch. Check --python.\n{last_lines}")

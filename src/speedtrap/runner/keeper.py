@@ -1,0 +1,72 @@
+"""Stands between the runner and a worker, so that nothing outlives the runner even if that is killed outright.
+
+Run as a script: `keeper.py SCRATCH CORES DESCRIPTOR COMMAND...`. It prints the worker's exit code, and ends when
+its standard input closes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+# A process stuck in a driver cannot be killed, and must not hold up the run.
+_PATIENCE_S = 30
+
+
+def living_descendants(root: psutil.Process, spare: int | None = None) -> list[psutil.Process]:
+    found = []
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in root.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if process.pid != spare and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
+    return found
+
+
+def kill_descendants(root: psutil.Process, spare: int | None = None) -> None:
+    """Repeats until none is left, since they may fork while they are being killed."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while (processes := living_descendants(root, spare)) and time.monotonic() < deadline:
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.005)
+
+
+def _reap(worker: int) -> None:
+    with contextlib.suppress(ChildProcessError, BrokenPipeError):
+        while True:
+            pid, status = os.wait()
+            if pid == worker:
+                os.write(1, f"{os.waitstatus_to_exitcode(status)}\n".encode())
+
+
+def _main(scratch: str, cores: str, descriptor: str, *command: str) -> None:
+    if sys.platform == "linux":
+        # Orphans come to us and not to init, so even a daemon stays in the tree.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        if cores:
+            os.sched_setaffinity(0, map(int, cores.split(",")))
+    worker = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[int(descriptor)])
+    os.close(int(descriptor))
+    with contextlib.suppress(BrokenPipeError):
+        os.write(1, f"{worker.pid}\n".encode())
+    threading.Thread(target=_reap, args=[worker.pid], daemon=True).start()
+    said_goodbye = sys.stdin.buffer.read()
+    kill_descendants(psutil.Process())
+    if not said_goodbye:
+        shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -1,0 +1,68 @@
+"""Shares this machine's cores, devices and memory among workers."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from speedtrap.core.errors import UserError
+
+# The rest is for the system, and for how far a cell gets past its cap before it is seen.
+_USABLE_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class Share:
+    device_index: int = 0
+    cores: tuple[int, ...] = ()
+    """Empty for all of them."""
+    threads: int | None = None
+
+
+def physical_cores() -> list[list[int]]:
+    """The logical processors that we may use, grouped by the core that they share, in the order of their sockets."""
+    cores: dict[tuple[int, int], list[int]] = {}
+    for processor in sorted(os.sched_getaffinity(0)):
+        topology = Path(f"/sys/devices/system/cpu/cpu{processor}/topology")
+        key = (0, processor)
+        with contextlib.suppress(OSError):
+            key = (int((topology / "physical_package_id").read_text()), int((topology / "core_id").read_text()))
+        cores.setdefault(key, []).append(processor)
+    return [cores[key] for key in sorted(cores)]
+
+
+def divide(device: str, device_count: int, indices: list[int], workers: int | None) -> list[Share]:
+    """Equal shares, so that a cell measures the same whichever worker takes it."""
+    workers = workers or len(indices) or 1
+    if device == "cpu" and indices:
+        raise UserError("cpu takes no numbers. Use --workers to divide its cores, or taskset to choose them.")
+    indices = [0] * workers if device == "cpu" else indices or list(range(workers))
+    if workers > len(indices) or max(indices) >= device_count:
+        raise UserError(f"each worker needs a {device} device of its own, and this machine has {device_count}.")
+    if workers == 1:
+        return [Share(indices[0])]
+    if not hasattr(os, "sched_getaffinity"):
+        raise UserError("several workers need Linux, where each can be given its own cores.")
+    cores = physical_cores()
+    if not (each := len(cores) // workers):
+        raise UserError(f"{workers} workers need a core each, and this machine has {len(cores)}.")
+    return [
+        Share(index, tuple(processor for core in cores[n * each : (n + 1) * each] for processor in core), each)
+        for n, index in enumerate(indices[:workers])
+    ]
+
+
+def usable_memory() -> int:
+    """In a container or a batch job, its limit counts and not the machine's."""
+    limits = [psutil.virtual_memory().available]
+    with contextlib.suppress(OSError):
+        group = Path(Path("/proc/self/cgroup").read_text().strip().rpartition(":")[2].lstrip("/"))
+        for folder in (group, *group.parents):
+            for name in (f"{folder}/memory.max", f"memory/{folder}/memory.limit_in_bytes"):
+                with contextlib.suppress(OSError, ValueError):
+                    limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return int(_USABLE_SHARE * min(limits))

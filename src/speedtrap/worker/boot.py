@@ -1,0 +1,41 @@
+"""The script that the Python under test runs: `boot.py MODULE ARGUMENT...`.
+
+It makes this one package importable, and nothing that is installed beside it.
+"""
+
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+
+def _leave_environment_unchanged() -> None:
+    """Write no bytecode into the environment. If its installer compiled none, keep ours elsewhere."""
+    torch = importlib.util.find_spec("torch")
+    # Nothing imports this file in normal use, so only an installer would have compiled it.
+    rarely_used = Path(torch.origin).parent / "utils/show_pickle.py" if torch and torch.origin else None
+    if rarely_used and not Path(importlib.util.cache_from_source(str(rarely_used))).exists():
+        sys.pycache_prefix = os.environ["PYTHONPYCACHEPREFIX"] = os.environ["SPEEDTRAP_BYTECODE_DIR"]
+        sys.dont_write_bytecode = False
+        del os.environ["PYTHONDONTWRITEBYTECODE"]
+
+
+def _main() -> None:
+    if sys.version_info < (3, 10):  # noqa: UP036 (this is the Python under test, not ours)
+        sys.exit("speedtrap measures in Python 3.10 or newer, and this is " + sys.version.split()[0])
+    here = Path(__file__).resolve().parent
+    sys.path[:] = [entry for entry in sys.path if entry != str(here)]
+    _leave_environment_unchanged()
+    spec = importlib.util.spec_from_file_location("speedtrap", here.parent / "__init__.py")
+    assert spec and spec.loader
+    sys.modules["speedtrap"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["speedtrap"])
+    module, *arguments = sys.argv[1:]
+    # A user's file may parse the command line when it is imported.
+    del sys.argv[1:]
+    importlib.import_module("speedtrap.worker." + module).main(*arguments)
+
+
+if __name__ == "__main__":
+    _main()

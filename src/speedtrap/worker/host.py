@@ -1,0 +1,67 @@
+"""What the operating system says of the processor, the memory, and who else is using them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import re
+import time
+from pathlib import Path
+
+# Other work below this many cores is the system's normal murmur.
+_MURMUR_CORES = 0.2
+
+
+def _read(path: str | Path) -> str:
+    with contextlib.suppress(OSError):
+        return Path(path).read_text(errors="replace")
+    return ""
+
+
+def cpu_model() -> str:
+    named = re.search(r"^model name\s*: (.+)$", _read("/proc/cpuinfo"), re.MULTILINE)
+    return named[1] if named else platform.processor() or platform.machine()
+
+
+def total_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def resident_memory() -> int:
+    pages = _read("/proc/self/statm").split()
+    return int(pages[1]) * os.sysconf("SC_PAGE_SIZE") if pages else 0
+
+
+class Neighbours:
+    """Measures, from its creation, how much of our cores other work and the hypervisor took. Linux only."""
+
+    def __init__(self) -> None:
+        self._start = self._ticks()
+        self._started = time.perf_counter()
+
+    @staticmethod
+    def _ticks() -> tuple[int, int] | None:
+        """Clock ticks that our cores spent on others, and idle."""
+        rows = [line.split() for line in _read("/proc/stat").splitlines()]
+        if not rows:
+            return None
+        our_cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+        counts = [[int(count) for count in row[1:9]] for row in rows if row[0] in our_cores]
+        idle = sum(row[3] + row[4] for row in counts)
+        session, ours = os.getsid(0), 0
+        for process in Path("/proc").glob("[0-9]*/stat"):
+            fields = _read(process).rpartition(")")[2].split()
+            if fields and int(fields[3]) == session:
+                ours += sum(map(int, fields[11:15]))
+        return sum(map(sum, counts)) - idle - ours, idle
+
+    def were_quiet(self) -> bool | None:
+        """None where it cannot be known. Other work disturbs us once it outweighs the cores left idle."""
+        end = self._ticks()
+        if self._start is None or end is None:
+            return None
+        others, idle = end[0] - self._start[0], end[1] - self._start[1]
+        elapsed = (time.perf_counter() - self._started) * os.sysconf("SC_CLK_TCK")
+        # Each counter is rounded to a tick, which matters in a short stretch.
+        return others <= max(_MURMUR_CORES * elapsed, idle, 5)

@@ -1,0 +1,146 @@
+"""The worker: imports torch once, then forks a child for each job."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import functools
+import gc
+import importlib
+import os
+import pickle
+import pkgutil
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from speedtrap.core import jobs
+from speedtrap.core.errors import UserError
+from speedtrap.core.workload import Unavailable
+
+OLDEST_TORCH = (2, 5)
+
+
+def main(descriptor: str) -> None:
+    """Answer each request with the exit code of its job. The job's own answer goes to a file."""
+    os.set_inheritable(int(descriptor), False)
+    runner = Connection(int(descriptor))
+    # Imports make millions of objects that all survive, so collecting during them is wasted time.
+    gc.disable()
+    with contextlib.suppress(Exception):  # The first job meets the same error, and reports it.
+        import torch  # noqa: F401
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            request: jobs.Request = pickle.loads(runner.recv_bytes())
+            # Frozen objects are never visited by a child's collector, so their pages stay shared.
+            gc.freeze()
+            code = _in_child(functools.partial(_serve, request, runner)) if request.fork else _serve(request)
+            runner.send_bytes(str(code).encode())
+    os._exit(0)
+
+
+def _in_child(work: Callable[[], int]) -> int:
+    with warnings.catch_warnings():
+        # NumPy's BLAS threads make Python warn about fork, though they handle it.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        pid = os.fork()
+    if pid == 0:
+        code = 1
+        try:
+            # A workload that signals its process group must not reach the worker.
+            os.setsid()
+            code = work()
+        finally:
+            os._exit(code)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _serve(request: jobs.Request, inherited: Connection | None = None) -> int:
+    if inherited:
+        inherited.close()
+    with Path(request.log_path).open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    faulthandler.enable(sys.__stderr__ or 2)
+    # The runner sends this before it ends a job that hangs, so that the log says where.
+    faulthandler.register(signal.SIGUSR1, sys.__stderr__ or 2)
+
+    def answer(value: object) -> None:
+        draft = Path(request.answer_path + ".draft")
+        draft.write_bytes(pickle.dumps(value, jobs.PICKLE_PROTOCOL))
+        draft.replace(request.answer_path)
+
+    try:
+        _require_torch()
+        _do(request.job, answer)
+    except (UserError, Unavailable) as error:
+        answer(jobs.Refusal(str(error)))
+    except SystemExit as error:
+        return error.code if isinstance(error.code, int) else int(error.code is not None)
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def _require_torch() -> None:
+    try:
+        import torch
+    except Exception as error:
+        raise UserError(
+            f"torch does not import in {sys.executable} ({error}). "
+            "Install it there with `pip install torch`, or pass --python for an environment that has it."
+        ) from error
+    if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:
+        raise UserError(f"{sys.executable} has torch {torch.__version__}, and speedtrap needs 2.5 or newer.")
+
+
+def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
+    if isinstance(job, jobs.Prepare):
+        answer(_prepare(job))
+    elif isinstance(job, jobs.Describe):
+        from speedtrap.worker.facts import describe
+
+        answer(describe(job.device))
+    elif isinstance(job, jobs.Discover):
+        from speedtrap.worker.loading import workload_names
+
+        answer(jobs.Discovery(workload_names(Path(job.path))))
+    elif isinstance(job, jobs.ListBackends):
+        from speedtrap.worker.loading import backend_names
+
+        answer(backend_names(job.paths))
+    elif isinstance(job, jobs.CheckSetup):
+        for function in job.functions:
+            pkgutil.resolve_name(function)()
+        answer(True)
+    else:
+        from speedtrap.worker.measure import measure
+
+        gc.enable()
+        # If the machine runs out of memory, the kernel should take this process and not the run.
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        measure(job, answer)
+
+
+def _prepare(job: jobs.Prepare) -> jobs.Prepared:
+    if job.device == "cpu":
+        # Dynamo starts CUDA wherever it finds it, even for work on the CPU, and CUDA does not survive a fork.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    for name in job.imports:
+        # The workload that needs it will meet the same error, and report it.
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    if not job.warm_toolchain:
+        return jobs.Prepared()
+    importlib.import_module("speedtrap.worker.measure")
+    from speedtrap.worker import toolchain
+
+    error = toolchain.warm_for_children(job.device)
+    fork_safe = _in_child(functools.partial(toolchain.probe_device, job.device)) == 0
+    return jobs.Prepared(error, fork_safe)

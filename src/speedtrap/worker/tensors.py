@@ -1,0 +1,113 @@
+"""Finding, copying and counting the tensors inside whatever a workload takes and returns."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import gc
+import numbers
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+MAX_NESTING = 100
+_T = TypeVar("_T")
+
+
+def leaves(value: Any, path: str = "", parents: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Each tensor, array, number and string, with the path to it as Python would spell it."""
+    if isinstance(value, Tensor | numbers.Number | str | bytes) or _is_array(value):
+        yield path, value
+    elif id(value) not in parents:
+        if len(parents) >= MAX_NESTING:
+            raise ValueError(f"{path[:40]}... is nested more than {MAX_NESTING} deep")
+        for step, child in _children(value):
+            yield from leaves(child, path + step, (*parents, id(value)))
+
+
+def _is_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
+
+
+def _children(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        return ((f"[{key!r}]", child) for key, child in value.items())
+    if isinstance(value, list | tuple):
+        return ((f"[{index}]", child) for index, child in enumerate(value))
+    if callable(value):
+        return iter(())
+    if dataclasses.is_dataclass(value):
+        return ((f".{field.name}", getattr(value, field.name, None)) for field in dataclasses.fields(value))
+    # Of other objects, such as a key-value cache, the plain attributes are bookkeeping that a compiler may change.
+    attributes = getattr(value, "__dict__", {}).items()
+    return ((f".{name}", child) for name, child in attributes if not isinstance(child, numbers.Number | str | bytes))
+
+
+def named_tensors(value: Any, path: str = "") -> dict[str, Tensor]:
+    return {name: leaf for name, leaf in leaves(value, path) if isinstance(leaf, Tensor)}
+
+
+def replace_tensors(value: _T, change: Callable[[Tensor], Tensor]) -> _T:
+    """A copy of any structure with each tensor changed. A tensor that appears twice stays one tensor."""
+    distinct = {id(tensor): tensor for tensor in named_tensors(value).values()}
+    return copy.deepcopy(value, {key: change(tensor) for key, tensor in distinct.items()})
+
+
+def ours(tensor: Tensor) -> Tensor:
+    """Mark a tensor as our bookkeeping, which counts towards neither side's memory."""
+    tensor.is_speedtrap_copy = True  # type: ignore[attr-defined]
+    return tensor
+
+
+def keep(tensor: Tensor) -> Tensor:
+    """A dense copy on the CPU, safe from the next step: CUDA graphs overwrite what they returned."""
+    tensor = tensor.detach()
+    if tensor.is_nested:
+        tensor = torch.cat([part.flatten() for part in tensor.unbind()])
+    elif tensor.is_quantized:
+        tensor = tensor.dequantize()
+    elif tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    return ours(tensor.to("cpu", copy=True))
+
+
+def keep_leaf(leaf: Any) -> Tensor | str:
+    if isinstance(leaf, Tensor):
+        return keep(leaf)
+    if isinstance(leaf, str | bytes):
+        return repr(leaf)
+    try:
+        return ours(torch.tensor(leaf.copy() if _is_array(leaf) else leaf))
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        return repr(leaf)
+
+
+def identical(first: Tensor, second: Tensor) -> bool:
+    """Whether they hold the same values, with NaN equal to itself."""
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    second = second.to(first.device)
+    return torch.equal(first, second) or bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
+def live_bytes(device_type: str) -> int:
+    """What the tensors alive in this process hold, apart from our copies and the compiler's stand-ins."""
+    sizes: dict[int, int] = {}
+    for value in gc.get_objects():
+        if type(value) not in (Tensor, torch.nn.Parameter) or value.device.type != device_type:
+            continue
+        if value.layout != torch.strided or value.is_nested:
+            # Packed and sparse weights show no storage.
+            stored = value.values() if value.is_sparse_csr else value.coalesce().values() if value.is_sparse else value
+            sizes[id(value)] = stored.numel() * stored.element_size()
+        elif not hasattr(value, "is_speedtrap_copy"):
+            try:
+                sizes[value.untyped_storage().data_ptr()] = value.untyped_storage().nbytes()
+            except RuntimeError:
+                continue  # Left over from tracing, with no memory behind it.
+    sizes.pop(0, None)
+    return sum(sizes.values())

@@ -1,0 +1,63 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).parents[2] / "shared"
+WORKLOADS = Path(__file__).parent / "workloads"
+# The environment that real compiles happen in. It needs torch, and need not have speedtrap.
+PYTHON_UNDER_TEST = os.environ.get("SPEEDTRAP_TEST_PYTHON", sys.executable)
+
+
+class Cli:
+    """Runs the real command in a folder of its own, with a store of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.store = folder / ".speedtrap"
+
+    def command(self, *arguments):
+        return [sys.executable, "-m", "speedtrap", *map(str, arguments)]
+
+    def variables(self, extra=None):
+        return {**os.environ, "SPEEDTRAP_STORE": str(self.store), **(extra or {})}
+
+    def __call__(self, *arguments, code=0, env=None):
+        result = subprocess.run(
+            self.command(*arguments), cwd=self.folder, env=self.variables(env), capture_output=True, text=True
+        )
+        assert result.returncode == code, f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
+        return result
+
+    def outcomes(self, run="latest"):
+        """Whole outcomes, by workload and config."""
+        stored = json.loads(self("show", run, "--format", "json").stdout)["outcomes"]
+        return {(outcome["cell"]["workload"], outcome["cell"]["config"]): outcome for outcome in stored}
+
+    def measure(self, *arguments, code=0, env=None, device="cpu"):
+        self("run", *arguments, "--device", device, "--python", PYTHON_UNDER_TEST, code=code, env=env)
+        return self.outcomes()
+
+    def planned(self, *arguments):
+        return json.loads(self("run", *arguments, "--dry-run", "--format", "json").stdout)
+
+
+@pytest.fixture
+def cli(tmp_path):
+    return Cli(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def module_cli(tmp_path_factory):
+    """For a run that several tests of one file read."""
+    return Cli(tmp_path_factory.mktemp("module"))
+
+
+def pytest_collection_modifyitems(items):
+    gpu_tests = [item for item in items if item.get_closest_marker("gpu")]
+    if gpu_tests and not any(Path("/dev").glob("nvidia[0-9]*")):
+        for item in gpu_tests:
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))

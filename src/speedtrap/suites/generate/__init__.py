@@ -1,0 +1,1 @@
+"""Language models that generate text one token at a time."""

@@ -1,0 +1,1 @@
+"""Single kernels, scored in bytes or FLOPs a second."""

@@ -1,5 +1,12 @@
 """Built-in workloads. Each suite's `catalog` module is plain data; only its builders import torch."""
 
+from speedtrap.suites.generate import catalog as generate
+from speedtrap.suites.huggingface import catalog as huggingface
+from speedtrap.suites.micro import catalog as micro
 from speedtrap.suites.smoke import catalog as smoke
+from speedtrap.suites.timm_models import catalog as timm_models
+from speedtrap.suites.torchbench import catalog as torchbench
 
-BUILT_IN_SUITES = {suite.name: suite for suite in (smoke.SUITE,)}
+BUILT_IN_SUITES = {
+    catalog.SUITE.name: catalog.SUITE for catalog in (smoke, timm_models, huggingface, torchbench, micro, generate)
+}

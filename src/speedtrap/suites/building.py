@@ -1,0 +1,63 @@
+"""What the builders of the three model suites share."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from speedtrap.core.workload import Context, Unavailable
+
+_DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
+_DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
+# As small as the default optimizer's, so that weights stay ordinary through hundreds of timed steps.
+_LEARNING_RATE = 1e-4
+
+
+def require_library(name: str, suite: str) -> None:
+    try:
+        importlib.import_module(name)
+    except Exception as error:
+        raise Unavailable(
+            f"the suite {suite} needs {name}, which does not import in {sys.executable} ({error}). "
+            f"Install it there with `pip install {name}`, or pass --python for an environment that has it."
+        ) from error
+
+
+@contextlib.contextmanager
+def made_on(device: str, dtype: str = "float32") -> Iterator[None]:
+    """New tensors start where they will run, so that a large model never has a second copy."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(_DTYPES.get(dtype, torch.float32))
+    try:
+        with contextlib.nullcontext() if device == "cpu" else torch.device(device):
+            yield
+    finally:
+        torch.set_default_dtype(default)
+
+
+def zero_drop_rates(holder: object) -> None:
+    """For a module or a configuration: `attention_dropout`, `resid_pdrop`, `layerdrop`, `drop_prob` and the like."""
+    for name, value in list(vars(holder).items()):
+        if "drop" in name and isinstance(value, float) and 0 < value < 1:
+            setattr(holder, name, 0.0)
+
+
+def turn_off_dropout(model: nn.Module) -> None:
+    """Inductor draws other random numbers than eager, so dropout would cost a second compile for the check."""
+    for module in model.modules():
+        zero_drop_rates(module)
+        if isinstance(module, _DROPOUTS):
+            module.p = 0.0
+
+
+def optimizer(context: Context, sgd: bool) -> Callable[[list[Any]], Any] | Literal["default"]:
+    """PyTorch's nightly trains some models with SGD, and a step with Adam would not be comparable with its."""
+    if not sgd or context.device == "cpu":
+        return "default"
+    return lambda parameters: torch.optim.SGD(parameters, lr=_LEARNING_RATE)

@@ -1,0 +1,1 @@
+"""Models from transformers, under the names that PyTorch's nightly uses."""

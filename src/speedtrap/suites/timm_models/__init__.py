@@ -1,0 +1,1 @@
+"""Image models from timm, under the names that PyTorch's nightly uses."""

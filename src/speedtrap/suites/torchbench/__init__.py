@@ -1,0 +1,1 @@
+"""Models from the user's checkout of TorchBench."""

@@ -42,6 +42,8 @@ class Target:
     device: str
     metric: str
     value: float
+    configs: tuple[str, ...] = ()
+    """The configs that it holds for; empty for all."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Workload:
     """Given the compiled and the eager output, returns False or raises if they differ. Replaces our comparison."""
     reference: Callable[..., Any] | None = None
     """Given the inputs, returns the output in float64. Spares a float64 copy of the model; inference only."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Inductor's settings that belong to the workload. A config's own win."""
     cast: bool = True
     """False if the builder has put the model and inputs on the device and in the dtype itself."""
     bytes: int | Sequence[int] | None = None

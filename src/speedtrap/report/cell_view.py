@@ -71,7 +71,8 @@ def print_cell(console: Console, run: Run, outcome: Outcome, folder: Path) -> No
     ]
     console.print(facts(rows))
     # Outside the table, so that they can be copied as one line.
-    console.print(printable(f"reproduce: {reproduce_command(run, outcome.cell)}"), soft_wrap=True)
+    if "unknown" not in vars(outcome.cell).values():
+        console.print(printable(f"reproduce: {reproduce_command(run, outcome.cell)}"), soft_wrap=True)
     if outcome.log and explained.is_dir():
         console.print(f"traces and generated code: {explained}", soft_wrap=True)
     if log and log.is_file():

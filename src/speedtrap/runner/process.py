@@ -121,7 +121,7 @@ class WorkerProcess:
             if _exceeds(processes, limits.memory_bytes):
                 return Status.OOM, f"went past the memory cap of {format_bytes(limits.memory_bytes)}"
             if now - start > limits.timeout_s:
-                _ask_for_stack(processes)
+                _ask_for_stack(self._pid, forked=spare is not None)
                 return Status.TIMEOUT, f"still running after {limits.timeout_s:g} s"
         return None
 
@@ -145,9 +145,11 @@ def _exceeds(processes: list[psutil.Process], cap: int) -> bool:
     return shares > cap
 
 
-def _ask_for_stack(processes: list[psutil.Process]) -> None:
-    with contextlib.suppress(ProcessLookupError, IndexError):
-        os.kill(processes[0].pid, signal.SIGUSR1)
+def _ask_for_stack(worker_pid: int, forked: bool) -> None:
+    with contextlib.suppress(psutil.Error):
+        worker = psutil.Process(worker_pid)
+        for process in worker.children() if forked else [worker]:
+            process.send_signal(signal.SIGUSR1)
         time.sleep(0.1)
 
 

@@ -15,7 +15,9 @@ from speedtrap.store import Store
 
 
 def _is_unfinished(run: Run) -> bool:
-    return run.method == METHOD and any(outcome.status is Status.MISSING for outcome in run.outcomes)
+    return (
+        not run.imported and run.method == METHOD and any(outcome.status is Status.MISSING for outcome in run.outcomes)
+    )
 
 
 def resume_run(

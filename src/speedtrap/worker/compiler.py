@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -27,10 +27,14 @@ def without_cuda_graphs(mode: str | None) -> str | None:
     return {"reduce-overhead": None, "max-autotune": "max-autotune-no-cudagraphs"}.get(mode or "", mode)
 
 
-def apply_options(config: Config, device: Device) -> None:
-    if config.uses_inductor:
-        graphs = {"triton.cudagraphs": True} if uses_cuda_graphs(config, device) else {}
-        internals.set_inductor_options(graphs | config.options)
+def apply_options(config: Config, device: Device, workloads_own: Mapping[str, Any]) -> str:
+    """Returns the options as Inductor then reports them."""
+    if not config.uses_inductor:
+        return ""
+    graphs = {"triton.cudagraphs": True} if uses_cuda_graphs(config, device) else {}
+    options = {**workloads_own, **graphs, **config.options}
+    internals.set_inductor_options(options)
+    return " ".join(f"{name}={internals.inductor_option(name)}" for name in options)
 
 
 def compile_function(config: Config, function: Callable[..., Any], **overrides: Any) -> Callable[..., Any]:

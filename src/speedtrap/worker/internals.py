@@ -8,6 +8,7 @@ import functools
 import importlib
 import itertools
 import logging
+import operator
 import os
 import re
 import time
@@ -111,6 +112,10 @@ class RecompileLimit(logging.Handler):
 def set_inductor_options(options: dict[str, Any]) -> None:
     """For the whole process, since Dynamo reads some of them, such as freezing, before Inductor is called."""
     _module("_inductor.config").patch(options).__enter__()
+
+
+def inductor_option(name: str) -> Any:
+    return operator.attrgetter(name)(_module("_inductor.config"))
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ def _record(outcome: Outcome, metric: str, seconds: Sequence[float]) -> None:
 
 
 def measure_latency(
-    outcome: Outcome, eager: Side, compiled: Side, changes_inputs: bool, compiles: Callable[[], int]
+    outcome: Outcome, eager: Side, compiled: Side, changes_inputs: bool, compiles: Callable[[], int], least_rounds: int
 ) -> list[float]:
     """Fills in the outcome. Returns the compiled side's median seconds for each input set."""
     subject = eager.subject
@@ -42,7 +42,7 @@ def measure_latency(
     timers += [_timer(compiled, subject.place(given), changes_inputs) for given in parts.values()]
     for _ in range(_ATTEMPTS):
         neighbours, before = host.Neighbours(), compiles()
-        samples = interleave(timers)
+        samples = interleave(timers, least_rounds)
         quiet, recompiles = neighbours.were_quiet(), compiles() - before
         if quiet is not False and not recompiles:
             break
@@ -95,4 +95,8 @@ def add_rates(outcome: Outcome, subject: Subject, seconds: Sequence[float], work
     if subject.is_kernel:
         outcome.evidence["cache"] = device.cache_policy
     name = device.describe().lower()
-    outcome.targets = {target.metric: target.value for target in workload.targets if target.device.lower() in name}
+    outcome.targets = {
+        target.metric: target.value
+        for target in workload.targets
+        if target.device.lower() in name and (not target.configs or outcome.cell.config in target.configs)
+    }

@@ -56,7 +56,7 @@ class _Measurement:
         device.select(job.device_index)
         if job.options.threads:
             torch.set_num_threads(job.options.threads)
-        compiler.apply_options(self.config, device)
+        compiler.apply_options(self.config, device, {})
         self.wait_for_toolchain = toolchain.start(self.config, device)
         toolchain.warm(self.config, device, job.cell.mode == "training")
         internals.reset_compiler()
@@ -68,6 +68,9 @@ class _Measurement:
         outcome.evidence["threads"] = torch.get_num_threads()
         if self.subject.tolerance:
             outcome.evidence["tolerance"] = f"{self.subject.tolerance.value:g}: {self.subject.tolerance.reason}"
+        # Again, because a config's options win over any that the workload has or has set.
+        if options := compiler.apply_options(self.config, device, self.subject.workload.options):
+            outcome.evidence["inductor_options"] = options
         compiler.refuse_what_cannot_apply(self.config, self.subject)
         self.cases = self.subject.cases
         self.eager = Side.eager(self.subject)
@@ -96,7 +99,9 @@ class _Measurement:
         if self.config.method != "export":
             self.phases.enter(Phase.TIMING)
             changes_inputs = self.first.changes_inputs
-            seconds = latency.measure_latency(outcome, self.eager, compiled, changes_inputs, self.activity)
+            seconds = latency.measure_latency(
+                outcome, self.eager, compiled, changes_inputs, self.activity, self.job.options.least_rounds
+            )
             outcome.metrics["compile_s"] = _beyond_steady(unsteady, seconds)
             if quiet is not None:
                 outcome.evidence["quiet_while_compiling"] = quiet

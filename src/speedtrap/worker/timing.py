@@ -12,15 +12,15 @@ Timer = Callable[[], float]
 
 # A sample is the median of the steps that fit in this time. The first step after the other side's turn finds the
 # caches cold, as no step of a real loop does, and a median sets it aside.
-BLOCK_S = 0.03
-# Half the width of the 95% interval, as a share of the median.
-PRECISION = 0.015
+BLOCK_S = 0.02
 # Shorter than this, one hiccup of the machine could cover every sample.
 SHORTEST_S = 0.5
-# Noisy timings stop at upstream's fixed count once the first budget is spent, and at any count after the second.
-ENOUGH_ROUNDS = 30
-BUDGET_S = 2.0
-SLOW_BUDGET_S = 10.0
+# After so many seconds, the half-width of the 95% interval that is good enough, as a share of the median. Two
+# processes differ by a few percent whatever we do, so more precision than the last is not worth seconds.
+PRECISION_AFTER_S = {SHORTEST_S: 0.01, 1.0: 0.025}
+# A timing that is still not tight ends at upstream's fixed count of rounds, or when the budget is spent.
+MOST_NOISY_ROUNDS = 30
+BUDGET_S = 10.0
 
 
 def _block(timer: Timer, clock: Timer) -> float:
@@ -31,12 +31,12 @@ def _block(timer: Timer, clock: Timer) -> float:
     return statistics.median(times)
 
 
-def _is_tight(samples: Sequence[float]) -> bool:
+def _half_width(samples: Sequence[float]) -> float:
     low, high = median_interval(samples)
-    return high - low <= 2 * PRECISION * statistics.median(samples)
+    return (high - low) / 2 / (statistics.median(samples) or 1)
 
 
-def interleave(timers: Sequence[Timer], clock: Timer = time.perf_counter) -> list[list[float]]:
+def interleave(timers: Sequence[Timer], least_rounds: int = 0, clock: Timer = time.perf_counter) -> list[list[float]]:
     """The same number of samples from each timer, taken in turn so that drift touches all alike."""
     samples: list[list[float]] = [[] for _ in timers]
     start = clock()
@@ -44,7 +44,7 @@ def interleave(timers: Sequence[Timer], clock: Timer = time.perf_counter) -> lis
         for timer, taken in zip(timers, samples, strict=True):
             taken.append(_block(timer, clock))
         rounds, elapsed = len(samples[0]), clock() - start
-        if rounds >= FEWEST_SAMPLES and elapsed >= SHORTEST_S:
-            spent = elapsed >= (BUDGET_S if rounds >= ENOUGH_ROUNDS else SLOW_BUDGET_S)
-            if spent or all(map(_is_tight, samples)):
+        if rounds >= max(FEWEST_SAMPLES, least_rounds) and elapsed >= SHORTEST_S:
+            wanted = max(precision for after, precision in PRECISION_AFTER_S.items() if elapsed >= after)
+            if max(map(_half_width, samples)) <= wanted or rounds >= MOST_NOISY_ROUNDS or elapsed >= BUDGET_S:
                 return samples

@@ -41,8 +41,8 @@ def _compile_one_operation(config: Config, device_type: str, training: bool) -> 
 def warm_for_children(device_name: str) -> str:
     """Do what a forked child can inherit. Returns the error if Inductor cannot compile for the CPU at all."""
     global _warmed_for_children
+    internals.import_compiler()
     if device_name != "cpu":
-        internals.import_compiler()
         return ""
     try:
         # With 64 elements and one compile thread, neither OpenMP nor Inductor starts a thread that a fork would lose.

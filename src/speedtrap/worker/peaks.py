@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from pathlib import Path
 
 import torch
@@ -17,8 +16,9 @@ _LONG_ENOUGH_S = 0.02
 
 
 def _seconds(device: Device, *steps: Step) -> list[float]:
+    """The best sample of each: other work can only slow one, and a peak set too low would inflate every share."""
     timers = [lambda step=step: device.time_kernel(step) for step in steps]
-    return [statistics.median(samples) for samples in interleave(timers)]
+    return [min(samples) for samples in interleave(timers)]
 
 
 def _bandwidth_gb_s(device: Device) -> float:

@@ -10,6 +10,7 @@ from torch import Tensor
 Generated = tuple[Tensor, Tensor]
 """The new tokens, [N], and the logits that each was chosen from, [N, vocabulary]."""
 
+# Over 32 layers, bfloat16's rounding moves the logits by 2.5%, and one layer's wrong attention or experts by over 10%.
 LOGIT_TOLERANCE = 0.06
 
 

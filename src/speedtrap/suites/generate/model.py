@@ -99,7 +99,7 @@ class Mixture(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         scores, chosen = functional.linear(x, self.router).topk(self.active)  # [1, T, A]
         answers = self.experts.forward(x.unsqueeze(2).expand(-1, -1, self.active, -1), chosen)  # [1, T, A, D]
-        return (answers * scores.softmax(dim=-1).unsqueeze(-1)).sum(dim=2)
+        return torch.sum(answers * scores.softmax(dim=-1).unsqueeze(-1), dim=2)
 
 
 class Block(nn.Module):
@@ -110,7 +110,7 @@ class Block(nn.Module):
         self.feed_forward = Mixture(shape, dtype) if shape.experts else FeedForward(shape, dtype)
 
     def forward(self, x: Tensor, positions: Tensor, turns: Tensor, visible: Tensor) -> Tensor:
-        x = x + self.attention(self.attention_norm(x), positions, turns, visible)
+        x = x + self.attention.forward(self.attention_norm(x), positions, turns, visible)
         return x + self.feed_forward.forward(self.feed_forward_norm(x))
 
 

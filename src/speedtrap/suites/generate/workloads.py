@@ -15,7 +15,7 @@ from speedtrap.core.workload import Context, Inputs, Unavailable, Workload
 from speedtrap.suites.generate import decoding, weights
 from speedtrap.suites.generate.architecture import Architecture
 from speedtrap.suites.generate.model import Transformer
-from speedtrap.suites.micro.targets import on_a100
+from speedtrap.suites.micro.upstream import on_a100, tuning
 
 PROMPT_TOKENS = 6
 
@@ -57,6 +57,7 @@ def generation(context: Context, new_tokens: int, **architecture: Any) -> Worklo
         parts={"first_token_ms": Inputs(prompt(), new_tokens=1)},
         tokens=new_tokens,
         bytes=new_tokens * model.bytes_per_token(),
+        options=tuning(context),
     )
 
 
@@ -65,7 +66,9 @@ def _as_upstream(context: Context, targets: dict[str, tuple[float, float]], argu
     if context.dtype not in targets:
         return workload
     tokens_s, bandwidth_gb_s = targets[context.dtype]
-    return dataclasses.replace(workload, targets=on_a100(tokens_s=tokens_s, bandwidth_gb_s=bandwidth_gb_s))
+    return dataclasses.replace(
+        workload, targets=on_a100("cudagraphs", tokens_s=tokens_s, bandwidth_gb_s=bandwidth_gb_s)
+    )
 
 
 def llama_2_7b(context: Context, **arguments: Any) -> Workload:

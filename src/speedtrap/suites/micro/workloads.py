@@ -10,7 +10,7 @@ from torch import Tensor
 from speedtrap.core.workload import Context, Workload
 from speedtrap.suites.micro import kernels
 from speedtrap.suites.micro.operands import noise
-from speedtrap.suites.micro.targets import on_a100
+from speedtrap.suites.micro.upstream import on_a100, tuning
 
 # A cell's dtype is that of the weights. Activations are always this.
 _ACTIVATIONS = torch.bfloat16
@@ -37,6 +37,7 @@ def mlp_layer_norm_gelu(context: Context, widths: list[int], hidden: int) -> Wor
         flops=[2 * 2 * width * hidden for width in widths],
         # With one vector each weight is used once, so memory is the limit and this is the figure to watch.
         bytes=[2 * width * hidden * dtype.itemsize for width in widths],
+        options=tuning(context),
     )
 
 
@@ -45,7 +46,8 @@ def layer_norm(context: Context, widths: list[int], rows: int) -> Workload:
         kernels.ByWidth({width: kernels.LayerNorm(width, torch.float32, context.device) for width in widths}),
         [_activations(context, rows, width) for width in widths],
         bytes=[2 * rows * width * _ACTIVATIONS.itemsize for width in widths],
-        targets=on_a100(bandwidth_gb_s=950),
+        targets=on_a100("default", bandwidth_gb_s=950),
+        options=tuning(context),
     )
 
 
@@ -55,7 +57,8 @@ def gather_gemv(context: Context, widths: list[int], experts: int, chosen: list[
         kernels.ByWidth({width: kernels.GatherGemv(experts, width, dtype, context.device) for width in widths}),
         [(_activations(context, width), torch.tensor(chosen, device=context.device)) for width in widths],
         bytes=[len(chosen) * width * width * dtype.itemsize for width in widths],
-        targets=on_a100(bandwidth_gb_s={"int8": 990, "bfloat16": 1060}[context.dtype]),
+        targets=on_a100("default", bandwidth_gb_s={"int8": 990, "bfloat16": 1060}[context.dtype]),
+        options=tuning(context),
     )
 
 
@@ -65,7 +68,8 @@ def gemv(context: Context, widths: list[int]) -> Workload:
         kernels.ByWidth({width: kernels.Gemv(width, dtype, context.device) for width in widths}),
         [_activations(context, width) for width in widths],
         bytes=[width * width * dtype.itemsize for width in widths],
-        targets=on_a100(bandwidth_gb_s={"int8": 870, "bfloat16": 990}[context.dtype]),
+        targets=on_a100("default", bandwidth_gb_s={"int8": 870, "bfloat16": 990}[context.dtype]),
+        options=tuning(context),
     )
 
 

@@ -20,7 +20,7 @@ _SPREAD = 0.02
 _JITTER = 0.1
 # How much of each channel's mean a batch norm takes out. With none, a deep random network forgets its input. With all
 # it is chaotic: in 16 bits eager's own result is mostly error, and any compiled one would pass.
-_MEAN_SHARE = 0.3
+_MEAN_SHARE = 0.1
 
 
 @torch.no_grad()

@@ -79,7 +79,7 @@ SUITE = Suite(
         _model("GPTJForQuestionAnswering", 1, _FAILS_UPSTREAM),
         _model("GPTNeoForCausalLM", 32, _NOT_COPIED),
         _model("GPTNeoForSequenceClassification", 32, _NOT_COPIED),
-        # torch has no Fourier transform in 16 bits for its width of 768.
+        # torch has no Fourier transform in bfloat16, and in float16 none for its width of 768.
         dataclasses.replace(_model("GoogleFnet", 16), dtypes=("float32",)),
         _model("LayoutLMForMaskedLM", 16),
         _model("M2M100ForConditionalGeneration", 16, sgd=True),

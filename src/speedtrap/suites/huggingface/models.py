@@ -12,6 +12,8 @@ from speedtrap.suites.allowances import tolerance_for
 from speedtrap.suites.huggingface import inputs
 from speedtrap.suites.huggingface.catalog import ALLOWANCES, SUITE
 
+_UNIT_SIZED = 0.5
+
 
 def check_setup() -> None:
     building.require_library("transformers", SUITE.name)
@@ -32,6 +34,7 @@ def build(
         model = model_class(config)
     building.turn_off_dropout(model)
     weights.vary_constants(model)
+    _calm_logits(model)
 
     def forward() -> None:
         drawn = inputs.draw(model, 1, length, labels=False).items()
@@ -46,6 +49,13 @@ def build(
     )
 
 
+def _calm_logits(model: Any) -> None:
+    """T5's family starts its output layer at unit size. In mT5 the logits reach 100, and their softmax is denormal."""
+    head = getattr(model.get_output_embeddings(), "weight", None)
+    if head is not None and (weight := head.detach())[-1].std() > _UNIT_SIZED:
+        weight.mul_(weight.shape[-1] ** -0.5)
+
+
 def _with_parts(config: Any) -> Iterator[Any]:
     """A configuration and those inside it, such as an image model's and a text model's."""
     yield config
@@ -57,7 +67,7 @@ def _with_parts(config: Any) -> Iterator[Any]:
 def _from_class(name: str, class_name: str, settings: dict[str, Any]) -> tuple[Any, Any]:
     import transformers
 
-    model_class = getattr(transformers, class_name, None)
+    model_class: Any = getattr(transformers, class_name, None)
     if getattr(model_class, "config_class", None) is None:
         if any(entry.name == name for entry in SUITE.entries):
             raise Unavailable(f"transformers {transformers.__version__} has no {class_name}")

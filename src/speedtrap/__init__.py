@@ -6,7 +6,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from speedtrap.analysis.comparison import Comparison as Comparison
+    from speedtrap.analysis.comparison import compare_results as compare_results
+    from speedtrap.core.cell import Cell as Cell
+    from speedtrap.core.cell import Status as Status
     from speedtrap.core.config import Config as Config
+    from speedtrap.core.errors import UserError as UserError
+    from speedtrap.core.history import Result as Result
+    from speedtrap.core.history import RunInfo as RunInfo
+    from speedtrap.core.history import Series as Series
     from speedtrap.core.suite import Entry as Entry
     from speedtrap.core.suite import Skip as Skip
     from speedtrap.core.suite import Suite as Suite
@@ -17,23 +25,33 @@ if TYPE_CHECKING:
     from speedtrap.core.workload import Unavailable as Unavailable
     from speedtrap.core.workload import Workload as Workload
     from speedtrap.core.workload import workload as workload
+    from speedtrap.store import Store as Store
     from speedtrap.worker.devices import Device as Device
 
 __version__ = "0.1.0"
 
 # Loaded on first use: this file is imported both where torch is absent and where our dependencies are.
 _HOMES = {
+    "Cell": "core.cell",
+    "Comparison": "analysis.comparison",
     "Config": "core.config",
     "Context": "core.workload",
     "Device": "worker.devices",
     "Entry": "core.suite",
     "Inputs": "core.workload",
+    "Result": "core.history",
+    "RunInfo": "core.history",
+    "Series": "core.history",
     "Skip": "core.suite",
+    "Status": "core.cell",
+    "Store": "store",
     "Suite": "core.suite",
     "Target": "core.workload",
     "Tolerance": "core.workload",
     "Unavailable": "core.workload",
+    "UserError": "core.errors",
     "Workload": "core.workload",
+    "compare_results": "analysis.comparison",
     "workload": "core.workload",
 }
 

@@ -16,8 +16,12 @@ _MODULE_OF_COMMAND = {
     "run": "run",
     "list": "list_",
     "doctor": "doctor",
+    "harness": "harness",
     "show": "show",
+    "check": "check",
+    "import": "import_",
     "export": "export",
+    "store": "store",
 }
 
 

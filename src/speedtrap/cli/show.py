@@ -1,53 +1,106 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from speedtrap.cli.options import format_option, store_option
-from speedtrap.core.errors import unknown
+from speedtrap.core.errors import UserError, unknown
+
+if TYPE_CHECKING:
+    from speedtrap.store import Store
+
+_EVERY_RUN = "all"
+_RECENT_RUNS = 10
 
 
 @click.command("show")
 @click.argument("run_name", metavar="[RUN [WORKLOAD]]", required=False)
 @click.argument("workload", metavar="", required=False)
 @click.option("--config", metavar="NAME", help="Only this config's cells.")
+@click.option("--metric", metavar="NAME", help='In a history: only this metric, or "all".')
 @click.option("--log", is_flag=True, help="Print the cells' whole logs, and nothing else.")
 @format_option
 @store_option
 def command(
-    run_name: str | None, workload: str | None, config: str | None, log: bool, output_format: str, store_path: Path
+    run_name: str | None,
+    workload: str | None,
+    config: str | None,
+    metric: str | None,
+    log: bool,
+    output_format: str,
+    store_path: Path,
 ) -> None:
-    """List the runs, show one run, or show a workload's cells in full.
+    """List the runs, or show one run, a workload's cells in full, or its history.
 
-    RUN may be "latest".
+    RUN may be "latest", or "all" for a workload's whole history.
 
     \b
     Examples:
       speedtrap show latest
       speedtrap show latest resnet8 --log
+      speedtrap show all resnet8 --config default
     """
-    import msgspec
-
-    from speedtrap.report import cell_view, run_view, terminal
     from speedtrap.store import Store
 
-    store, console = Store(store_path), terminal.console()
-    if run_name is None:
-        runs = [store.read(name) for name in store.names()]
-        rows = [
-            (run.name, run.started[:16].replace("T", " "), run.environment.torch_version, run_view.tally(run.outcomes))
-            for run in runs
-        ]
-        headers = ("run", "started", "torch", "cells")
-        if output_format == "json":
-            click.echo(msgspec.json.encode([dict(zip(headers, row, strict=True)) for row in rows]))
-        else:
-            console.print(
-                terminal.table(headers, rows) if rows else f"No runs in {store.path}. Start one with `speedtrap run`."
-            )
-        return
-    run = store.read(run_name)
+    store, as_json = Store(store_path), output_format == "json"
+    is_run = bool(run_name) and (run_name == "latest" or store.has(run_name or ""))
+    if run_name and not is_run and not workload and run_name in store.workloads():
+        run_name, workload = _EVERY_RUN, run_name
+    if run_name and (is_run or run_name != _EVERY_RUN):
+        _show_run(store, run_name, workload, config, metric, log, as_json)
+    elif log:
+        raise UserError("a log belongs to one run. Try `speedtrap show latest WORKLOAD --log`.")
+    elif workload:
+        _show_history(store, workload, config, metric, as_json)
+    else:
+        _list_runs(store, as_json)
+
+
+def _list_runs(store: Store, as_json: bool) -> None:
+    import msgspec
+
+    from speedtrap.report import history_view, terminal
+
+    runs = store.runs()
+    if as_json:
+        rows = [dict(zip(history_view.RUN_HEADERS, history_view.run_row(run), strict=True)) for run in runs]
+        click.echo(msgspec.json.encode(rows))
+    elif runs:
+        history_view.print_runs(terminal.console(), runs)
+    else:
+        click.echo(f"No runs in {store.path}. Start one with `speedtrap run`, or bring some with `speedtrap import`.")
+
+
+def _show_history(store: Store, workload: str, config: str | None, metric: str | None, as_json: bool) -> None:
+    import msgspec
+
+    from speedtrap.report import history_view, terminal
+
+    if not (series := list(store.series(workload))):
+        raise unknown("workload", workload, store.workloads())
+    if config and config not in (configs := {each.cell.config for each in series}):
+        raise unknown("config", config, configs)
+    series = [each for each in series if config in (None, each.cell.config)]
+    if metric not in (None, "all"):
+        if metric not in (metrics := {each.metric for each in series}):
+            raise unknown("metric", metric, metrics)
+        series = [each for each in series if each.metric == metric]
+    if as_json:
+        click.echo(msgspec.json.encode([vars(each) | {"runs": [run.name for run in each.runs]} for each in series]))
+    else:
+        history_view.print_history(terminal.console(), series, None, every_metric=bool(metric))
+
+
+def _show_run(
+    store: Store, name: str, workload: str | None, config: str | None, metric: str | None, log: bool, as_json: bool
+) -> None:
+    import msgspec
+
+    from speedtrap.report import cell_view, history_view, run_view, terminal
+
+    run, console = store.read(name), terminal.console()
     for field, wanted in (("workload", workload), ("config", config)):
         known = {getattr(outcome.cell, field) for outcome in run.outcomes}
         if wanted and wanted not in known:
@@ -56,15 +109,21 @@ def command(
     run.plan.cells = [outcome.cell for outcome in run.outcomes]
     folder = store.folder(run.name)
     if log:
-        for outcome in run.outcomes:
-            if outcome.log and (folder / outcome.log).is_file():
-                click.echo(terminal.printable((folder / outcome.log).read_text("utf-8", "replace")), nl=False)
-    elif output_format == "json":
+        logs = [folder / outcome.log for outcome in run.outcomes if outcome.log and (folder / outcome.log).is_file()]
+        for path in logs:
+            click.echo(terminal.printable(path.read_text("utf-8", "replace")), nl=False)
+        if not logs:
+            click.echo("There are no logs: the run was imported, pruned, or has not reported yet.", err=True)
+    elif as_json:
         click.echo(msgspec.json.encode(run))
     elif workload:
+        so_far = [each for each in store.runs() if (each.started, each.name) <= (run.started, run.name)]
         for outcome in run.outcomes:
             cell_view.print_cell(console, run, outcome, folder)
             console.print()
+            series = store.series(metric=None if metric == "all" else metric, runs=so_far, **vars(outcome.cell))
+            current = (each for each in series if len(each.runs) > 1 and each.runs[-1].name == run.name)
+            history_view.print_history(console, current, _RECENT_RUNS, every_metric=bool(metric))
     else:
         run_view.print_run(console, run)
         console.print()

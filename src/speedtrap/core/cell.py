@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any
 
 MODES = ("inference", "training")
 DTYPES = ("float32", "bfloat16", "float16", "amp")
+UNKNOWN = "unknown"
+"""Stands for a field of a cell that an imported file did not give."""
 
 
 class Status(str, Enum):
@@ -56,6 +59,21 @@ class Accuracy:
 
 
 @dataclass
+class Row:
+    """One line of an imported file, in that file's own words, so that it can be written back unchanged."""
+
+    test: str
+    """`performance` or `accuracy` for upstream's harness; empty for another benchmark."""
+    values: dict[str, int | float | str]
+    batch_size: int | None = None
+    compiler: str = ""
+    """What the file called the config."""
+    targets: dict[str, float] = field(default_factory=dict)
+    record: dict[str, Any] = field(default_factory=dict)
+    """How another benchmark describes itself and the workload in the v3 format."""
+
+
+@dataclass
 class Outcome:
     cell: Cell
     status: Status
@@ -80,6 +98,8 @@ class Outcome:
     """Where the cell's wall time went, by phase."""
     log: str = ""
     """The log's path, relative to the run's folder."""
+    rows: list[Row] = field(default_factory=list)
+    """What it was imported from."""
 
     @property
     def missed_targets(self) -> list[str]:

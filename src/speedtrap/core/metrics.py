@@ -47,6 +47,7 @@ METRICS = {
         Metric("warm_compile_s", "warm compile", False, _in("s")),
         Metric("peak_memory_bytes", "memory", False, format_bytes),
         Metric("eager_peak_memory_bytes", "eager memory", False, format_bytes),
+        Metric("compression_ratio", "memory compression", True, "{:.2f}x".format),
         Metric("graph_breaks", "graph breaks", False, "{:.0f}".format),
         Metric("cudagraph_skips", "CUDA graph skips", False, "{:.0f}".format),
         Metric("bandwidth_gb_s", "bandwidth", True, _in("GB/s")),
@@ -55,5 +56,11 @@ METRICS = {
         Metric("peak_flop_share", "of peak arithmetic", True, "{:.0%}".format),
         Metric("tokens_s", "tokens", True, _in("tokens/s")),
         Metric("first_token_ms", "first token", False, _in("ms")),
+        Metric("compile_time_instruction_count", "compile instructions", False, "{:,.0f}".format),
     )
 }
+
+
+def describe(name: str) -> Metric:
+    """Imported files may bring metrics of their own. Most benchmarks count costs, so lower is taken as better."""
+    return METRICS.get(name) or Metric(name, name, False, "{:g}".format)

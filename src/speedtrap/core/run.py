@@ -10,6 +10,8 @@ from speedtrap.core.suite import Entry
 
 METHOD = "speedtrap-1"
 """How our figures are measured. It is part of a series' identity: change it when a metric changes meaning."""
+UPSTREAM_METHOD = "upstream"
+"""The method of figures that PyTorch's own tools measured."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Options:
     explain: bool = False
     """Also keep a profiler trace and the generated code."""
     no_skip: bool = False
+    least_rounds: int = 0
+    """Time at least this many rounds, however tight the interval is."""
 
 
 @dataclass
@@ -87,7 +91,7 @@ class Project:
 class Run:
     name: str
     started: str
-    """ISO 8601, in UTC."""
+    """ISO 8601, in UTC. An imported run may have only a date, or nothing."""
     plan: Plan
     environment: Environment = field(default_factory=Environment)
     project: Project = field(default_factory=Project)
@@ -95,6 +99,18 @@ class Run:
     method: str = METHOD
     outcomes: list[Outcome] = field(default_factory=list)
     """Once read from a store: one for each planned cell, in the plan's order."""
+    imported: bool = False
+    sources: list[str] = field(default_factory=list)
+    """The files that it was imported from, relative to the store."""
+    ci: dict[str, str | int] = field(default_factory=dict)
+    """Where it ran, under the v3 format's names: `repo`, `workflow_id`, `run_attempt`, `job_id`, `name`."""
+
+    def machine_kind(self, device: str) -> str:
+        """What must be alike for two figures from this device to be compared. Empty if unknown."""
+        machine, threads = self.environment.machine, self.environment.threads.get("intra_op")
+        if device != "cpu":
+            return machine.accelerator
+        return f"{machine.cpu}, threads={threads}" if threads else machine.cpu
 
     @property
     def failed(self) -> bool:

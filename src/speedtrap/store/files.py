@@ -1,149 +1,229 @@
-"""A store's plain files: for each run its plan, journals of outcomes, and logs."""
+"""A store's plain files, which are its truth."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import fcntl
+import hashlib
 import itertools
+import logging
 import os
 import re
 import secrets
 import tempfile
 import time
-from collections.abc import Collection, Iterator
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 import msgspec
 
 from speedtrap.core.cell import Cell, Outcome, Status
-from speedtrap.core.errors import UserError, unknown
+from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
+from speedtrap.store.disk import publish, sync_folder
+from speedtrap.store.imported import Part, merge, merge_facts, repeated_cell
+from speedtrap.store.journal import Journal, read_journal
 
 FORMAT_VERSION = 1
 LATEST = "latest"
-_RECENT_RUNS = 10
+MARKER = "store.json"
+PLAN = "plan.json"
+RUN_FILE = re.compile(r"plan\.json|journal-.+\.jsonl|import-.+\.json")
 _RUN_NAME = re.compile(r"\w[\w.+=@-]{0,199}")
+_NOT_FOR_GIT = b"index.sqlite*\n.lock*\n.new-*\n.pruned\n"
+_log = logging.getLogger(__name__)
+
+
+class DamagedRun(UserError):
+    """One run cannot be read. The others can."""
 
 
 class _Versioned(msgspec.Struct):
     format: int
 
 
-class _RunFile(_Versioned):
+class _PlanFile(_Versioned):
     run: Run
 
 
-class Journal:
-    """One writer's outcomes, a line each, on disk before `append` returns."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def append(self, outcome: Outcome) -> None:
-        self._file.write(msgspec.json.encode(outcome) + b"\n")
-        self._file.flush()
-        os.fsync(self._file.fileno())
+class _ImportFile(_Versioned):
+    parts: list[Part]
 
 
-class Store:
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
+_File = TypeVar("_File", bound=_Versioned)
+
+
+def decode(place: object, content: bytes, kind: type[_File]) -> _File:
+    try:
+        if (version := msgspec.json.decode(content, type=_Versioned).format) > FORMAT_VERSION:
+            raise UserError(
+                f"{place} has format {version}, and this speedtrap reads up to {FORMAT_VERSION}. "
+                "Upgrade with `pip install --upgrade speedtrap`, or pass another --store."
+            )
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise DamagedRun(f"{place} is damaged ({error}). Restore it, or move it out of the store.") from None
+
+
+def check_marker(place: object, content: bytes) -> None:
+    decode(place, content, _Versioned)
+
+
+def as_name(text: str) -> str:
+    """The nearest text that can name a run or a file."""
+    name = re.sub(r"[^\w.+=@-]+", "-", text).lstrip(".+=@-").rstrip("-").encode()[:160].decode(errors="ignore")
+    return f"{name}-run" if name == LATEST else name or "unnamed"
+
+
+def check_name(name: str) -> None:
+    if name == LATEST or not _RUN_NAME.fullmatch(name):
+        raise UserError(
+            f"{name!r} cannot name a run. Use up to 200 letters, digits and . _ - + = @, and not {LATEST!r}."
+        )
+
+
+class Files:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
 
     def folder(self, name: str) -> Path:
         return self.path / "runs" / name
 
+    def check_version(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            check_marker(self.path / MARKER, (self.path / MARKER).read_bytes())
+
+    def prepare(self) -> None:
+        """Before any write."""
+        self.check_version()
+        if not (self.path / MARKER).exists():
+            if not (self.path / ".gitignore").exists():
+                publish(self.path / ".gitignore", _NOT_FOR_GIT)
+            publish(self.path / MARKER, msgspec.json.encode(_Versioned(FORMAT_VERSION)) + b"\n")
+
+    def _run_files(self, name: str) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(f"{self.path}/runs/{name}") as entries:
+                return sorted((each for each in entries if RUN_FILE.fullmatch(each.name)), key=lambda each: each.name)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def has(self, name: str) -> bool:
+        return bool(_RUN_NAME.fullmatch(name) and self._run_files(name))
+
+    def fingerprints(self) -> dict[str, str]:
+        """For each run, a text that changes whenever one of its files does."""
+        self.check_version()
+        found = {}
+        with contextlib.suppress(FileNotFoundError):
+            for name in os.listdir(self.path / "runs"):  # noqa: PTH208 (every query pays for this, and Path is slow)
+                if _RUN_NAME.fullmatch(name) and (files := self._run_files(name)):
+                    found[name] = repr([(each.name, each.stat().st_size, each.stat().st_mtime_ns) for each in files])
+        return found
+
     def check_new_name(self, name: str) -> None:
-        if name == LATEST or not _RUN_NAME.fullmatch(name):
-            raise UserError(
-                f"{name!r} cannot name a run. Use up to 200 letters, digits and . _ - + = @, and not {LATEST!r}."
-            )
-        if self.folder(name).exists():
+        check_name(name)
+        self.check_version()
+        if self.has(name):
             raise UserError(f"run {name!r} exists. Choose another --name, or finish it with --resume.")
 
     def free_name(self, wanted: str) -> str:
-        numbered = (f"{wanted}-{number}" for number in itertools.count(2))
-        return next(name for name in itertools.chain([wanted], numbered) if not self.folder(name).exists())
+        """Held by an empty folder, so that nobody who asks in the same instant gets it too."""
+        self.prepare()
+        for name in itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2))):
+            with contextlib.suppress(FileExistsError):
+                self.folder(name).mkdir(parents=True)
+                break
+        return name
 
     def create(self, run: Run) -> None:
         """Publish a run's plan. The folder appears whole or not at all, and only one creator wins."""
         self.check_new_name(run.name)
+        self.prepare()
         folder = self.folder(run.name)
-        folder.parent.mkdir(parents=True, exist_ok=True)
+        folder.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".new-") as holder:
             draft = Path(holder, "run")
-            draft.mkdir()
-            with (draft / "plan.json").open("wb") as file:
-                file.write(msgspec.json.encode(_RunFile(FORMAT_VERSION, dataclasses.replace(run, outcomes=[]))))
-                file.flush()
-                os.fsync(file.fileno())
+            publish(draft / PLAN, msgspec.json.encode(_PlanFile(FORMAT_VERSION, dataclasses.replace(run, outcomes=[]))))
             try:
                 draft.rename(folder)
             except OSError:
                 self.check_new_name(run.name)
                 raise
+        sync_folder(folder.parent)
 
     @contextlib.contextmanager
-    def journal(self, name: str) -> Iterator[Journal]:
-        """A new journal. None is ever reopened, so a line cut short by a kill stays the last of its file."""
+    def journal(self, name: str, shard: int = 0) -> Iterator[Journal]:
+        """A new journal; each shard has one writer at a time. None is reopened, so a line cut short stays the last."""
         folder = self.folder(name)
-        with (folder / ".lock").open("w") as lock:
+        if not (folder / PLAN).exists():
+            raise UserError(f"run {name!r} was imported, so it cannot be measured further. Start a new run.")
+        with (folder / f".lock-{shard}").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UserError(f"run {name!r} is being measured by another process. Wait for it to end.") from None
-            with (folder / f"journal-{time.time_ns()}-{secrets.token_hex(4)}.jsonl").open("xb") as file:
+            with (folder / f"journal-{time.time_ns()}-{secrets.token_hex(4)}.jsonl").open("xb", buffering=0) as file:
+                sync_folder(folder)
                 yield Journal(file)
 
-    def names(self) -> list[str]:
-        """Oldest first."""
-        plans = [self._read_plan(path.parent.name) for path in self.path.glob("runs/[!.]*/plan.json")]
-        return [run.name for run in sorted(plans, key=lambda run: (run.started, run.name))]
+    def original(self, folder: str, name: str, content: bytes) -> str:
+        """Where an imported file's bytes belong, under names that still say what it is."""
+        path, digest = PurePosixPath(name), hashlib.sha256(content).hexdigest()[:16]
+        return f"originals/{as_name(folder)}/{as_name(path.stem)}.{digest}.{as_name(path.suffix.lower())}"
 
-    def read(self, name: str = LATEST) -> Run:
-        """A run with one outcome for each planned cell; a cell that never reported is `missing`."""
-        if name == LATEST:
-            if not (names := self.names()):
-                raise UserError(f"no runs in {self.path}. Start one with `speedtrap run`, or pass --store.")
-            name = names[-1]
-        elif not (_RUN_NAME.fullmatch(name) and self.folder(name).is_dir()):
-            raise unknown("run", name, self.names(), "`speedtrap show` lists them.")
-        run = self._read_plan(name)
-        reported: dict[Cell, Outcome] = {}
-        decoder = msgspec.json.Decoder(Outcome)
-        for journal in sorted(self.folder(name).glob("journal-*.jsonl")):
-            for line in journal.read_bytes().splitlines():
-                # A line cut short leaves its cell missing, which shows and can be resumed.
-                with contextlib.suppress(msgspec.DecodeError):
-                    outcome = decoder.decode(line)
-                    reported.setdefault(outcome.cell, outcome)
-        run.outcomes = [
-            reported.get(cell) or Outcome(cell, Status.MISSING, "planned, but never reported")
-            for cell in run.plan.cells
-        ]
-        return run
+    def parts(self, name: str) -> list[Part]:
+        paths = [Path(each.path) for each in self._run_files(name) if each.name.startswith("import-")]
+        return [part for path in paths for part in decode(path, path.read_bytes(), _ImportFile).parts]
 
-    def past_seconds(self, cells: Collection[Cell]) -> dict[Cell, float]:
-        """How long each of these cells took when it was last measured, if that was in a recent run."""
-        wanted, found = set(cells), {}
-        for name in reversed(self.names()[-_RECENT_RUNS:]):
-            for outcome in self.read(name).outcomes:
-                if outcome.cell in wanted and "total" in outcome.seconds:
-                    found[outcome.cell] = outcome.seconds["total"]
-                    wanted.remove(outcome.cell)
-            if not wanted:
-                break
-        return found
-
-    def _read_plan(self, name: str) -> Run:
-        path = self.folder(name) / "plan.json"
-        content = path.read_bytes()
-        try:
-            if (version := msgspec.json.decode(content, type=_Versioned).format) > FORMAT_VERSION:
+    def add_parts(self, name: str, parts: Sequence[Part], allow_repeats: bool) -> bool:
+        """Add to an imported run, all or nothing. Returns whether any of it was new."""
+        check_name(name)
+        self.prepare()
+        if (self.folder(name) / PLAN).exists():
+            raise UserError("a measured run has that name. Import under another --name, or into another --store.")
+        with (self.path / ".lock-import").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            stored = self.parts(name)
+            known = {part.digest() for part in stored}
+            if not (new := {digest: part for part in parts if (digest := part.digest()) not in known}):
+                return False
+            try:
+                merge_facts([*stored, *parts])
+            except UserError as error:
+                raise UserError(f"{error}. Import each under a --name of its own.") from None
+            if not allow_repeats and (cell := repeated_cell([*stored, *parts])):
                 raise UserError(
-                    f"{path} has format {version}, and this speedtrap reads up to {FORMAT_VERSION}. Upgrade speedtrap."
+                    f"two files give different figures for {cell}. If they are from different nights, import each "
+                    f"with its --date or --name. If they are repeats, pass --name {name}."
                 )
-            return dataclasses.replace(msgspec.json.decode(content, type=_RunFile).run, name=name)
-        except msgspec.DecodeError as error:
-            raise UserError(f"{path} is damaged ({error}). Restore it, or move its folder out of the store.") from None
+            content = msgspec.json.encode(_ImportFile(FORMAT_VERSION, [new[digest] for digest in sorted(new)]))
+            publish(self.folder(name) / f"import-{hashlib.sha256(content).hexdigest()[:16]}.json", content)
+        return True
+
+    def read_files(self, name: str) -> Run:
+        """A run with one outcome for each planned cell; a cell that never reported is `missing`."""
+        self.check_version()
+        folder = self.folder(name)
+        if parts := self.parts(name):
+            try:
+                return merge(name, parts)
+            except UserError as error:
+                raise DamagedRun(f"{folder} mixes two runs: {error}. Move one import file out of it.") from None
+        if not (folder / PLAN).exists():
+            raise DamagedRun(f"{folder} has journals but no {PLAN}. Copy that in, or move the folder out of the store.")
+        run = decode(folder / PLAN, (folder / PLAN).read_bytes(), _PlanFile).run
+        reported: dict[Cell, Outcome] = {}
+        damage: list[str] = []
+        for journal in sorted(folder.glob("journal-*.jsonl")):
+            outcomes, problems = read_journal(journal)
+            damage += problems
+            for outcome in outcomes:
+                reported.setdefault(outcome.cell, outcome)
+        reason = f"never reported, or lost: {damage[0]}" if damage else "planned, but never reported"
+        outcomes = [reported.get(cell) or Outcome(cell, Status.MISSING, reason) for cell in run.plan.cells]
+        if damage and not reported.keys() >= set(run.plan.cells):
+            _log.warning("In run %s, %s. `speedtrap run --resume` measures what is missing.", name, damage[0])
+        return dataclasses.replace(run, name=name, outcomes=outcomes)

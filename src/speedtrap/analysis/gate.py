@@ -1,0 +1,70 @@
+"""Holds one result against what was expected of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from speedtrap.core.cell import Status
+
+
+class Verdict(str, Enum):
+    """Worst first."""
+
+    FAILED = "failed"
+    UNDECIDED = "undecided"
+    FLAKY = "flaky"
+    IMPROVED = "improved"
+    UNLISTED = "unlisted"
+    OK = "ok"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    workload: str
+    subject: str
+    """`status`, or a metric."""
+    expected: str
+    actual: str
+    verdict: Verdict
+    note: str = ""
+    dtype: str = ""
+    file: str = ""
+
+
+# Only numbers may wobble. A model that stopped running is broken, whatever its reputation.
+_WOBBLES = (Status.WRONG, Status.NONDETERMINISTIC)
+
+
+def judge_status(expected: Status, actual: Status, flaky: bool) -> Verdict:
+    if actual is Status.MISSING:
+        return Verdict.FAILED
+    if actual is expected:
+        return Verdict.OK
+    if actual is Status.SKIPPED:
+        return Verdict.OK if expected is Status.EAGER_ERROR else Verdict.FAILED
+    # Upstream leaves a model unchecked when its eager runs vary, and we say so.
+    if expected is Status.UNCHECKED and actual is Status.NONDETERMINISTIC:
+        return Verdict.OK
+    if actual is Status.PASS or (actual is Status.UNCHECKED and expected not in (Status.PASS, Status.WRONG)):
+        return Verdict.FLAKY if flaky and expected in _WOBBLES else Verdict.IMPROVED
+    return Verdict.FLAKY if flaky and actual in _WOBBLES else Verdict.FAILED
+
+
+def judge_breaks(expected: int, actual: int, flaky: bool, expected_includes_step: bool) -> Verdict:
+    """`expected_includes_step`: it counts the breaks of upstream's training step too, and `actual` does not."""
+    if actual > expected:
+        return Verdict.FLAKY if flaky else Verdict.FAILED
+    if expected_includes_step:
+        # The step's share varies with the optimizer and the torch version, so only none at all is surely no more.
+        return Verdict.OK if actual == 0 else Verdict.FLAKY if flaky else Verdict.UNDECIDED
+    return Verdict.OK if actual == expected else Verdict.FLAKY if flaky else Verdict.IMPROVED
+
+
+def judge_value(expected: float, noise: float, actual: float, higher_is_better: bool, flaky: bool) -> Verdict:
+    # The edge of the band is inside it, whichever way the product rounds.
+    if abs(actual - expected) <= abs(expected) * noise * (1 + 1e-12):
+        return Verdict.OK
+    if flaky:
+        return Verdict.FLAKY
+    return Verdict.IMPROVED if (actual > expected) == higher_is_better else Verdict.FAILED

@@ -1,0 +1,90 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from speedtrap.cli.options import format_option, store_option
+from speedtrap.core.errors import UserError
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_NEW_FILE = b"name,accuracy,graph_breaks\n"
+
+
+@click.command("check")
+@click.argument("run_name", metavar="[RUN]", required=False)
+@click.option("--expected", "paths", metavar="FILE", type=_FILE, multiple=True, required=True, help="Repeatable.")
+@click.option("--actual", metavar="FILE", type=_FILE, help="A result file to check, in place of a run.")
+@click.option("--update", is_flag=True, help="Write what was measured into the file, and create it if need be.")
+@click.option("--flaky", metavar="WORKLOAD", multiple=True, help="Its numbers may differ, but it must run; repeatable.")
+@click.option(
+    "--suite", metavar="NAME", help="Which cells to check, as are the options below.  [default: by file name]"
+)
+@click.option("--config", metavar="NAME")
+@click.option("--mode", metavar="MODE")
+@click.option("--dtype", metavar="DTYPE")
+@click.option("--device", metavar="NAME")
+@format_option
+@store_option
+def command(
+    run_name: str | None,
+    paths: tuple[Path, ...],
+    actual: Path | None,
+    update: bool,
+    flaky: tuple[str, ...],
+    output_format: str,
+    store_path: Path,
+    **chosen: str | None,
+) -> None:
+    """Hold a run, by default the latest, against files of expected results.
+
+    Exits 1 if anything got worse or is missing. An improvement is reported, and passes.
+
+    \b
+    Examples:
+      speedtrap check --expected expected.csv --update
+      speedtrap check --expected inductor_torchbench_training.csv
+    """
+    import msgspec
+
+    from speedtrap.analysis.gate import Verdict
+    from speedtrap.formats import checking, importer
+    from speedtrap.formats.expected import ExpectedFile
+    from speedtrap.formats.table import in_file
+    from speedtrap.report import check_view, terminal
+    from speedtrap.store import Store
+    from speedtrap.store.imported import Column
+
+    filters = {name: value for name, value in chosen.items() if value}
+    if actual and run_name:
+        raise UserError("give either a run or --actual.")
+    if actual:
+        with in_file(actual):
+            run = importer.read_unstored(
+                actual, importer.Given(column=Column(**{k: v or "" for k, v in chosen.items()}))
+            )
+    else:
+        run = Store(store_path).read(run_name or "latest")
+    files, judgements = [], []
+    for path in paths:
+        with in_file(path):
+            if not path.exists() and not update:
+                raise UserError("there is no such file. To create it from this run, add --update.")
+            files.append(ExpectedFile(path, None if path.exists() else _NEW_FILE))
+            judgements += checking.check(run, files[-1], filters, flaky)
+    if output_format == "json":
+        click.echo(msgspec.json.encode(judgements))
+    else:
+        check_view.print_judgements(terminal.console(), run.name, judgements, update)
+    if update:
+        judgements = []
+        for file in files:
+            click.echo(f"Updated {terminal.plural(file.save(), 'row')} of {file.path}.", err=True)
+            # An update cannot accept everything: a missing workload still fails.
+            judgements += checking.check(run, ExpectedFile(file.path), filters, flaky) if file.path.exists() else []
+        if left := sorted({each.workload for each in judgements if each.verdict is Verdict.FAILED}):
+            click.echo(terminal.printable(f"Still failing, since the run has no result: {', '.join(left)}."), err=True)
+    verdicts = {judgement.verdict for judgement in judgements}
+    if not verdicts - {Verdict.UNLISTED}:
+        raise UserError(f"nothing was checked: the run {run.name} and the file have no workload to compare.")
+    raise SystemExit(1 if Verdict.FAILED in verdicts else 2 if Verdict.UNDECIDED in verdicts else 0)

@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from speedtrap.cli.options import store_option
+
+
+@click.command("import")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(path_type=Path))
+@click.option("--name", metavar="RUN", default="", help="Put all the files in this run.  [default: by their folder]")
+@click.option("--suite", metavar="NAME", default="", help="For files that do not say, as are all the options below.")
+@click.option("--config", metavar="NAME", default="", help="Such as default or cudagraphs.")
+@click.option("--mode", type=click.Choice(["inference", "training"], case_sensitive=False))
+@click.option("--dtype", metavar="DTYPE", default="", help="Such as float32 or amp.")
+@click.option("--device", metavar="NAME", default="", help="Such as cpu or cuda.")
+@click.option("--date", metavar="DATE", default="", help="When they were measured: 2024-03-30, or a time in UTC.")
+@click.option("--commit", metavar="HASH", default="", help="The torch commit.")
+@click.option("--branch", metavar="NAME", default="", help="Its branch.")
+@click.option("--machine", metavar="NAME", default="", help='The kind of machine, such as "A100".')
+@store_option
+def command(
+    paths: tuple[Path, ...],
+    name: str,
+    suite: str,
+    config: str,
+    mode: str | None,
+    dtype: str,
+    device: str,
+    date: str,
+    commit: str,
+    branch: str,
+    machine: str,
+    store_path: Path,
+) -> None:
+    """Read PyTorch's benchmark results, or ours, from files, folders and archives.
+
+    Importing twice changes nothing. A bad file is named, the others still load, and the exit code is 2.
+
+    \b
+    Examples:
+      speedtrap import archive/ artifacts/*.zip
+      speedtrap import speedup_inductor.csv --suite timm_models --mode training --dtype amp
+    """
+    from speedtrap.formats.found import iso_time
+    from speedtrap.formats.importer import Given, Importer
+    from speedtrap.report import import_view, terminal
+    from speedtrap.store import Store
+    from speedtrap.store.imported import Column, Facts
+
+    store = Store(store_path)
+    column = Column(suite, config, mode or "", dtype.lower(), device.lower())
+    report = Importer(store, Given(name, column, Facts(date and iso_time(date), commit, branch, machine))).run(paths)
+    import_view.print_report(terminal.console(), report, store)
+    for problem in report.refused:
+        click.echo(terminal.printable(f"Error: {problem}"), err=True)
+    raise SystemExit(2 if report.refused else 0)

@@ -1,0 +1,87 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from speedtrap.cli.options import store_option
+from speedtrap.core.errors import UserError
+
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+
+
+@click.group("store")
+def command() -> None:
+    """Share a store through a directory or a bucket, or delete its old logs.
+
+    \b
+    Examples:
+      speedtrap store push s3://benchmarks/nightly
+      speedtrap store pull /mnt/team/speedtrap --no-logs
+      speedtrap store prune --older-than 30
+    """
+
+
+def _sharing_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        store_option,
+        _dry_run_option,
+        click.option("--no-logs", is_flag=True, help="Copy results only."),
+        click.option(
+            "--endpoint", metavar="URL", default="", help="An S3 server.  [default: $AWS_ENDPOINT_URL, or AWS]"
+        ),
+        click.argument("address", metavar="DIR | s3://BUCKET/PREFIX"),
+    ):
+        function = option(function)
+    return function
+
+
+@command.command("push")
+@_sharing_options
+def push(**options: Any) -> None:
+    """Copy to a shared store what it lacks. A bucket's keys come from AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."""
+    _share(outward=True, **options)
+
+
+@command.command("pull")
+@_sharing_options
+def pull(**options: Any) -> None:
+    """Copy from a shared store what this one lacks."""
+    _share(outward=False, **options)
+
+
+def _share(outward: bool, address: str, endpoint: str, no_logs: bool, dry_run: bool, store_path: Path) -> None:
+    from speedtrap.core.metrics import format_bytes
+    from speedtrap.report.terminal import plural, printable
+    from speedtrap.store.places import Directory, find_place
+    from speedtrap.store.sharing import copy_store
+
+    local, shared = Directory(store_path), find_place(address, endpoint)
+    source, target = (local, shared) if outward else (shared, local)
+    transfer = copy_store(source, target, not no_logs, dry_run)
+    copied = f"{plural(transfer.files, 'file')} ({format_bytes(transfer.bytes)}) of {plural(len(transfer.runs), 'run')}"
+    if transfer.files or not transfer.conflicts:
+        verb = "Would copy" if dry_run else "Copied"
+        click.echo(f"{verb} {copied} to {target}." if transfer.files else f"{target} is up to date.")
+    if transfer.conflicts:
+        raise UserError(
+            printable(f"not copied, since {target} has another run of the same name: {', '.join(transfer.conflicts)}. ")
+            + f"Rename the folder in {store_path / 'runs'}, and try again."
+        )
+
+
+@command.command("prune")
+@click.option("--older-than", "days", metavar="DAYS", type=click.IntRange(0, 36500), default=90, show_default=True)
+@_dry_run_option
+@store_option
+def prune(days: int, dry_run: bool, store_path: Path) -> None:
+    """Delete the logs and traces of old runs. Results and imported files stay."""
+    from speedtrap.core.metrics import format_bytes
+    from speedtrap.report.terminal import plural
+    from speedtrap.store import Store, pruning
+
+    freed = pruning.prune(Store(store_path), days, dry_run)
+    what = f"the logs of {plural(len(freed), 'run')} older than {plural(days, 'day')}"
+    click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what}: {format_bytes(sum(freed.values()))}.")

@@ -1,0 +1,28 @@
+"""Writes runs to one file, a run at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import msgspec
+
+from speedtrap.formats import parquet, tidy, v3_out
+from speedtrap.formats.table import csv_text
+from speedtrap.store import Store
+
+
+def write(file: BinaryIO, output_format: str, store: Store, names: Sequence[str]) -> None:
+    runs = map(store.read, names)
+    if output_format in ("jsonl", "v3"):
+        encoder = msgspec.json.Encoder()
+        for run in runs:
+            file.write(encoder.encode_lines(tidy.records(run) if output_format == "jsonl" else v3_out.records(run)))
+        return
+    metrics = tidy.metric_columns(metric for name in names for each in store.results(name) for metric in each.metrics)
+    if output_format == "parquet":
+        parquet.write(file, runs, metrics)
+        return
+    file.write(csv_text([[*tidy.COLUMNS, *metrics.values()]]).encode())
+    for run in runs:
+        file.write(csv_text(tidy.flat(record, metrics) for record in tidy.records(run)).encode())

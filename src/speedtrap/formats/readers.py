@@ -1,0 +1,84 @@
+"""Tells by its content what a file is, and has it read."""
+
+from __future__ import annotations
+
+import re
+
+from speedtrap.core.errors import UserError
+from speedtrap.formats import benchmarks, harness_csv, parquet, tidy, v3_in
+from speedtrap.formats.found import Found
+from speedtrap.formats.json_values import Problems, objects
+from speedtrap.formats.names import PLACEHOLDER, parse_file_name
+from speedtrap.formats.table import NotResults, Table
+from speedtrap.store.imported import Column
+
+_SIDE_FILES = {
+    r".*_compilation_metrics\W.*": "compiler phase timings, whose cells shift when a phase is skipped",
+    r".*_(performance|accuracy)_graph_breaks\W.*": "a list of graph break reasons, whose counts are in the main file",
+    r"lookup\.csv": "an archive's list of its folders",
+    rf"inductor_{PLACEHOLDER}_.*": "a placeholder: upstream copied the cudagraphs file under this name",
+}
+_JSON = (".json", ".jsonl", ".ndjson")
+# Enough to tell a broken result file from one that is none of our business.
+_SIGNS_OF_RESULTS = re.compile(rb'speedup|accuracy|batch.size|"metric"|"benchmark"|"workload"|actual', re.IGNORECASE)
+
+
+def read(name: str, content: bytes, problems: Problems, stated: Column | None = None) -> list[Found]:
+    """Raises NotResults for a file that holds none, and another UserError for a broken one."""
+    for pattern, reason in _SIDE_FILES.items():
+        if re.fullmatch(pattern, name.lower()):
+            raise NotResults(reason)
+    if name.lower().endswith(".parquet"):
+        return parquet.read(content)
+    try:
+        if not content.strip():
+            raise UserError("it is empty.")
+        if name.lower().endswith(_JSON) or content.lstrip()[:2] in (b'{"', b"[{"):
+            return _read_json(content, problems)
+        return _read_csv(name, Table(content), stated)
+    except NotResults:
+        raise
+    except UserError as error:
+        if parse_file_name(name).compiler or _SIGNS_OF_RESULTS.search(content[:20_000].replace(b"\0", b"")):
+            raise
+        problems.clear()
+        raise NotResults(f"not a result file: {str(error).rstrip('.')}", ours=False) from None
+
+
+def _read_json(content: bytes, problems: Problems) -> list[Found]:
+    records, cells = v3_in.Reader(problems), tidy.Reader()
+    without_metric = []
+    for line, item in objects(content, problems):
+        if isinstance(item, dict) and "metric" in item:
+            records.add(line, item)
+        elif isinstance(item, dict) and tidy.is_record(item):
+            try:
+                cells.add(item)
+            except UserError as error:
+                problems.add(line, error)
+        else:
+            without_metric.append(line)
+    if found := records.found() + cells.found():
+        return found
+    if problems:
+        raise problems.pop(0)
+    raise NotResults(f"JSON in which none of the {len(without_metric)} records has a metric", ours=False)
+
+
+def _read_csv(name: str, table: Table, stated: Column | None) -> list[Found]:
+    if header := table.header(tidy.is_record):
+        return tidy.read_csv(table, header)
+    if header := benchmarks.find_gpt_fast_header(table):
+        return benchmarks.read_gpt_fast(table, header)
+    file_name = parse_file_name(name)
+    if harness_csv.find_header(table) or harness_csv.lacks_header(table):
+        return [harness_csv.read(table, file_name, stated)]
+    if table.header(lambda words: "compiler" in words):
+        raise NotResults("a summary, which `speedtrap export --format runner` computes again from the raw files")
+    expectations = {"accuracy", "graph_breaks", "float32", "bfloat16", "float16", "amp_bf16", "amp_fp16"}
+    if table.header(lambda words: "name" in words and words & expectations) or benchmarks.named_figures(table, 4):
+        raise NotResults("expected results, not measured ones: pass it to `speedtrap check --expected`")
+    if benchmarks.named_figures(table, 3):
+        return benchmarks.read_named_figures(table)
+    line = table.rows[0].number if table.rows else 1
+    raise UserError(f"line {line}: no header that speedtrap knows, such as dev,name,batch_size,speedup.")

@@ -1,0 +1,195 @@
+"""CSV as people save it, in; CSV that is safe in a spreadsheet, out."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import functools
+import io
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from speedtrap.core.errors import UserError
+
+Value = int | float | str
+
+_TITLE_ROWS = 50
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_BLANK = {"", "-", "na", "n/a", "#n/a", "nan", "-nan", "none", "null"}
+_LARGEST = 1e100
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_LONGEST_NAME = 1000
+# A spreadsheet would run such a cell. Quotes in front count too, so that adding one can be undone.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+class BadLine(UserError):
+    def __init__(self, line: int, problem: object) -> None:
+        super().__init__(f"line {line}: {problem}")
+
+
+class NotResults(UserError):
+    """A file that is not broken, but holds no results to read. `ours` tells whether it is a benchmark's file at all."""
+
+    def __init__(self, reason: str, ours: bool = True) -> None:
+        super().__init__(reason)
+        self.ours = ours
+
+
+def as_text(content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadLine(content.count(b"\n", 0, error.start) + 1, "this is not UTF-8 text. Save it as UTF-8.") from None
+
+
+@functools.lru_cache(1024)
+def keyword(text: str) -> str:
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", text).strip().lower())
+
+
+def identifier(text: str, what: str) -> str:
+    if not text.strip():
+        raise UserError(f"the {what} is empty. Fill it in, or remove the row.")
+    if len(text) > _LONGEST_NAME or _CONTROL.search(text):
+        raise UserError(f"the {what} {text[:80]!r} has control characters or is over {_LONGEST_NAME} long. Retype it.")
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def parse_number(text: str, what: str) -> int | float | None:
+    """None for a cell that says there is no figure."""
+    if _NUMBER.fullmatch(text) and abs(value := float(text)) < _LARGEST:
+        return int(text) if len(text) < 19 and text.isdigit() else value
+    if text.lower() in _BLANK:
+        return None
+    raise UserError(f"{what} is {text[:80]!r}, which is not a plain, finite number. Write it like 1234.5.")
+
+
+def whole(value: float | None, what: str) -> int | None:
+    if value is not None and not (0 <= value < 2**63 and value == int(value)):
+        raise UserError(f"{what} is {value}, which is not a count. Write it without separators, like 1024.")
+    return None if value is None else int(value)
+
+
+@dataclass
+class Line:
+    number: int
+    last: int
+    """A quoted cell may span lines."""
+    cells: list[str]
+
+
+@contextlib.contextmanager
+def on_line(line: Line | None) -> Iterator[None]:
+    """Adds the line's number to any error about it."""
+    try:
+        yield
+    except UserError as error:
+        raise BadLine(line.number if line else 0, error) from None
+
+
+@contextlib.contextmanager
+def in_file(path: object) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+class Table:
+    """The rows of a file that are neither blank nor `#` comments, with their cells trimmed."""
+
+    def __init__(self, content: bytes) -> None:
+        text = as_text(content)
+        self.lines = list(io.StringIO(text, newline=""))
+        # Commas between digits may be decimal commas, so they are no evidence.
+        sample = re.sub(r'"[^"]*"|(?<=\d),(?=\d)|(?m:^#.*)', "", text[:20_000])
+        self.separator = max(",;\t|", key=sample.count)
+        self.rows: list[Line] = []
+        reader = csv.reader(
+            ("" if line.startswith(("# ", "#h")) else line for line in self.lines),
+            delimiter=self.separator,
+            skipinitialspace=True,
+            strict=True,
+        )
+        first = 1
+        try:
+            for row in reader:
+                cells = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell.strip() for cell in row]
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells and not cells[0].startswith(("#", "```")):
+                    self.rows.append(Line(first, reader.line_num, cells))
+                first = reader.line_num + 1
+        except csv.Error as error:
+            raise BadLine(first, f"this is not valid CSV ({error}). Look for a stray quote.") from None
+
+    def header(self, wanted: Callable[[set[str]], object]) -> Line | None:
+        """The first row, below any title, whose keywords are wanted."""
+        return next((row for row in self.rows[:_TITLE_ROWS] if wanted(set(map(keyword, row.cells)))), None)
+
+    def below_title(self) -> list[Line]:
+        """For a file without a header, whose rows have at least three cells."""
+        return list(itertools.dropwhile(lambda row: len(row.cells) < 3, self.rows))
+
+    def records(self, header: Line) -> Iterator[tuple[Line, dict[str, str]]]:
+        """Each row below the header, by keyword. Where files were joined, a header may come again."""
+        names = _column_names(header)
+        for row in self.rows[self.rows.index(header) + 1 :]:
+            if list(map(keyword, row.cells[:3])) == names[:3]:
+                names = _column_names(row)
+            elif len(row.cells) > len(names):
+                raise BadLine(
+                    row.number,
+                    f"it has {len(row.cells)} cells, and the header has {len(names)}. "
+                    f"Put quotes around any cell that holds {self.separator!r}.",
+                )
+            else:
+                yield row, {name: cell for name, cell in zip(names, row.cells, strict=False) if name}
+
+    @functools.cached_property
+    def decimal_comma(self) -> bool:
+        found = [cell for row in self.rows for cell in row.cells if "," in cell and _DECIMAL_COMMA.fullmatch(cell)]
+        return bool(found) and (self.separator == ";" or not all(map(_GROUPED.fullmatch, found)))
+
+    def number(self, text: str, what: str) -> int | float | None:
+        if self.decimal_comma:
+            if "." in text:
+                raise UserError(f"{what} is {text!r}, but other numbers have a decimal comma. Use one kind throughout.")
+            text = text.replace(",", ".")
+        elif "," in text and _GROUPED.fullmatch(text):
+            raise UserError(f"{what} is {text!r}: the comma may mark decimals or thousands. Write it like 1234.5.")
+        return parse_number(text, what)
+
+    def number_or_text(self, text: str) -> Value:
+        try:
+            return text if (value := self.number(text, "")) is None else value
+        except UserError:
+            return text
+
+
+def _column_names(header: Line) -> list[str]:
+    names = list(map(keyword, header.cells))
+    if len(set(filter(None, names))) < len(list(filter(None, names))):
+        raise BadLine(header.number, "two columns have the same name. Remove or rename one.")
+    return names
+
+
+def cell_text(value: Value | None) -> str:
+    """Six decimals, as upstream writes them, unless that would lose something."""
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    if isinstance(value, float):
+        return text if float(text := f"{value:.6f}") == value else repr(value)
+    return "" if value is None else str(value)
+
+
+def csv_text(rows: Iterable[Sequence[Value | None]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(cell_text, row) for row in rows)
+    return text.getvalue()

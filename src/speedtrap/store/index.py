@@ -1,0 +1,178 @@
+"""The SQLite index. It is only a cache: each query first brings it level with the files, and rebuilds it if broken."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import fcntl
+import hashlib
+import logging
+import sqlite3
+import zlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from speedtrap.core.cell import Status
+from speedtrap.core.history import RunInfo
+from speedtrap.core.run import Run
+from speedtrap.store.files import DamagedRun, Files
+
+_T = TypeVar("_T")
+_log = logging.getLogger(__name__)
+
+# Raise it whenever the tables, or the way in which files become results, change.
+_VERSION = 1
+_BUSY_TIMEOUT_S = 120
+# A track is a cell on one kind of machine by one method. Results are ordered by run, so a night is one append,
+# and a track's history is a look-up for each run.
+_TABLES = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE runs (id INTEGER PRIMARY KEY, name TEXT, fingerprint TEXT, info BLOB, damage TEXT);
+CREATE TABLE tracks (
+    id INTEGER PRIMARY KEY,
+    suite TEXT, workload TEXT, config TEXT, mode TEXT, dtype TEXT, device TEXT, machine TEXT, method TEXT
+);
+CREATE TABLE results (run INTEGER, track INTEGER, result BLOB, PRIMARY KEY (run, track)) WITHOUT ROWID;
+PRAGMA user_version = {_VERSION};
+COMMIT;
+"""
+
+
+class Stored(msgspec.Struct, array_like=True, gc=False):
+    position: int
+    status: Status
+    reason: str
+    workload_hash: str
+    seconds: float | None
+    metrics: dict[str, float]
+
+
+def identifier(*words: str) -> int:
+    """The same after a rebuild, so that an answer can be put together from several queries."""
+    return int.from_bytes(hashlib.blake2b("\0".join(words).encode(), digest_size=7).digest(), "big")
+
+
+def _seal(value: object) -> bytes:
+    """With a checksum, since SQLite would hand back a flipped bit as a figure."""
+    packed = msgspec.msgpack.encode(value)
+    return zlib.crc32(packed).to_bytes(4, "big") + packed
+
+
+def _opener(kind: type[_T]) -> Callable[[Any], _T]:
+    decode = msgspec.msgpack.Decoder(kind).decode
+
+    def unseal(blob: Any) -> _T:
+        if not isinstance(blob, bytes) or zlib.crc32(blob[4:]) != int.from_bytes(blob[:4], "big"):
+            raise sqlite3.DatabaseError("a checksum is wrong")
+        return decode(blob[4:])
+
+    return unseal
+
+
+open_result, open_info = _opener(Stored), _opener(RunInfo)
+
+
+def _info(run: Run) -> RunInfo:
+    counts = collections.Counter(outcome.status for outcome in run.outcomes)
+    return RunInfo(
+        run.name,
+        run.started,
+        run.plan.name,
+        run.trigger,
+        run.method,
+        run.imported,
+        run.environment.torch_version,
+        run.environment.torch_commit,
+        run.project.branch,
+        run.project.commit,
+        {status: counts[status] for status in Status if counts[status]},
+    )
+
+
+class Index:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self.path = files.path / "index.sqlite"
+        self._stand_in: sqlite3.Connection | None = None
+
+    def query(self, ask: Callable[[sqlite3.Connection], _T], refresh: bool = True) -> _T:
+        if not self._stand_in and (self._files.path / "runs").is_dir():
+            for mend in (False, True):
+                try:
+                    return self._query_file(ask, refresh, mend)
+                except (sqlite3.DatabaseError, OSError, UnicodeError) as error:
+                    _log.debug("cannot use %s: %s", self.path, error)
+            # The store is read-only or its disk is full. An empty name gives a private, temporary database.
+            self._stand_in = sqlite3.connect("", check_same_thread=False)
+        database = self._stand_in or sqlite3.connect(":memory:")
+        self._refresh(database)
+        return ask(database)
+
+    def _connect(self) -> contextlib.closing[sqlite3.Connection]:
+        # Not in WAL mode, which needs shared memory and so breaks on NFS.
+        return contextlib.closing(sqlite3.connect(self.path, timeout=_BUSY_TIMEOUT_S))
+
+    def _query_file(self, ask: Callable[[sqlite3.Connection], _T], refresh: bool, mend: bool) -> _T:
+        if not mend:
+            fingerprints = self._files.fingerprints() if refresh else None
+            with self._connect() as database:
+                database.execute("BEGIN")
+                if _version(database) == _VERSION and (not refresh or _indexed(database) == fingerprints):
+                    return ask(database)
+        with (self._files.path / ".lock-index").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if mend:
+                # Another process may have mended it while we waited.
+                with contextlib.suppress(sqlite3.DatabaseError, UnicodeError), self._connect() as database:
+                    self._refresh(database)
+                    return ask(database)
+                for path in (self.path.with_name(f"{self.path.name}-journal"), self.path):
+                    path.unlink(missing_ok=True)
+            with self._connect() as database:
+                self._refresh(database)
+                return ask(database)
+
+    def _refresh(self, database: sqlite3.Connection) -> None:
+        # Taken before the files are read: what is written meanwhile shows as a change next time.
+        fingerprints = self._files.fingerprints()
+        if not (version := _version(database)):
+            database.executescript(_TABLES)
+        elif version != _VERSION:
+            raise sqlite3.DatabaseError("it was built by another version")
+        indexed = _indexed(database)
+        for name in sorted(indexed.keys() | fingerprints.keys()):
+            if indexed.get(name) != fingerprints.get(name):
+                self._replace(database, name, fingerprints.get(name))
+
+    def _replace(self, database: sqlite3.Connection, name: str, fingerprint: str | None) -> None:
+        run_id, run, damage = identifier(name), None, None
+        try:
+            run = self._files.read_files(name) if fingerprint else None
+        except DamagedRun as error:
+            damage = str(error)
+        tracks, results = [], []
+        for position, outcome in enumerate(run.outcomes if run else ()):
+            assert run
+            track = (*vars(outcome.cell).values(), run.machine_kind(outcome.cell.device), run.method)
+            track_id, seconds = identifier(*track), outcome.seconds.get("total")
+            stored = Stored(position, outcome.status, outcome.reason, outcome.workload_hash, seconds, outcome.metrics)
+            tracks.append((track_id, *track))
+            results.append((run_id, track_id, _seal(stored)))
+        with database:
+            database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
+            database.execute("DELETE FROM results WHERE run = ?", (run_id,))
+            if fingerprint:
+                info = _seal(_info(run)) if run else None
+                database.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?)", (run_id, name, fingerprint, info, damage))
+            database.executemany("INSERT OR IGNORE INTO tracks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", tracks)
+            database.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", sorted(results))
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _indexed(database: sqlite3.Connection) -> dict[str, str]:
+    return dict(database.execute("SELECT name, fingerprint FROM runs"))

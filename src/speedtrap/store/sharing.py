@@ -1,0 +1,89 @@
+"""Copies what one store has and another lacks. Nothing is ever deleted, so pushes and pulls can go in any order."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from speedtrap.core.errors import UserError
+from speedtrap.store.files import MARKER, PLAN, RUN_FILE, check_marker
+from speedtrap.store.places import Place
+
+PRUNED = ".pruned"
+"""In a run's folder: its logs were deleted on purpose, and are not to come back."""
+_AT_ONCE = 8
+# No hidden file is shared, and no name from a bucket can climb out of the store.
+_SHARED = re.compile(r"(runs|originals)(/[^./\\\x00][^/\\\x00]*){2,}")
+
+
+@dataclass
+class Transfer:
+    files: int = 0
+    bytes: int = 0
+    runs: set[str] = field(default_factory=set)
+    conflicts: list[str] = field(default_factory=list)
+    """Names that stand for one run here and another there."""
+
+
+def _run_of(key: str) -> str:
+    top, name, _ = key.split("/", 2)
+    return name if top == "runs" else ""
+
+
+def _is_result(key: str) -> bool:
+    return bool(_run_of(key) and RUN_FILE.fullmatch(key.split("/", 2)[2]))
+
+
+def _agree(name: str, source: Place, target: Place, here: Collection[str], imported_there: bool) -> bool:
+    """Copies the plan, unless the target has another run of this name."""
+    key = f"runs/{name}/{PLAN}"
+    if key not in here:
+        return target.get(key) is None
+    if imported_there:
+        return False
+    plan = source.get(key) or b""
+    if target.get(key) is None:
+        target.create(key, plan)
+    return target.get(key) == plan
+
+
+def copy_store(source: Place, target: Place, logs: bool = True, dry_run: bool = False) -> Transfer:
+    markers = [place.get(MARKER) for place in (source, target)]
+    for place, marker in zip((source, target), markers, strict=True):
+        if marker is not None:
+            check_marker(f"{place}/{MARKER}", marker)
+    here, there = source.sizes(), target.sizes()
+    if markers[0] is None and not here:
+        raise UserError(f"there is no store at {source}. Check the path, or push one there first.")
+
+    def is_wanted(key: str) -> bool:
+        if _is_result(key):
+            # A journal only grows, so the longer copy holds the shorter.
+            return key not in there or (key.endswith(".jsonl") and here[key] > there[key])
+        run = _run_of(key)
+        return key not in there and (not run or (logs and f"runs/{run}/{PRUNED}" not in there))
+
+    keys = [key for key in sorted(here) if _SHARED.fullmatch(key) and is_wanted(key)]
+    transfer = Transfer(runs={_run_of(key) for key in keys} - {""})
+    if not dry_run:
+        if markers[0] and not markers[1]:
+            target.put(MARKER, markers[0])
+        imported = {_run_of(key) for key in there if _SHARED.fullmatch(key) and "/import-" in key and _is_result(key)}
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            names = sorted(transfer.runs)
+            agreed = pool.map(lambda name: _agree(name, source, target, here, name in imported), names)
+            transfer.conflicts = [name for name, same in zip(names, agreed, strict=True) if not same]
+            transfer.runs -= set(transfer.conflicts)
+            keys = [key for key in keys if _run_of(key) not in transfer.conflicts]
+
+            def copy(key: str) -> None:
+                if not key.endswith(f"/{PLAN}") and (content := source.get(key)) is not None:
+                    target.put(key, content)
+
+            # Results go last, so that none ever points to a log or an original that has not arrived.
+            for results in (False, True):
+                list(pool.map(copy, [key for key in keys if _is_result(key) == results]))
+    transfer.files, transfer.bytes = len(keys), sum(here[key] for key in keys)
+    return transfer

@@ -3,10 +3,13 @@
     python benchmarks/micro_truth.py [KERNEL]...
 
 The plain side shares no code with the suite. `half` names the last check, in which a kernel does its work twice and
-must score half. Exits 1 if any figure is more than 10% off. Run it on an idle machine.
+must score half. Exits 1 if a figure is more than 10% off twice. Run it on an idle machine. The runs are kept
+only if SPEEDTRAP_STORE is set.
 """
 
+import functools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -19,6 +22,9 @@ from torch.nn import functional
 import speedtrap
 
 ALLOWED = 0.10
+# The two sides are timed half a minute apart, and on a shared host memory's speed can drift by more than is allowed.
+# A wrong count or timer is off every time. Each attempt is printed.
+ATTEMPTS = 2
 WIDTHS = (1024, 4096, 8192, 16384)
 BF16 = torch.bfloat16
 
@@ -82,9 +88,15 @@ PLAIN = {
 
 
 def _repeated_gemv(times):
-    """Other matrices each time, or the compiler would do the work once. Only one is declared."""
+    """Only one product is declared. They form a chain, or the compiler would share one loop between them."""
     matrices = [_matrix(16384, 16384) for _ in range(times)]
-    return speedtrap.Workload(lambda x: [matrix @ x for matrix in matrices], _vector(16384), bytes=matrices[0].nbytes)
+
+    def chain(x):
+        for matrix in matrices:
+            x = matrix @ x
+        return x
+
+    return speedtrap.Workload(chain, _vector(16384), bytes=matrices[0].nbytes)
 
 
 @speedtrap.workload
@@ -121,7 +133,7 @@ def plain_rate(kernel, dtype):
 def speedtrap_run(*arguments):
     with tempfile.TemporaryDirectory() as store:
         command = [sys.executable, "-m", "speedtrap", "run", *arguments, "--device=cpu", "--format=json"]
-        return json.loads(subprocess.check_output([*command, "--store", store]))
+        return json.loads(subprocess.check_output(command, env={"SPEEDTRAP_STORE": store, **os.environ}))
 
 
 def agrees(label, figure, expected):
@@ -130,23 +142,35 @@ def agrees(label, figure, expected):
     return abs(difference) <= ALLOWED
 
 
+def matches_plain_loop(kernel):
+    metric = PLAIN[kernel]
+    results = [
+        agrees(
+            f"{cell['workload']} {cell['dtype']} {metric}", cell["metrics"][metric], plain_rate(kernel, cell["dtype"])
+        )
+        for cell in speedtrap_run(f"micro:{kernel.__name__}")
+    ]
+    return all(results)
+
+
+def scores_half():
+    scores = {
+        cell["workload"]: cell["metrics"]["bandwidth_gb_s"] for cell in speedtrap_run(__file__, "--dtype=bfloat16")
+    }
+    return agrees("twice the work, against half of once", scores["twice"], scores["once"] / 2)
+
+
 def main(names):
-    known = [*(kernel.__name__ for kernel in PLAIN), "half"]
-    if set(names) - set(known):
-        sys.exit(f"Choose from {', '.join(known)}.")
-    names = names or known
+    checks = {kernel.__name__: functools.partial(matches_plain_loop, kernel) for kernel in PLAIN} | {
+        "half": scores_half
+    }
+    if set(names) - set(checks):
+        sys.exit(f"Choose from {', '.join(checks)}.")
     print(f"{'':<46}{'speedtrap':>11}{'expected':>11}{'off by':>9}")
-    results = []
-    for kernel, metric in PLAIN.items():
-        for cell in speedtrap_run(f"micro:{kernel.__name__}") if kernel.__name__ in names else ():
-            label = f"{cell['workload']} {cell['dtype']} {metric}"
-            results.append(agrees(label, cell["metrics"][metric], plain_rate(kernel, cell["dtype"])))
-    if "half" in names:
-        cells = speedtrap_run(__file__, "--dtype=bfloat16")
-        scores = {cell["workload"]: cell["metrics"]["bandwidth_gb_s"] for cell in cells}
-        results.append(agrees("twice the work, against half of once", scores["twice"], scores["once"] / 2))
-    return int(not all(results))
+    failed = [name for name in names or checks if not any(checks[name]() for _ in range(ATTEMPTS))]
+    if failed:
+        sys.exit(f"More than {ALLOWED:.0%} off each time: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    main(sys.argv[1:])

@@ -25,6 +25,9 @@ _CONTROL_FLOW = Skip(
     "it branches on its data, which export cannot capture",
     configs=("aot_inductor", "aot_inductor_freezing"),
 )
+_NO_FOURIER = Skip(
+    "torch has no 16-bit Fourier transform for its width of 768; use float32 or amp", dtypes=("bfloat16", "float16")
+)
 _ONLY_GENERATES = Skip("PyTorch's nightly only generates with it", modes=("training",))
 _TOO_LARGE_FOR_CPU = Skip("its weights take 10 GB in float32", devices=("cpu",))
 
@@ -79,8 +82,7 @@ SUITE = Suite(
         _model("GPTJForQuestionAnswering", 1, _FAILS_UPSTREAM),
         _model("GPTNeoForCausalLM", 32, _NOT_COPIED),
         _model("GPTNeoForSequenceClassification", 32, _NOT_COPIED),
-        # torch has no Fourier transform in bfloat16, and in float16 none for its width of 768.
-        dataclasses.replace(_model("GoogleFnet", 16), dtypes=("float32",)),
+        _model("GoogleFnet", 16, _NO_FOURIER),
         _model("LayoutLMForMaskedLM", 16),
         _model("M2M100ForConditionalGeneration", 16, sgd=True),
         _model("MBartForCausalLM", 4, sgd=True),

@@ -1,9 +1,10 @@
-"""Times speedtrap and PyTorch's harness on the same cells, one after the other.
+"""Times speedtrap and PyTorch's harness on the same cells, one after the other, on the CPU in float32.
 
-    python benchmarks/against_upstream.py HARNESS FILE.py [--config C]... [--mode training] [--only CLASS]...
+    python benchmarks/against_upstream.py HARNESS SOURCE... [--config C]... [--mode training] [--batch-size N]
 
-HARNESS is the folder that holds upstream's timm_models.py. FILE.py has classes with get_example_inputs().
-Both start with empty compile caches, and with the toolchain warmed by one small model.
+HARNESS is the folder that holds upstream's timm_models.py. A SOURCE is FILE.py[:CLASS], for classes with
+get_example_inputs(), or SUITE:NAME. Both tools start with empty compile caches, and with the toolchain warmed by
+one small model.
 """
 
 from __future__ import annotations
@@ -17,89 +18,126 @@ from pathlib import Path
 
 from common import speedtrap_run, timed
 
+from speedtrap.plan.selection import Source
+from speedtrap.plan.workload_file import WorkloadFile
+
 FLAGS_OF_CONFIG = {
     "default": [],
     "freezing": ["--freezing"],
     "dynamic": ["--dynamic-shapes", "--dynamic-batch-only"],
 }
 TESTS = (["--accuracy", "--no-translation-validation"], ["--performance", "--cold-start-latency"])
-WARM_UP = Path(__file__).parent / "workloads/warm_up.py"
+WARM_UP = Path(__file__).absolute().parent / "workloads/warm_up.py"
 
 # On the CPU upstream's training step is the mean of the output, backward, and no optimizer.
-SAME_STEP = """
-import runpy
-import speedtrap
+UPSTREAMS_STEP = """
+import runpy, speedtrap
 {imports}
 
-def _as_upstream_trains(kind):
-    @speedtrap.workload
-    def build():
-        model = kind()
-        return speedtrap.Workload(model, model.get_example_inputs, loss=lambda output: output.mean(), optimizer=None)
-    return build
+@speedtrap.workload
+def {name}():
+    model = runpy.run_path({path!r})[{name!r}]()
+    return speedtrap.Workload(model, model.get_example_inputs, loss=lambda output: output.mean(), optimizer=None)
+"""
 
-globals().update((name, _as_upstream_trains(kind)) for name, kind in runpy.run_path({path!r}).items() if name in {names!r})
+# The harness would download pretrained weights, so it is given the very model that our suite builds.
+SUITE_MODEL = """
+import torch
+from speedtrap import Context
+from speedtrap.suites import BUILT_IN_SUITES
+from speedtrap.worker import inputs, loading
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        [entry] = [entry for entry in BUILT_IN_SUITES[{suite!r}].entries if entry.name == {name!r}]
+        workload = loading.build(entry, Context("cpu", "float32", "inference", {batch_size}))
+        self.net, drawn = workload.model.eval(), inputs.as_inputs(workload.inputs())
+        self.keys, self.example = list(drawn.kwargs), (*drawn.args, *drawn.kwargs.values())
+
+    def forward(self, *values):
+        return self.net(**dict(zip(self.keys, values))) if self.keys else self.net(*values)
+
+    def get_example_inputs(self):
+        return self.example
 """
 
 
-def run_upstream(harness: Path, file: Path, name: str, flags: list[str], scratch: Path) -> tuple[float, dict[str, str]]:
+def run_upstream(harness: Path, model: str, flags: list[str], scratch: Path) -> tuple[float, dict[str, str]]:
     output = scratch / "result.csv"
     output.unlink(missing_ok=True)
     command = [sys.executable, str(harness / "timm_models.py"), "--float32", "-dcpu", "--backend", "inductor"]
-    command += ["--disable-cudagraphs", "--only", f"path:{file},class:{name}", "--output", str(output), *flags]
+    command += ["--disable-cudagraphs", "--only", model, "--output", str(output), *flags]
     seconds, _ = timed(command, {"TMPDIR": str(scratch)})
     return seconds, next(csv.DictReader(output.read_text().splitlines())) if output.exists() else {}
+
+
+def both_spellings(arguments: argparse.Namespace, scratch: Path) -> dict[str, tuple[str, str]]:
+    """For each workload, how speedtrap and how the harness is told of it."""
+    found = {}
+    for number, source in enumerate(map(Source.parse, arguments.sources)):
+        if not source.is_file:
+            wrapper = scratch / f"model_{number}.py"
+            wrapper.write_text(
+                SUITE_MODEL.format(suite=source.place, name=source.workload, batch_size=arguments.batch_size)
+            )
+            found[source.workload] = str(source), f"path:{wrapper},class:Model"
+            continue
+        file = WorkloadFile(Path(source.place))
+        for name in [source.workload] if source.workload else file.apparent_names():
+            ours = file.path
+            if arguments.mode == "training":
+                ours = scratch / f"train_{number}.py"
+                imports = "\n".join(f"import {module}" for module in file.slow_imports or ())
+                with ours.open("a") as wrapper_file:
+                    wrapper_file.write(UPSTREAMS_STEP.format(imports=imports, path=str(file.path), name=name))
+            found[name] = f"{ours}:{name}", f"path:{file.path},class:{name}"
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("harness", type=Path)
-    parser.add_argument("file", type=lambda text: Path(text).absolute())
+    parser.add_argument("sources", nargs="+")
     parser.add_argument("--config", action="append", choices=FLAGS_OF_CONFIG)
     parser.add_argument("--mode", default="inference", choices=["inference", "training"])
-    parser.add_argument("--only", action="append", default=[])
+    parser.add_argument("--batch-size", type=int)
     arguments = parser.parse_args()
-    file, mode = arguments.file, arguments.mode
+    batch = [f"--batch-size={arguments.batch_size}"] if arguments.batch_size else []
+    if not batch and not all(Source.parse(text).is_file for text in arguments.sources):
+        parser.error("a suite's models need --batch-size, so that both tools use the same")
 
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
+        scratch, mode = Path(folder), arguments.mode
         variables = {"TMPDIR": folder, "XDG_CACHE_HOME": folder}
-        run_upstream(arguments.harness, WARM_UP.absolute(), "WarmUp", [*TESTS[0], f"--{mode}"], scratch)
-        speedtrap_run(WARM_UP, "--device", "cpu", "--mode", mode, variables=variables)
+        run_upstream(arguments.harness, f"path:{WARM_UP},class:WarmUp", [*TESTS[0], f"--{mode}"], scratch)
+        speedtrap_run(WARM_UP, "--device=cpu", f"--mode={mode}", variables=variables)
 
-        ours = file
-        if mode == "training":
-            if not arguments.only:
-                parser.error("training needs the classes named with --only")
-            imports = "\n".join(f"import {name}" for name in ("timm", "transformers") if name in file.read_text())
-            ours = scratch / file.name
-            ours.write_text(SAME_STEP.format(imports=imports, path=str(file), names=arguments.only))
-        sources = [f"{ours}:{name}" for name in arguments.only] or [ours]
-        configs = [f"--config={config}" for config in arguments.config or ["default"]]
-        our_wall, outcomes = speedtrap_run(*sources, *configs, "--device", "cpu", "--mode", mode, variables=variables)
+        workloads = both_spellings(arguments, scratch)
+        options = [*(f"--config={config}" for config in arguments.config or ["default"]), *batch, f"--mode={mode}"]
+        sources = [ours for ours, _ in workloads.values()]
+        our_wall, outcomes = speedtrap_run(*sources, *options, "--device=cpu", variables=variables)
 
         their_wall = their_compile = 0.0
-        print(f"{'cell':44}{'speedtrap':>32}{'upstream':>32}", flush=True)
+        print(f"{'cell':46}{'speedtrap':>30}{'upstream':>30}", flush=True)
         for outcome in outcomes:
             name, config, metrics = outcome["cell"]["workload"], outcome["cell"]["config"], outcome["metrics"]
+            flags = [f"--{mode}", *batch, *FLAGS_OF_CONFIG[config]]
             (check_s, check), (timing_s, timing) = (
-                run_upstream(arguments.harness, file, name, [*test, f"--{mode}", *FLAGS_OF_CONFIG[config]], scratch)
-                for test in TESTS
+                run_upstream(arguments.harness, workloads[name][1], [*test, *flags], scratch) for test in TESTS
             )
             their_wall += check_s + timing_s
             their_compile += sum(float(row.get("compilation_latency", 0)) for row in (check, timing))
-            our_cell = (
-                f"{outcome['status']} {metrics.get('speedup', 0):.2f}x {outcome['seconds'].get('total', 0):6.1f} s"
-            )
-            their_cell = f"{check.get('accuracy')} {float(timing.get('speedup', 0)):.2f}x {check_s + timing_s:6.1f} s"
-            print(f"{f'{name} {config}':44}{our_cell:>32}{their_cell:>32}", flush=True)
+            ours = f"{outcome['status']} {metrics.get('speedup', 0):.2f}x {outcome['seconds'].get('total', 0):6.1f} s"
+            theirs = f"{check.get('accuracy')} {float(timing.get('speedup', 0)):.2f}x {check_s + timing_s:6.1f} s"
+            print(f"{f'{name} {config}':46}{ours:>30}{theirs:>30}", flush=True)
 
     our_compile = sum(outcome["metrics"].get("compile_s", 0) for outcome in outcomes)
-    for title, mine, theirs in (
+    for title, our_s, their_s in (
         ("wall time", our_wall, their_wall),
         ("outside compilation", our_wall - our_compile, their_wall - their_compile),
     ):
-        print(f"{title}: {mine:.1f} s against {theirs:.1f} s, ratio {mine / theirs:.3f}")
+        print(f"{title}: {our_s:.1f} s against {their_s:.1f} s, ratio {our_s / their_s:.3f}")
     phases: collections.Counter[str] = collections.Counter()
     for outcome in outcomes:
         phases.update(outcome["seconds"])

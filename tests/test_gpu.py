@@ -1,9 +1,10 @@
 """Measuring on CUDA. `pytest -m gpu` runs these and the suites' GPU tests."""
 
 import json
+import subprocess
 
 import pytest
-from conftest import WORKLOADS
+from conftest import PYTHON_UNDER_TEST, WORKLOADS
 
 pytestmark = pytest.mark.gpu
 
@@ -50,12 +51,13 @@ def test_peak_memory_counts_a_graphs_pool(cli):
         "import speedtrap, torch\n"
         "@speedtrap.workload\n"
         "def product():\n"
-        "    return speedtrap.Workload(lambda a, b: (a @ b).amax(1), (torch.randn(20000, 64), torch.randn(64, 25000)))\n"
+        "    operands = torch.randn(40000, 64), torch.randn(64, 25000)\n"
+        "    return speedtrap.Workload(lambda a, b: (a @ b).amax(1), operands)\n"
     )
     outcomes = cli.measure("pool.py", "--config=default", "--config=cudagraphs", device="cuda")
     for outcome in outcomes.values():
-        assert outcome["metrics"]["peak_memory_bytes"] == pytest.approx(2e9, rel=0.05)
-        assert outcome["metrics"]["eager_peak_memory_bytes"] == pytest.approx(2e9, rel=0.05)
+        assert outcome["metrics"]["peak_memory_bytes"] == pytest.approx(4e9, rel=0.05)
+        assert outcome["metrics"]["eager_peak_memory_bytes"] == pytest.approx(4e9, rel=0.05)
 
 
 def test_faults_get_their_status_and_the_next_cell_runs(cli):
@@ -64,7 +66,7 @@ def test_faults_get_their_status_and_the_next_cell_runs(cli):
         "WrongWhenCompiled": "wrong",
         "NanWhenCompiled": "wrong",
         "ChangesItsInput": "pass",
-        "KeepsState": "pass",
+        "KeepsStateInPlace": "pass",
         "Healthy": "pass",
     }
     sources = [f"{WORKLOADS / 'faults.py'}:{name}" for name in names]
@@ -76,3 +78,14 @@ def test_dropout_and_a_wrong_gradient(cli):
     arguments = (f"{WORKLOADS / 'miscompiled.py'}:dropout", "--mode=training", "--dtype=amp")
     outcomes = cli.measure(*arguments, "--config=cudagraphs", "--config=bad_backward", code=1, device="cuda")
     assert [outcome["status"] for outcome in outcomes.values()] == ["pass", "wrong"]
+
+
+def test_another_process_on_the_gpu_marks_the_timing(cli):
+    hog = "import torch; x = torch.randn(4096, 4096).cuda(); print(flush=True)\nwhile True: (x @ x).sum().item()"
+    with subprocess.Popen([PYTHON_UNDER_TEST, "-c", hog], stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            [outcome] = cli.measure("smoke:gpt", "--config=eager", device="cuda").values()
+        finally:
+            process.kill()
+    assert outcome["evidence"]["quiet_while_timing"] is False

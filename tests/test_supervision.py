@@ -32,6 +32,7 @@ EXPECTED = {
     "PrintsJunk": ("pass", ""),
     "ChangesItsInput": ("pass", ""),
     "KeepsState": ("pass", ""),
+    "KeepsStateInPlace": ("pass", ""),
     "BreaksTheGraph": ("pass", ""),
     "Healthy": ("pass", ""),
 }

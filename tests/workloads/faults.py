@@ -129,6 +129,11 @@ class KeepsState(_Base):
         return self.linear(x) + self.total
 
 
+class KeepsStateInPlace(KeepsState):
+    def forward(self, x):
+        return self.linear(x) + self.total.add_(x.sum(0))
+
+
 class BreaksTheGraph(_Base):
     def forward(self, x):
         x = self.linear(x)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from speedtrap.core.cell import MODES
 from speedtrap.core.errors import UserError, require_known
+from speedtrap.core.secrets import is_secret
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Config:
 
     def __post_init__(self) -> None:
         require_known("mode", self.modes, MODES)
+        for name, value in self.environment.items():
+            if is_secret(name, value):
+                raise UserError(
+                    f"a config is stored with each run, so it may not hold {name}. Export it in your shell."
+                )
         if self.method != "compile" and "training" in self.modes:
             raise UserError(f'the method {self.method!r} cannot train. Add modes = ["inference"].')
 

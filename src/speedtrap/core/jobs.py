@@ -80,6 +80,7 @@ class Measure:
     options: Options
     cache_dir: str
     """The private compile cache."""
+    temporary_dir: str
     references_dir: str | None
     """Shared by the cells that differ only in config, if there are several."""
     worker_dir: str

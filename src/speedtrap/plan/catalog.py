@@ -60,7 +60,8 @@ class Catalog:
             return BUILT_IN_SUITES[name]
         if name not in self.suites():
             raise unknown("suite", name, self.suites(), "A file of workloads must end in .py.")
-        return _working(self.suites()[name])
+        suite: Suite = _working(self.suites()[name])
+        return suite
 
     def config(self, name: str) -> Config:
         if name in self._own_configs:

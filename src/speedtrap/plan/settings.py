@@ -31,8 +31,8 @@ class Settings:
 
 def load_settings(path: Path | None = None) -> Settings:
     """From the file given, else from `speedtrap.toml` in the current folder if there is one."""
-    if path is None and not (path := Path(FILE_NAME)).exists():
-        return Settings()
+    if path is None:
+        return load_settings(Path(FILE_NAME)) if Path(FILE_NAME).exists() else Settings()
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UserError(f"it is larger than {MAX_BYTES >> 20} MiB.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,8 +46,11 @@ def _describe_skip(skip: Skip) -> str:
     return f"skipped{f' for {where}' * bool(where)}: {skip.reason}"
 
 
-def _notes(entry: Entry) -> str:
+def _notes(entry: Entry, siblings: Mapping[str, Entry]) -> str:
+    usual_reason = statistics.mode(each.batch_size_reason for each in siblings.values())
     notes = [_describe_skip(skip) for skip in entry.skips]
+    if entry.batch_size_reason and entry.batch_size_reason != usual_reason:
+        notes.append(f"batch size: {entry.batch_size_reason}")
     if entry.tolerance:
         notes.append(f"tolerance {entry.tolerance.value:g}: {entry.tolerance.reason}")
     return "; ".join(notes)
@@ -60,7 +64,7 @@ def workloads(entries: Mapping[str, Mapping[str, Entry]]) -> Sections:
                 "batch_size": entry.batch_size,
                 "cpu_batch_size": entry.batch_size_on("cpu"),
                 "only": ", ".join([*entry.modes[: len(entry.modes) == 1], *entry.dtypes, *entry.devices]),
-                "notes": _notes(entry),
+                "notes": _notes(entry, listed),
             }
             for entry in listed.values()
         ]

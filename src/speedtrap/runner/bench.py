@@ -105,6 +105,7 @@ class Bench:
                 plan.configs[cell.config],
                 plan.options,
                 cache_dir=str(cache),
+                temporary_dir=str(folder),
                 references_dir=str(references) if references else None,
                 worker_dir=str(self._scratch),
                 explain_dir=str(explain_dir),
@@ -123,7 +124,6 @@ class Bench:
                 # The speed of a wrong answer is not a result.
                 outcome.samples, outcome.intervals = {}, {}
                 outcome.metrics = {name: value for name, value in outcome.metrics.items() if name == "graph_breaks"}
-            outcome.reason = logs.without_secrets(outcome.reason)
             return Measured(outcome, logs.read(log), outcome.status.failed and phase in (Phase.LOAD, Phase.EAGER))
 
     def _outcome_of(self, job: jobs.Measure, preparation: jobs.Prepare, log: Path) -> tuple[Outcome, Phase]:

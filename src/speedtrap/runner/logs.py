@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from pathlib import Path
+
+from speedtrap.core.secrets import without_secrets
 
 # Of a longer log, this much of its start and of its end is kept.
 KEPT_BYTES = 1 << 19
 _WHILE_RUNNING_BYTES = 64 << 20
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_KEY$", re.IGNORECASE)
-# Shorter values are settings such as TOKENIZERS_PARALLELISM=false.
-_SHORTEST_SECRET = 8
 
 
 def trim(log: Path) -> None:
@@ -20,13 +18,6 @@ def trim(log: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
         if log.stat().st_size > _WHILE_RUNNING_BYTES:
             os.truncate(log, 3 * KEPT_BYTES)
-
-
-def without_secrets(text: str) -> str:
-    for name, value in os.environ.items():
-        if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
-            text = text.replace(value, f"[{name}]")
-    return text.encode(errors="replace").decode()
 
 
 def read(log: Path) -> str:

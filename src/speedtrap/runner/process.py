@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import pickle
 import signal
 import socket
@@ -68,7 +67,7 @@ class WorkerProcess:
         with theirs, self.start_log.open("ab") as log:
             self._keeper = subprocess.Popen(
                 [*command, *python.command("server", descriptor)],
-                env=python.variables() | dict(variables),
+                env=python.variables() | {"SPEEDTRAP_SCRATCH_DIR": str(scratch), **variables},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

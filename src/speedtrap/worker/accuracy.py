@@ -105,6 +105,9 @@ class Rules:
         if name == LOSS:
             # A loss may be a difference of much larger numbers, whose errors it inherits.
             return max(size, 1.0)
+        if name.endswith("running_mean"):
+            # So is a batch norm's mean: it is rounded like the values that it sums, at the usual momentum of 0.1.
+            return max(size, 0.1 * math.sqrt(self._sizes.get(name.removesuffix("mean") + "var", 0.0)))
         # Some gradients are zero in theory, such as a bias's before a normalisation, and hold only rounding.
         return max(size, self._gradient_size / 100) if name.startswith(GRADIENT) else size
 

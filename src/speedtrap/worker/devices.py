@@ -16,6 +16,10 @@ from speedtrap.worker import host, internals, tensors
 
 Step = Callable[[], object]
 
+_PROBE_S = 0.02
+# An empty kernel takes about 10 µs on an idle GPU.
+_KEPT_WAITING_S = 200e-6
+
 
 class Device:
     """A method that raises `NotImplementedError` makes its metrics read "not measured"."""
@@ -62,6 +66,10 @@ class Device:
 
     def time_kernel(self, step: Step) -> float:
         return self.time_step(step)
+
+    def is_busy_elsewhere(self) -> bool:
+        """Whether another process is using the device right now."""
+        return False
 
     def peak_memory(self, step: Step) -> int:
         """The most bytes held during the step, weights included."""
@@ -143,6 +151,15 @@ class Cuda(Device):
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end)) / 1e3
+
+    def is_busy_elsewhere(self) -> bool:
+        """Processes take turns on a GPU, so beside a busy one even an empty kernel spends most of its time waiting."""
+        nothing = torch.zeros(1, device="cuda").zero_
+        self.time_step(nothing)
+        end, times = time.perf_counter() + _PROBE_S, []
+        while time.perf_counter() < end:
+            times.append(self.time_step(nothing))
+        return sum(seconds for seconds in times if seconds > _KEPT_WAITING_S) > sum(times) / 4
 
     def peak_memory(self, step: Step) -> int:
         vars(self).pop("_ballast", None)

@@ -18,6 +18,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+from speedtrap.core.secrets import without_secrets
+
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
@@ -79,7 +81,7 @@ def _break_reason(message: str) -> str:
     """The cause and its explanation, without the hints, links and addresses that differ between runs."""
     explanation = re.search(r"Explanation: (.+)", message)
     reason = message.strip().partition("\n")[0] + (f": {explanation[1]}" if explanation else "")
-    return re.sub(r"0x[0-9a-f]+", "0x...", reason)[:300]
+    return re.sub(r"0x[0-9a-f]+", "0x...", without_secrets(reason))[:300]
 
 
 @_may_move
@@ -106,7 +108,8 @@ class RecompileLimit(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if "hit config." in str(record.msg):
-            self.message = " ".join(" ".join(record.getMessage().splitlines()[:3]).split())[:300]
+            first_lines = " ".join(without_secrets(record.getMessage()).splitlines()[:3])
+            self.message = " ".join(first_lines.split())[:300]
 
 
 def set_inductor_options(options: dict[str, Any]) -> None:

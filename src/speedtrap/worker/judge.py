@@ -14,6 +14,7 @@ from torch import Tensor
 
 from speedtrap.worker import inputs, tensors
 from speedtrap.worker.accuracy import NOT_FINITE, Rules, Values, Verdict
+from speedtrap.worker.phases import describe_error
 from speedtrap.worker.side import CHANGED, GRADIENT, Observation
 from speedtrap.worker.subject import Case, Subject
 
@@ -111,6 +112,7 @@ class Judge:
         Against eager's own step it would be a lottery: Adam turns a gradient that is all rounding into a full step.
         """
         subject = self._subject
+        assert subject.optimizer
         updated = {name: tensors.keep(value) for name, value in subject.parameters.items()}
         subject.restore(case)
         for name, parameter in subject.parameters.items():
@@ -156,5 +158,5 @@ def _own_check(check: Callable[..., object], seen: Observation, eager: Observati
         detail = "fails the workload's check"
     except Exception as error:
         traceback.print_exc()
-        detail = f"fails the workload's check: {type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        detail = f"fails the workload's check: {describe_error(error)}"
     return dataclasses.replace(passed, margin=math.inf, detail=detail, final=True)

@@ -32,6 +32,13 @@ def _record(outcome: Outcome, metric: str, seconds: Sequence[float]) -> None:
     outcome.intervals[metric] = median_interval(samples)
 
 
+def record_quiet(outcome: Outcome, activity: str, quiet: bool | None) -> None:
+    if quiet is not None:
+        outcome.evidence[f"quiet_while_{activity}"] = quiet
+    if quiet is False:
+        outcome.notes.append(f"other work on the machine disturbed the {activity.replace('_', ' ')}")
+
+
 def measure_latency(
     outcome: Outcome, eager: Side, compiled: Side, changes_inputs: bool, compiles: Callable[[], int], least_rounds: int
 ) -> list[float]:
@@ -44,15 +51,14 @@ def measure_latency(
         neighbours, before = host.Neighbours(), compiles()
         samples = interleave(timers, least_rounds)
         quiet, recompiles = neighbours.were_quiet(), compiles() - before
+        if subject.device.is_busy_elsewhere():
+            quiet = False
         if quiet is not False and not recompiles:
             break
     outcome.evidence["recompiles_while_timing"] = recompiles
     if recompiles:
         outcome.notes.append("it kept compiling while it was timed")
-    if quiet is not None:
-        outcome.evidence["quiet_while_timing"] = quiet
-    if quiet is False:
-        outcome.notes.append("other work on the machine disturbed the timing")
+    record_quiet(outcome, "timing", quiet)
 
     eager_sets, compiled_sets = samples[0 : 2 * len(sets) : 2], samples[1 : 2 * len(sets) : 2]
     eager_rounds, rounds = (

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.jobs import Phase, Progress
+from speedtrap.core.secrets import without_secrets
 from speedtrap.core.workload import Unavailable
 from speedtrap.worker.devices import Device
 
@@ -30,7 +31,7 @@ class Ended(Exception):
 
 def describe_error(error: BaseException) -> str:
     """The first paragraph of the message; the log has the rest."""
-    paragraph = str(error).strip().partition("\n\n")[0]
+    paragraph = without_secrets(str(error)).strip().partition("\n\n")[0]
     return f"{type(error).__name__}: {' '.join(paragraph.split())}"[:500].removesuffix(": ")
 
 
@@ -51,7 +52,7 @@ class Phases:
         outcome = self._outcome
         if isinstance(error, Ended | Unavailable):
             outcome.status = error.status if isinstance(error, Ended) else Status.SKIPPED
-            outcome.reason = str(error)
+            outcome.reason = without_secrets(str(error))
             return
         traceback.print_exception(error)
         out_of_memory = device.is_out_of_memory(error)

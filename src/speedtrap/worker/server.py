@@ -12,6 +12,7 @@ import pickle
 import pkgutil
 import signal
 import sys
+import tempfile
 import traceback
 import warnings
 from collections.abc import Callable
@@ -122,6 +123,8 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
         from speedtrap.worker.measure import measure
 
         gc.enable()
+        # A child ends without tidying up, so what it and the compiler leave must lie where the runner will remove it.
+        tempfile.tempdir = os.environ["TMPDIR"] = job.temporary_dir
         # If the machine runs out of memory, the kernel should take this process and not the run.
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")

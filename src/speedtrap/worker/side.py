@@ -18,6 +18,7 @@ from speedtrap.worker.subject import Case, Subject, default_loss
 GRADIENT = "gradient of "
 CHANGED = "new value of "
 LOSS = "loss"
+_CHANGED_INPUT = f"{CHANGED}input["
 
 
 @dataclass
@@ -33,7 +34,11 @@ class Observation:
 
     @property
     def changes_inputs(self) -> bool:
-        return any(name.startswith(f"{CHANGED}input[") for name in self.values)
+        return any(name.startswith(_CHANGED_INPUT) for name in self.values)
+
+    @property
+    def changes_state(self) -> bool:
+        return any(name.startswith(CHANGED) and not name.startswith(_CHANGED_INPUT) for name in self.values)
 
 
 class Side:
@@ -80,6 +85,25 @@ class Side:
 
         return train
 
+    def first_step(self) -> Callable[[], object]:
+        return self.step(self.own_copy(self.subject.timed_inputs[0]))
+
+    def peak_memory(self) -> int | str:
+        """Bytes over all the input sets, or why they cannot be measured."""
+        copies = [self.own_copy(given) for given in self.subject.timed_inputs]
+        for tensor in tensors.named_tensors(copies).values():
+            tensors.ours(tensor)
+        steps = [self.step(given) for given in copies]
+
+        def each_step() -> None:
+            for step in steps:
+                step()
+
+        try:
+            return self.subject.device.peak_memory(each_step)
+        except NotImplementedError as error:
+            return str(error)
+
     def _forward(self, given: Inputs) -> tuple[Any, Any]:
         if self._marks_steps:
             # Without this, CUDA graphs take the optimizer for the next step and overwrite the gradients.
@@ -108,7 +132,7 @@ class Side:
         if subject.workload.check:
             seen.output = tensors.replace_tensors(output, tensors.keep)
         else:
-            seen.values = {name: tensors.keep_leaf(leaf) for name, leaf in tensors.leaves(output, "output")}
+            seen.values = tensors.keep_leaves(output, "output")
         del output
         named_inputs, originals = inputs.named(given), inputs.named(case.inputs)
         if subject.training:

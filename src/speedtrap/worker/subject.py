@@ -121,7 +121,11 @@ class Subject:
             if not own or self.is_kernel or self.workload.driver:
                 raise Unavailable("--batch-size does not apply to it")
             given = inputs.resized(given, own, asked)
-        return inputs.converted(given, self.device.torch_type, self.dtype) if self.workload.cast else given
+        if not self.workload.cast:
+            return given
+        for original in inputs.named(inputs.as_inputs(declared)).values():
+            tensors.ours(original)
+        return inputs.converted(given, self.device.torch_type, self.dtype)
 
     def _draw_inputs(self) -> tuple[list[Inputs], list[Case]]:
         declared = self.workload.inputs

@@ -75,7 +75,11 @@ def keep(tensor: Tensor) -> Tensor:
     return ours(tensor.to("cpu", copy=True))
 
 
-def keep_leaf(leaf: Any) -> Tensor | str:
+def keep_leaves(value: Any, path: str) -> dict[str, Tensor | str]:
+    return {name: _keep_leaf(leaf) for name, leaf in leaves(value, path)}
+
+
+def _keep_leaf(leaf: Any) -> Tensor | str:
     if isinstance(leaf, Tensor):
         return keep(leaf)
     if isinstance(leaf, str | bytes):

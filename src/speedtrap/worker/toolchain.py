@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
+import shutil
+import tempfile
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
@@ -18,13 +22,35 @@ _DEFAULT = BUILT_IN_CONFIGS["default"]
 _warmed_for_children = False
 
 
+def _saved_cache() -> Path:
+    return Path(os.environ["SPEEDTRAP_TOOLCHAIN_DIR"], f"{torch.__version__}-{torch.version.git_version[:12]}")
+
+
+@functools.cache
+def _working_cache() -> str:
+    """A copy, since a kill can leave half a binary, which Inductor would take for a processor without vectors."""
+    folder = tempfile.mkdtemp(dir=os.environ["SPEEDTRAP_SCRATCH_DIR"])
+    with contextlib.suppress(OSError):
+        shutil.copytree(_saved_cache(), folder, dirs_exist_ok=True)
+    return folder
+
+
+def _save_cache() -> None:
+    if not (saved := _saved_cache()).exists():
+        # Losing to another run, or a home that cannot be written, only costs the next run some seconds.
+        with contextlib.suppress(OSError):
+            saved.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=saved.parent) as holder:
+                Path(shutil.copytree(_working_cache(), Path(holder, "draft"))).rename(saved)
+
+
 def _operation(x: torch.Tensor) -> torch.Tensor:
     return torch.sin(x) * 0.1337
 
 
 def _compile_one_operation(config: Config, device_type: str, training: bool) -> None:
     """The probes and binaries stay in a cache of their own; tracing and code generation happen each time."""
-    internals.use_cache(os.environ["SPEEDTRAP_TOOLCHAIN_DIR"])
+    internals.use_cache(_working_cache())
     example = torch.ones(64, device=device_type, requires_grad=training)
     try:
         with internals.graph_caches_off(), torch.set_grad_enabled(training):
@@ -42,6 +68,7 @@ def warm_for_children(device_name: str) -> str:
     """Do what a forked child can inherit. Returns the error if Inductor cannot compile for the CPU at all."""
     global _warmed_for_children
     internals.import_compiler()
+    _working_cache()
     if device_name != "cpu":
         return ""
     try:
@@ -52,6 +79,7 @@ def warm_for_children(device_name: str) -> str:
         traceback.print_exc()
         return str(error).strip().partition("\n\n")[0][:500]
     _warmed_for_children = True
+    _save_cache()
     return ""
 
 

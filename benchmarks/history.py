@@ -27,6 +27,7 @@ from pathlib import Path
 import msgspec
 
 from speedtrap.core.cell import Accuracy, Cell, Outcome, Status
+from speedtrap.core.metrics import METRICS as KNOWN_METRICS
 from speedtrap.core.run import Plan, Run
 from speedtrap.formats.importer import Given, Importer
 from speedtrap.store import Store
@@ -38,7 +39,7 @@ COUNTERS = (
     "calls_captured,unique_graphs,graph_breaks,unique_graph_breaks,autograd_captures,autograd_compiles,cudagraph_skips"
 )
 FIGURES = "speedup,abs_latency,compilation_latency,compression_ratio,eager_peak_mem,dynamo_peak_mem"
-METRICS = ["speedup", "latency_ms", "eager_latency_ms", "compile_s", "warm_compile_s", "peak_memory_bytes", "eager_peak_memory_bytes", "graph_breaks", "cudagraph_skips"]
+METRICS = [*list(KNOWN_METRICS)[:7], "graph_breaks", "cudagraph_skips"]
 FAILING_SHARE = 0.02
 SPEEDTRAP = [sys.executable, "-m", "speedtrap"]
 

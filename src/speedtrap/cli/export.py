@@ -54,3 +54,5 @@ def command(output_format: str, run_names: tuple[str, ...], out: str, store_path
             exporter.write(file, output_format, store, names)
     if out != "-":
         click.echo(f"Wrote {plural(len(names), 'run')} to {path}.", err=True)
+    if store.damage:
+        raise UserError(f"the export lacks a run: {store.damage[0]}")

@@ -176,7 +176,7 @@ def _session(suite: str | None, flags: dict[str, Any], device: str, python: str 
     with Session(Selection(device=device), Settings(), python) as probe:
         kind, known = probe.device, [each for each in probe.catalog.configs().values() if not isinstance(each, str)]
         config = harness_flags.config_for(flags, kind, known)
-        if config not in known:
+        if config not in known and config.backend != "inductor":
             # Refuses a backend that the environment does not have.
             probe.catalog.config(config.backend)
     if flags["amp_dtype"] not in (None, own := "float16" if kind == "cuda" else "bfloat16"):

@@ -142,18 +142,21 @@ class _Check:
 
     def _note_breaks(self, entry: Entry, outcome: Outcome) -> None:
         if {"graph_breaks", MODEL_BREAKS} & set(self._file.columns):
-            column = MODEL_BREAKS if self._counts_model_only(outcome) else "graph_breaks"
+            # In upstream's column, the zero of an unchecked model would not be taken for a count.
+            apart = self._counts_model_only(outcome) or (self._ours and outcome.status is Status.UNCHECKED)
+            column = MODEL_BREAKS if apart or (self._ours and entry.cells.get(MODEL_BREAKS)) else "graph_breaks"
             self._file.set(entry, column, str(_actual(outcome).breaks or 0))
 
     def _breaks(self, entry: Entry, outcome: Outcome, expected_status: Status, moved: bool) -> Iterator[Judgement]:
         actual, model_only = _actual(outcome), self._counts_model_only(outcome)
-        own = self._count(entry, MODEL_BREAKS) if model_only else None
+        own = self._count(entry, MODEL_BREAKS) if self._ours else None
         expected = self._count(entry, "graph_breaks") if own is None else own
         # A model that did not run has a count of zero that means nothing, and upstream never compiles what it skips.
-        ran = expected_status in _RAN and not (expected_status is Status.UNCHECKED and not expected and own is None)
-        if moved or (expected is None and actual.breaks is not None):
+        skipped = expected_status is Status.UNCHECKED and not expected and own is None
+        ran = expected_status in _RAN and not (skipped and (self._ours or moved))
+        if moved or (actual.breaks is not None and (expected is None or (skipped and self._ours))):
             self._note_breaks(entry, outcome)
-        if expected is None or actual.status not in _RAN or not (ran or (actual.status is expected_status)):
+        if expected is None or actual.status not in _RAN or not ran:
             return
         if actual.breaks is None:
             if actual.status is Status.PASS:

@@ -123,7 +123,7 @@ def read(table: Table, name: FileName, stated: Column | None = None) -> Found:
             if tagged:
                 config = f"{column.config}@{identifier(record.get('tag') or UNKNOWN, 'tag')}"
                 column = Column(column.suite, config, column.mode, column.dtype, column.device)
-            compiler = name.compiler if name.complete and not tagged else ""
+            compiler = name.compiler if name.complete and name.suite == column.suite and not tagged else ""
             found.add(column, test, reading_of(workload, _row(table, test, record, compiler)))
     return found
 

@@ -171,7 +171,11 @@ class Importer:
     ) -> tuple[str, bool, Part]:
         """A run's name depends on the file alone, never on what else is imported, so order cannot matter."""
         if manifest:
-            found.facts = manifest.facts.filled_from(found.facts)
+            found.facts = (
+                msgspec.structs.replace(manifest.facts)
+                if source.name in manifest.files
+                else found.facts.filled_from(manifest.facts)
+            )
         if (day := date_of_folder(home)) and not found.run and not found.facts.started.startswith(day):
             found.facts.started = day
         part = part_of(found, source.name, self._given)

@@ -35,7 +35,7 @@ _MACHINE_TAGS = ("a100", "a10g", "h100", "b200", "x86", "x86_zen", "aarch64")
 _FILE = re.compile(
     rf"(?P<compiler>.+?)_(?P<suite>{'|'.join(SUITES)}|[^_]+)"
     r"_(?P<dtype>amp_bf16|amp_fp16|amp|b?float16|float32|int8|quant|notset|unknown)"
-    r"_(?P<mode>training|inference|unknown)_(?P<tag>[a-z0-9_]+?)(?:_(?P<test>performance|accuracy))?"
+    r"_(?P<mode>training|inference|unknown)_(?P<tag>unknown|(?!unknown)[a-z0-9_]+?)(?:_(?P<test>performance|accuracy))?"
     r"(?:(?<=performance)_.*|(?<=accuracy)_.*|[^a-z0-9_].*)?"
 )
 _PLAIN_FILE = re.compile(r"(?:(speedup|accuracy)_(\w+)|inductor)(?:\W.*)?")

@@ -24,8 +24,9 @@ _BLANK = {"", "-", "na", "n/a", "#n/a", "nan", "-nan", "none", "null"}
 _LARGEST = 1e100
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _LONGEST_NAME = 1000
-# A spreadsheet would run such a cell. Quotes in front count too, so that adding one can be undone.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+# A spreadsheet would run such a cell, or we would take it for a comment. Quotes in front count too, so that adding
+# one can be undone.
+_FORMULA = re.compile(r"'*[=+\-@\t\r#`]")
 
 
 class BadLine(UserError):
@@ -111,19 +112,14 @@ class Table:
         sample = re.sub(r'"[^"]*"|(?<=\d),(?=\d)|(?m:^#.*)', "", text[:20_000])
         self.separator = max(",;\t|", key=sample.count)
         self.rows: list[Line] = []
-        reader = csv.reader(
-            ("" if line.startswith(("# ", "#h")) else line for line in self.lines),
-            delimiter=self.separator,
-            skipinitialspace=True,
-            strict=True,
-        )
+        reader = csv.reader(self.lines, delimiter=self.separator, skipinitialspace=True, strict=True)
         first = 1
         try:
             for row in reader:
                 cells = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell.strip() for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
-                if cells and not cells[0].startswith(("#", "```")):
+                if cells and not row[0].startswith(("#", "```")):
                     self.rows.append(Line(first, reader.line_num, cells))
                 first = reader.line_num + 1
         except csv.Error as error:

@@ -223,7 +223,9 @@ class Files:
             for outcome in outcomes:
                 reported.setdefault(outcome.cell, outcome)
         reason = f"never reported, or lost: {damage[0]}" if damage else "planned, but never reported"
-        outcomes = [reported.get(cell) or Outcome(cell, Status.MISSING, reason) for cell in run.plan.cells]
+        outcomes = [
+            reported.get(cell) or Outcome(cell, Status.MISSING, reason) for cell in dict.fromkeys(run.plan.cells)
+        ]
         if damage and not reported.keys() >= set(run.plan.cells):
             _log.warning("In run %s, %s. `speedtrap run --resume` measures what is missing.", name, damage[0])
         return dataclasses.replace(run, name=name, outcomes=outcomes)

@@ -64,7 +64,7 @@ def _opener(kind: type[_T]) -> Callable[[Any], _T]:
     decode = msgspec.msgpack.Decoder(kind).decode
 
     def unseal(blob: Any) -> _T:
-        if not isinstance(blob, bytes) or zlib.crc32(blob[4:]) != int.from_bytes(blob[:4], "big"):
+        if not isinstance(blob, bytes) or len(blob) <= 4 or zlib.crc32(blob[4:]) != int.from_bytes(blob[:4], "big"):
             raise sqlite3.DatabaseError("a checksum is wrong")
         return decode(blob[4:])
 
@@ -72,6 +72,14 @@ def _opener(kind: type[_T]) -> Callable[[Any], _T]:
 
 
 open_result, open_info = _opener(Stored), _opener(RunInfo)
+
+
+def open_track(row: tuple[Any, ...]) -> tuple[str, ...]:
+    """Its id is its checksum."""
+    with contextlib.suppress(TypeError):
+        if identifier(*row[1:]) == row[0]:
+            return row[1:]
+    raise sqlite3.DatabaseError("a track is not what its id says")
 
 
 def _info(run: Run) -> RunInfo:
@@ -175,4 +183,7 @@ def _version(database: sqlite3.Connection) -> int:
 
 
 def _indexed(database: sqlite3.Connection) -> dict[str, str]:
-    return dict(database.execute("SELECT name, fingerprint FROM runs"))
+    rows = database.execute("SELECT id, name, fingerprint FROM runs").fetchall()
+    if any(run_id != identifier(str(name)) for run_id, name, _ in rows):
+        raise sqlite3.DatabaseError("a run is not what its id says")
+    return {name: fingerprint for _, name, fingerprint in rows}

@@ -14,7 +14,7 @@ from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.history import Result, RunInfo, Series
 from speedtrap.core.run import Run
 from speedtrap.store.files import LATEST, Files
-from speedtrap.store.index import Index, Stored, identifier, open_info, open_result
+from speedtrap.store.index import Index, Stored, identifier, open_info, open_result, open_track
 
 _log = logging.getLogger(__name__)
 _RECENT_RUNS = 10
@@ -28,7 +28,8 @@ class Store(Files):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path)
         self._index = Index(self)
-        self._damage: list[str] = []
+        self.damage: list[str] = []
+        """Why runs were left out of the last listing."""
 
     def runs(self) -> list[RunInfo]:
         """Oldest first; those without a date come before all others."""
@@ -39,9 +40,9 @@ class Store(Files):
 
         runs, damage = self._index.query(ask)
         for problem in damage:
-            if problem not in self._damage:
+            if problem not in self.damage:
                 _log.warning("A run is left out: %s", problem)
-        self._damage = damage
+        self.damage = damage
         return sorted(runs, key=lambda run: (run.started, run.name))
 
     def names(self) -> list[str]:
@@ -53,7 +54,7 @@ class Store(Files):
                 raise unknown("run", name, self.names(), "`speedtrap show` lists them.")
             return name
         names = self.names()
-        if self._damage:
+        if self.damage:
             raise UserError("the latest run is not known while one is damaged. Mend it, or name the run.")
         if not names:
             raise UserError(f"no runs in {self.path}. Start one with `speedtrap run`, or pass --store.")
@@ -68,13 +69,18 @@ class Store(Files):
         run_id = identifier(self.resolve(name))
 
         def ask(database: sqlite3.Connection) -> list[Result]:
-            for (damage,) in database.execute("SELECT damage FROM runs WHERE id = ? AND damage NOT NULL", (run_id,)):
-                raise UserError(damage)
-            select = f"SELECT result, {_TRACK} FROM results CROSS JOIN tracks ON tracks.id = track WHERE run = ?"
-            rows = [(open_result(row[0]), row) for row in database.execute(select, (run_id,))]
+            planned = 0
+            for info, damage in database.execute("SELECT info, damage FROM runs WHERE id = ?", (run_id,)):
+                if damage:
+                    raise UserError(damage)
+                planned = sum(open_info(info).statuses.values())
+            select = f"SELECT id, {_TRACK}, result FROM results CROSS JOIN tracks ON id = track WHERE run = ?"
+            rows = [(open_result(row[-1]), open_track(row[:-1])) for row in database.execute(select, (run_id,))]
+            if len(rows) != planned:
+                raise sqlite3.DatabaseError("results are missing")
             rows.sort(key=lambda pair: pair[0].position)
             return [
-                Result(Cell(*row[1:7]), row[7], row[8], it.status, it.reason, it.workload_hash, it.seconds, it.metrics)
+                Result(Cell(*row[:6]), row[6], row[7], it.status, it.reason, it.workload_hash, it.seconds, it.metrics)
                 for it, row in rows
             ]
 
@@ -103,9 +109,10 @@ class Store(Files):
         given = {name: value for name, value in filters.items() if value is not None}
         where = " AND ".join(["1", *(f"{name} = :{name}" for name in given)])
         select = f"SELECT id, {_TRACK} FROM tracks WHERE {where} ORDER BY {_TRACK}"
-        tracks = self._index.query(lambda database: database.execute(select, given).fetchall(), refresh=False)
+        tracks = self._index.query(lambda database: [*map(open_track, database.execute(select, given))], refresh=False)
         run_ids = json.dumps(list(chosen))
-        for track_id, *fields, machine, method in tracks:
+        for *fields, machine, method in tracks:
+            track_id = identifier(*fields, machine, method)
             found = self._index.query(functools.partial(_track_results, run_ids, track_id), refresh=False)
             points = [(run, found[run_id]) for run_id, run in chosen.items() if run_id in found]
             for workload_hash, alike in _by_version(points).items():

@@ -1,0 +1,152 @@
+import contextlib
+import json
+import shutil
+import socket
+import subprocess
+import time
+import urllib.request
+import uuid
+
+import pytest
+from history_files import NIGHT, NIGHT_FILES, Tool, add_run, outcome, plan_run, snapshot, write
+
+KEYS = {"AWS_ACCESS_KEY_ID": "test-key", "AWS_SECRET_ACCESS_KEY": "test-secret-0123", "AWS_REGION": "us-east-1"}
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory):
+    """SeaweedFS on loopback, with one bucket."""
+    pytest.importorskip("obstore")
+    if not shutil.which("weed"):
+        pytest.skip("needs `weed`, from conda-forge's seaweedfs")
+    folder = tmp_path_factory.mktemp("s3")
+    keys = {"accessKey": KEYS["AWS_ACCESS_KEY_ID"], "secretKey": KEYS["AWS_SECRET_ACCESS_KEY"]}
+    identity = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    write(folder, {"s3.json": json.dumps({"identities": [identity]})})
+    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    options = "-ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.config=s3.json -s3.port.iceberg=0 -master.telemetry=false"
+    sizes = "-dir=. -volume.max=50 -master.volumeSizeLimitMB=16"
+    command = ["weed", "server", *options.split(), *sizes.split(), *(f"-{name}={port}" for name, port in ports.items())]
+    with (folder / "log").open("w") as log, subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as server:
+        try:
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            first_object = f"http://127.0.0.1:{ports['filer.port']}/buckets/team/ready"
+            for _ in range(600):
+                with contextlib.suppress(OSError):
+                    socket.create_connection(("127.0.0.1", ports["s3.port"])).close()
+                    direct.open(urllib.request.Request(first_object, b"ready", method="PUT")).close()
+                    break
+                time.sleep(0.1)
+            else:
+                pytest.fail((folder / "log").read_text())
+            yield f"http://127.0.0.1:{ports['s3.port']}"
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def bucket(endpoint, monkeypatch):
+    for name, value in (KEYS | {"NO_PROXY": "127.0.0.1"}).items():
+        monkeypatch.setenv(name, value)
+    return [f"s3://team/{uuid.uuid4().hex}", "--endpoint", endpoint]
+
+
+@pytest.fixture(params=["directory", pytest.param("bucket", marks=pytest.mark.slow)])
+def shared(request, tmp_path):
+    return request.getfixturevalue("bucket") if request.param == "bucket" else [tmp_path / "shared"]
+
+
+@pytest.fixture
+def one(tmp_path):
+    return Tool(tmp_path / "one")
+
+
+@pytest.fixture
+def other(tmp_path):
+    return Tool(tmp_path / "other")
+
+
+def test_two_stores_become_the_same(one, other, shared, tmp_path):
+    add_run(one.store, "é+1", [outcome("a", speedup=1.5)])
+    write(one.store.folder("é+1"), {"logs/1.log": "text"})
+    other("import", write(tmp_path / NIGHT, NIGHT_FILES))
+    for action in ("push", "pull"):
+        for tool in (one, other):
+            tool("store", action, *shared)
+    assert one.records() == other.records() and len(one.records()) == 6
+    assert snapshot(one.path / "originals") == snapshot(other.path / "originals")
+    assert (other.store.folder("é+1") / "logs/1.log").read_text() == "text"
+    assert all(
+        "up to date" in tool("store", action, *shared).stdout for tool in (one, other) for action in ("push", "pull")
+    )
+
+
+def test_shards_merge_and_a_stale_copy_never_shortens_a_journal(one, other, shared):
+    a, b, c = (outcome(name) for name in "abc")
+    plan_run(one.store, "run", [a.cell, b.cell, c.cell])
+    with one.store.journal("run") as journal:
+        journal.append(a)
+        one("store", "push", *shared)
+        other("store", "pull", *shared)
+        journal.append(b)
+    with other.store.journal("run") as journal:
+        journal.append(c)
+    for action in ("push", "pull"):
+        for tool in (one, other):
+            tool("store", action, *shared)
+    assert one.store.read().outcomes == other.store.read().outcomes == [a, b, c]
+
+
+def test_two_runs_of_one_name_are_never_mixed(one, other, shared, tmp_path):
+    add_run(one.store, "run", [outcome("a")])
+    add_run(other.store, "run", [outcome("a", "crash")], cpu="another")
+    add_run(other.store, "second", [outcome("b")])
+    one("store", "push", *shared)
+    assert "same name: run." in other("store", "push", *shared, code=2).stderr
+    third = Tool(tmp_path / "third")
+    third("store", "pull", *shared)
+    assert third.statuses() == {"a": "pass", "b": "pass"}
+    assert len(list(third.store.folder("run").glob("journal-*"))) == 1
+
+
+def test_pruned_logs_do_not_come_back_and_links_do_not_leave(one, other, shared, tmp_path):
+    add_run(one.store, "run", [outcome("a")])
+    write(one.store.folder("run"), {"logs/1.log": "text"})
+    (one.store.folder("run") / "logs/link").symlink_to(write(tmp_path, {"private": "secret"}) / "private")
+    one("store", "push", *shared)
+    other("store", "pull", *shared, "--no-logs")
+    assert other.statuses() == {"a": "pass"} and not list(other.path.glob("runs/*/logs/*"))
+    other("store", "pull", *shared)
+    assert [path.name for path in other.path.glob("runs/*/logs/*")] == ["1.log"]
+    other("store", "prune", "--older-than", "0")
+    assert "up to date" in other("store", "pull", *shared).stdout
+
+
+def test_nothing_to_pull_and_a_dry_run(one, other, shared):
+    add_run(one.store, "run", [outcome("a")])
+    assert "Would copy 2 files" in one("store", "push", *shared, "--dry-run").stdout
+    assert "there is no store" in other("store", "pull", *shared, code=2).stderr
+
+
+def test_a_newer_shared_store_is_left_alone(one, tmp_path):
+    add_run(one.store, "run", [outcome("a")])
+    newer = write(tmp_path / "newer", {"store.json": '{"format": 2}'})
+    for action in ("push", "pull"):
+        assert "Upgrade" in one("store", action, newer, code=2).stderr
+    assert len(snapshot(newer)) == 1
+
+
+@pytest.mark.slow
+def test_wrong_or_absent_keys_are_named_and_never_shown(one, bucket, monkeypatch):
+    add_run(one.store, "run", [outcome("a")])
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "a-wrong-secret")
+    printed = one("store", "push", *bucket, code=2).output
+    assert "SignatureDoesNotMatch" in printed and "a-wrong-secret" not in printed
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    assert "Set AWS_SECRET_ACCESS_KEY" in one("store", "push", *bucket, code=2).stderr

@@ -22,7 +22,7 @@ from torch.nn import functional
 import speedtrap
 
 ALLOWED = 0.10
-# The two sides are timed half a minute apart, and on a shared host memory's speed can drift by more than is allowed.
+# The two sides are timed half a minute apart, and a virtual machine's speed can shift by more than is allowed.
 # A wrong count or timer is off every time. Each attempt is printed.
 ATTEMPTS = 2
 WIDTHS = (1024, 4096, 8192, 16384)

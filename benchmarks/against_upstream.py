@@ -51,7 +51,7 @@ class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         [entry] = [entry for entry in BUILT_IN_SUITES[{suite!r}].entries if entry.name == {name!r}]
-        workload = loading.build(entry, Context("cpu", "float32", "inference", {batch_size}))
+        workload, _ = loading.build(entry, Context("cpu", "float32", "inference", {batch_size}))
         self.net, drawn = workload.model.eval(), inputs.as_inputs(workload.inputs())
         self.keys, self.example = list(drawn.kwargs), (*drawn.args, *drawn.kwargs.values())
 

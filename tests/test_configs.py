@@ -118,9 +118,12 @@ def test_dynamic_notices_a_model_that_specialises(cli):
         "def unrolled(): return speedtrap.Workload(lambda x: sum(x[i] for i in range(len(x))), torch.randn(3, 5))\n"
         "@speedtrap.workload\n"
         "def single(): return speedtrap.Workload(lambda x: x + 1, torch.randn(1, 5))\n"
+        "@speedtrap.workload\n"
+        "def wrong_too():\n"
+        "    return speedtrap.Workload(lambda x: x.view(15) + torch.compiler.is_compiling(), torch.randn(3, 5))\n"
     )
-    unrolled, single = cli.measure("fixed.py", "--config", "dynamic", code=1).values()
-    assert (unrolled["status"], single["status"]) == ("not_compiled", "skipped")
+    unrolled, single, wrong_too = cli.measure("fixed.py", "--config", "dynamic", code=1).values()
+    assert (unrolled["status"], single["status"], wrong_too["status"]) == ("not_compiled", "skipped", "wrong")
     assert "batch of 3 only" in unrolled["reason"]
 
 

@@ -91,6 +91,18 @@ def test_the_workload_api(cli):
     assert "references" not in outcomes["unseeded_weights", "aot_eager"]["evidence"]
 
 
+def test_awkward_but_healthy_models_pass(cli):
+    outcomes = cli.measure(WORKLOADS / "awkward.py", "--config", "aot_eager")
+    names = ("fills_an_empty_cache", "GrowsATable", "CarriesState", "sparse_input", "from_a_partial")
+    assert statuses(outcomes) == {(name, "aot_eager"): "pass" for name in names}
+
+
+def test_gradients_are_checked_behind_a_method_a_closure_and_a_mask(cli):
+    sources = (f"{MISCOMPILED}:method", f"{MISCOMPILED}:masked_closure")
+    outcomes = cli.measure(*sources, "--mode=training", "--config=aot_eager", "--config=bad_backward", code=1)
+    assert list(statuses(outcomes).values()) == ["pass", "wrong"] * 2
+
+
 def test_peak_memory_is_the_true_peak_of_each_side(cli):
     outcomes = cli.measure(WORKLOADS / "memory.py")
     for (name, _), outcome in outcomes.items():

@@ -89,6 +89,7 @@ def test_any_tag_gives_columns_or_a_message(tag):
         (["-k", "*net"], "not a regular expression"),
         (["-k", "gpt", "-k", "resnte8"], "Did you mean 'resnet8'?"),
         (["-x", "."], "nothing to measure"),
+        (["smoke", "micro:gemv", "--mode", "training"], "micro:gemv has none of these modes"),
         (["--timeout", "0"], "above 0"),
         (["--plan", "nightly"], "unknown plan"),
     ],

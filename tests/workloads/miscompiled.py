@@ -64,3 +64,14 @@ def network():
 @speedtrap.workload
 def dropout():
     return speedtrap.Workload(nn.Sequential(nn.Linear(32, 32), nn.Dropout(0.5)), lambda: torch.randn(16, 32))
+
+
+@speedtrap.workload
+def method():
+    return speedtrap.Workload(nn.Sequential(nn.Linear(8, 8), nn.Tanh()).forward, torch.randn(4, 8))
+
+
+@speedtrap.workload
+def masked_closure():
+    linear = nn.Linear(8, 8)
+    return speedtrap.Workload(lambda x: linear(x).masked_fill(x > 1, -torch.inf).log_softmax(-1), torch.randn(16, 8))

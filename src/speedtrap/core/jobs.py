@@ -19,6 +19,7 @@ class Describe:
     """Answered by a `Description`. With no device named, the best one present is chosen."""
 
     device: str | None
+    index: int = 0
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class Options:
     explain: bool = False
     """Also keep a profiler trace and the generated code."""
     no_skip: bool = False
+    device_indices: tuple[int, ...] = ()
+    """Which of several devices to use, if that was chosen."""
     least_rounds: int = 0
     """Time at least this many rounds, however tight the interval is."""
 
@@ -40,6 +42,11 @@ class Plan:
     entries: dict[str, dict[str, Entry]] = field(default_factory=dict)
     """By suite, then workload."""
     options: Options = field(default_factory=Options)
+
+    @property
+    def device_text(self) -> str:
+        """As --device spells it."""
+        return f"{self.cells[0].device}:{','.join(map(str, self.options.device_indices))}".rstrip(":")
 
     def entry(self, cell: Cell) -> Entry:
         return self.entries[cell.suite][cell.workload]

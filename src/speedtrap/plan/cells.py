@@ -108,6 +108,13 @@ def make_plan(
     )
     if not cells:
         raise UserError("that leaves nothing to measure. `speedtrap list SUITE` shows its workloads, modes and dtypes.")
+    planned = {(cell.suite, name) for cell in cells for name in (cell.workload, "")}
+    for source in selection.sources:
+        kept = entries.get(source.place, {})
+        if (source.workload in kept if source.workload else kept) and (source.place, source.workload) not in planned:
+            raise UserError(
+                f"{source} has none of these modes or dtypes. `speedtrap list {source.place}` shows its own."
+            )
     configs = {name: catalog.config(name) for name in dict.fromkeys(cell.config for cell in cells)}
     return Plan(list(cells), configs=configs, entries=entries, options=options_for(selection, Options()))
 
@@ -120,5 +127,6 @@ def options_for(selection: Selection, defaults: Options) -> Options:
         "batch_size": selection.batch_size,
         "warm_compile": selection.warm_compile,
         "no_skip": selection.no_skip,
+        "device_indices": tuple(selection.device_indices),
     }
     return dataclasses.replace(defaults, **{name: value for name, value in given.items() if value})  # type: ignore[arg-type]

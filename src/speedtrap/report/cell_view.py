@@ -25,7 +25,7 @@ def reproduce_command(run: Run, cell: Cell) -> str:
         "--config": cell.config,
         "--mode": cell.mode,
         "--dtype": cell.dtype,
-        "--device": cell.device,
+        "--device": f"{cell.device}:{options.device_indices[0]}" if options.device_indices else cell.device,
         "--batch-size": options.batch_size,
         "--threads": options.threads,
         "--python": run.environment.python,

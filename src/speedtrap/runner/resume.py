@@ -32,7 +32,9 @@ def resume_run(
     device = run.plan.cells[0].device
     if selection.device_name not in ("", device):
         raise UserError(f"{run.name} runs on {device}. Leave --device out to resume it.")
-    selection = dataclasses.replace(selection, device=selection.device or device)
+    selection = dataclasses.replace(
+        selection, device=selection.device if selection.device_indices else run.plan.device_text
+    )
     with Session(selection, settings, python or run.environment.python) as session:
         if (selection.suites or selection.dashboard_tag) and set(session.plan().cells) != set(run.plan.cells):
             raise UserError(

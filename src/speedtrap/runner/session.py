@@ -56,7 +56,9 @@ class Session:
 
     @functools.cached_property
     def description(self) -> jobs.Description:
-        description: jobs.Description = self._bench.ask(jobs.Describe(self._selection.device_name or None))
+        description: jobs.Description = self._bench.ask(
+            jobs.Describe(self._selection.device_name or None, *self._selection.device_indices[:1])
+        )
         self._bench.fork_safe = description.fork_safe
         return description
 

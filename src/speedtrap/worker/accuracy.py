@@ -19,7 +19,7 @@ LOW_PRECISION_TOLERANCE = 1e-3
 GRADIENT_TOLERANCE = 1e-2
 # Larger values stand for infinity, as in attention masks, and would drown every other error.
 _HUGE = 1e30
-NOT_FINITE = "holds NaN or infinity where eager does not"
+HOLDS_NAN = "holds NaN where eager does not"
 
 Values = Mapping[str, "Tensor | str"]
 
@@ -147,7 +147,7 @@ class Rules:
             if got.abs().max() < _HUGE and wanted.abs().max() < _HUGE:
                 continue
             if (wanted.isfinite() & ~got.isfinite()).any():
-                return NOT_FINITE
+                return HOLDS_NAN if (wanted.isfinite() & got.isnan()).any() else "holds infinity where eager does not"
             # Fused kernels work in float32, so they may rightly avoid an overflow that eager meets in 16 bits.
             special = ~(wanted.abs() < _HUGE) & ~(got.isfinite() & ~wanted.isfinite() & self._is_low_precision(eager))
             if not torch.allclose(got[special], wanted[special], rtol=1e-2, equal_nan=True):
@@ -223,9 +223,16 @@ class Rules:
         return Verdict(name, margin, "float64", detail)
 
 
-def has_content(values: Values) -> bool:
-    """Whether agreeing with these values would show anything."""
-    return any(
-        isinstance(value, str) or (value.numel() and (not _is_real_valued(value) or bool(value.isfinite().any())))
-        for value in values.values()
-    )
+def nothing_to_compare(values: Values, training: bool, own_check: bool) -> str:
+    """Why agreeing with these values would show nothing, if it would not."""
+
+    def has_content(value: Tensor | str) -> bool:
+        return isinstance(value, str) or bool(value.isfinite().any())
+
+    if training:
+        gradients = (value for name, value in values.items() if name.startswith(GRADIENT) and isinstance(value, Tensor))
+        if not any((gradient.isfinite() & (gradient != 0)).any() for gradient in gradients):
+            return "eager gives no finite gradient other than zero; if it is a function, pass its module as the model"
+    # A step that returns nothing is judged by what it changes.
+    outputs = [value for name, value in values.items() if name.startswith("output")] or values.values()
+    return "" if own_check or any(map(has_content, outputs)) else "eager's output holds no finite number to compare"

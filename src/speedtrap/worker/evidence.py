@@ -43,6 +43,8 @@ class Evidence:
         outcome.evidence |= {"graphs": counts.graphs, "captured_calls": counts.captured_calls}
         # Graphs that repeat within one model hit the cache that this same compile filled.
         outcome.evidence["cache_was_cold"] = not counts.cache_hits or counts.cache_hits < counts.graphs
+        if not outcome.evidence["cache_was_cold"]:
+            outcome.notes.append("its graphs came from a cache, so the compile time is not a cold one")
         if not counts.graphs:
             cause = next(iter(counts.graph_breaks), "it has no tensor operations, or compiling is switched off for it")
             raise Ended(Status.NOT_COMPILED, f"no graph reached the compiler: {cause}")

@@ -9,9 +9,11 @@ import shlex
 import subprocess
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import torch
 
+from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Description
 from speedtrap.core.run import Environment, Machine
 from speedtrap.worker import devices, host
@@ -34,9 +36,27 @@ def _cxx_version() -> str:
     return result.stdout.partition("\n")[0]
 
 
-def describe(device_name: str | None) -> Description:
-    device = devices.find(device_name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    count = device.count()
+def recorded_variables() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if _RECORDED.fullmatch(name) and not _NOT_RECORDED.search(name)
+    }
+
+
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if torch.version.cuda and Path("/dev/nvidiactl").exists() and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        # Falling back would turn a broken driver into a green run on the wrong device.
+        raise UserError("this machine has an NVIDIA driver, and torch cannot use it. Mend that, or pass --device cpu.")
+    return "cpu"
+
+
+def describe(device_name: str | None, index: int) -> Description:
+    device = devices.find(device_name or _best_device())
+    if index < (count := device.count()):
+        device.select(index)
     machine = Machine(
         host=platform.node(),
         system=f"{platform.system()} {platform.release()} {platform.machine()}",
@@ -57,10 +77,6 @@ def describe(device_name: str | None) -> Description:
         toolchain={name: version for name, version in toolchain.items() if version},
         packages={facts["Name"].lower(): facts["Version"] for facts in installed if "Name" in facts},
         threads={"intra_op": torch.get_num_threads(), "inter_op": torch.get_num_interop_threads()},
-        variables={
-            name: value
-            for name, value in os.environ.items()
-            if _RECORDED.fullmatch(name) and not _NOT_RECORDED.search(name)
-        },
+        variables=recorded_variables(),
     )
     return Description(environment, device.name, count, device.fork_safe and sys.platform == "linux")

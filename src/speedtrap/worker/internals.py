@@ -58,7 +58,9 @@ class Counts:
     folded_convolutions: int = 0
 
     def plus(self, other: Counts, minus: Counts) -> Counts:
-        return Counts(**{name: own + vars(other)[name] - vars(minus)[name] for name, own in vars(self).items()})
+        """A recompile meets the same graph breaks again, and they count once."""
+        sums = {name: own + vars(other)[name] - vars(minus)[name] for name, own in vars(self).items()}
+        return Counts(**sums | {"graph_breaks": self.graph_breaks | (other.graph_breaks - minus.graph_breaks)})
 
 
 @_may_move

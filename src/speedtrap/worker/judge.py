@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from speedtrap.worker import inputs, tensors
-from speedtrap.worker.accuracy import NOT_FINITE, Rules, Values, Verdict
+from speedtrap.worker.accuracy import HOLDS_NAN, Rules, Values, Verdict
 from speedtrap.worker.phases import describe_error
 from speedtrap.worker.side import CHANGED, GRADIENT, Observation
 from speedtrap.worker.subject import Case, Subject
@@ -47,7 +47,7 @@ class Judge:
 
     @property
     def found_nan(self) -> bool:
-        return self.worst is not None and self.worst.detail == NOT_FINITE
+        return self.worst is not None and self.worst.detail == HOLDS_NAN
 
     @property
     def undecided(self) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import statistics
+import traceback
 from collections.abc import Callable, Sequence
 
-from speedtrap.core.cell import Outcome
+from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.intervals import median_interval
 from speedtrap.core.workload import Inputs
 from speedtrap.worker import host, peaks
+from speedtrap.worker.phases import Ended, describe_error
 from speedtrap.worker.side import Side
 from speedtrap.worker.subject import Subject
 from speedtrap.worker.timing import Timer, interleave
@@ -23,6 +25,19 @@ def _timer(side: Side, given: Inputs, changes_inputs: bool) -> Timer:
         return lambda: clock(side.step(side.own_copy(given)))
     step = side.step(side.own_copy(given))
     return lambda: clock(step)
+
+
+def _blaming_eager(timer: Timer, eager: Side) -> Timer:
+    def guarded() -> float:
+        try:
+            return timer()
+        except Exception as error:
+            if eager.subject.device.is_out_of_memory(error):
+                raise
+            traceback.print_exc()
+            raise Ended(Status.EAGER_ERROR, f"while it was timed: {describe_error(error)}") from error
+
+    return guarded
 
 
 def _record(outcome: Outcome, metric: str, seconds: Sequence[float]) -> None:
@@ -45,7 +60,14 @@ def measure_latency(
     """Fills in the outcome. Returns the compiled side's median seconds for each input set."""
     subject = eager.subject
     sets, parts = subject.timed_inputs, subject.workload.parts
-    timers = [_timer(side, given, changes_inputs) for given in sets for side in (eager, compiled)]
+    timers = [
+        timer
+        for given in sets
+        for timer in (
+            _blaming_eager(_timer(eager, given, changes_inputs), eager),
+            _timer(compiled, given, changes_inputs),
+        )
+    ]
     timers += [_timer(compiled, subject.place(given), changes_inputs) for given in parts.values()]
     for _ in range(_ATTEMPTS):
         neighbours, before = host.Neighbours(), compiles()

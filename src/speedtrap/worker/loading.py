@@ -38,11 +38,11 @@ def _is_module_class(value: Any) -> bool:
 
 
 def _is_builder(value: Any) -> bool:
-    return inspect.isfunction(value) and hasattr(value, "is_speedtrap_workload")
+    return callable(value) and inspect.getattr_static(value, "is_speedtrap_workload", None) is True
 
 
-def _only_serves_as_base(value: Any, others: Iterable[Any], module: ModuleType) -> bool:
-    """Whether a class is there to be subclassed, and was imported or cannot run by itself."""
+def _only_serves_as_base(value: Any, others: Iterable[Any]) -> bool:
+    """Whether a class is there to be subclassed, and cannot run by itself."""
     if not any(other is not value and isinstance(other, type) and issubclass(other, value) for other in others):
         return False
     try:
@@ -50,7 +50,7 @@ def _only_serves_as_base(value: Any, others: Iterable[Any], module: ModuleType) 
             inspect.signature(value).bind()
     except TypeError:
         return True
-    return value.__module__ != module.__name__ or value.forward is torch.nn.Module.forward
+    return value.forward is torch.nn.Module.forward
 
 
 def workload_names(path: Path) -> list[str]:
@@ -63,7 +63,7 @@ def workload_names(path: Path) -> list[str]:
         or (
             _is_module_class(value)
             and not inspect.isabstract(value)
-            and not _only_serves_as_base(value, public.values(), module)
+            and not _only_serves_as_base(value, public.values())
         )
     ]
 
@@ -75,7 +75,8 @@ def backend_names(paths: Iterable[str]) -> list[str]:
     return list(torch.compiler.list_backends(exclude_tags=()))
 
 
-def build(entry: Entry, context: Context) -> Workload:
+def build(entry: Entry, context: Context) -> tuple[Workload, bool]:
+    """The workload, and whether its builder was given the context."""
     source, _, name = entry.builder.rpartition(":")
     if Path(source).is_absolute():
         module = import_file(Path(source))
@@ -86,11 +87,12 @@ def build(entry: Entry, context: Context) -> Workload:
         builder = pkgutil.resolve_name(entry.builder)
     if _is_module_class(builder):
         model = builder()
-        return Workload(model, functools.partial(_example_inputs, model))
-    built = builder(context, **entry.arguments) if inspect.signature(builder).parameters else builder()
+        return Workload(model, functools.partial(_example_inputs, model)), False
+    takes_context = any(each.kind is not each.KEYWORD_ONLY for each in inspect.signature(builder).parameters.values())
+    built = builder(context, **entry.arguments) if takes_context else builder(**entry.arguments)
     if not isinstance(built, Workload):
         raise TypeError(f"{name} must return a speedtrap.Workload, and returned {type(built).__name__}")
-    return built
+    return built, takes_context
 
 
 def _example_inputs(model: Any) -> Any:

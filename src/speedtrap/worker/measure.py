@@ -12,7 +12,7 @@ import torch
 
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.jobs import Measure, Phase, Progress
-from speedtrap.worker import compiler, devices, explain, host, inputs, internals, latency, toolchain
+from speedtrap.worker import compiler, devices, explain, facts, host, inputs, internals, latency, toolchain
 from speedtrap.worker.activity import compiler_activity, counting_cuda_graph
 from speedtrap.worker.evidence import Evidence
 from speedtrap.worker.judge import Judge
@@ -58,7 +58,9 @@ class _Measurement:
         internals.use_cache(job.cache_dir)
 
         phases.enter(Phase.LOAD)
+        threads, variables = torch.get_num_threads(), facts.recorded_variables()
         self.subject = subject = Subject(job.entry, job.cell, device, job.options.batch_size)
+        self._take_back_settings(threads, variables)
         outcome.workload_hash, outcome.batch_size = subject.hash, subject.batch_size
         outcome.evidence["threads"] = torch.get_num_threads()
         if subject.tolerance:
@@ -70,6 +72,18 @@ class _Measurement:
         self.eager = Side.eager(subject)
         self.evidence = Evidence(outcome)
 
+    def _take_back_settings(self, threads: int, variables: dict[str, str]) -> None:
+        """Loading the workload may have changed what the run has recorded, or relies on."""
+        internals.use_cache(self.job.cache_dir)
+        if self.job.options.threads:
+            torch.set_num_threads(self.job.options.threads)
+        elif torch.get_num_threads() != threads:
+            self.outcome.notes.append(f"it sets its own thread count, {torch.get_num_threads()}")
+        if late := dict(facts.recorded_variables().items() - variables.items()):
+            self.outcome.notes.append(
+                f"it sets {', '.join(sorted(late))} after torch was imported; use a config's `environment` for that"
+            )
+
     def run(self) -> None:
         outcome, evidence = self.outcome, self.evidence
         self.phases.enter(Phase.EAGER)
@@ -77,8 +91,8 @@ class _Measurement:
         outcome.evidence["inputs_checked"] = len(references.cases)
         if references.shared:
             outcome.evidence["references"] = "shared"
-        if len(references.cases) == 1:
-            outcome.notes.append("checked on one input only: eager rejects the second that we derived")
+        if len(references.cases) == 1 and inputs.named(references.cases[0].inputs):
+            outcome.notes.append("checked on one input only, as no second could be derived; list two input sets")
         trial = Trial(self.subject, references, self.config, outcome, self.phases)
 
         compiled, unsteady = self._settle(references.cases, trial.judge)
@@ -100,14 +114,18 @@ class _Measurement:
             self.phases.enter(Phase.EXPLAIN)
             for name, side in (("eager", self.eager), ("compiled", compiled)):
                 explain.write_trace(name, side.first_step(), self.device, Path(self.job.explain_dir))
-        if self.config.dynamic_batch:
-            self._prove_dynamic(compiled, references, trial.judge)
+        not_dynamic = (
+            self._try_another_batch_size(compiled, references, trial.judge) if self.config.dynamic_batch else None
+        )
+        # A wrong result matters more than whether it was dynamic.
         trial.conclude(bool(evidence.counts and evidence.counts.folded_convolutions))
+        if not_dynamic:
+            raise not_dynamic
 
     def add_warm_compile(self) -> None:
         outcome, cases = self.outcome, self.subject.cases
         self.phases.enter(Phase.EAGER)
-        self.eager.observe(cases[0])
+        self.eager.observe_first()
         _, unsteady = self._settle(cases[: int(outcome.evidence["inputs_checked"])], None)
         outcome.metrics["warm_compile_s"] = _beyond_steady(unsteady, [outcome.metrics["latency_ms"] / 1e3])
         if self.evidence.counts:
@@ -166,7 +184,8 @@ class _Measurement:
         self.phases.enter(Phase.TIMING)
         latency.add_rates(outcome, self.subject, seconds, job.worker_dir)
 
-    def _prove_dynamic(self, compiled: Side, references: References, judge: Judge) -> None:
+    def _try_another_batch_size(self, compiled: Side, references: References, judge: Judge) -> Ended | None:
+        """Returns how the cell must end if that cannot run on the code already compiled."""
         size = self.subject.batch_size
         assert size
         # Convolutions on the CPU choose their kernel by whether the batch has 16, which is not specialising on it.
@@ -178,13 +197,14 @@ class _Measurement:
         except Exception as error:
             if self.device.is_out_of_memory(error):
                 raise
-            raise Ended(Status.SKIPPED, f"eager itself takes only one batch size: {describe_error(error)}") from error
+            return Ended(Status.SKIPPED, f"eager itself takes only one batch size: {describe_error(error)}")
         before = self.evidence.counts
         self._checked_step(compiled, case, judge, Phase.COMPILE)
         if before and (after := self.evidence.counts):
             if after.graphs != before.graphs:
-                raise Ended(Status.NOT_COMPILED, f"it was compiled for a batch of {size} only, and again for another")
+                return Ended(Status.NOT_COMPILED, f"it was compiled for a batch of {size} only, and again for another")
             self.outcome.evidence["second_batch_size_reused_graphs"] = True
+        return None
 
 
 def _beyond_steady(unsteady: list[float], steady: list[float]) -> float:

@@ -32,7 +32,7 @@ class References:
         # A workload's own check needs whole output objects, which need not survive being saved.
         self._shelf = Shelf(None if self._subject.workload.check else job.references_dir)
         first_case = self._subject.cases[0]
-        first = eager.observe(first_case)
+        first = eager.observe_first()
         facts: _EagerFacts | None = self._shelf.load("eager")
         if facts and self._disagreement(facts.observations[first_case.name], first):
             facts, self._shelf = None, Shelf(None)

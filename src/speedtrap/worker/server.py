@@ -106,7 +106,7 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
     elif isinstance(job, jobs.Describe):
         from speedtrap.worker.facts import describe
 
-        answer(describe(job.device))
+        answer(describe(job.device, job.index))
     elif isinstance(job, jobs.Discover):
         from speedtrap.worker.loading import workload_names
 

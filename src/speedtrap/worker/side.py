@@ -112,10 +112,16 @@ class Side:
             output = self.forward(*given.args, **given.kwargs)
             return output, (self.subject.workload.loss or default_loss)(output) if self.subject.training else None
 
+    def observe_first(self) -> Observation:
+        """A model may build tables or carried state in its first step. Those become part of what is restored."""
+        seen = self.observe(self.subject.cases[0])
+        return self.observe(self.subject.cases[0]) if self.subject.state.adopt_new_tensors() else seen
+
     def observe(self, case: Case, before_update: Callable[[], None] = lambda: None) -> Observation:
         """Take one step from the saved weights. Its time leaves out our copying."""
         subject, device = self.subject, self.subject.device
         given = self.own_copy(case.inputs)
+        named_inputs, originals = inputs.named(given), inputs.named(case.inputs)
         subject.restore(case)
         random_before = device.random_state()
         seen = Observation({})
@@ -134,7 +140,6 @@ class Side:
         else:
             seen.values = tensors.keep_leaves(output, "output")
         del output
-        named_inputs, originals = inputs.named(given), inputs.named(case.inputs)
         if subject.training:
             seen.values[LOSS] = tensors.keep(loss)
             timed(loss.backward)
@@ -142,9 +147,9 @@ class Side:
                 if tensor.is_leaf and tensor.grad is not None:
                     seen.values[GRADIENT + name] = tensors.keep(tensor.grad)
         changed = subject.state.changed()
-        for name, original in originals.items():
-            tensor = named_inputs.get(name, original)
-            if tensor.layout == torch.strided and not tensor.is_nested and not tensors.identical(tensor, original):
+        # Named afresh, since a step may fill a cache that it was handed empty.
+        for name, tensor in (named_inputs | inputs.named(given)).items():
+            if name not in originals or not tensors.identical(tensor, originals[name]):
                 changed[name] = tensor
         seen.values |= {CHANGED + name: tensors.keep(tensor) for name, tensor in changed.items()}
         seen.random_state = [tensors.ours(state) for state in device.random_state()]

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from speedtrap.worker import tensors
 
-# For inference a model above the first size keeps no copy of tensors above the second: they are weights, which a
-# step only reads, and a second copy might not fit.
+# For inference a larger model keeps no copy of its parameters, which a step only reads, nor of buffers so large that
+# they can only be weights. A second copy might not fit.
 _LARGE_MODEL_BYTES = 2 << 30
-_LARGE_TENSOR_BYTES = 1 << 20
+_LARGE_BUFFER_BYTES = 32 << 20
 
 
 @dataclass
@@ -24,14 +24,15 @@ class _Slot:
     attribute: str
     tensor: Tensor
     saved: Tensor | None
+    compared: bool = True
 
     @property
     def current(self) -> Any:
         return getattr(self.owner, self.attribute, None)
 
 
-def _slots(model: Any) -> Iterator[tuple[str, _Slot]]:
-    for prefix, module in model.named_modules() if isinstance(model, torch.nn.Module) else ():
+def _slots(model: torch.nn.Module) -> Iterator[tuple[str, _Slot]]:
+    for prefix, module in model.named_modules():
         held = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False), *vars(module).items()]
         for attribute, value in held:
             # What has a grad_fn is derived from other weights, and rebuilt by each step.
@@ -40,15 +41,34 @@ def _slots(model: Any) -> Iterator[tuple[str, _Slot]]:
 
 
 class State:
-    def __init__(self, model: Any, training: bool) -> None:
+    def __init__(self, model: torch.nn.Module, training: bool) -> None:
+        self._model = model
         self._slots = dict(_slots(model))
-        self._distinct = {id(slot.tensor): (name, slot) for name, slot in reversed(self._slots.items())}
         self._weight_scale = 1.0
         self.nbytes = sum(slot.tensor.nbytes for _, slot in self._distinct.values())
         keep_all = training or self.nbytes <= _LARGE_MODEL_BYTES
         for _, slot in self._distinct.values():
-            if keep_all or slot.tensor.nbytes <= _LARGE_TENSOR_BYTES:
+            is_weight = isinstance(slot.tensor, torch.nn.Parameter) or slot.tensor.nbytes > _LARGE_BUFFER_BYTES
+            if keep_all or not is_weight:
                 slot.saved = tensors.keep(slot.tensor)
+
+    @property
+    def _distinct(self) -> dict[int, tuple[str, _Slot]]:
+        """A tied weight once, under its first name."""
+        return {id(slot.tensor): (name, slot) for name, slot in reversed(self._slots.items())}
+
+    def adopt_new_tensors(self) -> bool:
+        """Take in those that have appeared or changed shape. Undoing that would leave the model's own notes wrong."""
+        new = {
+            name: slot
+            for name, slot in _slots(self._model)
+            if name not in self._slots or self._slots[name].tensor.shape != slot.tensor.shape
+        }
+        for slot in new.values():
+            # A copy, as it may be an input or an output. Not compared, as exporting drops what a model only jots down.
+            slot.tensor, slot.saved, slot.compared = slot.tensor.detach().clone(), tensors.keep(slot.tensor), False
+        self._slots |= new
+        return bool(new)
 
     def shapes(self) -> list[tuple[int, ...]]:
         return sorted(tuple(slot.tensor.shape) for _, slot in self._distinct.values() if slot.tensor.requires_grad)
@@ -74,14 +94,14 @@ class State:
         found = {}
         for name, slot in self._distinct.values():
             start, current = self._start_of(slot), slot.current
-            if start is None or not isinstance(current, Tensor):
+            if start is None or not slot.compared or not isinstance(current, Tensor):
                 continue
             if not tensors.identical(current, start.to(current.dtype)):
                 found[name] = current
         return found
 
     def start_of(self, name: str) -> Tensor | None:
-        return self._start_of(self._slots[name])
+        return self._start_of(self._slots[name]) if name in self._slots else None
 
     @contextlib.contextmanager
     def in_float64(self) -> Iterator[None]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import inspect
 import itertools
 import random
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ from speedtrap.worker.state import State
 SEED = 1337
 # Small, so that weights stay finite and ordinary through hundreds of timed steps.
 _LEARNING_RATE = 1e-4
+_LARGEST = 1e4
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16, "amp": torch.float32}
 
 
@@ -50,7 +52,8 @@ def default_loss(output: Any) -> Tensor:
     terms = []
     for tensor in tensors.named_tensors(output).values():
         if tensor.requires_grad and tensor.numel():
-            real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+            # Masked logits are infinite, and would turn every gradient into NaN.
+            real = (torch.view_as_real(tensor) if tensor.is_complex() else tensor).clamp(-_LARGEST, _LARGEST)
             terms.append((real - _ramp(real.shape[-1], real.device)).square().mean() if real.dim() else real)
     if not terms:
         raise Unavailable("no output depends on a parameter, so there is nothing to train")
@@ -70,18 +73,19 @@ class Subject:
         self.dtype = _DTYPES.get(cell.dtype)
         self.seed(SEED)
         context = Context(device.torch_type, cell.dtype, cell.mode, batch_size or entry.batch_size_on(cell.device))
-        self.workload = loading.build(entry, context)
+        self.workload, self._knows_batch_size = loading.build(entry, context)
         self.model = self.workload.model
+        self._module = _module_behind(self.model)
         self.tolerance = self.workload.tolerance or entry.tolerance
         self._batch_size_asked = batch_size
         self.timed_inputs, self.cases = self._draw_inputs()
-        self.batch_size = _batch_size(self.timed_inputs[0], context.batch_size)
+        self.batch_size = self._batch_size_of(self.timed_inputs[0], context.batch_size)
         self._place_model()
         torch.set_grad_enabled(self.training)
-        named = self.model.named_parameters() if isinstance(self.model, torch.nn.Module) else ()
+        named = self._module.named_parameters()
         self.parameters = {name: value for name, value in named if self.training and value.requires_grad}
         self.optimizer = self._optimizer(list(self.parameters.values())) if self.parameters else None
-        self.state = State(self.model, self.training)
+        self.state = State(self._module, self.training)
         shapes = [[tuple(tensor.shape) for tensor in inputs.named(each).values()] for each in self.timed_inputs]
         identity = (entry.version, entry.arguments, shapes, self.state.shapes())
         self.hash = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
@@ -117,7 +121,7 @@ class Subject:
 
     def place(self, declared: Any) -> Inputs:
         given, asked = inputs.as_inputs(declared), self._batch_size_asked
-        if asked and (own := _batch_size(given, asked)) != asked:
+        if asked and (own := self._batch_size_of(given, asked)) != asked:
             if not own or self.is_kernel or self.workload.driver:
                 raise Unavailable("--batch-size does not apply to it")
             given = inputs.resized(given, own, asked)
@@ -135,6 +139,9 @@ class Subject:
         ]
         if not sets:
             raise ValueError("the workload's list of inputs is empty")
+        for counts in (self.workload.bytes, self.workload.flops):
+            if isinstance(counts, Sequence) and len(counts) != len(sets):
+                raise ValueError(f"the workload has {len(sets)} input sets, and {len(counts)} counts of bytes or flops")
         cases = [Case(f"input set {number}", each) for number, each in enumerate(sets, 1)]
         if len(sets) == 1:
             second = self.place(draw()) if draw else sets[0]
@@ -143,23 +150,32 @@ class Subject:
             cases.append(Case("a second input", second if drawn else inputs.varied(sets[0]), optional=not drawn))
             for tensor in inputs.named(cases[1].inputs).values():
                 tensors.ours(tensor)
+            if not self.training and inputs.same_values(sets[0], cases[1].inputs):
+                return sets, cases[:1]
         if self.training:
             # Other weights too: code that baked in the first ones would otherwise pass.
             cases[1] = Case(cases[1].name, cases[1].inputs, 0.96875, cases[1].optional)
         return sets, cases
 
+    def _batch_size_of(self, example: Inputs, asked: int | None) -> int | None:
+        """The size asked for if the inputs have it, else the first tensor's first dimension."""
+        shapes = [tensor.shape for tensor in inputs.named(example).values() if tensor.dim()]
+        # A builder that was told the size may have put it second, as sequence-first models have it.
+        if asked and any(asked in shape[: 2 if self._knows_batch_size and len(shape) < 4 else 1] for shape in shapes):
+            return asked
+        return shapes[0][0] if shapes else None
+
     def _place_model(self) -> None:
-        if not isinstance(self.model, torch.nn.Module):
-            return
+        module = self._module
         if not self.training:
-            self.model.eval()
+            module.eval()
         if self.workload.cast:
-            self.model.to(self.device.torch_type)
+            module.to(self.device.torch_type)
             # Module.to(dtype) would also turn complex buffers, such as rotary tables, into real ones.
-            casts = {torch.float32: self.model.float, torch.bfloat16: self.model.bfloat16, torch.half: self.model.half}
+            casts = {torch.float32: module.float, torch.bfloat16: module.bfloat16, torch.half: module.half}
             if self.dtype:
                 casts[self.dtype]()
-        if any(map(torch.nn.parameter.is_lazy, itertools.chain(self.model.parameters(), self.model.buffers()))):
+        if any(map(torch.nn.parameter.is_lazy, itertools.chain(module.parameters(), module.buffers()))):
             first = inputs.converted(self.timed_inputs[0])
             with torch.no_grad(), self.autocast():
                 self.model(*first.args, **first.kwargs)
@@ -174,10 +190,19 @@ class Subject:
         return torch.optim.SGD(parameters, lr=_LEARNING_RATE)
 
 
-def _batch_size(example: Inputs, asked: int | None) -> int | None:
-    """The size asked for if the inputs have it, else the first tensor's first dimension."""
-    shapes = [tensor.shape for tensor in inputs.named(example).values() if tensor.dim()]
-    # Sequence-first models have the batch second.
-    if asked and any(asked in shape[: 2 if len(shape) in (2, 3) else 1] for shape in shapes):
-        return asked
-    return shapes[0][0] if shapes else None
+def _module_behind(model: Callable[..., Any]) -> torch.nn.Module:
+    """What holds the weights: the model itself, or the modules that a method or function refers to."""
+    owner = getattr(model, "__self__", model)
+    if isinstance(owner, torch.nn.Module):
+        return owner
+    seen: dict[str, Any] = {}
+    if isinstance(model, functools.partial):
+        seen = {"function": _module_behind(model.func), **model.keywords}
+        seen |= {f"argument_{index}": value for index, value in enumerate(model.args)}
+    elif inspect.isfunction(model):
+        variables = inspect.getclosurevars(model)
+        seen = {**variables.globals, **variables.nonlocals}
+    # Bracketed, so that no name can clash with one of ModuleDict's own.
+    return torch.nn.ModuleDict(
+        {f"<{name}>": value for name, value in seen.items() if isinstance(value, torch.nn.Module)}
+    )

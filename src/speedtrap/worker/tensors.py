@@ -92,6 +92,8 @@ def _keep_leaf(leaf: Any) -> Tensor | str:
 
 def identical(first: Tensor, second: Tensor) -> bool:
     """Whether they hold the same values, with NaN equal to itself."""
+    if first.layout != torch.strided or first.is_nested:
+        first, second = keep(first), keep(second)
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
     second = second.to(first.device)

@@ -8,7 +8,7 @@ from speedtrap.core.cell import Accuracy, Outcome, Status
 from speedtrap.core.config import Config
 from speedtrap.core.jobs import Phase
 from speedtrap.worker import compiler, internals
-from speedtrap.worker.accuracy import Values, has_content
+from speedtrap.worker.accuracy import Values, nothing_to_compare
 from speedtrap.worker.judge import Judge
 from speedtrap.worker.phases import Ended, Phases
 from speedtrap.worker.reference import References
@@ -63,9 +63,9 @@ class Trial:
             if self._is_random and judge.drew_other_numbers and not self._config.uses_inductor:
                 raise Ended(Status.UNCHECKED, "it draws random numbers, and this backend draws other ones than eager")
         self._record()
-        if not self._subject.workload.check and not has_content(first.values):
+        if reason := nothing_to_compare(first.values, self._subject.training, bool(self._subject.workload.check)):
             self._outcome.accuracy = None
-            raise Ended(Status.UNCHECKED, "eager's output holds no finite number to compare")
+            raise Ended(Status.UNCHECKED, reason)
 
     def _float64(self, case: Case) -> Values | None:
         self._phases.enter(Phase.FLOAT64)

@@ -107,16 +107,18 @@ def report_process(label: str, command: list[str | Path]) -> None:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{command} failed")
-    print(f"{label:34}{time.perf_counter() - start:8.2f} s {usage.ru_maxrss / 1000:6.0f} MB", flush=True)
+    wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    print(f"{label:34}{wall:8.2f} s  (CPU {cpu:.2f}) {usage.ru_maxrss / 1000:.0f} MB", flush=True)
 
 
 def report_query(label: str, path: Path, ask: Callable[[Store, int], object]) -> None:
-    times = []
+    times, cpu_start = [], time.process_time()
     for number in range(20):
         start = time.perf_counter()
         ask(Store(path), number)
         times.append(1000 * (time.perf_counter() - start))
-    print(f"{label:34}{statistics.median(times):8.1f} ms (slowest of 20: {max(times):.1f})", flush=True)
+    cpu = 1000 * (time.process_time() - cpu_start) / len(times)
+    print(f"{label:34}{statistics.median(times):8.1f} ms (CPU {cpu:.1f}; slowest {max(times):.1f})", flush=True)
 
 
 def time_store(path: Path) -> None:

@@ -160,11 +160,17 @@ def test_the_624_known_summary_cells(tool, tmp_path):
     assert cells == 624
 
 
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    tool = Tool(tmp_path_factory.mktemp("real"))
+    tool("import", UPSTREAM)
+    return tool, tool.records()
+
+
 @needs_upstream
 @pytest.mark.slow
 @pytest.mark.parametrize("output_format", FILE_OF_FORMAT)
-def test_all_real_files_come_back_unchanged(tool, tmp_path, output_format):
-    tool("import", *(path for path in UPSTREAM.iterdir() if path.name.startswith(("runner", "harness", "gpt"))))
-    if output_format != "runner":
-        tool("import", UPSTREAM / "test-infra-v3")
-    assert round_trip(tool, tmp_path, output_format).records() == tool.records()
+def test_all_real_files_come_back_unchanged(real, tmp_path, output_format):
+    tool, records = real
+    held = [each for each in records if output_format != "runner" or each["run"] != "test-infra-v3"]
+    assert round_trip(tool, tmp_path, output_format).records() == held

@@ -277,6 +277,12 @@ def test_a_path_without_results_is_an_error(tool, tmp_path):
     assert "holds no results" in tool("import", write(tmp_path / "in", {"a.txt": ""}), code=2).stderr
 
 
+def test_a_summary_is_an_error_only_when_it_is_all_there_is(tool, tmp_path):
+    folder = write(tmp_path / NIGHT, NIGHT_FILES | {"geomean.csv": ",Compiler,torchbench\ninductor,inductor,1.00x\n"})
+    assert "a summary" in tool("import", folder / "geomean.csv", code=2).stderr
+    assert "a summary" in tool("import", *folder.glob("*.csv")).stdout
+
+
 def test_archives_of_day_folders(tool, tmp_path):
     nights = {f"archive/{NIGHT}/{name}": text for name, text in NIGHT_FILES.items()}
     with tarfile.open(tmp_path / "all.tar.gz", "w:gz") as tar:

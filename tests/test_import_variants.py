@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from speedtrap.core.errors import UserError
 from speedtrap.formats import readers
 from speedtrap.formats.expected import ExpectedFile
+from speedtrap.formats.found import iso_time
 from speedtrap.formats.importer import Given, part_of
 from speedtrap.formats.json_values import Problems
 from speedtrap.formats.table import Table, csv_text
@@ -77,6 +78,17 @@ def test_it_reads_like_the_clean_file(name, change):
 def test_expected_results_read_like_the_clean_file(change):
     file = ExpectedFile(Path("x.csv"), CHANGES[change]("name,accuracy,graph_breaks\na,fail_to_run,6\n").encode())
     assert [entry.cells for entry in file.entries] == [{"name": "a", "accuracy": "fail_to_run", "graph_breaks": "6"}]
+
+
+@pytest.mark.parametrize("text", ["1234.5", '"1,234.5"', '"1.234,5"', "1\xa0234.5", "1.2345E+03"])
+def test_numbers_that_cannot_be_mistaken(text):
+    (outcome,) = read("a.csv", f"dev,name,speedup,abs_latency\ncuda,a,1,{text}\n".encode()).outcomes
+    assert outcome.metrics["latency_ms"] == 1234.5
+
+
+@pytest.mark.parametrize("text", ["2024-02-14", "14/02/2024", "2/14/2024", "14.02.2024", "14 Feb 2024"])
+def test_dates_that_cannot_be_mistaken(text):
+    assert iso_time(text) == "2024-02-14"
 
 
 def test_points_among_decimal_commas_are_refused():

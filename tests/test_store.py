@@ -103,6 +103,7 @@ def test_reading_creates_no_store(tool):
     assert not tool.path.exists()
 
 
+@pytest.mark.slow
 def test_a_deleted_or_corrupt_index_loses_nothing(tool):
     add_nights(tool.store, *([outcome(f"m{n}", speedup=night + n / 7) for n in range(60)] for night in (1, 2)))
 
@@ -117,7 +118,7 @@ def test_a_deleted_or_corrupt_index_loses_nothing(tool):
         b"not a database" * 99,
         whole[: len(whole) // 2],
         whole.replace(b"speedup", b"speedop", 1),
-        whole.replace(b"m17", b"m71"),
+        whole.replace(b"m7default", b"m7defaulT"),
     ]
     for start in draw.sample(range(0, len(whole), 512), 25):
         damaged.append(whole[:start] + draw.choice([bytes(512), draw.randbytes(512)]) + whole[start + 512 :])

@@ -36,9 +36,9 @@ def command(
     store_path: Path,
     **chosen: str | None,
 ) -> None:
-    """Hold a run, by default the latest, against files of expected results.
+    """Hold a run against files of expected results.
 
-    Exits 1 if anything got worse or is missing. An improvement is reported, and passes.
+    RUN is the latest by default. Exits 1 if anything got worse or is missing; an improvement passes.
 
     \b
     Examples:

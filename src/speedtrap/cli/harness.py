@@ -87,9 +87,10 @@ class _Harness(click.Command):
 @python_option
 @store_option
 def command(suite: str | None, python: str | None, store_path: Path, **flags: Any) -> None:
-    """Measure with the flags of PyTorch's benchmarks/dynamo scripts, and write their CSV.
+    """Measure with the flags of PyTorch's own harness.
 
-    SUITE stands for the script: torchbench, huggingface, timm_models, or any other suite. The run is also stored.
+    It writes that harness's CSV. SUITE stands for the script: torchbench, huggingface, timm_models, or any other
+    suite. The run is also stored.
 
     \b
     Example:

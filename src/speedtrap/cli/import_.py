@@ -34,7 +34,7 @@ def command(
     machine: str,
     store_path: Path,
 ) -> None:
-    """Read PyTorch's benchmark results, or ours, from files, folders and archives.
+    """Read result files, folders and archives into the store.
 
     Importing twice changes nothing. A bad file is named, the others still load, and the exit code is 2.
 

@@ -32,7 +32,7 @@ def command(
     output_format: str,
     store_path: Path,
 ) -> None:
-    """List the runs, or show one run, a workload's cells in full, or its history.
+    """Show the runs, one run, or a workload and its history.
 
     RUN may be "latest", or "all" for a workload's whole history.
 

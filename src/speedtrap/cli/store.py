@@ -14,7 +14,7 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would h
 
 @click.group("store")
 def command() -> None:
-    """Share a store through a directory or a bucket, or delete its old logs.
+    """Push or pull a shared store, or delete old logs.
 
     \b
     Examples:

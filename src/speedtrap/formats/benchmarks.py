@@ -8,10 +8,11 @@ from typing import Any
 
 from speedtrap.core.cell import UNKNOWN, Outcome, Row, Status
 from speedtrap.core.errors import UserError
+from speedtrap.core.metrics import METRICS
 from speedtrap.formats.found import Found
 from speedtrap.formats.rows import OUR_NAMES
 from speedtrap.formats.statuses import read_status
-from speedtrap.formats.table import Line, Table, Value, csv_text, identifier, keyword, on_line
+from speedtrap.formats.table import Line, Table, Value, csv_text, identifier, keyword, on_line, word
 from speedtrap.store.imported import Column, Facts, Reading
 
 GPT_FAST_SUITE = "gpt_fast"
@@ -30,8 +31,8 @@ def reading_of(workload: str, row: Row) -> Reading:
     }
     status, reason = Status.UNCHECKED, "this benchmark does not compare outputs"
     if isinstance(verdict := row.values.get("accuracy"), str):
-        word, status = read_status(verdict)
-        reason = f"reported as {word}" * (status is not Status.PASS)
+        spelled, status = read_status(verdict)
+        reason = f"reported as {spelled}" * (status is not Status.PASS)
     elif not metrics or 0 in (metrics.get("tokens_s"), metrics.get("bandwidth_gb_s"), metrics.get("speedup")):
         status, reason, metrics = Status.CRASH, "it reported no figure, and no reason", {}
     return Reading(workload, status, reason, metrics, batch_size=row.batch_size, row=row)
@@ -67,7 +68,9 @@ def find_gpt_fast_header(table: Table) -> Line | None:
 def _figures(record: dict[str, str]) -> Iterator[tuple[str, str, str]]:
     """Metric, actual and target, from a row of the long form or of the earlier, wide one."""
     if "metric" in record:
-        yield keyword(identifier(record["metric"], "metric")), record.get("actual", ""), record.get("target", "")
+        if not re.fullmatch(r"[\w(/%.]*[\w)%]+", metric := keyword(record["metric"])):
+            raise UserError(f"{metric[:80]!r} is not a metric's name. Correct it, or remove the row.")
+        yield metric, record.get("actual", ""), record.get("target", "")
     for column, text in record.items():
         if column.endswith("[actual]"):
             stem = column.removesuffix("[actual]")
@@ -79,8 +82,10 @@ def read_gpt_fast(table: Table, header: Line) -> list[Found]:
     for line, record in table.records(header):
         with on_line(line):
             workload = identifier(record.get("name", ""), "name")
-            dtype = keyword(record.get("dtype") or record.get("mode") or UNKNOWN).removeprefix("torch.")
-            column = Column(GPT_FAST_SUITE, UNKNOWN, "inference", dtype, keyword(record.get("device") or UNKNOWN))
+            dtype = word(record.get("dtype") or record.get("mode", ""), "dtype")
+            column = Column(
+                GPT_FAST_SUITE, UNKNOWN, "inference", dtype, word(record.get("device") or UNKNOWN, "device")
+            )
             kind = _KERNEL if record.get("is_model", "").lower() == "false" else _MODEL
             about = {"benchmark": {"name": GPT_FAST_NAME}, "model": {"type": kind, "origins": ["pytorch"]}}
             if not (figures := list(_figures(record))):
@@ -113,7 +118,7 @@ def gpt_fast_text(outcomes: Sequence[Outcome], machine: str) -> str:
 def named_figures(table: Table, width: int) -> bool:
     """Whether it starts `benchmark,metric,number`: three cells for pr_time's results, four for what it expects."""
     cells = next((row.cells for row in table.below_title()), [])
-    return len(cells) == width and bool(re.fullmatch(r"[A-Za-z][\w()/]*", cells[1]) and re.match(r"\d", cells[2]))
+    return len(cells) == width and ((metric := keyword(cells[1])) in METRICS or "instruction" in metric)
 
 
 def read_named_figures(table: Table) -> list[Found]:

@@ -181,7 +181,7 @@ class _Check:
             outcome = by_name.get(entry.name)
             metrics = outcome.metrics if outcome and not outcome.status.failed else {}
             metric = spelled if spelled in metrics else OUR_NAMES.get(keyword(spelled), keyword(spelled))
-            band = f"{expected:,} ± {noise:.1%}"
+            band = f"{expected:,.12g} ± {noise:.1%}"
             if outcome is None or metric not in metrics:
                 reason = outcome.reason if outcome and outcome.status.failed else "the run has no such figure"
                 seen = word_of(outcome.status) if outcome and outcome.status.failed else "missing"

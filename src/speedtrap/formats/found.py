@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
 from speedtrap.core.errors import UserError
 from speedtrap.store.imported import Column, Facts, Reading
+
+_DAYS = ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 
 
 @dataclass
@@ -25,15 +30,22 @@ class Found:
         self.sheets.setdefault((column, test), []).append(reading)
 
 
+def _readings(text: str) -> Iterator[datetime]:
+    for day, time in itertools.product(_DAYS, ("", " %H:%M", " %H:%M:%S")):
+        with contextlib.suppress(ValueError):
+            yield datetime.strptime(text, day + time)
+
+
 def iso_time(text: str) -> str:
-    """A date, or a time in UTC. Day-first and month-first dates look alike, so neither is taken."""
-    spelled = text.strip().replace("/", "-").upper().removesuffix(" UTC").replace("Z", "+00:00")
+    """A date, or a time in UTC."""
+    spelled = text.strip().upper().removesuffix(" UTC")
     try:
-        moment = datetime.fromisoformat(spelled)
+        moment = datetime.fromisoformat(spelled.replace("Z", "+00:00"))
     except ValueError:
-        raise UserError(
-            f"cannot be sure what date {text[:80]!r} is. Write it like 2024-03-30 or 2024-03-30T07:00."
-        ) from None
-    if len(spelled) <= len("2024-03-30"):
+        if len(moments := set(_readings(spelled))) != 1:
+            problem = "could have the day or the month first" if moments else "is not a date that speedtrap can read"
+            raise UserError(f"{text[:80]!r} {problem}. Write it like 2024-03-30 or 2024-03-30T07:00.") from None
+        moment = moments.pop()
+    if ":" not in spelled:
         return moment.date().isoformat()
     return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc).isoformat("T", "microseconds")

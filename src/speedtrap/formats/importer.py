@@ -104,17 +104,22 @@ class Importer:
         self._waiting: dict[str, _Waiting] = {}
         self._manifest: tuple[str, Manifest | None] = ("", None)
         self._renamed: set[str] = set()
+        self._named_in_vain: list[str] = []
 
     def run(self, paths: Iterable[Path]) -> Report:
         self._store.check_version()
         report = self._report
         for path in paths:
-            before = report.files_read, len(report.refused)
+            before = report.files_read, len(report.refused) + len(self._named_in_vain)
             for source in sources.find(path, skip=self._store.path):
                 self._take(source)
-            if before == (report.files_read, len(report.refused)):
+            if before == (report.files_read, len(report.refused) + len(self._named_in_vain)):
                 report.refused.append(f"{path}: it holds no results.")
         self._save(list(self._waiting))
+        # A pattern such as *.csv also names summaries, which is no mistake if it names results too.
+        if not report.files_read:
+            report.refused += self._named_in_vain
+            report.set_aside = {} if self._named_in_vain else report.set_aside
         return report
 
     def _take(self, source: Source) -> None:
@@ -123,10 +128,11 @@ class Importer:
             if source.name != MANIFEST:
                 self._read(source, problems)
         except NotResults as reason:
-            if source.named:
+            if source.named and not reason.ours:
                 problems.append(reason)
             else:
                 self._report.set_aside.setdefault(str(reason), []).append(source.shown)
+                self._named_in_vain += [f"{source.shown}: {reason}."] * source.named
         except UserError as error:
             problems.insert(0, error)
         self._report.refused += [f"{source.shown}: {problem}" for problem in problems[:5]]

@@ -20,7 +20,9 @@ _SIDE_FILES = {
 }
 _JSON = (".json", ".jsonl", ".ndjson")
 # Enough to tell a broken result file from one that is none of our business.
-_SIGNS_OF_RESULTS = re.compile(rb'speedup|accuracy|batch.size|"metric"|"benchmark"|"workload"|actual', re.IGNORECASE)
+_SIGNS_OF_RESULTS = re.compile(
+    rb'speedup|accuracy|batch.size|"metric"|"benchmark"|"workload"|actual|instruction', re.IGNORECASE
+)
 
 
 def read(name: str, content: bytes, problems: Problems, stated: Column | None = None) -> list[Found]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from speedtrap.core.cell import Status
-from speedtrap.core.errors import unknown
+from speedtrap.core.errors import UserError, unknown
 from speedtrap.formats.table import keyword
 
 # The first of each is the one that we write. Where upstream has no word, we write our own.
@@ -30,7 +30,8 @@ def word_of(status: Status) -> str:
 
 def read_status(text: str) -> tuple[str, Status]:
     """The word as upstream spells it, and what it means."""
-    word = keyword(text)
+    if not (word := keyword(text)):
+        raise UserError("it has no status. Fill it in, or remove the row.")
     if word in _SPELLINGS:
         return _SPELLINGS[word]
     if re.fullmatch(r"0([.,]0*)?(e.*)?", word):

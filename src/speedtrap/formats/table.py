@@ -20,6 +20,10 @@ _TITLE_ROWS = 50
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# Thousands that cannot be mistaken: they come twice, or before decimals, or are spaces.
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[,. \xa0\u202f])\d{3}(?:(?P=mark)\d{3})*(?:(?!(?P=mark))[.,]\d+)?")
+# Not a spreadsheet's error, such as #DIV/0!, in the first column.
+_COMMENT = re.compile(r"```|#(?!N/A|[A-Z/0]+[!?])")
 _BLANK = {"", "-", "na", "n/a", "#n/a", "nan", "-nan", "none", "null"}
 _LARGEST = 1e100
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -60,6 +64,13 @@ def identifier(text: str, what: str) -> str:
     if len(text) > _LONGEST_NAME or _CONTROL.search(text):
         raise UserError(f"the {what} {text[:80]!r} has control characters or is over {_LONGEST_NAME} long. Retype it.")
     return unicodedata.normalize("NFC", text.strip())
+
+
+def word(text: str, what: str) -> str:
+    """A mode, dtype or device, where a stray mark would quietly start another series."""
+    if not re.fullmatch(r"[a-z0-9_:]+(\.[a-z0-9_]+)*", spelled := keyword(text)):
+        raise UserError(f"{text[:80]!r} is not a {what}. Correct it, or remove the row.")
+    return spelled.removeprefix("torch.")
 
 
 def parse_number(text: str, what: str) -> int | float | None:
@@ -119,7 +130,7 @@ class Table:
                 cells = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell.strip() for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
-                if cells and not row[0].startswith(("#", "```")):
+                if cells and not _COMMENT.match(row[0]):
                     self.rows.append(Line(first, reader.line_num, cells))
                 first = reader.line_num + 1
         except csv.Error as error:
@@ -154,7 +165,9 @@ class Table:
         return bool(found) and (self.separator == ";" or not all(map(_GROUPED.fullmatch, found)))
 
     def number(self, text: str, what: str) -> int | float | None:
-        if self.decimal_comma:
+        if (grouped := _THOUSANDS.fullmatch(text)) and not re.fullmatch(r".?\d+[.,]\d{3}", text):
+            text = text.replace(grouped["mark"], "").replace(",", ".")
+        elif self.decimal_comma:
             if "." in text:
                 raise UserError(f"{what} is {text!r}, but other numbers have a decimal comma. Use one kind throughout.")
             text = text.replace(",", ".")

@@ -13,7 +13,7 @@ from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
 from speedtrap.formats.found import Found, iso_time
 from speedtrap.formats.statuses import read_status
-from speedtrap.formats.table import Line, Table, identifier, keyword, on_line, parse_number, whole
+from speedtrap.formats.table import Line, Table, identifier, keyword, on_line, parse_number, whole, word
 from speedtrap.store.imported import Column, Facts, Reading
 
 _FACTS = ("started", "commit", "branch", "machine", "torch_version", "method")
@@ -86,9 +86,7 @@ class Reader:
         text = {name: "" if (value := record.get(name)) is None else str(value) for name in TEXT_COLUMNS}
         key = tuple(text[name] for name in ("run", *_FACTS))
         names = [identifier(text[name] or UNKNOWN, name) for name in ("suite", "config")]
-        column = Column(
-            *names, *(keyword(identifier(text[name] or UNKNOWN, name)) for name in ("mode", "dtype", "device"))
-        )
+        column = Column(*names, *(word(text[name] or UNKNOWN, name) for name in ("mode", "dtype", "device")))
         if not isinstance(given := record.get("metrics") or {}, dict):
             raise UserError('"metrics" should be an object, such as {"speedup": 1.5}.')
         numbers = {identifier(name, "metric"): parse_number(str(value), name) for name, value in given.items()}

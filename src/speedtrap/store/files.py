@@ -32,7 +32,7 @@ MARKER = "store.json"
 PLAN = "plan.json"
 RUN_FILE = re.compile(r"plan\.json|journal-.+\.jsonl|import-.+\.json")
 _RUN_NAME = re.compile(r"\w[\w.+=@-]{0,199}")
-_NOT_FOR_GIT = b"index.sqlite*\n.lock*\n.new-*\n.pruned\n"
+NOT_FOR_GIT = b"index.sqlite*\n.lock*\n.new-*\n.pruned\n"
 _log = logging.getLogger(__name__)
 
 
@@ -100,7 +100,7 @@ class Files:
         self.check_version()
         if not (self.path / MARKER).exists():
             if not (self.path / ".gitignore").exists():
-                publish(self.path / ".gitignore", _NOT_FOR_GIT)
+                publish(self.path / ".gitignore", NOT_FOR_GIT)
             publish(self.path / MARKER, msgspec.json.encode(_Versioned(FORMAT_VERSION)) + b"\n")
 
     def _run_files(self, name: str) -> list[os.DirEntry[str]]:

@@ -8,6 +8,7 @@ import fcntl
 import hashlib
 import logging
 import sqlite3
+import threading
 import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from speedtrap.core.cell import Status
-from speedtrap.core.history import RunInfo
+from speedtrap.core.history import Result, RunInfo
 from speedtrap.core.run import Run
 from speedtrap.store.files import DamagedRun, Files
 
@@ -23,13 +24,14 @@ _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the tables, or the way in which files become results, change.
-_VERSION = 1
+_VERSION = 2
 _BUSY_TIMEOUT_S = 120
 # A track is a cell on one kind of machine by one method. Results are ordered by run, so a night is one append,
-# and a track's history is a look-up for each run.
+# and a track's history is a look-up for each run. Each run is also kept whole, which reads several times faster.
 _TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE runs (id INTEGER PRIMARY KEY, name TEXT, fingerprint TEXT, info BLOB, damage TEXT);
+CREATE TABLE whole_runs (id INTEGER PRIMARY KEY, results BLOB);
 CREATE TABLE tracks (
     id INTEGER PRIMARY KEY,
     suite TEXT, workload TEXT, config TEXT, mode TEXT, dtype TEXT, device TEXT, machine TEXT, method TEXT
@@ -41,11 +43,10 @@ COMMIT;
 
 
 class Stored(msgspec.Struct, array_like=True, gc=False):
-    position: int
+    """What a series needs of a result."""
+
     status: Status
-    reason: str
     workload_hash: str
-    seconds: float | None
     metrics: dict[str, float]
 
 
@@ -72,6 +73,14 @@ def _opener(kind: type[_T]) -> Callable[[Any], _T]:
 
 
 open_result, open_info = _opener(Stored), _opener(RunInfo)
+_WHOLE_RUN = msgspec.msgpack.Decoder(list[Result])
+
+
+def open_whole_run(row: tuple[Any] | None) -> list[Result]:
+    try:
+        return _WHOLE_RUN.decode(zlib.decompress(row[0] if row else b""))
+    except (zlib.error, TypeError):
+        raise sqlite3.DatabaseError("a run's results are damaged") from None
 
 
 def open_track(row: tuple[Any, ...]) -> tuple[str, ...]:
@@ -99,11 +108,28 @@ def _info(run: Run) -> RunInfo:
     )
 
 
+def _results(run: Run) -> list[Result]:
+    return [
+        Result(
+            each.cell,
+            run.machine_kind(each.cell.device),
+            run.method,
+            each.status,
+            each.reason,
+            each.workload_hash,
+            each.seconds.get("total"),
+            each.metrics,
+        )
+        for each in run.outcomes
+    ]
+
+
 class Index:
     def __init__(self, files: Files) -> None:
         self._files = files
         self.path = files.path / "index.sqlite"
         self._stand_in: sqlite3.Connection | None = None
+        self._turn = threading.Lock()
 
     def query(self, ask: Callable[[sqlite3.Connection], _T], refresh: bool = True) -> _T:
         if not self._stand_in and (self._files.path / "runs").is_dir():
@@ -114,9 +140,11 @@ class Index:
                     _log.debug("cannot use %s: %s", self.path, error)
             # The store is read-only or its disk is full. An empty name gives a private, temporary database.
             self._stand_in = sqlite3.connect("", check_same_thread=False)
-        database = self._stand_in or sqlite3.connect(":memory:")
-        self._refresh(database)
-        return ask(database)
+        with self._turn:
+            database = self._stand_in or sqlite3.connect(":memory:")
+            if refresh or not _version(database):
+                self._refresh(database)
+            return ask(database)
 
     def _connect(self) -> contextlib.closing[sqlite3.Connection]:
         # Not in WAL mode, which needs shared memory and so breaks on NFS.
@@ -160,22 +188,22 @@ class Index:
             run = self._files.read_files(name) if fingerprint else None
         except DamagedRun as error:
             damage = str(error)
-        tracks, results = [], []
-        for position, outcome in enumerate(run.outcomes if run else ()):
-            assert run
-            track = (*vars(outcome.cell).values(), run.machine_kind(outcome.cell.device), run.method)
-            track_id, seconds = identifier(*track), outcome.seconds.get("total")
-            stored = Stored(position, outcome.status, outcome.reason, outcome.workload_hash, seconds, outcome.metrics)
-            tracks.append((track_id, *track))
-            results.append((run_id, track_id, _seal(stored)))
+        results, tracks, rows = _results(run) if run else [], [], []
+        for result in results:
+            track = (*vars(result.cell).values(), result.machine, result.method)
+            tracks.append((track_id := identifier(*track), *track))
+            rows.append((run_id, track_id, _seal(Stored(result.status, result.workload_hash, result.metrics))))
+        whole = zlib.compress(msgspec.msgpack.encode(results), 1)
         with database:
+            database.execute("DELETE FROM whole_runs WHERE id = ?", (run_id,))
             database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
             database.execute("DELETE FROM results WHERE run = ?", (run_id,))
             if fingerprint:
                 info = _seal(_info(run)) if run else None
                 database.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?)", (run_id, name, fingerprint, info, damage))
+                database.execute("INSERT INTO whole_runs VALUES (?, ?)", (run_id, whole))
             database.executemany("INSERT OR IGNORE INTO tracks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", tracks)
-            database.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", sorted(results))
+            database.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", sorted(rows))
 
 
 def _version(database: sqlite3.Connection) -> int:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from speedtrap.core.errors import UserError
-from speedtrap.store.files import MARKER, PLAN, RUN_FILE, check_marker
+from speedtrap.store.files import MARKER, NOT_FOR_GIT, PLAN, RUN_FILE, check_marker
 from speedtrap.store.places import Place
 
 PRUNED = ".pruned"
@@ -69,6 +69,7 @@ def copy_store(source: Place, target: Place, logs: bool = True, dry_run: bool = 
     transfer = Transfer(runs={_run_of(key) for key in keys} - {""})
     if not dry_run:
         if markers[0] and not markers[1]:
+            target.create(".gitignore", NOT_FOR_GIT)
             target.put(MARKER, markers[0])
         imported = {_run_of(key) for key in there if _SHARED.fullmatch(key) and "/import-" in key and _is_result(key)}
         with ThreadPoolExecutor(_AT_ONCE) as pool:

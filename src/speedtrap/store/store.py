@@ -14,7 +14,7 @@ from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.history import Result, RunInfo, Series
 from speedtrap.core.run import Run
 from speedtrap.store.files import LATEST, Files
-from speedtrap.store.index import Index, Stored, identifier, open_info, open_result, open_track
+from speedtrap.store.index import Index, Stored, identifier, open_info, open_result, open_track, open_whole_run
 
 _log = logging.getLogger(__name__)
 _RECENT_RUNS = 10
@@ -69,20 +69,9 @@ class Store(Files):
         run_id = identifier(self.resolve(name))
 
         def ask(database: sqlite3.Connection) -> list[Result]:
-            planned = 0
-            for info, damage in database.execute("SELECT info, damage FROM runs WHERE id = ?", (run_id,)):
-                if damage:
-                    raise UserError(damage)
-                planned = sum(open_info(info).statuses.values())
-            select = f"SELECT id, {_TRACK}, result FROM results CROSS JOIN tracks ON id = track WHERE run = ?"
-            rows = [(open_result(row[-1]), open_track(row[:-1])) for row in database.execute(select, (run_id,))]
-            if len(rows) != planned:
-                raise sqlite3.DatabaseError("results are missing")
-            rows.sort(key=lambda pair: pair[0].position)
-            return [
-                Result(Cell(*row[:6]), row[6], row[7], it.status, it.reason, it.workload_hash, it.seconds, it.metrics)
-                for it, row in rows
-            ]
+            for (damage,) in database.execute("SELECT damage FROM runs WHERE id = ? AND damage NOT NULL", (run_id,)):
+                raise UserError(damage)
+            return open_whole_run(database.execute("SELECT results FROM whole_runs WHERE id = ?", (run_id,)).fetchone())
 
         return self._index.query(ask)
 

@@ -137,7 +137,7 @@ def test_settings_as_windows_saves_them(tmp_path):
 def test_a_named_plan_and_options_that_override_it(cli):
     (cli.folder / "speedtrap.toml").write_text(SETTINGS.replace(', "models/mine.py:Net"', ""))
     assert len(cli.planned("--plan", "nightly")) == 4
-    assert columns(cli.planned("--plan", "nightly", "--mode", "training", "--dtype", "amp")) == {
+    assert columns(cli.planned("--plan", "nightly", "--mode", "Training", "--dtype", "AMP", "--device", "CPU")) == {
         ("training", "amp", "default"),
         ("training", "amp", "tuned"),
     }

@@ -16,7 +16,7 @@ from speedtrap.cli.options import format_option, python_option, settings_option,
 def command(
     suites: tuple[str, ...], output_format: str, python: str | None, settings_path: Path | None, store_path: Path
 ) -> None:
-    """Show the suites, configs and plans, or the workloads of a suite or file.
+    """Show the suites, configs and plans, or a suite's workloads.
 
     \b
     Examples:

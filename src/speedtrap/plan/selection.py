@@ -10,6 +10,8 @@ from pathlib import Path
 from speedtrap.core.cell import DTYPES, MODES
 from speedtrap.core.errors import UserError, require_known
 
+BUILT_IN_DEVICES = ("cpu", "cuda")
+
 
 @dataclass(frozen=True)
 class Source:
@@ -56,6 +58,10 @@ class Selection:
     no_skip: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("modes", "dtypes"):
+            object.__setattr__(self, name, tuple(each.strip().lower() for each in getattr(self, name)))
+        if self.device_name.lower() in BUILT_IN_DEVICES:
+            object.__setattr__(self, "device", self.device.lower())
         require_known("mode", self.modes, MODES)
         require_known("dtype", self.dtypes, (*DTYPES, "int8"))
         for name in ("batch_size", "threads", "workers", "timeout", "memory_cap_gb"):

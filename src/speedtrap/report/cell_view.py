@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from speedtrap.core.cell import Cell, Outcome
+from speedtrap.core.cell import UNKNOWN, Cell, Outcome
 from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
 from speedtrap.plan.selection import Source
@@ -71,7 +71,7 @@ def print_cell(console: Console, run: Run, outcome: Outcome, folder: Path) -> No
     ]
     console.print(facts(rows))
     # Outside the table, so that they can be copied as one line.
-    if "unknown" not in vars(outcome.cell).values():
+    if UNKNOWN not in vars(outcome.cell).values():
         console.print(printable(f"reproduce: {reproduce_command(run, outcome.cell)}"), soft_wrap=True)
     if outcome.log and explained.is_dir():
         console.print(f"traces and generated code: {explained}", soft_wrap=True)

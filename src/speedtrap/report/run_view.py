@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status
 from speedtrap.core.metrics import METRICS, format_bytes
 from speedtrap.core.run import Plan, Run
 from speedtrap.report.terminal import duration, facts, plural, printable, status_text, table
@@ -38,7 +38,8 @@ def label(cell: Cell, fields: Sequence[str]) -> str:
 
 def _shared(cells: Sequence[Cell]) -> str:
     varying = varying_fields(cells)
-    return ", ".join(getattr(cells[0], name) for name in _CELL_FIELDS if name not in varying) if cells else ""
+    shared = (getattr(cell, name) for cell in cells[:1] for name in _CELL_FIELDS if name not in varying)
+    return ", ".join(value for value in shared if value != UNKNOWN)
 
 
 def tally(outcomes: Iterable[Outcome]) -> str:

@@ -17,7 +17,7 @@ from speedtrap.core.run import Environment, Options, Plan, Project, Run
 from speedtrap.core.suite import Entry
 from speedtrap.plan.catalog import Catalog
 from speedtrap.plan.cells import chosen_entries, make_plan, options_for, workload_files
-from speedtrap.plan.selection import Selection, Source
+from speedtrap.plan.selection import BUILT_IN_DEVICES, Selection, Source
 from speedtrap.plan.settings import Settings
 from speedtrap.plan.workload_file import WorkloadFile
 from speedtrap.runner import provenance, resources
@@ -64,7 +64,9 @@ class Session:
 
     @functools.cached_property
     def device(self) -> str:
-        return self._selection.device_name or self.description.device
+        """Any other than ours is looked up in the environment under test, which refuses an unknown one."""
+        named = self._selection.device_name
+        return named if named in BUILT_IN_DEVICES else self.description.device
 
     def toolchain_error(self) -> str:
         """Why Inductor cannot compile for the CPU, if it cannot."""

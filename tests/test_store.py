@@ -182,7 +182,7 @@ def test_a_store_from_a_newer_version_is_refused_with_advice(tool, tmp_path, pat
     (path,) = tool.path.glob(pattern)
     path.write_text('{"format": 2, "run": "of another shape"}')
     for command in (["show"], ["export"], ["import", tmp_path / NIGHT]):
-        assert "pip install --upgrade speedtrap" in tool(*command, code=2).stderr
+        assert "Upgrade speedtrap" in tool(*command, code=2).stderr
 
 
 def test_the_sample_store_of_format_1_is_read(tmp_path):

@@ -18,7 +18,7 @@ def _pyarrow() -> Any:
     try:
         import pyarrow.parquet
     except ImportError:
-        raise UserError("Parquet needs pyarrow. Run `pip install 'speedtrap[parquet]'`, or use CSV.") from None
+        raise UserError("Parquet needs pyarrow. Run `pip install pyarrow`, or use CSV.") from None
     return pyarrow
 
 

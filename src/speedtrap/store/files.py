@@ -60,7 +60,7 @@ def decode(place: object, content: bytes, kind: type[_File]) -> _File:
         if (version := msgspec.json.decode(content, type=_Versioned).format) > FORMAT_VERSION:
             raise UserError(
                 f"{place} has format {version}, and this speedtrap reads up to {FORMAT_VERSION}. "
-                "Upgrade with `pip install --upgrade speedtrap`, or pass another --store."
+                "Upgrade speedtrap, or pass another --store."
             )
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

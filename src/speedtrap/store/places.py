@@ -66,7 +66,7 @@ class Bucket:
         try:
             from obstore.store import S3Store
         except ImportError:
-            raise UserError("a bucket needs obstore. Run `pip install 'speedtrap[s3]'`.") from None
+            raise UserError("a bucket needs obstore. Run `pip install obstore`.") from None
         # Without keys the client would go looking for a cloud's metadata service, and hang where there is none.
         if lacking := [name for name in _KEYS if not os.environ.get(name)]:
             raise UserError(f"a bucket needs its keys. Set {' and '.join(lacking)}.")

@@ -206,3 +206,29 @@ def test_the_real_files_pass_a_run_that_matches_and_fail_one_that_lacks_a_model(
         for kept, code in ((lines, 0), (lines[:-1], 1)):
             write(tmp_path, {"actual.csv": "\n".join(kept) + "\n"})
             assert len(gate("--actual", tmp_path / "actual.csv", "--dtype", "float32", code=code)) == code
+
+
+def test_a_flaky_repeat_does_not_hide_a_crashed_one(gate, tmp_path):
+    write(tmp_path, {"actual.csv": "dev,name,batch_size,accuracy\ncpu,a,4,fail_accuracy\ncpu,a,0,infra_error\n"})
+    gate.expect("name,accuracy\na,pass\n")
+    assert gate("--actual", tmp_path / "actual.csv", "--flaky", "a", code=1) == {("a", "status"): "failed"}
+
+
+def test_a_file_for_a_config_that_the_run_lacks_does_not_pass(gate):
+    gate.measure(outcome("a"))
+    gate.expect("name,accuracy\na,pass\n", "aot_inductor_inference.csv")
+    assert "it is for aot_inductor, and the run has only default" in gate.error()
+    assert gate("--config", "default", "--device", "CPU") == {}
+    gate.measure(outcome("a", config="my_own"))
+    assert gate() == {}
+
+
+def test_no_undated_run_is_taken_for_the_latest(gate, tmp_path):
+    for name, status in (("sunday", "pass"), ("monday", "fail_to_run")):
+        write(tmp_path, {"actual.csv": f"dev,name,batch_size,accuracy\ncpu,a,4,{status}\n"})
+        gate.tool("import", tmp_path / "actual.csv", "--name", name)
+    gate.expect("name,accuracy\na,pass\n")
+    assert "no run has a date" in gate.error()
+    assert gate("monday", code=1) == {("a", "status"): "failed"}
+    gate.measure(outcome("a"))
+    assert "without a date" in gate.tool("check", "--expected", gate.path).stderr

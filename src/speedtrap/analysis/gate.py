@@ -36,6 +36,11 @@ class Judgement:
 _WOBBLES = (Status.WRONG, Status.NONDETERMINISTIC)
 
 
+def severity(status: Status) -> int:
+    """Of repeats, the highest counts, so that a wobble which may be excused never hides a crash."""
+    return (status is not Status.PASS) + status.failed + (status.failed and status not in _WOBBLES)
+
+
 def judge_status(expected: Status, actual: Status, flaky: bool) -> Verdict:
     if actual is Status.MISSING:
         return Verdict.FAILED

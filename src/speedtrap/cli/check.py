@@ -1,11 +1,15 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from speedtrap.cli.options import format_option, store_option
 from speedtrap.core.errors import UserError
+
+if TYPE_CHECKING:
+    from speedtrap.store import Store
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _NEW_FILE = b"name,accuracy,graph_breaks\n"
@@ -55,6 +59,7 @@ def command(
     from speedtrap.store import Store
     from speedtrap.store.imported import Column
 
+    chosen |= {name: (chosen[name] or "").lower() for name in ("mode", "dtype", "device")}
     filters = {name: value for name, value in chosen.items() if value}
     if actual and run_name:
         raise UserError("give either a run or --actual.")
@@ -64,7 +69,9 @@ def command(
                 actual, importer.Given(column=Column(**{k: v or "" for k, v in chosen.items()}))
             )
     else:
-        run = Store(store_path).read(run_name or "latest")
+        run = (store := Store(store_path)).read(run_name or "latest")
+        if run_name in (None, "latest"):
+            _mind_undated_runs(store)
     files, judgements = [], []
     for path in paths:
         with in_file(path):
@@ -88,3 +95,14 @@ def command(
     if not verdicts - {Verdict.UNLISTED}:
         raise UserError(f"nothing was checked: the run {run.name} and the file have no workload to compare.")
     raise SystemExit(1 if Verdict.FAILED in verdicts else 2 if Verdict.UNDECIDED in verdicts else 0)
+
+
+def _mind_undated_runs(store: Store) -> None:
+    """They sort first, and by name, so the one just imported need not be the one that would be checked."""
+    *earlier, latest = store.runs()
+    if earlier and not latest.started:
+        raise UserError(
+            "no run has a date, so none is known to be the latest. Name the run: `speedtrap show` lists them."
+        )
+    if undated := [run.name for run in earlier if not run.started]:
+        click.echo(f"Checking {latest.name}. A run without a date, such as {undated[-1]}, must be named.", err=True)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from speedtrap.analysis.gate import Judgement, Verdict, judge_breaks, judge_status, judge_value
+from speedtrap.analysis.gate import Judgement, Verdict, judge_breaks, judge_status, judge_value, severity
 from speedtrap.core.cell import MODES, UNKNOWN, Outcome, Status
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.metrics import describe
@@ -42,12 +42,12 @@ def _values(outcomes: Sequence[Outcome], field: str) -> list[str]:
 
 def _chosen(run: Run, path: Path, filters: Mapping[str, str]) -> list[Outcome]:
     """The cells that the file is about: by the options, and else by its name."""
-    outcomes, stem = run.outcomes, path.stem.lower()
+    outcomes = run.outcomes
     for field, wanted in filters.items():
         if wanted not in _values(outcomes, field):
             raise unknown(field, wanted, _values(outcomes, field), f"These are what the run {run.name} has.")
         outcomes = _only(outcomes, field, wanted)
-    words = re.split(r"[\W_]+", stem)
+    words = re.split(r"[\W_]+", path.stem.lower())
     if "suite" not in filters and (suite := next((_SUITE_IN_NAME[w] for w in words if w in _SUITE_IN_NAME), "")):
         others = [name for name in _values(outcomes, "suite") if name not in _SUITE_IN_NAME.values()]
         outcomes = _only(outcomes, "suite", suite) or _only(outcomes, "suite", *others)
@@ -56,8 +56,22 @@ def _chosen(run: Run, path: Path, filters: Mapping[str, str]) -> list[Outcome]:
             other = outcomes[0].cell.mode
             raise UserError(f"it is for {mode}, and the run has only {other}. To use it anyway, pass --mode {other}.")
         outcomes = in_mode
-    configs = next((configs for word, configs in _CONFIGS_IN_NAME.items() if word in stem), ())
-    return next(filter(None, (_only(outcomes, "config", config) for config in configs)), outcomes)
+    return outcomes if "config" in filters else _of_named_config(outcomes, words)
+
+
+def _of_named_config(outcomes: list[Outcome], words: Sequence[str]) -> list[Outcome]:
+    """A config of the user's own may stand for any job. One that stands for another job may not."""
+    if not (job := next((job for job in _CONFIGS_IN_NAME if f"_{job}_" in f"_{'_'.join(words)}_"), "")):
+        return outcomes
+    for config in _CONFIGS_IN_NAME[job]:
+        if found := _only(outcomes, "config", config):
+            return found
+    present = _values(outcomes, "config")
+    if present and set(present) <= {config for configs in _CONFIGS_IN_NAME.values() for config in configs}:
+        raise UserError(
+            f"it is for {job}, and the run has only {', '.join(present)}. To use it anyway, pass --config {present[0]}."
+        )
+    return outcomes
 
 
 def _by_workload(outcomes: Sequence[Outcome]) -> dict[str, Outcome]:
@@ -84,7 +98,8 @@ _ABSENT = _Actual("missing", Status.MISSING, reason="it is not in the run")
 def _actual(outcome: Outcome) -> _Actual:
     """Of an imported cell, what its accuracy test said: that is the test which these files describe."""
     if rows := [row for row in outcome.rows if row.test == ACCURACY]:
-        word, status = max((read_status(str(row.values["accuracy"])) for row in rows), key=lambda each: each[1].failed)
+        reported = (read_status(str(row.values["accuracy"])) for row in rows)
+        word, status = max(reported, key=lambda each: severity(each[1]))
         counts = [count for row in rows if not isinstance(count := row.values.get("graph_breaks", ""), str)]
         return _Actual(word, status, int(max(counts)) if counts else None)
     breaks = None if outcome.rows else outcome.metrics.get("graph_breaks")

@@ -232,3 +232,16 @@ def test_no_undated_run_is_taken_for_the_latest(gate, tmp_path):
     assert gate("monday", code=1) == {("a", "status"): "failed"}
     gate.measure(outcome("a"))
     assert "without a date" in gate.tool("check", "--expected", gate.path).stderr
+
+
+def test_an_update_writes_no_row_for_an_unlisted_model_without_a_result(gate):
+    gate.measure(outcome("a", mode="training", graph_breaks=1), outcome("b", "missing", mode="training"))
+    gate("--update", code=1)
+    assert gate(code=1) == {("b", "status"): "failed"}
+
+
+def test_an_updated_band_holds_its_value_however_narrow(gate):
+    gate.measure(outcome("a", speedup=1.23456789))
+    gate.expect("a,speedup,2,0\n")
+    gate("--update")
+    assert gate() == {}

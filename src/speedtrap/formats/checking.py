@@ -210,6 +210,9 @@ class _Check:
                 entry.name, metric, band, f"{value:,}", verdict, f"{value / expected - 1:+.1%}" if expected else ""
             )
             if verdict in (Verdict.FAILED, Verdict.IMPROVED):
+                # Rounded, it could lie outside a narrow band of its own.
+                if judge_value(value, noise, metrics[metric], True, False) is not Verdict.OK:
+                    value = metrics[metric]
                 self._file.set(entry, "expected", str(value).replace(".", "," if table.decimal_comma else "."))
         for name in sorted({outcome.cell.workload for outcome in outcomes} - listed):
             yield Judgement(name, "", "not listed", "", Verdict.UNLISTED)

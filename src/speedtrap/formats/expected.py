@@ -19,6 +19,10 @@ MODEL_BREAKS = "model_graph_breaks"
 _JUDGED = {"accuracy", "graph_breaks", MODEL_BREAKS, "expected", *DTYPE_COLUMNS}
 
 
+def find_header(table: Table) -> Line | None:
+    return table.header(lambda words: "name" in words and words & _JUDGED)
+
+
 @dataclass
 class Entry:
     name: str
@@ -32,7 +36,7 @@ class ExpectedFile:
         self.path = path
         self._content = read_file(path) if content is None else content
         self.table = table = Table(self._content)
-        self._header = table.header(lambda words: "name" in words and words & _JUDGED)
+        self._header = find_header(table)
         if self._header:
             self.columns = list(map(keyword, self._header.cells))
             records = list(table.records(self._header))
@@ -85,7 +89,8 @@ class ExpectedFile:
             replacements.append((self._header, [*self._header.cells, *wider]))
         replacements += [
             (entry.line, [entry.cells.get(column, "") for column in self.columns])
-            for entry in (self.entries if wider else changed)
+            for entry in self.entries
+            if entry.changed or (wider and entry.line)
         ]
         for line, cells in replacements:
             if line:

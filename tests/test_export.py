@@ -174,3 +174,21 @@ def test_all_real_files_come_back_unchanged(real, tmp_path, output_format):
     tool, records = real
     held = [each for each in records if output_format != "runner" or each["run"] != "test-infra-v3"]
     assert round_trip(tool, tmp_path, output_format).records() == held
+
+
+@pytest.mark.parametrize("output_format", ["runner", "v3"])
+def test_models_missing_from_a_file_without_rows_stay_missing(tool, tmp_path, output_format):
+    timed, checked = "dev,name,batch_size,speedup\n", "dev,name,batch_size,accuracy\n"
+    files = {
+        file_of("performance"): timed + "cuda,a,4,1.5\n",
+        file_of("accuracy"): checked,
+        file_of("performance", "aot_eager"): timed,
+        file_of("accuracy", "aot_eager"): checked + "cuda,a,4,pass\n",
+        file_of("performance", "eager"): timed,
+    }
+    tool("import", write(tmp_path / NIGHT, files))
+    tool("export", "--format", output_format, "--out", f"{tmp_path}/out/")
+    again = Tool(tmp_path / "again")
+    again("import", tmp_path / "out")
+    assert [each["status"] for each in again.records()] == ["missing"] * 3
+    assert [each["metrics"] for each in again.records()] == [each["metrics"] for each in tool.records()]

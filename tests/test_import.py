@@ -444,3 +444,68 @@ def test_every_real_file_is_read_or_refused_with_a_reason(tmp_path):
     assert f"Read {len(files)} files" in printed
     (series,) = tool.store.series("resnet50", "speedup", config="cudagraphs")
     assert (len(series.values), series.runs[0].started) == (28, "2022-08-26")
+
+
+@pytest.mark.parametrize("padding", [",0.000000", ",0.000000,0", ",0.000000,0,0,0"])
+def test_a_headerless_file_of_failures_needs_no_known_width(tool, tmp_path, padding):
+    tool("import", write(tmp_path / "in", {"out.csv": f"\ncuda,a,0,0.000000{padding}\ncuda,b,0,0.000000{padding}\n"}))
+    assert tool.statuses() == {"a": "crash", "b": "crash"}
+
+
+TIMED = "dev,name,batch_size,speedup\ncpu,a,4,1.5\ncpu,b,4,2.5\n"
+CHECKED = "dev,name,batch_size,accuracy\ncpu,a,4,pass\ncpu,b,4,fail_accuracy\n"
+
+
+@pytest.mark.parametrize(
+    "text", [TIMED + CHECKED, CHECKED + TIMED, "name;speedup;accuracy\na;1,5;pass\nb;2,5;fail_accuracy\n"]
+)
+def test_both_tests_in_one_file(tool, tmp_path, text):
+    tool("import", write(tmp_path / "in", {"joined.csv": text}))
+    assert tool.statuses() == {"a": "pass", "b": "wrong"}
+    assert tool.cells()["a"]["metrics"] == {"speedup": 1.5}
+
+
+def test_rows_gathered_from_several_files_are_not_repeats(tool, tmp_path):
+    write(tmp_path, {"dtypes.csv": "name,dtype,speedup\na,AMP,2\na,float32,1\n"})
+    tool("import", tmp_path / "dtypes.csv")
+    assert {each["dtype"]: each["metrics"]["speedup"] for each in tool.records()} == {"amp": 2, "float32": 1}
+    write(tmp_path, {"nights.csv": "name,date,speedup\na,2024-01-01,2\na,2024-01-02,1\n"})
+    assert "line 3: a comes again with another date" in tool("import", tmp_path / "nights.csv", code=2).stderr
+
+
+def test_a_cell_that_one_export_misses_and_another_has_is_not_missing(tool, tmp_path):
+    files = {f"{status}.csv": f"run,workload,status\nnight,a,{status}\n" for status in ("missing", "pass")}
+    tool("import", write(tmp_path / "in", files))
+    assert tool.statuses() == {"a": "pass"}
+
+
+def test_importing_again_with_more_options_names_the_first_run(tool, tmp_path):
+    folder = write(tmp_path / "night", {file_of("performance"): TIMED})
+    assert not tool("import", folder).stderr
+    assert "also in the undated run night." in tool("import", folder, "--date", "2024-01-01").stderr
+
+
+def test_options_are_spelled_and_checked_as_cells_are(tool, tmp_path):
+    folder = write(tmp_path / "in", {"out.csv": TIMED})
+    assert "out of range" in tool("import", folder, "--date", "0001-01-01T00:00+05:00", code=2).stderr
+    tool("import", folder, "--dtype", "torch.Float32")
+    assert tool.cells()["a"]["dtype"] == "float32"
+    assert "Did you mean 'speedup'" in tool("show", "latest", "a", "--metric", "sped", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "text", ["cuda,z,0,0.0000\n" + PERFORMANCE, "gemv,token_per_sec,9,8.5,int8\nname,metric,target,actual,dtype\n"]
+)
+def test_results_above_the_header_are_not_taken_for_a_title(tool, tmp_path, text):
+    folder = write(tmp_path / NIGHT, {file_of("performance"): text})
+    assert "line 1: this row is above the header" in tool("import", folder, code=2).stderr
+
+
+def test_graph_break_reasons_are_set_aside_under_a_plain_name_too(tool, tmp_path):
+    files = {"speedup_inductor.csv": TIMED, "speedup_inductor_graph_breaks.csv": "model,reason\na,batch_size\n"}
+    assert "a list of graph break reasons" in tool("import", write(tmp_path / "in", files)).stdout
+
+
+def test_an_infinite_speedup_is_refused_as_a_number(tool, tmp_path):
+    folder = write(tmp_path / "in", {"out.csv": TIMED.replace("2.5", "inf")})
+    assert "line 3: speedup is 'inf'" in tool("import", folder, code=2).stderr

@@ -150,3 +150,27 @@ def test_wrong_or_absent_keys_are_named_and_never_shown(one, bucket, monkeypatch
     assert "SignatureDoesNotMatch" in printed and "a-wrong-secret" not in printed
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     assert "Set AWS_SECRET_ACCESS_KEY" in one("store", "push", *bucket, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "code"), [("cpu,b,4,3.0", [], 0), ("cpu,a,4,3.0", [], 2), ("cpu,b,4,3.0", ["--commit", "b"], 2)]
+)
+def test_imports_of_one_name_join_only_as_shards(one, other, shared, tmp_path, row, options, code):
+    write(tmp_path, {"1.csv": "dev,name,batch_size,speedup\ncpu,a,4,1.0\n"})
+    write(tmp_path, {"2.csv": f"dev,name,batch_size,speedup\n{row}\n"})
+    one("import", tmp_path / "1.csv", "--name", "results", "--commit", "a")
+    other("import", tmp_path / "2.csv", "--name", "results", *options)
+    one("store", "push", *shared)
+    other("store", "push", *shared, "--dry-run", code=code)
+    other("store", "push", *shared, code=code)
+    one("store", "pull", *shared)
+    assert [each["metrics"]["speedup"] for each in one.records()] == ([1] if code else [1, 3])
+
+
+def test_a_log_that_was_copied_half_written_is_completed(one, other, shared):
+    add_run(one.store, "run", [outcome("a")])
+    for text in ("start", "start and end"):
+        write(one.store.folder("run"), {"logs/1.log": text})
+        one("store", "push", *shared)
+        other("store", "pull", *shared)
+    assert (other.store.folder("run") / "logs/1.log").read_text() == "start and end"

@@ -45,14 +45,21 @@ def command(
     """
     from speedtrap.formats.found import iso_time
     from speedtrap.formats.importer import Given, Importer
+    from speedtrap.formats.table import word
     from speedtrap.report import import_view, terminal
     from speedtrap.store import Store
     from speedtrap.store.imported import Column, Facts
 
     store = Store(store_path)
-    column = Column(suite, config, mode or "", dtype.lower(), device.lower())
+    # Spelled as a file's own would be, or they would start another series.
+    column = Column(
+        suite.strip(), config.strip(), mode or "", dtype and word(dtype, "dtype"), device and word(device, "device")
+    )
     report = Importer(store, Given(name, column, Facts(date and iso_time(date), commit, branch, machine))).run(paths)
     import_view.print_report(terminal.console(), report, store)
+    for earlier in report.superseded:
+        advice = f"If this import replaces it, delete {store.folder(earlier)}."
+        click.echo(terminal.printable(f"The same files are also in the undated run {earlier}. {advice}"), err=True)
     for problem in report.refused:
         click.echo(terminal.printable(f"Error: {problem}"), err=True)
     raise SystemExit(2 if report.refused else 0)

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 import click
 
 from speedtrap.cli.options import format_option, store_option
-from speedtrap.core.errors import UserError, unknown
+from speedtrap.core.errors import UserError, require_known, unknown
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from speedtrap.core.history import Series
     from speedtrap.store import Store
 
 _EVERY_RUN = "all"
@@ -73,6 +76,10 @@ def _list_runs(store: Store, as_json: bool) -> None:
         click.echo(f"No runs in {store.path}. Start one with `speedtrap run`, or bring some with `speedtrap import`.")
 
 
+def _require_metric(metric: str, series: Iterable[Series]) -> None:
+    require_known("metric", [metric], {each.metric for each in series})
+
+
 def _show_history(store: Store, workload: str, config: str | None, metric: str | None, as_json: bool) -> None:
     import msgspec
 
@@ -83,9 +90,8 @@ def _show_history(store: Store, workload: str, config: str | None, metric: str |
     if config and config not in (configs := {each.cell.config for each in series}):
         raise unknown("config", config, configs)
     series = [each for each in series if config in (None, each.cell.config)]
-    if metric not in (None, "all"):
-        if metric not in (metrics := {each.metric for each in series}):
-            raise unknown("metric", metric, metrics)
+    if metric and metric != "all":
+        _require_metric(metric, series)
         series = [each for each in series if each.metric == metric]
     if as_json:
         click.echo(msgspec.json.encode([vars(each) | {"runs": [run.name for run in each.runs]} for each in series]))
@@ -117,6 +123,8 @@ def _show_run(
     elif as_json:
         click.echo(msgspec.json.encode(run))
     elif workload:
+        if metric and metric != "all":
+            _require_metric(metric, store.series(workload))
         so_far = [each for each in store.runs() if (each.started, each.name) <= (run.started, run.name)]
         for outcome in run.outcomes:
             cell_view.print_cell(console, run, outcome, folder)

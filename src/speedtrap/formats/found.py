@@ -48,4 +48,8 @@ def iso_time(text: str) -> str:
         moment = moments.pop()
     if ":" not in spelled:
         return moment.date().isoformat()
-    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc).isoformat("T", "microseconds")
+    try:
+        moment = moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
+    except OverflowError:
+        raise UserError(f"{text[:80]!r} is out of range. Write it like 2024-03-30T07:00.") from None
+    return moment.isoformat("T", "microseconds")

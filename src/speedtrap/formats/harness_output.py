@@ -18,8 +18,6 @@ from speedtrap.formats.table import Table, Value, in_file
 from speedtrap.store.disk import publish
 from speedtrap.store.imported import ACCURACY
 
-_KEYS = ("dev", "name", "batch_size")
-
 
 class Output:
     """Made before anything is measured, so that a file which cannot be continued costs no time."""
@@ -69,10 +67,10 @@ class Output:
                 rows.append(
                     (outcome.cell, dataclasses.replace(row, values=values | ({"tag": self._tag} if self._tag else {})))
                 )
-        used = [name for record in earlier for name in record if name not in _KEYS]
+        used = [name for record in earlier for name in record if name not in harness_csv.KEYS]
         usual = [*["tag"] * bool(self._tag), *harness_csv.USUAL_COLUMNS[self._test]]
         columns = list(dict.fromkeys([*usual, *used, *(name for _, row in rows for name in row.values)]))
-        kept = [[record.get(name) for name in (*_KEYS, *columns)] for record in earlier]
+        kept = [[record.get(name) for name in (*harness_csv.KEYS, *columns)] for record in earlier]
         text = harness_csv.text_of(columns, [*kept, *harness_csv.lines_of(columns, rows)]).encode()
         if self._path.exists() and not self._path.is_file():
             self._path.write_bytes(text)

@@ -49,6 +49,8 @@ class Report:
     set_aside: dict[str, list[str]] = field(default_factory=dict)
     """The files that hold no results, by reason."""
     refused: list[str] = field(default_factory=list)
+    superseded: list[str] = field(default_factory=list)
+    """Earlier runs of the very same files, imported with fewer options."""
 
 
 @dataclass
@@ -105,6 +107,7 @@ class Importer:
         self._manifest: tuple[str, Manifest | None] = ("", None)
         self._renamed: set[str] = set()
         self._named_in_vain: list[str] = []
+        self._seen_before: set[str] = set()
 
     def run(self, paths: Iterable[Path]) -> Report:
         self._store.check_version()
@@ -116,11 +119,17 @@ class Importer:
             if before == (report.files_read, len(report.refused) + len(self._named_in_vain)):
                 report.refused.append(f"{path}: it holds no results.")
         self._save(list(self._waiting))
+        if self._seen_before and any(report.runs.values()):
+            undated = (run.name for run in self._store.runs() if run.imported and not run.started)
+            report.superseded = [name for name in undated if name not in report.runs and self._came_again(name)]
         # A pattern such as *.csv also names summaries, which is no mistake if it names results too.
         if not report.files_read:
             report.refused += self._named_in_vain
             report.set_aside = {} if self._named_in_vain else report.set_aside
         return report
+
+    def _came_again(self, name: str) -> bool:
+        return {part.source for part in self._store.parts(name)} <= self._seen_before
 
     def _take(self, source: Source) -> None:
         problems = Problems()
@@ -147,6 +156,8 @@ class Importer:
         if is_new := not copy.exists():
             self._store.prepare()
             publish(copy, content)
+        else:
+            self._seen_before.add(original)
         manifest = self._manifest_of(source)
         try:
             found = readers.read(source.name, content, problems, manifest.files.get(source.name) if manifest else None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from speedtrap.core.errors import UserError
-from speedtrap.formats import benchmarks, harness_csv, parquet, tidy, v3_in
+from speedtrap.formats import benchmarks, expected, harness_csv, parquet, tidy, v3_in
 from speedtrap.formats.found import Found
 from speedtrap.formats.json_values import Problems, objects
 from speedtrap.formats.names import PLACEHOLDER, parse_file_name
@@ -14,7 +14,7 @@ from speedtrap.store.imported import Column
 
 _SIDE_FILES = {
     r".*_compilation_metrics\W.*": "compiler phase timings, whose cells shift when a phase is skipped",
-    r".*_(performance|accuracy)_graph_breaks\W.*": "a list of graph break reasons, whose counts are in the main file",
+    r"(.*(performance|accuracy|speedup).*|inductor)_graph_breaks\W.*": "a list of graph break reasons, whose counts are in the main file",
     r"lookup\.csv": "an archive's list of its folders",
     rf"inductor_{PLACEHOLDER}_.*": "a placeholder: upstream copied the cudagraphs file under this name",
 }
@@ -77,8 +77,7 @@ def _read_csv(name: str, table: Table, stated: Column | None) -> list[Found]:
         return [harness_csv.read(table, file_name, stated)]
     if table.header(lambda words: "compiler" in words):
         raise NotResults("a summary, which `speedtrap export --format runner` computes again from the raw files")
-    expectations = {"accuracy", "graph_breaks", "float32", "bfloat16", "float16", "amp_bf16", "amp_fp16"}
-    if table.header(lambda words: "name" in words and words & expectations) or benchmarks.named_figures(table, 4):
+    if expected.find_header(table) or benchmarks.named_figures(table, 4):
         raise NotResults("expected results, not measured ones: pass it to `speedtrap check --expected`")
     if benchmarks.named_figures(table, 3):
         return benchmarks.read_named_figures(table)

@@ -28,6 +28,8 @@ _PERFORMANCE_METRICS = {name: name for name in METRICS} | OUR_NAMES | _MEMORY
 # In an accuracy file, `compilation_latency` comes from another timer.
 _ACCURACY_METRICS = {name: name for name in METRICS}
 _COUNTS = ("graph_breaks", "cudagraph_skips")
+VERDICT_COLUMNS = {ACCURACY: "accuracy", PERFORMANCE: "speedup"}
+"""The column that says how each test went."""
 _NO_REASON = "upstream gives no reason"
 
 
@@ -44,7 +46,7 @@ def _metrics(row: Row, names: dict[str, str]) -> dict[str, float]:
 
 def reading_of(workload: str, row: Row) -> Reading:
     """Also respells the row's status word as upstream would."""
-    key = "accuracy" if row.test == ACCURACY else "speedup"
+    key = VERDICT_COLUMNS[row.test]
     verdict = row.values.get(key, 0)
     if row.test == PERFORMANCE and not isinstance(verdict, str):
         if not verdict:
@@ -99,15 +101,28 @@ def performance_row(outcome: Outcome) -> Row:
     return Row(PERFORMANCE, values | _counters(outcome), outcome.batch_size)
 
 
+def _showing_absence(rows: list[Row], tests_of_column: set[str]) -> list[Row]:
+    """A missing model shows by its absence among others. If its file had no rows at all, a row has to say so."""
+    own, word = {row.test for row in rows}, word_of(Status.MISSING)
+    if tests_of_column - own or any(word in row.values.values() for row in rows):
+        return rows
+    test = PERFORMANCE if ACCURACY in own else ACCURACY
+    return [*rows, Row(test, {VERDICT_COLUMNS[test]: word}, 0)]
+
+
 def rows_of(run: Run) -> Iterator[tuple[Outcome, list[Row]]]:
     """Imported rows as they came, and our own outcomes as upstream would have written them."""
     verbatim = any(outcome.rows for outcome in run.outcomes)
     timed: dict[Column, set[bool]] = collections.defaultdict(set)
+    tests: dict[Column, set[str]] = collections.defaultdict(set)
     for outcome in run.outcomes:
+        tests[Column.of(outcome.cell)].update(row.test for row in outcome.rows)
         if not outcome.status.failed and outcome.status is not Status.SKIPPED:
             timed[Column.of(outcome.cell)].add("speedup" in outcome.metrics)
     for outcome in run.outcomes:
-        if outcome.rows or (verbatim and outcome.status is Status.MISSING):
+        if verbatim and outcome.status is Status.MISSING:
+            yield outcome, _showing_absence(outcome.rows, tests[Column.of(outcome.cell)])
+        elif outcome.rows:
             yield outcome, outcome.rows
         elif outcome.status is Status.SKIPPED or timed[Column.of(outcome.cell)] == {False}:
             yield outcome, [accuracy_row(outcome)]

@@ -146,8 +146,12 @@ class Table:
 
     def records(self, header: Line) -> Iterator[tuple[Line, dict[str, str]]]:
         """Each row below the header, by keyword. Where files were joined, a header may come again."""
-        names = _column_names(header)
-        for row in self.rows[self.rows.index(header) + 1 :]:
+        names, place = _column_names(header), self.rows.index(header)
+        for row in self.rows[:place]:
+            # A title is not as wide as the table. A sort in a spreadsheet moves rows above their header.
+            if len(row.cells) >= max(len(names), 4) and any(map(_is_figure, row.cells)):
+                raise above_header(row, header)
+        for row in self.rows[place + 1 :]:
             if list(map(keyword, row.cells[:3])) == names[:3]:
                 names = _column_names(row)
             elif len(row.cells) > len(names):
@@ -180,6 +184,14 @@ class Table:
             return text if (value := self.number(text, "")) is None else value
         except UserError:
             return text
+
+
+def _is_figure(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text) or _DECIMAL_COMMA.fullmatch(text))
+
+
+def above_header(row: Line, header: Line) -> BadLine:
+    return BadLine(row.number, f"this row is above the header, which is on line {header.number}. Move the header up.")
 
 
 def _column_names(header: Line) -> list[str]:

@@ -21,7 +21,7 @@ from speedtrap.formats.table import Value, identifier, keyword, parse_number, wh
 from speedtrap.formats.v3_record import CI_FIELDS, HARNESS, LABEL, Label, Metric, Record
 from speedtrap.store.imported import ACCURACY, PERFORMANCE, Column, Facts
 
-_TEST_OF_METRIC = {"speedup": PERFORMANCE, "accuracy": ACCURACY}
+_TEST_OF_METRIC = {column: test for test, column in rows.VERDICT_COLUMNS.items()}
 # No date in seconds is this large before the year 5000, and every date in milliseconds since 1974 is.
 _MILLISECONDS = 1e11
 _parse_output = functools.lru_cache(256)(parse_file_name)

@@ -23,7 +23,7 @@ from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
 from speedtrap.store.disk import publish, sync_folder
-from speedtrap.store.imported import Part, merge, merge_facts, repeated_cell
+from speedtrap.store.imported import Part, merge, merge_facts, repeated_cells
 from speedtrap.store.journal import Journal, read_journal
 
 FORMAT_VERSION = 1
@@ -69,6 +69,10 @@ def decode(place: object, content: bytes, kind: type[_File]) -> _File:
 
 def check_marker(place: object, content: bytes) -> None:
     decode(place, content, _Versioned)
+
+
+def decode_parts(place: object, content: bytes) -> list[Part]:
+    return decode(place, content, _ImportFile).parts
 
 
 def as_name(text: str) -> str:
@@ -176,7 +180,7 @@ class Files:
 
     def parts(self, name: str) -> list[Part]:
         paths = [Path(each.path) for each in self._run_files(name) if each.name.startswith("import-")]
-        return [part for path in paths for part in decode(path, path.read_bytes(), _ImportFile).parts]
+        return [part for path in paths for part in decode_parts(path, path.read_bytes())]
 
     def add_parts(self, name: str, parts: Sequence[Part], allow_repeats: bool) -> bool:
         """Add to an imported run, all or nothing. Returns whether any of it was new."""
@@ -194,7 +198,7 @@ class Files:
                 merge_facts([*stored, *parts])
             except UserError as error:
                 raise UserError(f"{error}. Import each under a --name of its own.") from None
-            if not allow_repeats and (cell := repeated_cell([*stored, *parts])):
+            if not allow_repeats and (cell := next(repeated_cells([*stored, *parts]), None)):
                 raise UserError(
                     f"two files give different figures for {cell}. If they are from different nights, import each "
                     f"with its --date or --name. If they are repeats, pass --name {name}."

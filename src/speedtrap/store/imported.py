@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -164,14 +164,22 @@ def _gather(parts: Iterable[Part]) -> _Gathered:
     return gathered
 
 
-def repeated_cell(parts: Iterable[Part]) -> Cell | None:
-    """A cell for which two files give different figures, as shards never do."""
+def repeated_cells(parts: Iterable[Part]) -> Iterator[Cell]:
+    """Those for which two files give different figures, as shards never do."""
     for column, tests in _gather(parts).items():
         for workloads in tests.values():
             for workload, by_file in workloads.items():
                 if len(_distinct(by_file)) > 1:
-                    return column.cell(workload)
-    return None
+                    yield column.cell(workload)
+
+
+def can_join(some: Sequence[Part], others: Sequence[Part]) -> bool:
+    """Whether what two stores imported under one name can be one run, and not two nights."""
+    try:
+        merge_facts([*some, *others])
+    except UserError:
+        return False
+    return set(repeated_cells([*some, *others])) <= {*repeated_cells(some), *repeated_cells(others)}
 
 
 def _take_figures(outcome: Outcome, readings: list[Reading]) -> None:
@@ -192,6 +200,8 @@ def _take_figures(outcome: Outcome, readings: list[Reading]) -> None:
 def _outcome(cell: Cell, tests: dict[str, list[Reading]]) -> Outcome:
     """`tests` has an entry, perhaps empty, for each test that the cell's column has a file of."""
     checked, timed, whole = tests.get(ACCURACY, []), tests.get(PERFORMANCE, []), tests.get("", [])
+    # An export of an unfinished run, or of one shard, calls `missing` what another export reports.
+    whole = [reading for reading in whole if reading.status is not Status.MISSING] or whole
     readings = [*checked, *timed, *whole]
     outcome = Outcome(cell, Status.MISSING, rows=[reading.row for reading in readings if reading.row])
     # The accuracy test counts graph breaks in another step, so its counts never fill a gap in a timed series.

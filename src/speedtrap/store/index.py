@@ -24,7 +24,7 @@ _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the tables, or the way in which files become results, change.
-_VERSION = 2
+_VERSION = 3
 _BUSY_TIMEOUT_S = 120
 # A track is a cell on one kind of machine by one method. Results are ordered by run, so a night is one append,
 # and a track's history is a look-up for each run. Each run is also kept whole, which reads several times faster.

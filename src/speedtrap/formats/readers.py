@@ -14,7 +14,9 @@ from speedtrap.store.imported import Column
 
 _SIDE_FILES = {
     r".*_compilation_metrics\W.*": "compiler phase timings, whose cells shift when a phase is skipped",
-    r"(.*(performance|accuracy|speedup).*|inductor)_graph_breaks\W.*": "a list of graph break reasons, whose counts are in the main file",
+    r"(.*(performance|accuracy|speedup).*|inductor)_graph_breaks\W.*": (
+        "a list of graph break reasons, whose counts are in the main file"
+    ),
     r"lookup\.csv": "an archive's list of its folders",
     rf"inductor_{PLACEHOLDER}_.*": "a placeholder: upstream copied the cudagraphs file under this name",
 }

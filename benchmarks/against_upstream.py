@@ -52,7 +52,8 @@ class Model(torch.nn.Module):
         super().__init__()
         [entry] = [entry for entry in BUILT_IN_SUITES[{suite!r}].entries if entry.name == {name!r}]
         workload, _ = loading.build(entry, Context("cpu", "float32", "inference", {batch_size}))
-        self.net, drawn = workload.model.eval(), inputs.as_inputs(workload.inputs())
+        self.net = workload.model.eval()
+        drawn = inputs.as_inputs(workload.inputs() if callable(workload.inputs) else workload.inputs)
         self.keys, self.example = list(drawn.kwargs), (*drawn.args, *drawn.kwargs.values())
 
     def forward(self, *values):

@@ -14,7 +14,7 @@ from speedtrap.plan.settings import Settings
 from speedtrap.plan.tags import with_freezing
 from speedtrap.suites import BUILT_IN_SUITES
 
-_T = TypeVar("_T", Config, Suite)
+_T = TypeVar("_T")
 
 _FROZEN_CONFIGS = {
     with_freezing(name): dataclasses.replace(
@@ -60,8 +60,7 @@ class Catalog:
             return BUILT_IN_SUITES[name]
         if name not in self.suites():
             raise unknown("suite", name, self.suites(), "A file of workloads must end in .py.")
-        suite: Suite = _working(self.suites()[name])
-        return suite
+        return _working(self.suites()[name])
 
     def config(self, name: str) -> Config:
         if name in self._own_configs:

@@ -60,7 +60,8 @@ class Counts:
     def plus(self, other: Counts, minus: Counts) -> Counts:
         """A recompile meets the same graph breaks again, and they count once."""
         sums = {name: own + vars(other)[name] - vars(minus)[name] for name, own in vars(self).items()}
-        return Counts(**sums | {"graph_breaks": self.graph_breaks | (other.graph_breaks - minus.graph_breaks)})
+        sums["graph_breaks"] = self.graph_breaks | (other.graph_breaks - minus.graph_breaks)
+        return Counts(**sums)
 
 
 @_may_move

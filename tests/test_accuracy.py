@@ -82,6 +82,14 @@ def test_a_gradient_that_is_all_rounding_is_no_alarm():
     assert passes(1e-8 * normal(64, 5).float(), 1e-8 * normal(64, 6).float(), None, GRADIENT + "bias", others)
 
 
+@pytest.mark.parametrize(("dtype", "rounding"), [(torch.float32, 1e-7), (torch.bfloat16, 3e-3)])
+def test_most_gradients_may_be_all_rounding(dtype, rounding):
+    others = {f"{GRADIENT}{n}": (normal(64, n) * (rounding / 10 if n else 1)).to(dtype) for n in range(5)}
+    eager, exact = (rounding / 10 * normal(64, 6)).to(dtype), 1e-17 * normal(64, 7)
+    assert passes((rounding * normal(64, 8)).to(dtype), eager, exact, GRADIENT + "bias", others)
+    assert not passes((0.1 * normal(64, 8)).to(dtype), eager, exact, GRADIENT + "bias", others)
+
+
 def test_a_batch_norms_mean_is_judged_by_the_spread_of_what_it_sums():
     eager, others = 1e-9 * normal(64).float(), {"norm.running_var": torch.ones(64)}
     assert passes(eager + 3e-8, eager, eager.double(), "norm.running_mean", others)

@@ -17,6 +17,8 @@ FULL_PRECISION_TOLERANCE = 1e-4
 LOW_PRECISION_TOLERANCE = 1e-3
 # One ReLU that rounds to the other side of zero moves a small network's gradients by about this much.
 GRADIENT_TOLERANCE = 1e-2
+# How many roundings' worth of error a whole step gathers.
+_ROUNDING_ADDS_UP = 8
 # Larger values stand for infinity, as in attention masks, and would drown every other error.
 _HUGE = 1e30
 HOLDS_NAN = "holds NaN where eager does not"
@@ -85,6 +87,7 @@ class Rules:
         self._sizes = {name: _typical_size(value) for name, value in real.items()}
         gradients = [size for name, size in self._sizes.items() if name.startswith(GRADIENT) and size]
         self._gradient_size = statistics.median(gradients) if gradients else 0.0
+        self._largest_gradient = max(gradients, default=0.0)
 
     def _rounding(self, tensor: Tensor) -> float:
         return max(torch.finfo(dtype).eps for dtype in (tensor.dtype, self._dtype) if dtype)
@@ -108,8 +111,12 @@ class Rules:
         if name.endswith("running_mean"):
             # So is a batch norm's mean: it is rounded like the values that it sums, at the usual momentum of 0.1.
             return max(size, 0.1 * math.sqrt(self._sizes.get(name.removesuffix("mean") + "var", 0.0)))
-        # Some gradients are zero in theory, such as a bias's before a normalisation, and hold only rounding.
-        return max(size, self._gradient_size / 100) if name.startswith(GRADIENT) else size
+        if not name.startswith(GRADIENT):
+            return size
+        # Some gradients are zero in theory, such as a bias's before a normalisation, and hold only rounding. Under a
+        # loss that a final normalisation makes constant, most are.
+        rounding = _ROUNDING_ADDS_UP * torch.finfo(torch.float32).eps * self._largest_gradient
+        return max(size, self._gradient_size / 100, rounding / GRADIENT_TOLERANCE)
 
     def _chunks(self, *whole: Tensor) -> Iterator[list[Tensor]]:
         """Matching pieces in float64, so that comparing needs little memory however large the tensors."""
@@ -181,7 +188,7 @@ class Rules:
         if name.startswith(GRADIENT) and self._is_low_precision(eager):
             size = max(size, self._gradient_size)
         errors = self._errors(actual, eager, eager, size)
-        allowed = max(self._allowed(name, eager), 8 * self._rounding(eager)) * max(size, errors.size)
+        allowed = max(self._allowed(name, eager), _ROUNDING_ADDS_UP * self._rounding(eager)) * max(size, errors.size)
         return Verdict(name, _ratio(errors.rms, allowed), "eager, without float64", verdict.detail)
 
     def noise(self, exact: Values) -> dict[str, float]:
@@ -212,6 +219,9 @@ class Rules:
         factor = 10 if lenient else 3 if low_precision or eager.numel() < 1000 else 2
         noise = max(own.rms, size * self._rounding(eager) / 4)
         if name.startswith(GRADIENT):
+            if own.rms > own.size:
+                # Eager's is nothing but rounding, so only another gradient can say how much of that is fair.
+                noise = max(noise, self._rounding(eager) * self._largest_gradient)
             margin = _ratio(compiled.rms, factor * max(noise, shared_noise * size) + tolerance * size)
         else:
             # The mean alone would hide one wild element among millions.

@@ -12,11 +12,9 @@ import torch
 from torch import nn
 
 from speedtrap.core.workload import Context, Unavailable
+from speedtrap.worker.subject import DTYPES, LEARNING_RATE
 
-_DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
-# As small as the default optimizer's, so that weights stay ordinary through hundreds of timed steps.
-_LEARNING_RATE = 1e-4
 
 
 def require_library(name: str, suite: str) -> None:
@@ -33,7 +31,7 @@ def require_library(name: str, suite: str) -> None:
 def made_on(device: str, dtype: str = "float32") -> Iterator[None]:
     """New tensors start where they will run, so that a large model never has a second copy."""
     default = torch.get_default_dtype()
-    torch.set_default_dtype(_DTYPES.get(dtype, torch.float32))
+    torch.set_default_dtype(DTYPES.get(dtype, torch.float32))
     try:
         with contextlib.nullcontext() if device == "cpu" else torch.device(device):
             yield
@@ -60,4 +58,4 @@ def optimizer(context: Context, sgd: bool) -> Callable[[list[Any]], Any] | Liter
     """PyTorch's nightly trains some models with SGD, and a step with Adam would not be comparable with its."""
     if not sgd or context.device == "cpu":
         return "default"
-    return lambda parameters: torch.optim.SGD(parameters, lr=_LEARNING_RATE)
+    return lambda parameters: torch.optim.SGD(parameters, lr=LEARNING_RATE)

@@ -25,9 +25,9 @@ from speedtrap.worker.state import State
 
 SEED = 1337
 # Small, so that weights stay finite and ordinary through hundreds of timed steps.
-_LEARNING_RATE = 1e-4
+LEARNING_RATE = 1e-4
 _LARGEST = 1e4
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16, "amp": torch.float32}
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16, "amp": torch.float32}
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Subject:
         self.device = device
         self.training = cell.mode == "training"
         self.amp = cell.dtype == "amp"
-        self.dtype = _DTYPES.get(cell.dtype)
+        self.dtype = DTYPES.get(cell.dtype)
         self.seed(SEED)
         context = Context(device.torch_type, cell.dtype, cell.mode, batch_size or entry.batch_size_on(cell.device))
         self.workload, self._knows_batch_size = loading.build(entry, context)
@@ -186,8 +186,8 @@ class Subject:
             return make(parameters) if make else None
         # Adam's epsilon is zero in float16, and on the CPU compiling Adam takes longer than most models.
         if self.device.torch_type == "cuda" and self.dtype != torch.float16:
-            return torch.optim.Adam(parameters, lr=_LEARNING_RATE, capturable=True, foreach=True)
-        return torch.optim.SGD(parameters, lr=_LEARNING_RATE)
+            return torch.optim.Adam(parameters, lr=LEARNING_RATE, capturable=True, foreach=True)
+        return torch.optim.SGD(parameters, lr=LEARNING_RATE)
 
 
 def _module_behind(model: Callable[..., Any]) -> torch.nn.Module:

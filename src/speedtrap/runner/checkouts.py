@@ -1,0 +1,118 @@
+"""Private checkouts of a git repository. The repository itself is only ever read."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from speedtrap.core.errors import UserError
+
+# A git hook sets these, and they would point our commands, and the user's, back at the user's repository.
+_LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
+
+
+class GitError(UserError):
+    """A git command failed."""
+
+
+def unlocated_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _LOCATING}
+
+
+def git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", "-c", f"core.hooksPath={os.devnull}", "-C", str(folder), *arguments]
+    variables = unlocated_variables() | {"GIT_TERMINAL_PROMPT": "0"}
+    try:
+        result = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True)
+    except FileNotFoundError:
+        raise UserError("git is not installed, or not on PATH.") from None
+    if result.returncode:
+        raise GitError(result.stderr.decode(errors="replace").strip() or f"git {arguments[0]} failed.")
+    return result.stdout.decode(errors="replace").rstrip("\n")
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    """The top of its working tree, or the repository itself if it is bare."""
+    git_dir: Path
+
+    @classmethod
+    def find(cls, folder: Path) -> Repository:
+        """The repository that holds this folder."""
+        try:
+            git_dir, in_tree = git(folder, "rev-parse", "--git-common-dir", "--is-inside-work-tree").splitlines()
+            root = Path(git(folder, "rev-parse", "--show-toplevel")) if in_tree == "true" else folder / git_dir
+        except GitError as error:
+            raise UserError(f"{folder} is not a git repository that can be read: {error}") from None
+        return cls(root.resolve(), (folder / git_dir).resolve())
+
+    def git(self, *arguments: str) -> str:
+        return git(self.root, *arguments)
+
+    @property
+    def shallow(self) -> bool:
+        return (self.git_dir / "shallow").exists()
+
+    def resolve(self, revision: str) -> str:
+        """The full hash of the commit that a branch, tag or other spelling names."""
+        try:
+            return self.git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        except GitError:
+            fetch = "git fetch --unshallow" if self.shallow else "git fetch"
+            raise UserError(
+                f"unknown revision {revision!r} in {self.root}. Check its spelling, or run `{fetch}` there."
+            ) from None
+
+    def check_out(self, commit: str, folder: Path) -> None:
+        """Make `folder` a checkout of the commit, with its submodules. Used again, it keeps ignored build outputs."""
+        if not (folder / ".git" / "objects" / "info" / "alternates").exists():
+            self._borrow_objects(folder, "sha1" if len(commit) == 40 else "sha256")
+        git(folder, "checkout", "--quiet", "--force", "--detach", commit)
+        if (folder / ".gitmodules").exists():
+            self._update_submodules(folder)
+
+    @contextlib.contextmanager
+    def checkout(self, revision: str) -> Iterator[Path]:
+        """A checkout that lasts as long as the block."""
+        commit = self.resolve(revision)
+        with tempfile.TemporaryDirectory(prefix="speedtrap-", ignore_cleanup_errors=True) as scratch:
+            self.check_out(commit, folder := Path(scratch, self.root.name))
+            yield folder
+
+    def _borrow_objects(self, folder: Path, object_format: str) -> None:
+        """Unlike a worktree this leaves no trace in the repository, and unlike a clone it copies nothing."""
+        folder.mkdir(parents=True, exist_ok=True)
+        git(folder, "init", "--quiet", "--template=", f"--object-format={object_format}")
+        private = folder / ".git"
+        if self.shallow:
+            shutil.copyfile(self.git_dir / "shallow", private / "shallow")
+        # Builds take their version from tags.
+        if tags := self.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags"):
+            (private / "packed-refs").write_text(tags + "\n")
+        # Submodules are named relative to the origin, and a partial clone fetches its missing files from there.
+        with contextlib.suppress(GitError):
+            for line in self.git("config", "--get-regexp", r"^remote\.origin\.(url|promisor|partial)").splitlines():
+                git(folder, "config", *line.split(" ", 1))
+        (private / "objects" / "info").mkdir(exist_ok=True)
+        (private / "objects" / "info" / "alternates").write_bytes(os.fsencode(self.git_dir / "objects") + b"\n")
+
+    def _update_submodules(self, folder: Path) -> None:
+        """From the repository's own copies where they have the commits, else from where they are published."""
+        update = ("submodule", "update", "--quiet", "--init", "--recursive", "--force", "--jobs=8")
+        with contextlib.suppress(GitError):
+            keys = git(folder, "config", "--file=.gitmodules", "--name-only", "--get-regexp", r"\.url$").splitlines()
+            copies = {key: self.git_dir / "modules" / key[len("submodule.") : -len(".url")] for key in keys}
+            if local := {key: copy for key, copy in copies.items() if copy.is_dir()}:
+                for key, copy in local.items():
+                    git(folder, "config", key, str(copy))
+                git(folder, "-c", "protocol.file.allow=always", *update)
+                return
+        git(folder, "submodule", "sync", "--quiet", "--recursive")
+        git(folder, *update)

@@ -22,7 +22,8 @@ def complete(requirements: Sequence[str], indexes: Indexes, cpu: bool) -> list[s
     named = {}
     for text in requirements:
         with contextlib.suppress(InvalidRequirement):
-            named[str(canonicalize_name((requirement := Requirement(text)).name))] = requirement
+            requirement = Requirement(text)
+            named[str(canonicalize_name(requirement.name))] = requirement
     if "torch" not in named:
         return list(requirements)
     added = [name for name in _UNDECLARED if name not in named]

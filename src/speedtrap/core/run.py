@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from speedtrap.core.cell import Cell, Outcome
+from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.config import Config
 from speedtrap.core.suite import Entry
 
@@ -42,11 +42,24 @@ class Plan:
     entries: dict[str, dict[str, Entry]] = field(default_factory=dict)
     """By suite, then workload."""
     options: Options = field(default_factory=Options)
+    schedule: str = ""
+    """The cron line, in UTC, if it has one."""
+    owners: tuple[str, ...] = ()
+    shard_count: int = 0
+    """0 unless it is measured in shards."""
+    shards: list[int] = field(default_factory=list)
+    """For each cell, its shard, from 1."""
 
     @property
     def device_text(self) -> str:
         """As --device spells it."""
         return f"{self.cells[0].device}:{','.join(map(str, self.options.device_indices))}".rstrip(":")
+
+    def cells_of(self, shard: int) -> list[Cell]:
+        """Shard 0 is the whole plan."""
+        if not shard:
+            return self.cells
+        return [cell for cell, number in zip(self.cells, self.shards, strict=True) if number == shard]
 
     def entry(self, cell: Cell) -> Entry:
         return self.entries[cell.suite][cell.workload]
@@ -92,6 +105,9 @@ class Project:
     branch: str = ""
     commit: str = ""
     dirty: bool = False
+    default_branch: str = ""
+    merge_base: str = ""
+    """Where it left the default branch. Empty on that branch itself, and in a clone too shallow to tell."""
 
 
 @dataclass
@@ -118,6 +134,10 @@ class Run:
         if device != "cpu":
             return machine.accelerator
         return f"{machine.cpu}, threads={threads}" if threads else machine.cpu
+
+    @property
+    def missing(self) -> list[Cell]:
+        return [outcome.cell for outcome in self.outcomes if outcome.status is Status.MISSING]
 
     @property
     def failed(self) -> bool:

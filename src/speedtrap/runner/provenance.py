@@ -1,12 +1,21 @@
-"""Where a run comes from: the user's project, and what started it."""
+"""Where a run comes from: the user's project, what started it, and when."""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import subprocess
+from datetime import datetime, timezone
 from pathlib import Path
 
 from speedtrap.core.run import Project
+
+_USUAL_DEFAULT_BRANCHES = ("main", "master")
+
+
+def now() -> datetime:
+    return datetime.now(timezone.utc)
 
 
 def _git(folder: Path, *arguments: str) -> str:
@@ -19,14 +28,40 @@ def _git(folder: Path, *arguments: str) -> str:
     return result.stdout.decode(errors="replace").strip()
 
 
+def _references(folder: Path, branch: str) -> list[str]:
+    """Those that exist, the remote's first."""
+    wanted = (f"refs/remotes/origin/{branch}", f"refs/heads/{branch}")
+    return [reference for reference in wanted if _git(folder, "rev-parse", "--verify", "--quiet", reference)]
+
+
+def _default_branch(folder: Path) -> str:
+    if head := _git(folder, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
+        return head.removeprefix("refs/remotes/origin/")
+    with contextlib.suppress(KeyError, OSError, TypeError, ValueError):
+        return str(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["repository"]["default_branch"])
+    return next((name for name in _USUAL_DEFAULT_BRANCHES if _references(folder, name)), "")
+
+
+def _project_at(folder: Path, commit: str) -> Project:
+    # GitHub checks out a bare commit, and says elsewhere which branch it came from.
+    pull_request = os.environ.get("GITHUB_HEAD_REF")
+    branch = _git(folder, "branch", "--show-current") or pull_request or os.environ.get("GITHUB_REF_NAME", "")
+    dirty = bool(_git(folder, "status", "--porcelain", "--untracked-files=no"))
+    default, merge_base = _default_branch(folder), ""
+    # A fork's pull request may come from a branch that has the default one's name.
+    if default and (branch != default or pull_request) and (references := _references(folder, default)):
+        merge_base = _git(folder, "merge-base", commit, *references)
+    if not branch and merge_base == commit:
+        # A bare commit of the default branch, as many CI systems check it out.
+        merge_base = ""
+    return Project(branch, commit, dirty, default, merge_base)
+
+
 def find_project(workload_files: list[Path]) -> Project:
     """The checkout that holds the workloads, else the one that we were started in."""
     for folder in (*(path.parent for path in workload_files), Path.cwd()):
         if commit := _git(folder, "rev-parse", "--verify", "HEAD"):
-            # GitHub checks out a bare commit, and says elsewhere which branch it came from.
-            in_ci = os.environ.get("GITHUB_HEAD_REF") or os.environ.get("GITHUB_REF_NAME", "")
-            dirty = bool(_git(folder, "status", "--porcelain", "--untracked-files=no"))
-            return Project(_git(folder, "branch", "--show-current") or in_ci, commit, dirty)
+            return _project_at(folder, commit)
     return Project()
 
 

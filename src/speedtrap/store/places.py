@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from speedtrap.core.errors import UserError
 from speedtrap.store.disk import publish
 
-SHARED_FOLDERS = ("runs", "originals")
+SHARED_FOLDERS = ("runs", "originals", "decisions")
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 

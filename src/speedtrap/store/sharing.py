@@ -16,7 +16,7 @@ PRUNED = ".pruned"
 """In a run's folder: its logs were deleted on purpose, and are not to come back."""
 _AT_ONCE = 8
 # No hidden file is shared, and no name from a bucket can climb out of the store.
-_SHARED = re.compile(r"(runs|originals)(/[^./\\\x00][^/\\\x00]*){2,}")
+_SHARED = re.compile(r"(runs/{0}|originals/{0}|decisions)(/{0})+".format(r"[^./\\\x00][^/\\\x00]*"))
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Transfer:
 
 
 def _run_of(key: str) -> str:
-    top, name, _ = key.split("/", 2)
+    top, name, *_ = key.split("/", 2)
     return name if top == "runs" else ""
 
 

@@ -18,6 +18,8 @@ from pathlib import Path
 from common import speedtrap_run, timed
 
 METRICS = ("latency_ms", "eager_latency_ms", "compile_s")
+# Left to itself, glibc makes the script's times depend on what it happened to free before; see page_faults.py.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 def main() -> None:
@@ -35,7 +37,8 @@ def main() -> None:
             taken[name, place].append(outcome["metrics"])
             with tempfile.TemporaryDirectory() as cache:
                 script = [sys.executable, str(Path(__file__).with_name("plain_script.py")), str(arguments.file), name]
-                taken[name, "plain"].append(json.loads(timed(script, {"TORCHINDUCTOR_CACHE_DIR": cache})[1]))
+                variables = KEEP_FREED_MEMORY | {"TORCHINDUCTOR_CACHE_DIR": cache}
+                taken[name, "plain"].append(json.loads(timed(script, variables)[1]))
     print(f"{'speedtrap ÷ plain script':30}", *(f"{metric:>34}" for metric in METRICS))
     for (name, place), runs in sorted(taken.items()):
         cells = []

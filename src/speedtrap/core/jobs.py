@@ -65,6 +65,11 @@ class ListBackends:
 
 
 @dataclass(frozen=True)
+class ListDefaults:
+    """Answered by the compiler's settings as text, by name."""
+
+
+@dataclass(frozen=True)
 class CheckSetup:
     """Call these `module:function` names. Answered by True."""
 
@@ -90,6 +95,53 @@ class Measure:
     device_index: int = 0
     warm_after: Outcome | None = None
     """If given, only add the warm compile time to this outcome."""
+    timed: bool = True
+    """If not, only compile and check."""
+    turns_dir: str | None = None
+    """If given, time the compiled side alone, by the orders that come through the pipes in this folder."""
+
+
+ORDERS, REPLIES = "orders", "replies"
+
+
+class Order(str, Enum):
+    """One line to a worker that takes turns. It says its process id when ready, and replies in lines of JSON."""
+
+    TIME = "time"
+    PROFILE = "profile"
+    FINISH = "finish"
+
+
+@dataclass(frozen=True)
+class FindGuilt:
+    """Answered by a `Guilt`."""
+
+    measure: Measure
+
+
+@dataclass(frozen=True)
+class Guilt:
+    """The part of the compiler that makes a cell fail."""
+
+    backend: str = ""
+    """Empty if none was named."""
+    subsystem: str = ""
+    number: int | None = None
+    """Which application of the subsystem, from 0."""
+    detail: str = ""
+    """The pass, decomposition or lowered operation."""
+    reason: str = ""
+    """Why none was named."""
+
+    def __str__(self) -> str:
+        if not self.backend:
+            return f"No part of the compiler was named: {self.reason}."
+        if not self.subsystem:
+            return f"The fault is in the backend {self.backend}, and in no part of it that can be switched off."
+        if self.detail == self.subsystem:
+            return f"The fault is in the backend {self.backend}, and goes when {self.subsystem} is changed."
+        where = f"{self.detail or 'application'} (number {self.number})"
+        return f"The fault is in the backend {self.backend}, subsystem {self.subsystem}, at {where}."
 
 
 class Phase(str, Enum):
@@ -121,7 +173,7 @@ class Refusal:
     message: str
 
 
-Job = Describe | Prepare | Discover | ListBackends | CheckSetup | Measure
+Job = Describe | Prepare | Discover | ListBackends | ListDefaults | CheckSetup | Measure | FindGuilt
 
 
 @dataclass(frozen=True)

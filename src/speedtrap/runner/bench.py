@@ -7,7 +7,7 @@ import dataclasses
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from speedtrap.runner.resources import Share, usable_memory
 
 # Starting torch and probing the toolchain is not a cell's work, so a cell's deadline does not apply to it.
 _SET_UP_TIMEOUT_S = 1800
+# More than the compiler bisector's five backends, ten subsystems and one binary search.
+_MOST_TRIALS = 40
 _GENERATED_CODE = {".py", ".cpp", ".cu"}
 
 
@@ -32,6 +34,15 @@ class Measured:
     log: str
     before_compiling: bool = False
     """It ended before its config made any difference."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairing:
+    """How a cell is timed in turns with one on another bench."""
+
+    pipes: Path
+    cache: Path
+    waited_s: Callable[[], float]
 
 
 class Bench:
@@ -94,24 +105,50 @@ class Bench:
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as path:
             yield Path(path)
 
+    def _job(self, plan: Plan, cell: Cell, folder: Path) -> jobs.Measure:
+        return jobs.Measure(
+            cell,
+            plan.entry(cell),
+            plan.configs[cell.config],
+            plan.options,
+            cache_dir=str(folder / "cache"),
+            temporary_dir=str(folder),
+            references_dir=None,
+            worker_dir=str(self._scratch),
+            explain_dir=str(folder / "explain"),
+            device_index=self.share.device_index,
+        )
+
+    def find_guilt(self, plan: Plan, cell: Cell, preparation: jobs.Prepare) -> tuple[jobs.Guilt, str]:
+        """The answer, and the search's log."""
+        variables = plan.configs[cell.config].environment
+        self.prepare(preparation, variables)
+        if not self.fork_safe:
+            return jobs.Guilt(reason="the search forks for each trial, which is not safe on this device or system"), ""
+        limits = Limits(_MOST_TRIALS * plan.options.timeout_s, plan.options.memory_cap_bytes or usable_memory())
+        with self.folder() as folder:
+            job = jobs.FindGuilt(self._job(plan, cell, folder))
+            ending = self._run(self._worker(variables), job, folder / "log", limits)
+            return ending.answer or jobs.Guilt(reason=f"the search {ending.reason}"), logs.read(folder / "log")
+
     def measure(
-        self, plan: Plan, cell: Cell, preparation: jobs.Prepare, references: Path | None, explain_dir: Path
+        self,
+        plan: Plan,
+        cell: Cell,
+        preparation: jobs.Prepare,
+        references: Path | None = None,
+        explain_dir: Path | None = None,
+        pairing: Pairing | None = None,
     ) -> Measured:
         with self.folder() as folder:
-            log, cache = folder / "log", folder / "cache"
-            job = jobs.Measure(
-                cell,
-                plan.entry(cell),
-                plan.configs[cell.config],
-                plan.options,
-                cache_dir=str(cache),
-                temporary_dir=str(folder),
-                references_dir=str(references) if references else None,
-                worker_dir=str(self._scratch),
-                explain_dir=str(explain_dir),
-                device_index=self.share.device_index,
-            )
-            outcome, phase = self._outcome_of(job, preparation, log)
+            log, job = folder / "log", self._job(plan, cell, folder)
+            if references:
+                job = dataclasses.replace(job, references_dir=str(references))
+            if explain_dir:
+                job = dataclasses.replace(job, explain_dir=str(explain_dir))
+            if pairing:
+                job = dataclasses.replace(job, turns_dir=str(pairing.pipes), cache_dir=str(pairing.cache))
+            outcome, phase = self._outcome_of(job, preparation, log, pairing)
             if plan.options.warm_compile and not outcome.status.failed and "compile_s" in outcome.metrics:
                 warm, _ = self._outcome_of(dataclasses.replace(job, warm_after=outcome), preparation, log)
                 if warm.status.failed:
@@ -119,14 +156,16 @@ class Bench:
                     warm.reason = f"from the warm cache: {warm.reason}"
                 outcome = warm
             if plan.options.explain:
-                _copy_generated_code(cache, explain_dir / "code")
+                _copy_generated_code(Path(job.cache_dir), Path(job.explain_dir, "code"))
             if outcome.status.failed or outcome.status is Status.SKIPPED:
                 # The speed of a wrong answer is not a result.
                 outcome.samples, outcome.intervals = {}, {}
                 outcome.metrics = {name: value for name, value in outcome.metrics.items() if name == "graph_breaks"}
             return Measured(outcome, logs.read(log), outcome.status.failed and phase in (Phase.LOAD, Phase.EAGER))
 
-    def _outcome_of(self, job: jobs.Measure, preparation: jobs.Prepare, log: Path) -> tuple[Outcome, Phase]:
+    def _outcome_of(
+        self, job: jobs.Measure, preparation: jobs.Prepare, log: Path, pairing: Pairing | None = None
+    ) -> tuple[Outcome, Phase]:
         """The outcome, and the phase in which it was settled."""
         assert job.options.memory_cap_bytes
         variables = job.config.environment
@@ -134,7 +173,7 @@ class Bench:
             self.prepare(preparation, variables)
         except UserError as error:
             return Outcome(job.cell, Status.CRASH, str(error)), Phase.TOOLCHAIN
-        limits = Limits(job.options.timeout_s, job.options.memory_cap_bytes)
+        limits = Limits(job.options.timeout_s, job.options.memory_cap_bytes, pairing.waited_s if pairing else None)
         ending = self._run(self._worker(variables), job, log, limits)
         progress: Progress = ending.answer or Progress(Phase.TOOLCHAIN, Outcome(job.cell, Status.MISSING))
         if progress.phase is Phase.DONE:

@@ -21,12 +21,23 @@ _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 
 
 @dataclass(frozen=True)
+class Overlay:
+    """Another checkout of the user's project, to be read in place of the original."""
+
+    original: Path
+    copy: Path
+
+
+@dataclass(frozen=True)
 class Interpreter:
     path: str
+    overlay: Overlay | None = None
 
     @classmethod
-    def find(cls, given: str | None) -> Interpreter:
+    def find(cls, given: str | Interpreter | None) -> Interpreter:
         """A program, an environment's folder, or a name on PATH; by default our own Python."""
+        if isinstance(given, Interpreter):
+            return given
         if not given:
             return cls(sys.executable)
         candidate = Path(given).expanduser()
@@ -34,6 +45,20 @@ class Interpreter:
             raise UserError(f"there is no Python at {given}. Give an environment's folder, or its bin/python.")
         # Not resolved: a virtual environment's Python is a link, and following it leaves the environment.
         return cls(str(Path(found).absolute()))
+
+    def reading(self, overlay: Overlay) -> Interpreter:
+        return Interpreter(self.path, Overlay(overlay.original.resolve(), overlay.copy.resolve()))
+
+    def locate(self, path: Path) -> Path:
+        """Where this Python finds one of the project's files."""
+        if self.overlay and path.resolve().is_relative_to(self.overlay.original):
+            return self.overlay.copy / path.resolve().relative_to(self.overlay.original)
+        return path
+
+    @property
+    def working_folder(self) -> Path:
+        folder = self.locate(Path.cwd())
+        return next(each for each in (folder, *folder.parents) if each.is_dir())
 
     def command(self, module: str, *arguments: str) -> list[str]:
         return [self.path, str(_BOOT), module, *arguments]
@@ -44,6 +69,9 @@ class Interpreter:
         if self.path != sys.executable:
             # As activating it would, so that its own ninja or compiler is found.
             inherited["PATH"] = os.pathsep.join([str(Path(self.path).parent), os.environ.get("PATH", os.defpath)])
+        if self.overlay:
+            inherited["SPEEDTRAP_OVERLAY_ORIGINAL"] = str(self.overlay.original)
+            inherited["SPEEDTRAP_OVERLAY_COPY"] = str(self.overlay.copy)
         return inherited | {
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONUNBUFFERED": "1",

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -39,6 +39,8 @@ class Stopped(Exception):
 class Limits:
     timeout_s: float
     memory_bytes: int
+    excused_s: Callable[[], float] | None = None
+    """How long the job has been kept waiting, which does not count against its deadline."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class WorkerProcess:
             self._keeper = subprocess.Popen(
                 [*command, *python.command("server", descriptor)],
                 env=python.variables() | {"SPEEDTRAP_SCRATCH_DIR": str(scratch), **variables},
+                cwd=python.working_folder,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -119,7 +122,7 @@ class WorkerProcess:
                 logs.trim(log)
             if _exceeds(processes, limits.memory_bytes):
                 return Status.OOM, f"went past the memory cap of {format_bytes(limits.memory_bytes)}"
-            if now - start > limits.timeout_s:
+            if now - start - (limits.excused_s() if limits.excused_s else 0) > limits.timeout_s:
                 _ask_for_stack(self._pid, forked=spare is not None)
                 return Status.TIMEOUT, f"still running after {limits.timeout_s:g} s"
         return None

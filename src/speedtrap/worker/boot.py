@@ -31,6 +31,10 @@ def _main() -> None:
     assert spec and spec.loader
     sys.modules["speedtrap"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["speedtrap"])
+    if copy := os.environ.pop("SPEEDTRAP_OVERLAY_COPY", ""):
+        from speedtrap.worker.overlay import redirect_imports
+
+        redirect_imports(Path(os.environ.pop("SPEEDTRAP_OVERLAY_ORIGINAL")), Path(copy))
     module, *arguments = sys.argv[1:]
     # A user's file may parse the command line when it is imported.
     del sys.argv[1:]

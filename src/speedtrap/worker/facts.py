@@ -16,7 +16,8 @@ import torch
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Description
 from speedtrap.core.run import Environment, Machine
-from speedtrap.worker import devices, host
+from speedtrap.core.secrets import is_secret
+from speedtrap.worker import devices, host, internals
 
 # Named families only: the rest of the environment may hold anything, secrets included.
 _RECORDED = re.compile(
@@ -80,3 +81,17 @@ def describe(device_name: str | None, index: int) -> Description:
         variables=recorded_variables(),
     )
     return Description(environment, device.name, count, device.fork_safe and sys.platform == "linux")
+
+
+def compiler_defaults() -> dict[str, str]:
+    """The plain settings. Paths and functions differ between any two environments, and texts may hold anything."""
+    try:
+        settings = internals.compiler_defaults()
+    except NotImplementedError:
+        return {}
+    return {
+        name: repr(value)
+        for name, value in settings.items()
+        if isinstance(value, bool | int | float | None)
+        or (isinstance(value, str) and re.fullmatch(r"[\w+-]{0,30}", value) and not is_secret(name, value))
+    }

@@ -18,6 +18,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+from speedtrap.core.jobs import Guilt
 from speedtrap.core.secrets import without_secrets
 
 _P = ParamSpec("_P")
@@ -214,3 +215,46 @@ def _peak_of(events: list[Any]) -> int:
 
 def runs_compiled_code(step: Callable[[], object]) -> bool:
     return any(event.name().startswith("Torch-Compiled Region") for event in _profiled_events(step))
+
+
+@contextlib.contextmanager
+def naming_cpu_kernels() -> Iterator[None]:
+    """Shows Inductor's C++ kernels to the profiler. Its own option for that would compile other code."""
+
+    def named(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            with torch.profiler.record_function(name):
+                return kernel(*arguments)
+
+        return call
+
+    with contextlib.ExitStack() as undo:
+        with contextlib.suppress(AttributeError, ImportError):
+            cache = _module("_inductor.codecache").PyCodeCache
+            for module in set(cache.modules if hasattr(cache, "modules") else cache.cache.values()):
+                for name, kernel in list(vars(module).items()):
+                    if name.startswith("cpp_") and callable(kernel):
+                        undo.callback(setattr, module, name, kernel)
+                        setattr(module, name, named(name, kernel))
+        yield
+
+
+@_may_move
+def compiler_defaults() -> dict[str, Any]:
+    """Every setting of Dynamo, AOTAutograd and Inductor, by its dotted name."""
+    settings = {}
+    for part in ("dynamo", "functorch", "inductor"):
+        config = _module(f"_{part}.config")
+        for name in config._config:
+            settings[f"{part}.{name}"] = config.__getattr__(name)
+    return settings
+
+
+def bisect_compiler(is_good: Callable[[bool], bool]) -> Guilt | None:
+    """`is_good` is told whether a part of the backend is switched off. The search keeps its state in files."""
+    try:
+        bisector = _module("_inductor.compiler_bisector").CompilerBisector
+    except (AttributeError, ImportError) as error:
+        raise NotImplementedError(f"torch {torch.__version__} has none; it came with 2.6") from error
+    found = bisector.do_bisect(lambda: is_good(bool(bisector.get_subsystem())))
+    return Guilt(found.backend, found.subsystem or "", found.bisect_number, found.debug_info or "") if found else None

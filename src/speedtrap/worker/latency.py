@@ -5,11 +5,12 @@ from __future__ import annotations
 import statistics
 import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.intervals import median_interval
 from speedtrap.core.workload import Inputs
-from speedtrap.worker import host, peaks
+from speedtrap.worker import allocator, explain, host, peaks, turns
 from speedtrap.worker.phases import Ended, describe_error
 from speedtrap.worker.side import Side
 from speedtrap.worker.subject import Subject
@@ -54,6 +55,29 @@ def record_quiet(outcome: Outcome, activity: str, quiet: bool | None) -> None:
         outcome.notes.append(f"other work on the machine disturbed the {activity.replace('_', ' ')}")
 
 
+def _record_recompiles(outcome: Outcome, recompiles: int) -> None:
+    outcome.evidence["recompiles_while_timing"] = recompiles
+    if recompiles:
+        outcome.notes.append("it kept compiling while it was timed")
+
+
+def measure_in_turns(
+    outcome: Outcome, compiled: Side, changes_inputs: bool, compiles: Callable[[], int], folder: Path
+) -> float:
+    """Times the compiled side against another process. Fills in the outcome, and returns the median seconds."""
+    subject, before = compiled.subject, compiles()
+    timers = {"latency_ms": [_timer(compiled, given, changes_inputs) for given in subject.timed_inputs]}
+    for metric, given in subject.workload.parts.items():
+        timers[metric] = [_timer(compiled, subject.place(given), changes_inputs)]
+
+    with allocator.keeping_freed_memory():
+        taken = turns.take_turns(folder, timers, lambda: explain.kernel_shares(compiled.every_step(), subject.device))
+    _record_recompiles(outcome, compiles() - before)
+    for metric, seconds in taken.items():
+        _record(outcome, metric, seconds)
+    return statistics.median(taken["latency_ms"])
+
+
 def measure_latency(
     outcome: Outcome, eager: Side, compiled: Side, changes_inputs: bool, compiles: Callable[[], int], least_rounds: int
 ) -> list[float]:
@@ -71,15 +95,14 @@ def measure_latency(
     timers += [_timer(compiled, subject.place(given), changes_inputs) for given in parts.values()]
     for _ in range(_ATTEMPTS):
         neighbours, before = host.Neighbours(), compiles()
-        samples = interleave(timers, least_rounds)
+        with allocator.keeping_freed_memory():
+            samples = interleave(timers, least_rounds)
         quiet, recompiles = neighbours.were_quiet(), compiles() - before
         if subject.device.is_busy_elsewhere():
             quiet = False
         if quiet is not False and not recompiles:
             break
-    outcome.evidence["recompiles_while_timing"] = recompiles
-    if recompiles:
-        outcome.notes.append("it kept compiling while it was timed")
+    _record_recompiles(outcome, recompiles)
     record_quiet(outcome, "timing", quiet)
 
     eager_sets, compiled_sets = samples[0 : 2 * len(sets) : 2], samples[1 : 2 * len(sets) : 2]

@@ -54,7 +54,8 @@ class _Measurement:
             torch.set_num_threads(job.options.threads)
         compiler.apply_options(self.config, device, {})
         self.wait_for_toolchain = toolchain.start(self.config, device)
-        toolchain.warm(self.config, device, job.cell.mode == "training")
+        if job.timed:
+            toolchain.warm(self.config, device, job.cell.mode == "training")
         internals.use_cache(job.cache_dir)
 
         phases.enter(Phase.LOAD)
@@ -103,7 +104,7 @@ class _Measurement:
             outcome.metrics["graph_breaks"] = 0
         trial.stop_if_plainly_wrong()
 
-        if self.config.method != "export":
+        if self.config.method != "export" and self.job.timed:
             self._time(compiled, unsteady, references)
             # Once more after many calls, to catch what goes wrong only in the steady state.
             seen = self._checked_step(compiled, references.cases[-1], trial.judge, Phase.TIMING)
@@ -167,9 +168,13 @@ class _Measurement:
     def _time(self, compiled: Side, unsteady: list[float], references: References) -> None:
         outcome, job = self.outcome, self.job
         self.phases.enter(Phase.TIMING)
-        seconds = latency.measure_latency(
-            outcome, self.eager, compiled, references.first.changes_inputs, self.activity, job.options.least_rounds
-        )
+        changes_inputs = references.first.changes_inputs
+        if job.turns_dir:
+            seconds = [latency.measure_in_turns(outcome, compiled, changes_inputs, self.activity, Path(job.turns_dir))]
+        else:
+            seconds = latency.measure_latency(
+                outcome, self.eager, compiled, changes_inputs, self.activity, job.options.least_rounds
+            )
         outcome.metrics["compile_s"] = _beyond_steady(unsteady, seconds)
         self.evidence.require_compiled_code(compiled)
         self.phases.enter(Phase.MEMORY)
@@ -182,7 +187,8 @@ class _Measurement:
             else:
                 outcome.metrics[metric] = value
         self.phases.enter(Phase.TIMING)
-        latency.add_rates(outcome, self.subject, seconds, job.worker_dir)
+        if not job.turns_dir:
+            latency.add_rates(outcome, self.subject, seconds, job.worker_dir)
 
     def _try_another_batch_size(self, compiled: Side, references: References, judge: Judge) -> Ended | None:
         """Returns how the cell must end if that cannot run on the code already compiled."""

@@ -119,16 +119,29 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
         for function in job.functions:
             pkgutil.resolve_name(function)()
         answer(True)
+    elif isinstance(job, jobs.ListDefaults):
+        from speedtrap.worker.facts import compiler_defaults
+
+        answer(compiler_defaults())
+    elif isinstance(job, jobs.FindGuilt):
+        from speedtrap.worker.guilt import find_guilt
+
+        _settle_in(job.measure)
+        answer(find_guilt(job.measure, _in_child))
     else:
         from speedtrap.worker.measure import measure
 
-        gc.enable()
-        # A child ends without tidying up, so what it and the compiler leave must lie where the runner will remove it.
-        tempfile.tempdir = os.environ["TMPDIR"] = job.temporary_dir
-        # If the machine runs out of memory, the kernel should take this process and not the run.
-        with contextlib.suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")
+        _settle_in(job)
         measure(job, answer)
+
+
+def _settle_in(job: jobs.Measure) -> None:
+    gc.enable()
+    # A child ends without tidying up, so what it and the compiler leave must lie where the runner will remove it.
+    tempfile.tempdir = os.environ["TMPDIR"] = job.temporary_dir
+    # If the machine runs out of memory, the kernel should take this process and not the run.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _prepare(job: jobs.Prepare) -> jobs.Prepared:

@@ -88,8 +88,8 @@ class Side:
     def first_step(self) -> Callable[[], object]:
         return self.step(self.own_copy(self.subject.timed_inputs[0]))
 
-    def peak_memory(self) -> int | str:
-        """Bytes over all the input sets, or why they cannot be measured."""
+    def every_step(self) -> Callable[[], None]:
+        """One step on each input set."""
         copies = [self.own_copy(given) for given in self.subject.timed_inputs]
         for tensor in tensors.named_tensors(copies).values():
             tensors.ours(tensor)
@@ -99,8 +99,12 @@ class Side:
             for step in steps:
                 step()
 
+        return each_step
+
+    def peak_memory(self) -> int | str:
+        """Bytes over all the input sets, or why they cannot be measured."""
         try:
-            return self.subject.device.peak_memory(each_step)
+            return self.subject.device.peak_memory(self.every_step())
         except NotImplementedError as error:
             return str(error)
 

@@ -23,7 +23,7 @@ MOST_NOISY_ROUNDS = 30
 BUDGET_S = 10.0
 
 
-def _block(timer: Timer, clock: Timer) -> float:
+def sample(timer: Timer, clock: Timer = time.perf_counter) -> float:
     end = clock() + BLOCK_S
     times = [timer()]
     while clock() < end:
@@ -42,7 +42,7 @@ def interleave(timers: Sequence[Timer], least_rounds: int = 0, clock: Timer = ti
     start = clock()
     while True:
         for timer, taken in zip(timers, samples, strict=True):
-            taken.append(_block(timer, clock))
+            taken.append(sample(timer, clock))
         rounds, elapsed = len(samples[0]), clock() - start
         if rounds >= max(FEWEST_SAMPLES, least_rounds) and elapsed >= SHORTEST_S:
             wanted = max(precision for after, precision in PRECISION_AFTER_S.items() if elapsed >= after)

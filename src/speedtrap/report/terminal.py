@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -11,10 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from speedtrap.core.cell import Status
+from speedtrap.core.text import duration as duration
+from speedtrap.core.text import plural as plural
+from speedtrap.core.text import printable as printable
 
 # Output that goes to a file or a pipe is never wrapped, so that it can be searched.
 _UNLIMITED_WIDTH = 10_000
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def console(stderr: bool = False) -> Console:
@@ -22,11 +23,6 @@ def console(stderr: bool = False) -> Console:
     if not made.is_terminal:
         made.width = _UNLIMITED_WIDTH
     return made
-
-
-def printable(text: str) -> str:
-    """Without the control characters by which a log could command the terminal."""
-    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n"))
 
 
 def status_text(status: Status) -> Text:
@@ -57,13 +53,3 @@ def facts(rows: Iterable[tuple[str, str | Text]]) -> Table:
         if row[1]:
             made.add_row(*_cells(row))
     return made
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s" if minutes else f"{rest} s"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -45,6 +45,16 @@ class Cli:
         return json.loads(self("run", *arguments, "--dry-run", "--format", "json").stdout)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_machine(tmp_path_factory):
+    """No test waits for a real run's device, or posts with the token of the CI job that runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPEEDTRAP_TURNS_DIR", str(tmp_path_factory.mktemp("turns")))
+        for name in [name for name in os.environ if name == "CI" or name.startswith(("GITHUB_", "GH_"))]:
+            patch.delenv(name)
+        yield
+
+
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path)

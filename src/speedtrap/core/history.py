@@ -24,6 +24,11 @@ class RunInfo:
     """The branch and commit of the project that the run was started in."""
     statuses: dict[Status, int]
     """How many cells have each."""
+    merge_base: str = ""
+    """Where its branch left the default one; empty on the default branch."""
+    default_branch: str = ""
+    schedule: str = ""
+    """Its plan's cron line."""
 
 
 @dataclass

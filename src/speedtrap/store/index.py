@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import contextlib
 import fcntl
@@ -24,14 +25,16 @@ _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the tables, or the way in which files become results, change.
-_VERSION = 3
+_VERSION = 5
 _BUSY_TIMEOUT_S = 120
 # A track is a cell on one kind of machine by one method. Results are ordered by run, so a night is one append,
-# and a track's history is a look-up for each run. Each run is also kept whole, which reads several times faster.
+# and a track's history is a look-up for each run. Each run is also kept whole, which reads several times faster,
+# and as columns, which read a hundred times faster.
 _TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE runs (id INTEGER PRIMARY KEY, name TEXT, fingerprint TEXT, info BLOB, damage TEXT);
 CREATE TABLE whole_runs (id INTEGER PRIMARY KEY, results BLOB);
+CREATE TABLE columns (id INTEGER PRIMARY KEY, columns BLOB);
 CREATE TABLE tracks (
     id INTEGER PRIMARY KEY,
     suite TEXT, workload TEXT, config TEXT, mode TEXT, dtype TEXT, device TEXT, machine TEXT, method TEXT
@@ -48,6 +51,18 @@ class Stored(msgspec.Struct, array_like=True, gc=False):
     status: Status
     workload_hash: str
     metrics: dict[str, float]
+
+
+class Columns(msgspec.Struct, array_like=True, gc=False):
+    """A run's results as packed arrays, in step."""
+
+    tracks: bytes
+    statuses: bytes
+    workload_hashes: list[str]
+    metrics: dict[str, tuple[bytes, bytes]]
+    """The places of the results that have the metric and did not fail, and its values."""
+    reasons: dict[int, str]
+    """By place."""
 
 
 def identifier(*words: str) -> int:
@@ -72,7 +87,7 @@ def _opener(kind: type[_T]) -> Callable[[Any], _T]:
     return unseal
 
 
-open_result, open_info = _opener(Stored), _opener(RunInfo)
+open_result, open_info, open_columns = _opener(Stored), _opener(RunInfo), _opener(Columns)
 _WHOLE_RUN = msgspec.msgpack.Decoder(list[Result])
 
 
@@ -105,6 +120,9 @@ def _info(run: Run) -> RunInfo:
         run.project.branch,
         run.project.commit,
         {status: counts[status] for status in Status if counts[status]},
+        run.project.merge_base,
+        run.project.default_branch,
+        run.plan.schedule,
     )
 
 
@@ -122,6 +140,24 @@ def _results(run: Run) -> list[Result]:
         )
         for each in run.outcomes
     ]
+
+
+def _columns(results: list[Result], track_ids: list[int]) -> Columns:
+    metrics: dict[str, tuple[array.array[int], array.array[float]]]
+    metrics = collections.defaultdict(lambda: (array.array("i"), array.array("d")))
+    for place, result in enumerate(results):
+        for name, value in () if result.status.failed else result.metrics.items():
+            places, values = metrics[name]
+            places.append(place)
+            values.append(value)
+    code = {status: number for number, status in enumerate(Status)}
+    return Columns(
+        array.array("q", track_ids).tobytes(),
+        bytes(code[result.status] for result in results),
+        [result.workload_hash for result in results],
+        {name: (places.tobytes(), values.tobytes()) for name, (places, values) in metrics.items()},
+        {place: each.reason for place, each in enumerate(results) if each.reason and each.status.failed},
+    )
 
 
 class Index:
@@ -194,14 +230,16 @@ class Index:
             tracks.append((track_id := identifier(*track), *track))
             rows.append((run_id, track_id, _seal(Stored(result.status, result.workload_hash, result.metrics))))
         whole = zlib.compress(msgspec.msgpack.encode(results), 1)
+        columns = _seal(_columns(results, [track[0] for track in tracks]))
         with database:
-            database.execute("DELETE FROM whole_runs WHERE id = ?", (run_id,))
-            database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
+            for table in ("runs", "whole_runs", "columns"):
+                database.execute(f"DELETE FROM {table} WHERE id = ?", (run_id,))
             database.execute("DELETE FROM results WHERE run = ?", (run_id,))
             if fingerprint:
                 info = _seal(_info(run)) if run else None
                 database.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?)", (run_id, name, fingerprint, info, damage))
                 database.execute("INSERT INTO whole_runs VALUES (?, ?)", (run_id, whole))
+                database.execute("INSERT INTO columns VALUES (?, ?)", (run_id, columns))
             database.executemany("INSERT OR IGNORE INTO tracks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", tracks)
             database.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", sorted(rows))
 

@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import logging
 import os
 import sqlite3
 from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from speedtrap.core.cell import Cell, Status
+from speedtrap.core.decision import Decision
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.history import Result, RunInfo, Series
 from speedtrap.core.run import Run
-from speedtrap.store.files import LATEST, Files
-from speedtrap.store.index import Index, Stored, identifier, open_info, open_result, open_track, open_whole_run
+from speedtrap.store import decisions
+from speedtrap.store.files import LATEST, PLAN, Files, _PlanFile, decode
+from speedtrap.store.imported import Part, merge
+from speedtrap.store.index import (
+    Index,
+    Stored,
+    identifier,
+    open_columns,
+    open_info,
+    open_result,
+    open_track,
+    open_whole_run,
+)
+
+if TYPE_CHECKING:
+    from speedtrap.store.history import History
 
 _log = logging.getLogger(__name__)
 _RECENT_RUNS = 10
@@ -64,6 +81,12 @@ class Store(Files):
         """All that is known of a run, from its files. `results` is quicker."""
         return self.read_files(self.resolve(name))
 
+    def heading(self, name: str) -> Run:
+        """A run without its outcomes, which is much quicker to read."""
+        if (plan := self.folder(name) / PLAN).exists():
+            return dataclasses.replace(decode(plan, plan.read_bytes(), _PlanFile).run, name=name)
+        return merge(name, [Part(part.facts, [], part.source) for part in self.parts(name)])
+
     def results(self, name: str = LATEST) -> list[Result]:
         """One for each planned cell, in the plan's order."""
         run_id = identifier(self.resolve(name))
@@ -106,6 +129,28 @@ class Store(Files):
             points = [(run, found[run_id]) for run_id, run in chosen.items() if run_id in found]
             for workload_hash, alike in _by_version(points).items():
                 yield from _series(Cell(*fields), machine, method, workload_hash, alike, metric)
+
+    def history(self, runs: Sequence[RunInfo] | None = None) -> History:
+        """Every series at once, over all runs or the ones given."""
+        # Not at the top: most commands never need NumPy, which is slow to import.
+        from speedtrap.store.history import assemble
+
+        chosen = self.runs() if runs is None else list(runs)
+
+        def ask(database: sqlite3.Connection) -> History:
+            select = "SELECT (SELECT columns FROM columns WHERE id = ?)"
+            columns = [open_columns(*database.execute(select, (identifier(run.name),)).fetchone()) for run in chosen]
+            tracks = database.execute(f"SELECT id, {_TRACK} FROM tracks")
+            return assemble(chosen, columns, {row[0]: open_track(row) for row in tracks})
+
+        return self._index.query(ask)
+
+    def decisions(self) -> list[Decision]:
+        """Oldest first."""
+        return decisions.read_all(self)
+
+    def decide(self, decision: Decision) -> None:
+        decisions.append(self, decision)
 
     def past_seconds(self, cells: Collection[Cell]) -> dict[Cell, float]:
         """How long each of these cells took when it was last measured, if that was in a recent run."""

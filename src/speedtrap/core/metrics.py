@@ -30,33 +30,54 @@ format_bytes = _scaled("B")
 
 
 @dataclass(frozen=True)
+class Aspect:
+    """What kind of thing got worse. Metrics of one aspect move together, and are reported together."""
+
+    name: str
+    worse: str
+    threshold: float
+    """The relative change that counts where a series is too short to show its noise."""
+
+
+STATUS = Aspect("status", "failing", 1)
+SPEED = Aspect("speed", "slower", 0.10)
+GRAPHS = Aspect("graphs", "less captured", 0.001)
+MEMORY = Aspect("memory", "hungrier", 0.10)
+COMPILE = Aspect("compile", "slower to compile", 0.25)
+OTHER = Aspect("other", "worse", 0.10)
+ASPECTS = (STATUS, SPEED, GRAPHS, MEMORY, COMPILE, OTHER)
+"""Gravest first."""
+
+
+@dataclass(frozen=True)
 class Metric:
     name: str
     label: str
     higher_is_better: bool
     format: Callable[[float], str]
+    aspect: Aspect = OTHER
 
 
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("speedup", "speedup", True, "{:.2f}x".format),
-        Metric("latency_ms", "latency", False, _in("ms")),
-        Metric("eager_latency_ms", "eager latency", False, _in("ms")),
-        Metric("compile_s", "compile", False, _in("s")),
-        Metric("warm_compile_s", "warm compile", False, _in("s")),
-        Metric("peak_memory_bytes", "memory", False, format_bytes),
-        Metric("eager_peak_memory_bytes", "eager memory", False, format_bytes),
-        Metric("compression_ratio", "memory compression", True, "{:.2f}x".format),
-        Metric("graph_breaks", "graph breaks", False, "{:.0f}".format),
-        Metric("cudagraph_skips", "CUDA graph skips", False, "{:.0f}".format),
-        Metric("bandwidth_gb_s", "bandwidth", True, _in("GB/s")),
-        Metric("peak_bandwidth_share", "of peak bandwidth", True, "{:.0%}".format),
-        Metric("flop_s", "arithmetic", True, _scaled("FLOP/s")),
-        Metric("peak_flop_share", "of peak arithmetic", True, "{:.0%}".format),
-        Metric("tokens_s", "tokens", True, _in("tokens/s")),
-        Metric("first_token_ms", "first token", False, _in("ms")),
-        Metric("compile_time_instruction_count", "compile instructions", False, "{:,.0f}".format),
+        Metric("speedup", "speedup", True, "{:.2f}x".format, SPEED),
+        Metric("latency_ms", "latency", False, _in("ms"), SPEED),
+        Metric("eager_latency_ms", "eager latency", False, _in("ms"), SPEED),
+        Metric("compile_s", "compile time", False, _in("s"), COMPILE),
+        Metric("warm_compile_s", "warm compile", False, _in("s"), COMPILE),
+        Metric("peak_memory_bytes", "memory", False, format_bytes, MEMORY),
+        Metric("eager_peak_memory_bytes", "eager memory", False, format_bytes, MEMORY),
+        Metric("compression_ratio", "memory compression", True, "{:.2f}x".format, MEMORY),
+        Metric("graph_breaks", "graph breaks", False, "{:.0f}".format, GRAPHS),
+        Metric("cudagraph_skips", "CUDA graph skips", False, "{:.0f}".format, GRAPHS),
+        Metric("bandwidth_gb_s", "bandwidth", True, _in("GB/s"), SPEED),
+        Metric("peak_bandwidth_share", "of peak bandwidth", True, "{:.0%}".format, SPEED),
+        Metric("flop_s", "arithmetic", True, _scaled("FLOP/s"), SPEED),
+        Metric("peak_flop_share", "of peak arithmetic", True, "{:.0%}".format, SPEED),
+        Metric("tokens_s", "tokens", True, _in("tokens/s"), SPEED),
+        Metric("first_token_ms", "first token", False, _in("ms"), SPEED),
+        Metric("compile_time_instruction_count", "compile instructions", False, "{:,.0f}".format, COMPILE),
     )
 }
 

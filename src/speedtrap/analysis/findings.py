@@ -1,0 +1,238 @@
+"""Findings: groups of regressions, each with an id, a state and a rank."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+import statistics
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from speedtrap.analysis import wording
+from speedtrap.analysis.grouping import Group, Planned, group, grouped
+from speedtrap.analysis.regressions import Regression, scope_numbers
+from speedtrap.analysis.shifts import PERSISTS
+from speedtrap.core import decision as kinds
+from speedtrap.core.cell import Cell
+from speedtrap.core.decision import Decision
+from speedtrap.core.metrics import ASPECTS, STATUS
+from speedtrap.store.history import History
+
+State = Literal["suspected", "confirmed", "accepted", "resolved"]
+_MOSTLY = 0.7
+_CELLS_REMEMBERED = 20
+# A change this much smaller than one that its cell already suffers is part of that one's unrest.
+_DWARFED = 3
+
+
+@dataclass
+class Finding:
+    id: str
+    first_run: str
+    base_run: str
+    """The last run before it."""
+    state: State
+    title: str
+    serious: bool = False
+    """Confirmed, and large or wide enough to call someone."""
+    trait: str = ""
+    """What its regressions share: `widespread`, `error`, `config`, `family`, `drift`, or only their run: `scattered`."""
+    aspect: str = ""
+    workloads: list[str] = field(default_factory=list)
+    configs: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What else moved, and what did not."""
+    resolved_run: str = ""
+    regressions: list[Regression] = field(default_factory=list)
+    """Worst first. While it is open, only those that have not recovered."""
+    decisions: list[Decision] = field(default_factory=list)
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("suspected", "confirmed")
+
+    @property
+    def cells(self) -> list[Cell]:
+        return list(dict.fromkeys(each.cell for each in self.regressions))
+
+    def last(self, *wanted: str) -> Decision | None:
+        return next((each for each in reversed(self.decisions) if each.kind in wanted), None)
+
+    def decision(self, kind: str, note: str, latest_run: str, **details: Any) -> Decision:
+        """For `Store.decide`. It holds what is needed to know this finding again."""
+        details |= {"title": self.title, "base_run": self.base_run}
+        cells = self.cells[:_CELLS_REMEMBERED]
+        return Decision(kind, self.id, self.first_run, note, details, cells, self.aspect, latest_run)
+
+
+def _apply_reruns(regressions: Iterable[Regression], decisions: Iterable[Decision]) -> None:
+    reruns = {
+        (cell, each.run, each.aspect): each
+        for each in decisions
+        if each.kind in (kinds.CONFIRMED, kinds.REFUTED)
+        for cell in each.cells
+    }
+    for each in regressions if reruns else ():
+        if rerun := reruns.get((each.cell, each.first_run, each.aspect.name)):
+            if rerun.kind == kinds.CONFIRMED:
+                each.confirmed = True
+            elif not each.confirmed:
+                each.resolved_run = each.resolved_run or rerun.latest_run
+
+
+def _without_unrest(regressions: Sequence[Regression], order: Mapping[str, int]) -> Iterator[Regression]:
+    for of_cell in grouped(regressions, lambda each: each.cell).values():
+        lasting = [each for each in of_cell if each.confirmed and not each.resolved_run and each.aspect is not STATUS]
+        for each in of_cell:
+            if each.confirmed or each.aspect is STATUS:
+                yield each
+            elif not any(
+                order[big.first_run] < order[each.first_run] and big.size > _DWARFED * each.size for big in lasting
+            ):
+                yield each
+
+
+def _groups(regressions: Sequence[Regression], planned: Planned, settled: Container[str]) -> list[Group]:
+    """`settled`: the runs that enough others have followed to show what stayed worse."""
+    groups, left = group(regressions, planned), []
+    for each in groups:
+        parts = grouped(each.regressions, lambda member: bool(member.resolved_run))
+        if each.trait == "widespread" and len(parts.get(True, ())) >= _MOSTLY * len(each.regressions):
+            # It is over. What did not come back with the rest has a cause of its own.
+            each.regressions = parts[True]
+            is_settled = statistics.mode(member.resolved_run for member in parts[True]) in settled
+            left += [
+                member
+                for member in parts.get(False, ())
+                if member.aspect is STATUS or (is_settled and member.confirmed and member.thresholds >= 1 / 2)
+            ]
+    return [*groups, *(replace(each, key=f"{each.key} left") for each in group(left, {}))]
+
+
+def _finding(each: Group, order: Mapping[str, int]) -> Finding:
+    members = [member for member in each.regressions if not member.resolved_run] or each.regressions
+    aspect = each.aspect if any(member.aspect is each.aspect for member in members) else members[0].aspect
+    members = sorted(members, key=lambda one: (one.aspect is not aspect, not one.confirmed, -one.thresholds))
+    sure, worst = [member for member in members if member.confirmed], members[0]
+    ends = sorted((member.resolved_run for member in members if member.resolved_run), key=order.__getitem__)
+    is_wide = each.trait == "widespread" and 4 * len(sure) >= len(members) and sure[len(sure) // 2].thresholds >= 1 / 5
+    return Finding(
+        "",
+        worst.first_run,
+        worst.base_run,
+        "resolved" if ends else "confirmed" if sure else "suspected",
+        wording.title(members, each.trait == "scattered"),
+        is_wide or any(member.thresholds >= 1 / 2 for member in sure),
+        each.trait,
+        aspect.name,
+        list(dict.fromkeys(member.cell.workload for member in members)),
+        list(dict.fromkeys(member.cell.config for member in members)),
+        resolved_run=ends[len(ends) // 2] if ends else "",
+        regressions=members,
+    )
+
+
+def _id(*words: str) -> str:
+    return hashlib.sha256("\0".join(words).encode()).hexdigest()[:8]
+
+
+def _recognise(findings: Sequence[Finding], decisions: Sequence[Decision], order: Mapping[str, int]) -> None:
+    """A finding that has a decision keeps its id, even if later runs regroup it or place it a run earlier or later."""
+    by_run, matches = grouped(findings, lambda each: each.first_run), []
+    names = list(order)
+    for past in decisions:
+        index, cells = order.get(past.run), set(past.cells)
+        for run in (
+            names[max(index - 1, 0) : min(index + 1, order.get(past.latest_run, index)) + 1]
+            if index is not None
+            else ()
+        ):
+            for finding in by_run.get(run, ()):
+                shared = {each.cell for each in finding.regressions if each.aspect.name == past.aspect} & cells
+                if shared:
+                    matches.append(
+                        ((run != past.run, past.cells[0] not in shared, -len(shared)), past.finding, finding)
+                    )
+    taken = set()
+    for _, known_id, finding in sorted(matches, key=lambda match: match[:2]):
+        if not finding.id and known_id not in taken:
+            finding.id = known_id
+            taken.add(known_id)
+
+
+def _name(findings: Sequence[Finding], groups: Sequence[Group], reserved: set[str]) -> None:
+    """A run's first finding is named after the run alone, so that it keeps its id as it gains and loses members."""
+    for finding, each in zip(findings, groups, strict=True):
+        stem = (finding.first_run, "drift" if each.trait == "drift" else str(each.aspect is STATUS))
+        choices = itertools.chain([_id(*stem)], (_id(*stem, each.key, str(n)) for n in itertools.count()))
+        finding.id = finding.id or next(choice for choice in choices if choice not in reserved)
+        reserved.add(finding.id)
+
+
+def _gone(decisions: Sequence[Decision]) -> Finding:
+    """One that was decided on, and that later runs show to have been noise."""
+    last = decisions[-1]
+    workloads = list(dict.fromkeys(cell.workload for cell in last.cells))
+    base, title = (str(last.details.get(name, "")) for name in ("base_run", "title"))
+    notes = ["Later runs do not bear it out."]
+    return Finding(last.finding, last.run, base, "resolved", title, workloads=workloads, notes=notes)
+
+
+def weight(finding: Finding) -> float:
+    """How much harm it does: its largest changes count most, and failures and speed more than the rest."""
+    harms = sorted(
+        (each.thresholds / (1 + ASPECTS.index(each.aspect) // 2) for each in finding.regressions), reverse=True
+    )
+    return (
+        sum(harm / math.sqrt(place) for place, harm in enumerate(harms, 1))
+        if finding.trait != "scattered"
+        else harms[0]
+    )
+
+
+def _rank(finding: Finding) -> tuple[int, float]:
+    doubt = 1 if finding.state == "confirmed" else 1 / 4
+    return 0 if finding.is_open else 1 if finding.state == "accepted" else 2, -weight(finding) * doubt
+
+
+def make_findings(
+    history: History,
+    regressions: Sequence[Regression],
+    drifts: Sequence[Regression] = (),
+    decisions: Sequence[Decision] = (),
+) -> list[Finding]:
+    """Most serious first."""
+    order = {run.name: index for index, run in enumerate(history.runs)}
+    _apply_reruns([*regressions, *drifts], decisions)
+    by_run = grouped(_without_unrest(regressions, order), lambda each: each.first_run)
+    scopes, numbers = scope_numbers(history)
+    groups, settled = [], set(list(order)[: 1 - PERSISTS])
+    for run, members in by_run.items():
+        counts = np.bincount(numbers[history.planned[:, order[run]]], minlength=len(scopes))
+        groups += _groups(members, dict(zip(scopes, counts.tolist(), strict=True)), settled)
+    groups += [
+        Group("drift", name, members) for name, members in grouped(drifts, lambda each: each.aspect.name).items()
+    ]
+    findings = [_finding(each, order) for each in groups]
+    by_id: dict[str, list[Decision]] = {}
+    for each in decisions:
+        if each.finding:
+            by_id.setdefault(each.finding, []).append(each)
+    _recognise(findings, [each for each in decisions if each.finding], order)
+    _name(findings, groups, set(by_id))
+    narrator, known = wording.Narrator(history), {finding.id for finding in findings}
+    for finding in findings:
+        if finding.trait == "drift":
+            finding.title = f"Drift since {finding.base_run}: {finding.title}"
+        elif finding.trait != "scattered" or len(finding.workloads) == 1:
+            finding.notes = narrator.notes(finding.regressions)
+    findings += [_gone(past) for known_id, past in by_id.items() if known_id not in known]
+    for finding in findings:
+        finding.decisions = by_id.get(finding.id, [])
+        if finding.is_open and (last := finding.last(kinds.ACCEPTED, kinds.REOPENED)) and last.kind == kinds.ACCEPTED:
+            finding.state = "accepted"
+    return sorted(findings, key=lambda finding: (*_rank(finding), finding.id))

@@ -1,0 +1,107 @@
+"""Pass rate and mean figures for each suite and config, in every run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from speedtrap.core.cell import Status
+from speedtrap.core.metrics import describe
+from speedtrap.store.history import STATUSES, Floats, History, Ints, Track, last_true
+
+SUMMARY_METRICS = ("speedup", "compile_s", "compression_ratio", "latency_ms")
+_GEOMETRIC = ("speedup",)
+# For so many runs, a workload that stopped working cannot make a summary look better by its absence.
+HELD_RUNS = 7
+
+
+@dataclass(frozen=True, order=True)
+class Scope:
+    suite: str
+    config: str
+    mode: str
+    dtype: str
+    device: str
+    machine: str
+    method: str
+
+    @classmethod
+    def of(cls, track: Track) -> Scope:
+        cell = track.cell
+        return cls(cell.suite, cell.config, cell.mode, cell.dtype, cell.device, track.machine, track.method)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Each array has a figure for each run; NaN where there is none."""
+
+    scope: Scope
+    tracks: Ints
+    cells: Ints
+    """Those planned, less those that are skipped and have not worked lately."""
+    passed: Ints
+    unchecked: Ints
+    pass_rate: Floats
+    """A cell whose accuracy was not checked is no pass. If none was checked or failed, there is no rate."""
+    figures: dict[str, Floats]
+    """By metric: the geometric mean for speedup, never clipped; the mean for the others."""
+    held: dict[str, Ints]
+    """By metric: how many workloads that stopped working the figure counts at their last value."""
+
+
+def metric_grid(history: History, metric: str, tracks: Ints) -> Floats:
+    """Our own runs record both sides' memory, and upstream's record their ratio too."""
+    grid = history.grid(metric, tracks)
+    if metric == "compression_ratio" and np.isnan(grid).all():
+        with np.errstate(all="ignore"):
+            grid = history.grid("eager_peak_memory_bytes", tracks) / history.grid("peak_memory_bytes", tracks)
+    return grid
+
+
+def mean(grid: Floats, metric: str) -> Floats:
+    """Over workloads, for each run."""
+    geometric = metric in _GEOMETRIC
+    with np.errstate(all="ignore"):
+        points = np.log(grid) if geometric else grid
+        known = np.isfinite(points)
+        means = np.where(known, points, 0).sum(axis=0) / known.sum(axis=0)
+    return np.exp(means) if geometric else np.asarray(means)
+
+
+def _summary(history: History, scope: Scope, tracks: Ints) -> Summary:
+    statuses, planned, worked = (grid[tracks] for grid in (history.statuses, history.planned, history.worked))
+    last_worked, turns = last_true(worked), planned.cumsum(axis=1)
+    source = np.maximum(last_worked, 0)
+    is_lost = planned & ~worked & (last_worked >= 0) & (turns - np.take_along_axis(turns, source, 1) <= HELD_RUNS)
+    cells = (worked | history.failed[tracks] | is_lost).sum(axis=0)
+    passed, unchecked = ((statuses == STATUSES.index(each)).sum(axis=0) for each in (Status.PASS, Status.UNCHECKED))
+    figures, held = {}, {}
+    for metric in SUMMARY_METRICS:
+        grid = metric_grid(history, metric, tracks)
+        plain = mean(grid, metric)
+        with_lost = mean(np.where(is_lost, np.take_along_axis(grid, source, 1), grid), metric)
+        flatters = plain > with_lost if describe(metric).higher_is_better else plain < with_lost
+        figures[metric], held[metric] = np.where(flatters, with_lost, plain), flatters * is_lost.sum(axis=0)
+    rate = np.where(cells > unchecked, passed / np.maximum(cells, 1), np.nan)
+    return Summary(scope, tracks, cells, passed, unchecked, rate, figures, held)
+
+
+def summarise(history: History) -> Iterator[Summary]:
+    """In order of scope."""
+    by_scope: dict[Scope, list[int]] = {}
+    for index in np.flatnonzero(history.planned.any(axis=1)).tolist():
+        by_scope.setdefault(Scope.of(history.tracks[index]), []).append(index)
+    for scope in sorted(by_scope):
+        yield _summary(history, scope, np.array(by_scope[scope]))
+
+
+def on_common_workloads(
+    history: History, summary: Summary, metric: str, base: int, new: int
+) -> tuple[float, float, int]:
+    """Both runs' figures over the workloads that both measured, and how many those are."""
+    grid = metric_grid(history, metric, summary.tracks)[:, [base, new]]
+    common = grid[np.isfinite(grid).all(axis=1)]
+    before, after = mean(common, metric).tolist()
+    return before, after, len(common)

@@ -1,0 +1,104 @@
+"""Which runs make up the history, and which earlier run another is compared with."""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date, timedelta
+from typing import Literal
+
+import numpy as np
+
+from speedtrap.core.cell import Status
+from speedtrap.core.history import RunInfo
+from speedtrap.store.history import STATUSES, History
+
+Kind = Literal["nightly", "weekly", "manual", "branch"]
+_USUAL_MAIN_BRANCHES = ("main", "master", "trunk")
+_SCHEDULE_LAPSES = timedelta(days=14)
+
+
+def _branch(run: RunInfo) -> str:
+    return run.branch.removeprefix("refs/heads/")
+
+
+def _main_branch(runs: Sequence[RunInfo]) -> str:
+    """For runs that do not say which is their repository's."""
+    counts = collections.Counter(filter(None, map(_branch, runs)))
+    return next(
+        (name for name in _USUAL_MAIN_BRANCHES if name in counts), max(counts, key=counts.__getitem__, default="")
+    )
+
+
+def kinds(runs: Sequence[RunInfo]) -> list[Kind]:
+    """`nightly` stands for any run of the main branch that no person started."""
+    main = _main_branch(runs)
+
+    def kind(run: RunInfo) -> Kind:
+        if run.trigger != "schedule" and (run.merge_base or _branch(run) not in ("", run.default_branch or main)):
+            return "branch"
+        if run.trigger in ("manual", "testing"):
+            return "manual"
+        return "weekly" if run.plan == "weekly" or re.fullmatch(r"\d+ \d+ \* \* \w+", run.schedule) else "nightly"
+
+    return [kind(run) for run in runs]
+
+
+def main_line(runs: Sequence[RunInfo]) -> list[int]:
+    """Branch runs stay out. So do manual ones while a schedule is at work, since they are often experiments."""
+    chosen, scheduled_until = [], ""
+    for index, (run, kind) in enumerate(zip(runs, kinds(runs), strict=True)):
+        if run.trigger == "schedule" and run.started:
+            scheduled_until = (date.fromisoformat(run.started[:10]) + _SCHEDULE_LAPSES).isoformat()
+        if kind != "branch" and run.trigger != "testing" and (kind != "manual" or run.started >= scheduled_until):
+            chosen.append(index)
+    return chosen
+
+
+def _cell_numbers(history: History) -> list[int]:
+    numbers: dict[object, int] = {}
+    return [numbers.setdefault(track.cell, len(numbers)) for track in history.tracks]
+
+
+def base_of(history: History, index: int) -> int | None:
+    """A branch's merge base; else the latest earlier run of these cells, on this machine and main line if one is."""
+    run, line, cells = history.runs[index], main_line(history.runs), np.array(_cell_numbers(history), np.intp)
+    own = history.planned[:, index]
+    alike, same_cells = (history.planned[rows].sum(axis=0) for rows in (own, np.isin(cells, cells[own])))
+    at_merge_base = [each for each in line if run.merge_base and history.runs[each].commit == run.merge_base]
+    earlier = [each for each in line if each < index]
+    others = [each for each in range(index) if history.runs[each].branch == run.branch]
+    most = own.sum() / 2
+    choices = [
+        (at_merge_base, same_cells > 0),
+        (earlier, alike > most),
+        (earlier, same_cells > most),
+        (earlier, same_cells > 0),
+        (others, same_cells > 0),
+        # An imported run of a branch may be dated before the first of main.
+        (line if index not in line else [], same_cells > 0),
+    ]
+    return next((each for runs, fits in choices for each in reversed(runs) if fits[each]), None)
+
+
+def with_absences(history: History) -> History:
+    """Upstream's files hold no plan, so a cell is `missing` if the last two imports of its kind had it."""
+    imported = [index for index in main_line(history.runs) if history.runs[index].imported]
+    if len(imported) < 2:
+        return history
+    cells, statuses = np.array(_cell_numbers(history), np.intp), history.statuses.copy()
+    has_cell = np.zeros((len(history.runs), len(cells)), bool)
+    for index in imported:
+        has_cell[index, cells[history.planned[:, index]]] = True
+    for place, index in enumerate(imported):
+        related = (
+            each
+            for each in reversed(imported[max(place - 14, 0) : place])
+            if history.runs[each].plan == history.runs[index].plan and (has_cell[each] & has_cell[index]).any()
+        )
+        if (last := next(related, None)) is not None:
+            expected = history.planned[:, last] & has_cell[next(related, last)][cells]
+            statuses[expected & ~has_cell[index][cells], index] = STATUSES.index(Status.MISSING)
+    return replace(history, statuses=statuses)

@@ -29,6 +29,8 @@ class RunInfo:
     default_branch: str = ""
     schedule: str = ""
     """Its plan's cron line."""
+    environment_hash: str = ""
+    """Of the machine, tools, variables and packages other than torch, so that a change in them is quick to find."""
 
 
 @dataclass

@@ -93,7 +93,7 @@ def print_run(console: Console, run: Run) -> None:
         console.print("Nothing was measured.")
 
 
-def print_provenance(console: Console, run: Run) -> None:
+def provenance(run: Run) -> list[tuple[str, str]]:
     environment, machine, project = run.environment, run.environment.machine, run.project
     size = f"{plural(machine.cores, 'core')}, {format_bytes(machine.memory_bytes)}" if machine.cores else ""
 
@@ -103,7 +103,7 @@ def print_provenance(console: Console, run: Run) -> None:
     def listed(values: Mapping[str, object]) -> str:
         return joined(*(f"{name} {value}" for name, value in values.items()))
 
-    rows = [
+    return [
         ("started", joined(run.started[:19].replace("T", " ") + " UTC" * bool(run.started), run.trigger)),
         ("plan", run.plan.name),
         ("machine", joined(machine.host, machine.accelerator, machine.cpu, size)),
@@ -114,7 +114,10 @@ def print_provenance(console: Console, run: Run) -> None:
         ("variables", listed(environment.variables)),
         ("project", joined(project.branch, project.commit[:12], "with uncommitted changes" * project.dirty)),
     ]
-    console.print(facts(rows))
+
+
+def print_provenance(console: Console, run: Run) -> None:
+    console.print(facts(provenance(run)))
 
 
 def expected_seconds(cells: Sequence[Cell], past: Mapping[Cell, float]) -> float | None:

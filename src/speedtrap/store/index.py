@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import collections
 import contextlib
+import dataclasses
 import fcntl
 import hashlib
 import logging
@@ -18,14 +19,14 @@ import msgspec
 
 from speedtrap.core.cell import Status
 from speedtrap.core.history import Result, RunInfo
-from speedtrap.core.run import Run
+from speedtrap.core.run import Environment, Run
 from speedtrap.store.files import DamagedRun, Files
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the tables, or the way in which files become results, change.
-_VERSION = 5
+_VERSION = 6
 _BUSY_TIMEOUT_S = 120
 # A track is a cell on one kind of machine by one method. Results are ordered by run, so a night is one append,
 # and a track's history is a look-up for each run. Each run is also kept whole, which reads several times faster,
@@ -106,6 +107,12 @@ def open_track(row: tuple[Any, ...]) -> tuple[str, ...]:
     raise sqlite3.DatabaseError("a track is not what its id says")
 
 
+def _environment_hash(environment: Environment) -> str:
+    packages = {name: version for name, version in environment.packages.items() if name != "torch"}
+    rest = dataclasses.replace(environment, python="", torch_version="", torch_commit="", packages=packages)
+    return hashlib.sha256(msgspec.json.encode(rest, order="sorted")).hexdigest()[:16]
+
+
 def _info(run: Run) -> RunInfo:
     counts = collections.Counter(outcome.status for outcome in run.outcomes)
     return RunInfo(
@@ -123,6 +130,7 @@ def _info(run: Run) -> RunInfo:
         run.project.merge_base,
         run.project.default_branch,
         run.plan.schedule,
+        _environment_hash(run.environment),
     )
 
 

@@ -1,0 +1,108 @@
+"""What only a run's own files hold: samples, evidence, graph breaks, logs, and the command to run a cell again."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speedtrap.core.cell import UNKNOWN, Cell, Outcome
+from speedtrap.core.metrics import METRICS
+from speedtrap.core.run import Run
+from speedtrap.core.text import printable
+from speedtrap.dashboard.encoding import file_id
+from speedtrap.plan.selection import Source
+from speedtrap.report.cell_view import reproduce_command
+from speedtrap.report.run_view import remarks
+from speedtrap.runner import logs
+from speedtrap.store import Store
+from speedtrap.store.history import STATUSES
+
+_MOST_SAMPLES = 400
+
+
+def part_of(cell: Cell) -> str:
+    """A run's details come in sixteen files: one would be slow to load, and one for each workload slow to export."""
+    return file_id(cell.suite, cell.workload)[0]
+
+
+def log_path(store: Store, run: Run, outcome: Outcome) -> Path | None:
+    """Run files can come from anybody's bucket, so a log counts only if it really lies in its run's folder."""
+    if not outcome.log or "\0" in outcome.log:
+        return None
+    folder = store.path.resolve() / "runs" / run.name
+    path = (folder / outcome.log).resolve()
+    return path if path.is_relative_to(folder) and path.is_file() else None
+
+
+def log_name(run: Run, number: int) -> str:
+    return f"log-{file_id(run.name)}-{number}"
+
+
+def log_text(store: Store, run: Run, number: int) -> str:
+    path = log_path(store, run, run.outcomes[number]) if number < len(run.outcomes) else None
+    if not path:
+        raise FileNotFoundError(log_name(run, number))
+    return printable(logs.read(path))
+
+
+def _metrics(outcome: Outcome) -> list[dict[str, Any]]:
+    names = [name for name in {**METRICS, **outcome.metrics} if name in outcome.metrics]
+    return [
+        {"metric": name, "value": outcome.metrics[name], "low": low, "high": high, "target": outcome.targets.get(name)}
+        for name in names
+        for low, high in [outcome.intervals.get(name, (None, None))]
+    ]
+
+
+def _samples(outcome: Outcome) -> list[dict[str, Any]]:
+    """Both sides' latencies, which share an axis. Very many are thinned evenly."""
+    return [
+        {"metric": name, "count": len(values), "values": np.array(values[:: 1 + (len(values) - 1) // _MOST_SAMPLES])}
+        for name in ("latency_ms", "eager_latency_ms")
+        if (values := outcome.samples.get(name))
+    ]
+
+
+def _facts(outcome: Outcome) -> list[tuple[str, str]]:
+    accuracy = outcome.accuracy
+    rows = [
+        (
+            "Accuracy",
+            accuracy and f"{accuracy.tensor}: {accuracy.margin:.3g} of the error allowed, against {accuracy.rule}",
+        ),
+        ("Batch size", str(outcome.batch_size or "")),
+        ("Notes", "\n".join(remarks(outcome))),
+        ("Evidence", ", ".join(f"{name}={value}" for name, value in outcome.evidence.items())),
+    ]
+    return [(label, text) for label, text in rows if text]
+
+
+def _source(run: Run, cell: Cell) -> str | None:
+    entry = run.plan.entries.get(cell.suite, {}).get(cell.workload)
+    return entry.builder if entry and Source.parse(entry.builder).is_file else None
+
+
+def details(store: Store, run: Run, part: str, private: bool) -> list[dict[str, Any]]:
+    """Unless `private`, without logs, and without the interpreter and variables of the machine that measured it."""
+    shown = run if private else replace(run, environment=replace(run.environment, python="", variables={}))
+
+    def of(number: int, outcome: Outcome) -> dict[str, Any]:
+        cell, has_log = outcome.cell, log_path(store, run, outcome) is not None
+        return {
+            "cell": vars(cell),
+            "status": STATUSES.index(outcome.status),
+            "reason": outcome.reason,
+            "metrics": _metrics(outcome),
+            "samples": _samples(outcome),
+            "graph_breaks": list(outcome.graph_break_reasons.items()),
+            "facts": _facts(outcome),
+            "source": _source(run, cell),
+            "reproduce": None if UNKNOWN in vars(cell).values() else reproduce_command(shown, cell),
+            "log": log_name(run, number) if has_log and private else None,
+            "log_withheld": has_log and not private,
+        }
+
+    return [of(number, outcome) for number, outcome in enumerate(run.outcomes) if part_of(outcome.cell) == part]

@@ -1,0 +1,96 @@
+"""Findings for the page: each in brief for the lists, and whole, with its evidence, for its own view."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from speedtrap.analysis.findings import Finding, weight
+from speedtrap.analysis.regressions import Regression
+from speedtrap.core.decision import BISECTED, NOTIFIED
+from speedtrap.dashboard.lines import Json, Lines
+from speedtrap.report.advice import Adviser
+from speedtrap.store.history import History
+
+_CHARTS = 3
+_FILTERED_BY = ("suite", "config", "mode", "dtype", "device")
+
+
+def brief(finding: Finding, order: Mapping[str, int]) -> Json:
+    """One that later runs did not bear out is taken as resolved where it began."""
+    first, cells, bisected = order[finding.first_run], finding.cells, finding.last(BISECTED)
+    return {
+        "id": finding.id,
+        "title": finding.title,
+        "state": finding.state,
+        "first": first,
+        "base": order.get(finding.base_run),
+        "resolved": order.get(finding.resolved_run, first) if finding.state == "resolved" else None,
+        "severity": round(weight(finding), 2) if cells else 0,
+        "workloads": len(finding.workloads),
+        "bisected": bisected.note if bisected else "",
+        "touches": {name: list({getattr(cell, name): None for cell in cells}) for name in _FILTERED_BY},
+    }
+
+
+def _row(regression: Regression) -> Json:
+    before, after = regression.before, regression.after
+    has_ratio = not isinstance(before, str) and not isinstance(after, str) and before > 0
+    return {
+        "cell": vars(regression.cell),
+        "metric": regression.metric,
+        "before": before,
+        "after": after,
+        "ratio": float(after) / float(before) if has_ratio else None,
+        "confirmed": regression.confirmed,
+        "reason": regression.reason,
+        "smallest_change": regression.smallest_change,
+    }
+
+
+def _leading_metric(finding: Finding) -> str:
+    """The worst regression's, except that a latency says more than a speedup."""
+    metrics = [each.metric for each in finding.regressions] or [""]
+    return "latency_ms" if metrics[0] == "speedup" and "latency_ms" in metrics else metrics[0]
+
+
+def _charts(finding: Finding, history: History, lines: Lines) -> list[Json]:
+    """The worst workloads, each beside its other configs, which show whether the cause is the config's."""
+    worst: dict[str, Regression] = {}
+    leading = _leading_metric(finding)
+    for each in sorted(finding.regressions, key=lambda each: each.metric != leading):
+        worst.setdefault(each.cell.workload, each)
+
+    def chart(regression: Regression) -> Json:
+        cell, metric = regression.cell, "speedup" if regression.metric == "status" else regression.metric
+        alike = [
+            number
+            for number, track in enumerate(history.tracks)
+            if track.cell.workload == cell.workload
+            and all(getattr(track.cell, name) == getattr(cell, name) for name in _FILTERED_BY if name != "config")
+        ]
+        return {"cell": vars(cell), "metric": metric, "tracks": [lines.track(number, metric) for number in alike]}
+
+    return [chart(each) for each in list(worst.values())[:_CHARTS]]
+
+
+def _commands(finding: Finding, next_command: str) -> list[tuple[str, str]]:
+    accept = f"speedtrap findings accept {finding.id} --note WHY"
+    return [("Next", next_command), ("Or record it as a trade-off", accept)] if finding.is_open else []
+
+
+def whole(finding: Finding, adviser: Adviser, history: History, lines: Lines, private: bool) -> Json:
+    """Unless `private`, without host names and variables."""
+    advice = adviser.advise(finding)
+    return {
+        "notes": finding.notes,
+        "differences": [vars(each) for each in advice.altered if private or not each.what.startswith(("$", "host"))],
+        "commands": _commands(finding, advice.next_command),
+        "decisions": [
+            {"kind": each.kind, "note": each.note, "time": each.time}
+            for each in finding.decisions
+            if each.kind != NOTIFIED
+        ],
+        "metric": _leading_metric(finding),
+        "charts": _charts(finding, history, lines),
+        "regressions": list(map(_row, finding.regressions)),
+    }

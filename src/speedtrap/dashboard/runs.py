@@ -1,0 +1,134 @@
+"""The runs in brief: their kind, place in time, coverage and verdict, and what changed around them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+import numpy as np
+
+from speedtrap.analysis import timeline
+from speedtrap.analysis.review import Review
+from speedtrap.analysis.silence import expectations, start_of
+from speedtrap.analysis.surroundings import Altered, altered
+from speedtrap.core.cell import Status
+from speedtrap.core.history import RunInfo
+from speedtrap.core.run import Environment, Machine, Plan, Run
+from speedtrap.dashboard.encoding import file_id
+from speedtrap.dashboard.lines import Json
+from speedtrap.dashboard.verdicts import verdicts
+from speedtrap.store import Store
+from speedtrap.store.history import STATUSES, History
+
+_MS = timedelta(milliseconds=1)
+_DAY_MS, _TIE_MS = timedelta(days=1) // _MS, timedelta(minutes=20) // _MS
+# Choosing a base looks through the whole history. For older runs the page takes the one before.
+_RUNS_WITH_A_BASE = 40
+# These differ most nights, so a mark for them would say nothing.
+_ROUTINE = frozenset({"torch commit", "project commit", "host"})
+_DEVELOPMENT = re.compile(r"dev|git")
+_MOST_EVENTS = 6
+
+
+def _times(runs: Sequence[RunInfo]) -> list[int]:
+    """Milliseconds, for the time axis. Undated runs lead, a day apart, and runs of one date stand side by side."""
+    dated = [round(1000 * start_of(run).timestamp()) for run in runs if run.started]
+    undated = len(runs) - len(dated)
+    times = [(dated[0] if dated else undated * _DAY_MS) - (undated - index) * _DAY_MS for index in range(undated)]
+    for run, time in zip(runs[undated:], dated, strict=True):
+        gap = _TIE_MS if "T" not in run.started else 1
+        times.append(max(time, times[-1] + gap) if times else time)
+    return times
+
+
+def _surroundings(run: RunInfo, machines: str, environment: Environment | None) -> Run:
+    version = "" if _DEVELOPMENT.search(run.torch_version) else run.torch_version
+    known = environment or Environment(Machine(accelerator=machines))
+    return Run(run.name, run.started, Plan([]), replace(known, torch_version=version))
+
+
+def _alterations(store: Store, history: History) -> Iterator[list[Altered]]:
+    """Against the plan's last run on the same machines, so that two machines which take turns are no news."""
+    names, machine_of = np.unique([track.machine for track in history.tracks], return_inverse=True)
+    environments: dict[str, Environment] = {}
+    last: dict[object, Run] = {}
+    for index, (run, kind) in enumerate(zip(history.runs, timeline.kinds(history.runs), strict=True)):
+        machines = ", ".join(filter(None, names[np.unique(machine_of[history.planned[:, index]])]))
+        # An imported run records no more than its machine, and is slow to read.
+        if not run.imported and run.environment_hash not in environments:
+            environments[run.environment_hash] = store.heading(run.name).environment
+        now = _surroundings(run, machines, None if run.imported else environments[run.environment_hash])
+        keys = [(kind, run.plan, machines), (kind, run.plan)]
+        before = next((last[key] for key in keys if key in last), now)
+        last |= dict.fromkeys(keys, now)
+        yield [each for each in altered(before, now) if each.what not in _ROUTINE]
+
+
+def _event(change: Altered) -> str:
+    """A variable's value may be private."""
+    return f"{change.what} changed" if change.what[0] == "$" else f"{change.what}: {change.before} → {change.after}"
+
+
+def _events(store: Store, history: History) -> Iterator[list[str]]:
+    """The weekly run meets an upgrade days after the nightly one, and one mark is enough."""
+    told: dict[str, str] = {}
+    for kind, changes in zip(timeline.kinds(history.runs), _alterations(store, history), strict=True):
+        found = [_event(each) for each in changes if told.get(each.what) != each.after]
+        if kind == "nightly":
+            told |= {each.what: each.after for each in changes}
+        yield found if len(found) <= _MOST_EVENTS else [*found[:_MOST_EVENTS], f"and {len(found) - _MOST_EVENTS} more"]
+
+
+def _bases(history: History) -> dict[int, int | None]:
+    newest_of_branch = {run.branch: index for index, run in enumerate(history.runs)}
+    wanted = {*range(len(history.runs))[-_RUNS_WITH_A_BASE:], *list(newest_of_branch.values())[-_RUNS_WITH_A_BASE:]}
+    return {index: timeline.base_of(history, index) for index in wanted}
+
+
+def briefs(store: Store, review: Review) -> list[Json]:
+    history = review.everything
+    bases = _bases(history)
+    planned, failed = history.planned.sum(axis=0), history.failed.sum(axis=0)
+    missing = (history.statuses == STATUSES.index(Status.MISSING)).sum(axis=0)
+    columns = (
+        timeline.kinds(history.runs),
+        _times(history.runs),
+        _events(store, history),
+        verdicts(store, review, bases),
+    )
+    return [
+        {
+            "name": run.name,
+            "id": file_id(run.name),
+            "started": run.started,
+            "time": time,
+            "kind": kind,
+            "plan": run.plan,
+            "branch": run.branch,
+            "commit": run.commit,
+            "torch": run.torch_version,
+            "torch_commit": run.torch_commit,
+            "release": "" if "git" in run.torch_version else run.torch_version.partition("+")[0],
+            "planned": planned[index],
+            "reported": planned[index] - missing[index],
+            "failed": failed[index],
+            "events": events,
+            "verdict": verdict,
+            "base": bases.get(index),
+        }
+        for index, (run, kind, time, events, verdict) in enumerate(zip(history.runs, *columns, strict=True))
+    ]
+
+
+def schedules(runs: Sequence[RunInfo]) -> list[Json]:
+    return [
+        {
+            "plan": each.plan,
+            "last": each.last_run,
+            "due": 1000 * each.due.timestamp(),
+            "silent_after": 1000 * each.silent_after.timestamp(),
+        }
+        for each in expectations(runs)
+    ]

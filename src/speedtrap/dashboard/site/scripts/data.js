@@ -1,0 +1,76 @@
+// Loads data files. Each is a script that calls speedtrap.receive, since a page on disk may not fetch.
+"use strict";
+
+/** The runs, metrics, workloads and findings in brief. Other files refer to these by position. */
+let site;
+
+/** A file belongs to a newer state of the store than `site` does. */
+class Outdated extends Error {}
+
+class NotThere extends Error {}
+
+const data = (() => {
+  const KEPT_FILES = 64;
+  const kept = new Map();
+
+  window.speedtrap = {
+    receive(version, json) {
+      document.currentScript.received = { version, content: JSON.parse(json) };
+    },
+  };
+
+  function request(name, version) {
+    return new Promise((resolve, reject) => {
+      const script = html("script", { src: `data/${name}.js?v=${version}` });
+      script.onload = script.onerror = () => {
+        script.remove();
+        if (script.received) resolve(script.received);
+        else reject(new NotThere(`data/${name}.js could not be loaded.`));
+      };
+      document.head.append(script);
+    });
+  }
+
+  async function requestCurrent(name) {
+    const wanted = site.version;
+    const { version, content } = await request(name, wanted);
+    if (version !== wanted) throw new Outdated("The store keeps changing.");
+    return content;
+  }
+
+  return {
+    async loadSite() {
+      const { version, content } = await request("site", Date.now());
+      kept.clear();
+      site = { ...content, version, metrics: new Map(content.metrics.map((metric) => [metric.name, metric])) };
+      site.runs.forEach((run, index) => (run.index = index));
+    },
+
+    load(name) {
+      if (!kept.has(name)) {
+        if (kept.size >= KEPT_FILES) kept.delete(kept.keys().next().value);
+        kept.set(name, requestCurrent(name));
+        kept.get(name).catch(() => kept.delete(name));
+      }
+      return kept.get(name);
+    },
+
+    async hasNews() {
+      return (await request("version", Date.now())).version !== site.version;
+    },
+  };
+})();
+
+/** A line's statuses are a letter for each of its runs. */
+function statusAt(letters, position) {
+  return site.statuses[letters.charCodeAt(position) - 97];
+}
+
+/** The run that another is compared with unless the reader chooses. */
+function baseOf(run) {
+  return site.runs[run.base] ?? site.runs.findLast((each) => each.index < run.index && each.kind === run.kind && each.plan === run.plan);
+}
+
+function runNamed(name) {
+  return site.runs.find((run) => run.name === name);
+}

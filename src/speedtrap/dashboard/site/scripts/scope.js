@@ -1,0 +1,87 @@
+// What the filters in the address select.
+"use strict";
+
+const DEFAULT_DAYS = 90;
+const SETTING = ["mode", "dtype", "device"];
+
+class Scope {
+  /** `around` is a run that must show whatever the filters say, such as the one that a link leads to. */
+  constructor(parameters, around = runNamed(parameters.run)) {
+    this.parameters = { ...parameters };
+    if (around?.kind === "branch") this.parameters.branch = around.branch;
+    const { branch } = this.parameters;
+    const onBranch = site.runs.filter((run) => run.kind !== "branch" || run.branch === branch);
+    const eligible = onBranch.length ? onBranch : site.runs;
+    const newest = eligible.at(-1).time;
+    let [from, to] = Scope.range(this.parameters, newest);
+    if (around && (around.time < from || around.time > to)) {
+      Object.assign(this.parameters, Scope.datesAround(around));
+      [from, to] = Scope.range(this.parameters, newest);
+    }
+    this.runs = eligible.filter((run) => run.time >= from && run.time <= to);
+    this.latest = (branch && this.runs.findLast((run) => run.branch === branch)) || this.runs.at(-1);
+    this.reachesPresent = to >= newest;
+    this.selected = new Set(this.runs.map((run) => run.index));
+  }
+
+  /** Days count back from the newest run and not from today, so that an archive does not open empty. */
+  static range({ days, from, to }, newest) {
+    if (from || to) return [Scope.time(from) ?? -Infinity, Scope.endOf(to) ?? Infinity];
+    return [days === "all" ? -Infinity : newest - (Number(days) || DEFAULT_DAYS) * DAY, Infinity];
+  }
+
+  static datesAround(run) {
+    const reach = (DEFAULT_DAYS / 3) * DAY;
+    return { days: "", from: format.isoDate(run.time - reach), to: format.isoDate(run.time + reach) };
+  }
+
+  static time(text) {
+    const time = /^\d{4}-\d\d-\d\d/.test(text) ? Date.parse(text.length > 10 ? `${text.replace(/Z$/, "")}Z` : text) : NaN;
+    return Number.isNaN(time) ? null : time;
+  }
+
+  static endOf(text) {
+    const time = Scope.time(text);
+    return time === null ? null : time + (text.length > 10 ? 999 : DAY - 1);
+  }
+
+  /** Whether a cell, or anything with some of a cell's fields, passes the filters. */
+  matches(cell, ignoring = "") {
+    return DIMENSIONS.every((name) => {
+      const wanted = this.parameters[name];
+      return !wanted || name === ignoring || cell[name] === undefined || cell[name] === wanted;
+    });
+  }
+
+  /** Where in a line its selected runs are. */
+  positions(line) {
+    const found = [];
+    line.runs.forEach((run, position) => this.selected.has(run) && found.push(position));
+    return found;
+  }
+
+  /** The lines that pass the filters and have a run in the range. */
+  lines(lines) {
+    return lines.filter((line) => this.matches(line) && line.runs.some((run) => this.selected.has(run)));
+  }
+
+  /** Findings that began in the range, or were still unresolved at its start. */
+  findings() {
+    const [first, last] = [this.runs[0].index, this.runs.at(-1).index];
+    return site.findings.filter(
+      (finding) =>
+        finding.first <= last &&
+        (finding.resolved ?? Infinity) > first &&
+        DIMENSIONS.every((name) => !this.parameters[name] || finding.touches[name].includes(this.parameters[name])),
+    );
+  }
+}
+
+function settingOf(cell) {
+  return SETTING.map((name) => cell[name]).filter((value) => value !== "unknown").join(" · ");
+}
+
+/** Of these fields, the ones that tell the cells apart. */
+function varying(cells, fields = DIMENSIONS) {
+  return fields.filter((name) => cells.some((cell) => cell[name] !== cells[0][name]));
+}

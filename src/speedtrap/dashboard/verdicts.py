@@ -1,0 +1,53 @@
+"""What the overview says of a run. The newest gets the report's own verdict; an older one is seen with hindsight."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from speedtrap.analysis import timeline
+from speedtrap.analysis.review import Review
+from speedtrap.analysis.two_runs import judge_runs
+from speedtrap.core.text import plural
+from speedtrap.dashboard.lines import Json
+from speedtrap.report.model import make_report
+from speedtrap.store import Store
+
+_TONES = {"regressed": "bad", "incomplete": "bad", "suspected": "warn", "no new regression": "good"}
+_JUDGED_APART = 10
+
+
+def _verdict(tone: str, text: str) -> Json:
+    return {"tone": tone, "text": text}
+
+
+def _reported(store: Store, review: Review, run: str) -> Json:
+    report = make_report(store, run)
+    new = f": {plural(len(report.new_findings), 'new finding')}" if report.new_findings else ""
+    return _verdict(_TONES.get(report.verdict, "plain"), report.verdict.capitalize() + new)
+
+
+def _with_hindsight(review: Review, run: str) -> Json:
+    states = [each.state for each in review.findings if each.first_run == run and each.regressions]
+    if not states:
+        return _verdict("good", "No finding began in this run")
+    tone = "warn" if set(states) == {"suspected"} else "bad"
+    return _verdict(tone, f"{plural(len(states), 'finding')} began in this run")
+
+
+def _against_base(store: Store, review: Review, base: str, run: str) -> Json:
+    judged = judge_runs(review, (base, run), store.results(base), store.results(run))
+    if worse := {each.cell for each in (*judged.newly_failing, *judged.worse)}:
+        return _verdict("bad" if judged.newly_failing else "warn", f"{plural(len(worse), 'cell')} worse than in {base}")
+    return _verdict("good", f"No worse than {base}") if judged.compared else _verdict("plain", "Not compared")
+
+
+def verdicts(store: Store, review: Review, bases: Mapping[int, int | None]) -> list[Json]:
+    """For every run. Branch and manual runs have no findings, so the newest few are held against their bases."""
+    names, main_line = [run.name for run in review.everything.runs], timeline.main_line(review.everything.runs)
+    found = {index: _with_hindsight(review, names[index]) for index in main_line}
+    for index in sorted(bases.keys() - found.keys())[-_JUDGED_APART:]:
+        if (base := bases[index]) is not None:
+            found[index] = _against_base(store, review, names[base], names[index])
+    for index in main_line[-1:]:
+        found[index] = _reported(store, review, names[index])
+    return [found.get(index, _verdict("plain", "Outside the main line's history")) for index in range(len(names))]

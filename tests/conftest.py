@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from github_server import FakeGitHub
+from nights import Nights
 
 SHARED = Path(__file__).parents[2] / "shared"
 WORKLOADS = Path(__file__).parent / "workloads"
@@ -58,6 +60,18 @@ def _apart_from_the_machine(tmp_path_factory):
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path)
+
+
+@pytest.fixture
+def github():
+    server = FakeGitHub()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def nights(cli):
+    return Nights(cli.store)
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,8 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import SPEED
 from speedtrap.store.history import Floats
 
+_RIPPLE_POINTS = 7
+
 
 @dataclass(frozen=True)
 class Change:
@@ -45,10 +47,23 @@ def _latest_change(array: Floats, least_size: float) -> list[Change]:
     return list(map(Change, found.start.tolist(), found.before.tolist(), found.after.tolist()))[-1:]
 
 
+def _without_ripples(changes: list[Change]) -> list[Change]:
+    """In hindsight, a modest rise or dip that was over within a week was the machine's mood."""
+    kept: list[Change] = []
+    for change in changes:
+        if kept and change.index - kept[-1].index <= _RIPPLE_POINTS:
+            first, height = kept[-1], abs(change.after - change.before)
+            if abs(change.after - first.before) < height / 2 and height < SPEED.threshold * abs(first.before):
+                kept.pop()
+                continue
+        kept.append(change)
+    return kept
+
+
 def find_changes(values: Iterable[float | None], least_size: float = 0.01) -> list[Change]:
     """Where the series moved to a new level, in order. Spikes are passed over, and so are gaps: None and NaN.
 
-    A step of 2% is told once it is well beyond the noise; a smaller one, down to `least_size`, if it is four times that.
+    A step of 2% is told once it is well beyond the noise; a smaller one, down to `least_size`, if it is plain.
     """
     array = _as_array(values)
     if len(places := np.flatnonzero(np.isfinite(array))) < 2:
@@ -56,7 +71,7 @@ def find_changes(values: Iterable[float | None], least_size: float = 0.01) -> li
     scale = Scale(array[None, places])
     levels = find_levels(scale.rows, least_size)
     level = scale.value(levels.row, levels.level).tolist()
-    changes = list(map(Change, places[levels.start[1:]].tolist(), level, level[1:]))
+    changes = _without_ripples(list(map(Change, places[levels.start[1:]].tolist(), level, level[1:])))
     if abs(levels.residuals[0, -1]) >= LARGE * np.log1p(SPEED.threshold):
         changes += _latest_change(array, least_size)
     return changes

@@ -40,7 +40,7 @@ class Finding:
     serious: bool = False
     """Confirmed, and large or wide enough to call someone."""
     trait: str = ""
-    """What its regressions share: `widespread`, `error`, `config`, `family`, `drift`, or only their run: `scattered`."""
+    """What its regressions share: `widespread`, `error`, `config`, `family` or `drift`; else `scattered`."""
     aspect: str = ""
     workloads: list[str] = field(default_factory=list)
     configs: list[str] = field(default_factory=list)
@@ -88,12 +88,32 @@ def _without_unrest(regressions: Sequence[Regression], order: Mapping[str, int])
     for of_cell in grouped(regressions, lambda each: each.cell).values():
         lasting = [each for each in of_cell if each.confirmed and not each.resolved_run and each.aspect is not STATUS]
         for each in of_cell:
-            if each.confirmed or each.aspect is STATUS:
-                yield each
-            elif not any(
-                order[big.first_run] < order[each.first_run] and big.size > _DWARFED * each.size for big in lasting
+            if (
+                each.confirmed
+                or each.aspect is STATUS
+                or not any(
+                    order[big.first_run] < order[each.first_run] and big.size > _DWARFED * each.size for big in lasting
+                )
             ):
                 yield each
+
+
+def _aligned(regressions: list[Regression], order: Mapping[str, int]) -> list[Regression]:
+    """Noise can put a small step a run or two off. It belongs with a crowd of its kind, or with its cell's others."""
+    for key, crowd in ((lambda each: (each.cell.config, each.aspect), 3), (lambda each: (each.cell, each.aspect), 1)):
+        for alike in grouped(regressions, key).values():
+            by_run = grouped(alike, lambda each: order[each.first_run])
+            for run, members in by_run.items() if len(by_run) > 1 else ():
+                near = (by_run.get(run + offset, []) for offset in (-1, 1, -2, 2))
+                others = max(near, key=len)
+                if len(others) >= crowd * len(members) and (len(others), run) > (len(members), order[others[0].first_run]):
+                    for each in (each for each in members if _is_faint(each)):
+                        each.base_run, each.first_run = others[0].base_run, others[0].first_run
+    return regressions
+
+
+def _is_faint(regression: Regression) -> bool:
+    return regression.smallest_change is not None and regression.size < 2 * regression.smallest_change
 
 
 def _groups(regressions: Sequence[Regression], planned: Planned, settled: Container[str]) -> list[Group]:
@@ -208,7 +228,7 @@ def make_findings(
     """Most serious first."""
     order = {run.name: index for index, run in enumerate(history.runs)}
     _apply_reruns([*regressions, *drifts], decisions)
-    by_run = grouped(_without_unrest(regressions, order), lambda each: each.first_run)
+    by_run = grouped(_aligned(list(_without_unrest(regressions, order)), order), lambda each: each.first_run)
     scopes, numbers = scope_numbers(history)
     groups, settled = [], set(list(order)[: 1 - PERSISTS])
     for run, members in by_run.items():

@@ -14,6 +14,7 @@ from speedtrap.analysis.shifts import LARGE
 from speedtrap.core.cell import Status
 from speedtrap.core.metrics import ASPECTS, STATUS, Aspect
 
+_T = TypeVar("_T")
 _K = TypeVar("_K", bound=Hashable)
 Planned = Mapping[tuple[str, ...], int]
 """How many cells the run has in each scope."""
@@ -35,9 +36,9 @@ class Group:
         return self.regressions[0].aspect
 
 
-def grouped(regressions: Iterable[Regression], key: Callable[[Regression], _K]) -> dict[_K, list[Regression]]:
-    groups: dict[_K, list[Regression]] = {}
-    for each in regressions:
+def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
+    groups: dict[_K, list[_T]] = {}
+    for each in items:
         groups.setdefault(key(each), []).append(each)
     return groups
 

@@ -36,6 +36,8 @@ class Levels:
     """Each point less its stretch's level."""
     noise: Floats
     """By row, within its stretches."""
+    jitter: Floats
+    """The same, from the differences between neighbours."""
 
 
 def _noise(deviations: Floats) -> Floats:
@@ -136,7 +138,7 @@ def _one_level(rows: Floats) -> Levels:
     ordered, width = np.sort(rows), rows.shape[1]
     level = np.clip(rows[:, 0], ordered[:, (width - 1) // 2], ordered[:, width // 2])
     residuals, each = rows - level[:, None], np.arange(len(rows))
-    return Levels(each, np.zeros_like(each), level, residuals, _noise(residuals))
+    return Levels(each, np.zeros_like(each), level, residuals, *[_noise(residuals)] * 2)
 
 
 def find_levels(rows: Floats, least_size: float) -> Levels:
@@ -154,4 +156,4 @@ def find_levels(rows: Floats, least_size: float) -> Levels:
             break
         cuts = kept
     residuals = rows - level.repeat(cuts[1:] - cuts[:-1]).reshape(rows.shape)
-    return Levels(*np.divmod(cuts[:-1], width), level, residuals, _noise(residuals))
+    return Levels(*np.divmod(cuts[:-1], width), level, residuals, _noise(residuals), jitter)

@@ -62,5 +62,5 @@ class Pool:
 
     def rate(self, kinds: Ints, runs: Ints, noises: Floats) -> Floats:
         """Of strays this large on one side, before these runs. Even a store that has shown none has a heavy tail."""
-        unseen = np.minimum(2 / np.maximum(noises, 1) ** 3, 0.5)
+        unseen = np.minimum(8 / np.maximum(noises, 1) ** 4, 0.5)
         return np.maximum(self._rates[kinds, runs, self._bin(noises)], unseen)

@@ -39,6 +39,8 @@ class Review:
     def findings(self) -> list[Finding]:
         """Most serious first."""
         history, names = self.history, [run.name for run in self.history.runs]
+        if not names:
+            return []
         found = [*regressions.metric_regressions(history, self.detection), *regressions.status_regressions(history)]
         pinned = self.pinned_run
         drifts = list(regressions.drift(history, self.detection, names.index(pinned))) if pinned in names else []

@@ -10,7 +10,7 @@ import numpy as np
 
 from speedtrap.analysis import odds
 from speedtrap.analysis.levels import PLAIN_NOISES, SHORTEST_STRETCH, Levels, find_levels
-from speedtrap.store.history import Floats, Ints, Mask
+from speedtrap.store.history import Floats, Ints, Mask, last_true
 
 LEAST_SIZE = 0.003
 LARGE = 2.5
@@ -18,6 +18,7 @@ LARGE = 2.5
 PERSISTS = 3
 """Any other needs this many."""
 _STRAY_NOISES = 2.5
+_PLAIN_JITTERS, _FEW_POINTS = 2.2, 24
 _POINTS_JUDGED = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 48)
 _POINTS_REMEMBERED = 200
 # An earlier stray counts as a precedent if it came this near.
@@ -85,6 +86,14 @@ class Scale:
         return np.where(self._unit[row] > 0, (np.sinh(scaled).round(9) * self._unit[row]), np.exp(scaled))
 
 
+def _is_way_back(row: Ints, before: Floats, after: Floats, is_step: Mask, confirmed: Mask) -> Mask:
+    """A step back from levels that noise explains is no news, however long it lasts. Steps come first, in order."""
+    is_first = np.diff(row, prepend=-1) != 0
+    is_trusted = is_first | np.append(False, confirmed)[:-1]
+    trusted_level = before[last_true(is_trusted[None])[0]]
+    return is_step & ((after - trusted_level) / (after - before) < 0.5)
+
+
 class _Batch:
     """Series with equally many points, their gaps closed. Places here count points, not runs."""
 
@@ -106,11 +115,16 @@ class _Batch:
         row, place = np.divmod(self._strays, self._width)
         pool.add(self._kinds[row], self._runs[row, place], np.abs(self._levels.residuals[row, place]) / self.noise[row])
 
+    def _plain_size(self) -> Floats:
+        """With few points either estimate of the noise may be far too low, but seldom both."""
+        by_noise = np.maximum(PLAIN_NOISES * self.noise, (_PLAIN_JITTERS + _FEW_POINTS / self._width) * self._levels.jitter)
+        return np.maximum(by_noise, self._least_size)
+
     def smallest_change(self) -> Floats:
         if self._width <= PERSISTS:
             return np.expm1(self.thresholds)
         usual = np.sort(np.abs(self._levels.residuals))[:, (self._width - 1) * 3 // 4] / _NEAR
-        return np.expm1(np.maximum(np.maximum(PLAIN_NOISES * self.noise, usual), self._least_size))
+        return np.expm1(np.maximum(self._plain_size(), usual))
 
     def _steps(self) -> tuple[Ints, Ints, Ints, Floats, Floats]:
         levels = self._levels
@@ -127,7 +141,7 @@ class _Batch:
         # A jump of more than half the way starts a new one, so that a spike does not join a small step beside it.
         low, high = np.sort(np.abs([residuals[:-1], residuals[1:]]), axis=0)
         is_apart = (np.diff(strays) > 1) | (np.diff(stretch) > 0) | (residuals[:-1] * residuals[1:] < 0)
-        begins[1:] = is_apart | ((high > 4 * low) & (high > self.thresholds[strays[1:] // width]))
+        begins[1:] = is_apart | ((high > 4 * low) & (high > self.thresholds[strays[1:] // width] / 2))
         first = np.flatnonzero(begins)
         points = np.diff(first, append=len(strays))
         row, start = np.divmod(strays[first], width)
@@ -168,7 +182,7 @@ class _Batch:
         chances = self._chances(row, start, end, before, size, pool)
         at_best, once_persisted = chances.min(axis=1), chances[:, PERSISTS - 1 :].min(axis=1)
         confirmed = np.where(thresholds >= LARGE, at_best, once_persisted) * series_by_run[runs] <= odds.CONFIRMING_ODDS
-        is_plain = np.abs(size) >= np.maximum(PLAIN_NOISES * self.noise[row], self._least_size)
+        is_plain = np.abs(size) >= self._plain_size()[row]
         suspected = (
             (is_step & (at_best <= _SUSPECT_CHANCE))
             | (is_plain & (once_persisted <= _PERSISTENT_SUSPECT_CHANCE))
@@ -176,11 +190,7 @@ class _Batch:
             | ((thresholds >= 1) & ((start < SHORTEST_STRETCH) | (is_plain & (at_best <= _SUSPECT_CHANCE))))
         )
         confirmed &= suspected & (start >= PERSISTS)
-        # The way back from a level that noise explains is no news, however long it lasts.
-        undoes = (
-            (np.diff(row) == 0) & is_step[1:] & ~confirmed[:-1] & (np.abs(size[1:] + size[:-1]) < abs(size[1:]) / 2)
-        )
-        suspected[1:] &= ~undoes
+        suspected &= ~_is_way_back(row, before, after, is_step, confirmed)
         confirmed &= suspected
         ends = np.where(end < self._width, self._runs[row, np.minimum(end, self._width - 1)], self._run_count)
         values = self._scale.value(row, before), self._scale.value(row, after)

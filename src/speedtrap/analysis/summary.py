@@ -9,7 +9,7 @@ import numpy as np
 
 from speedtrap.core.cell import Status
 from speedtrap.core.metrics import describe
-from speedtrap.store.history import STATUSES, Floats, History, Ints, Track, last_true
+from speedtrap.store.history import NOT_PLANNED, STATUSES, Floats, History, Ints, Track, last_true
 
 SUMMARY_METRICS = ("speedup", "compile_s", "compression_ratio", "latency_ms")
 _GEOMETRIC = ("speedup",)
@@ -99,9 +99,14 @@ def summarise(history: History) -> Iterator[Summary]:
 
 def on_common_workloads(
     history: History, summary: Summary, metric: str, base: int, new: int
-) -> tuple[float, float, int]:
-    """Both runs' figures over the workloads that both measured, and how many those are."""
-    grid = metric_grid(history, metric, summary.tracks)[:, [base, new]]
+) -> tuple[float, float, int] | None:
+    """Both runs' figures over the workloads that both measured, and their count. For `pass_rate`, that both planned."""
+    if metric == "pass_rate":
+        statuses = history.statuses[summary.tracks][:, [base, new]]
+        grid = np.where(statuses == NOT_PLANNED, np.nan, statuses == STATUSES.index(Status.PASS))
+        grid[(statuses == STATUSES.index(Status.SKIPPED)).all(axis=1) | np.isnan(summary.pass_rate[new])] = np.nan
+    else:
+        grid = metric_grid(history, metric, summary.tracks)[:, [base, new]]
     common = grid[np.isfinite(grid).all(axis=1)]
     before, after = mean(common, metric).tolist()
-    return before, after, len(common)
+    return (before, after, len(common)) if len(common) else None

@@ -71,7 +71,8 @@ def title(regressions: Sequence[Regression], is_scattered: bool) -> str:
         return f"Stopped passing: {_where(lead)}, now {listed(statuses)}"
     if is_scattered and len({each.cell.workload for each in regressions}) > 1:
         worst = regressions[0]
-        what = f"{worst.cell.workload} {describe(worst.metric).label} {change_text(worst.metric, worst.before, worst.after)}"
+        change = change_text(worst.metric, worst.before, worst.after)
+        what = f"{worst.cell.workload} {describe(worst.metric).label} {change}"
         return f"Scattered changes in {plural(len({each.cell for each in regressions}), 'cell')}, led by {what}"
     middle = sorted(lead, key=lambda each: each.size)[len(lead) // 2]
     label, change = describe(middle.metric).label, change_text(middle.metric, middle.before, middle.after)

@@ -17,7 +17,8 @@ _NEW_FILE = b"name,accuracy,graph_breaks\n"
 
 @click.command("check")
 @click.argument("run_name", metavar="[RUN]", required=False)
-@click.option("--expected", "paths", metavar="FILE", type=_FILE, multiple=True, required=True, help="Repeatable.")
+@click.option("--base", metavar="RUN", help="The run to hold it against, as `report --base` compares them.")
+@click.option("--expected", "paths", metavar="FILE", type=_FILE, multiple=True, help="Expected results; repeatable.")
 @click.option("--actual", metavar="FILE", type=_FILE, help="A result file to check, in place of a run.")
 @click.option("--update", is_flag=True, help="Write what was measured into the file, and create it if need be.")
 @click.option("--flaky", metavar="WORKLOAD", multiple=True, help="Its numbers may differ, but it must run; repeatable.")
@@ -32,6 +33,7 @@ _NEW_FILE = b"name,accuracy,graph_breaks\n"
 @store_option
 def command(
     run_name: str | None,
+    base: str | None,
     paths: tuple[Path, ...],
     actual: Path | None,
     update: bool,
@@ -40,15 +42,20 @@ def command(
     store_path: Path,
     **chosen: str | None,
 ) -> None:
-    """Hold a run against files of expected results.
+    """Hold a run against another run, or against files of expected results.
 
     RUN is the latest by default. Exits 1 if anything got worse or is missing; an improvement passes.
 
     \b
     Examples:
+      speedtrap check --base last-release
       speedtrap check --expected expected.csv --update
       speedtrap check --expected inductor_torchbench_training.csv
     """
+    if base and not (paths or actual or update or flaky or any(chosen.values())):
+        raise SystemExit(_check_base(store_path, run_name or "latest", base, output_format))
+    if base or not paths:
+        raise UserError("give either --base RUN by itself, or --expected FILE.")
     import msgspec
 
     from speedtrap.analysis.gate import Verdict
@@ -95,6 +102,21 @@ def command(
     if not verdicts - {Verdict.UNLISTED}:
         raise UserError(f"nothing was checked: the run {run.name} and the file have no workload to compare.")
     raise SystemExit(1 if Verdict.FAILED in verdicts else 2 if Verdict.UNDECIDED in verdicts else 0)
+
+
+def _check_base(store_path: Path, name: str, base: str, output_format: str) -> int:
+    from speedtrap.cli.printing import print_document
+    from speedtrap.report.model import make_report
+    from speedtrap.report.report_view import opening
+    from speedtrap.store import Store
+
+    report = make_report(store := Store(store_path), name, base)
+    if name == "latest":
+        _mind_undated_runs(store)
+    print_document(output_format, report, lambda: opening(report))
+    if report.verdict == "not compared":
+        raise UserError(f"nothing was checked: {report.run} and {base} have no like cell that worked in both.")
+    return int(report.verdict != "no new regression")
 
 
 def _mind_undated_runs(store: Store) -> None:

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
+_Command = TypeVar("_Command", bound=Callable[..., object])
+
 
 def _store_path(context: click.Context, _: click.Parameter, value: str | None) -> Path:
+    """It may also be given before the command, or between a command and its subcommand."""
+    outer = context.parent and context.parent.params.get("store_path")
     before_command = context.find_root().params.get("store")
-    return Path(value or before_command or os.environ.get("SPEEDTRAP_STORE") or ".speedtrap").expanduser()
+    return Path(value or outer or before_command or os.environ.get("SPEEDTRAP_STORE") or ".speedtrap").expanduser()
 
 
 store_option = click.option(
@@ -33,3 +39,27 @@ settings_option = click.option(
 format_option = click.option(
     "--format", "output_format", type=click.Choice(["text", "json"], case_sensitive=False), default="text"
 )
+document_format_option = click.option(
+    "--format", "output_format", type=click.Choice(["text", "markdown", "json"], case_sensitive=False), default="text"
+)
+repository_option = click.option(
+    "--repo", "repository", metavar="OWNER/NAME", help="On GitHub.  [default: $GITHUB_REPOSITORY]"
+)
+
+
+def posting_options(command: _Command) -> _Command:
+    """They fill a `Destination`."""
+    options = (
+        click.option(
+            "--comment",
+            metavar="NUMBER",
+            type=click.IntRange(min=1),
+            help="Post on this issue or pull request, with the token in $GITHUB_TOKEN.",
+        ),
+        repository_option,
+        click.option("--job-summary", is_flag=True, help="Add it to the summary of this GitHub Actions job."),
+        click.option("--dry-run", is_flag=True, help="Show what would be sent; send and write nothing."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -26,6 +26,11 @@ def _scaled(unit: str) -> Callable[[float], str]:
     return show
 
 
+def _times(value: float) -> str:
+    """Never 0.00x, which upstream writes for a failure."""
+    return f"{value:.{2 if value >= 0.01 else 4}f}x"
+
+
 format_bytes = _scaled("B")
 
 
@@ -61,14 +66,14 @@ class Metric:
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("speedup", "speedup", True, "{:.2f}x".format, SPEED),
+        Metric("speedup", "speedup", True, _times, SPEED),
         Metric("latency_ms", "latency", False, _in("ms"), SPEED),
         Metric("eager_latency_ms", "eager latency", False, _in("ms"), SPEED),
         Metric("compile_s", "compile time", False, _in("s"), COMPILE),
         Metric("warm_compile_s", "warm compile", False, _in("s"), COMPILE),
         Metric("peak_memory_bytes", "memory", False, format_bytes, MEMORY),
         Metric("eager_peak_memory_bytes", "eager memory", False, format_bytes, MEMORY),
-        Metric("compression_ratio", "memory compression", True, "{:.2f}x".format, MEMORY),
+        Metric("compression_ratio", "memory compression", True, _times, MEMORY),
         Metric("graph_breaks", "graph breaks", False, "{:.0f}".format, GRAPHS),
         Metric("cudagraph_skips", "CUDA graph skips", False, "{:.0f}".format, GRAPHS),
         Metric("bandwidth_gb_s", "bandwidth", True, _in("GB/s"), SPEED),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from pathlib import Path
 
@@ -18,9 +19,12 @@ from speedtrap.report.terminal import facts, plural, printable, status_text
 _LOG_TAIL_LINES = 25
 
 
-def reproduce_command(run: Run, cell: Cell) -> str:
+def reproduce_command(run: Run, cell: Cell, portable: bool = False) -> str:
+    """`portable`: for other people, and so without this machine's paths."""
     entry, options = run.plan.entries.get(cell.suite, {}).get(cell.workload), run.plan.options
     source = entry.builder if entry and Source.parse(entry.builder).is_file else f"{cell.suite}:{cell.workload}"
+    if portable and Source.parse(source).is_file:
+        source = os.path.relpath(source) if Path(source).is_relative_to(Path.cwd()) else Path(source).name
     values = {
         "--config": cell.config,
         "--mode": cell.mode,
@@ -28,10 +32,14 @@ def reproduce_command(run: Run, cell: Cell) -> str:
         "--device": f"{cell.device}:{options.device_indices[0]}" if options.device_indices else cell.device,
         "--batch-size": options.batch_size,
         "--threads": options.threads,
-        "--python": run.environment.python,
+        "--python": "" if portable else run.environment.python,
     }
     flags = [word for flag, value in values.items() if value for word in (flag, str(value))]
-    variables = [f"{name}={shlex.quote(value)}" for name, value in run.environment.variables.items()]
+    variables = [
+        f"{name}={shlex.quote(value)}"
+        for name, value in run.environment.variables.items()
+        if not (portable and "/" in value)
+    ]
     return " ".join([*variables, shlex.join(["speedtrap", "run", source, *flags, *["--no-skip"] * options.no_skip])])
 
 

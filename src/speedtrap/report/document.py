@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+Tone = Literal["", "good", "bad", "doubt"]
+
 
 @dataclass(frozen=True)
 class Strong:
     text: str
-    tone: Literal["", "good", "bad", "doubt"] = ""
+    tone: Tone = ""
 
 
 @dataclass(frozen=True)

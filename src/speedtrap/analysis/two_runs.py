@@ -1,0 +1,88 @@
+"""Judges one run against another: for a branch, for a gate, and for the report's difference of two nights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from speedtrap.analysis.comparison import Pair, compare_results
+from speedtrap.analysis.levels import SHORTEST_STRETCH
+from speedtrap.analysis.regressions import Regression, scope_of, thresholds
+from speedtrap.analysis.review import Review
+from speedtrap.core.cell import Status
+from speedtrap.core.history import Result
+from speedtrap.core.metrics import describe
+from speedtrap.store.history import Floats, Track
+
+_WORKS = (Status.PASS, Status.UNCHECKED)
+
+
+@dataclass
+class Judged:
+    base: str
+    run: str
+    compared: int = 0
+    """The cells whose figures could be compared."""
+    newly_failing: list[Regression] = field(default_factory=list)
+    worse: list[Regression] = field(default_factory=list)
+    better: list[Regression] = field(default_factory=list)
+    """Both largest first."""
+    fixed: int = 0
+    dropped: int = 0
+    """Cells that only the base planned."""
+    unlike: dict[str, int] = field(default_factory=dict)
+    """Why cells were not compared, and how many."""
+
+
+def limits(reviewed: Review) -> Floats:
+    """By series: the relative difference between two single runs that counts as a change.
+
+    It is the aspect's threshold while the series is short. After that the series' own noise sets it, but never below
+    half the threshold, because one run can stray further than a level does.
+    """
+    history, stated = reviewed.history, thresholds(reviewed.history)
+    is_known = np.isfinite(history.values).sum(axis=1) >= SHORTEST_STRETCH
+    return np.where(is_known, np.maximum(stated / 2, reviewed.detection.smallest_change), stated)
+
+
+def _judge_pair(judged: Judged, pair: Pair, limit_of: Mapping[str, float]) -> None:
+    base, new, runs = pair.base, pair.new, (judged.base, judged.run)
+    if base.status in _WORKS and new.status not in _WORKS:
+        judged.newly_failing.append(
+            Regression(new.cell, new.machine, "status", base.status, new.status, *runs, True, reason=new.reason)
+        )
+    elif base.status.failed and new.status in _WORKS:
+        judged.fixed += 1
+    elif new.status in _WORKS and pair.unlike:
+        judged.unlike[pair.unlike] = judged.unlike.get(pair.unlike, 0) + 1
+    elif new.status in _WORKS:
+        judged.compared += 1
+    for metric, each in pair.differences.items():
+        limit = limit_of.get(metric, describe(metric).aspect.threshold)
+        # The edge is inside the limit, whichever way the quotient rounds.
+        size = abs(math.log(each.ratio)) - 1e-12 if each.ratio and each.ratio > 0 else math.inf
+        if each.new != each.base and size > math.log1p(limit):
+            change = Regression(new.cell, new.machine, metric, each.base, each.new, *runs, False, smallest_change=limit)
+            (judged.worse if each.worse else judged.better).append(change)
+
+
+def judge_runs(reviewed: Review, names: tuple[str, str], base: Sequence[Result], new: Sequence[Result]) -> Judged:
+    history, comparison, judged = reviewed.history, compare_results(base, new), Judged(*names)
+    number, by_series = {track: index for index, track in enumerate(history.tracks)}, limits(reviewed).tolist()
+    rows_by_track, pairs = history.rows.T.tolist(), comparison.pairs
+    if any(run.imported and run.name == judged.run for run in reviewed.everything.runs):
+        # It has no plan to show that a model was left out on purpose.
+        scopes = {scope_of(result.cell) for result in new}
+        lost = (each for each in comparison.dropped if scope_of(each.cell) in scopes)
+        pairs = [*pairs, *(Pair(each, replace(each, status=Status.MISSING, reason="it has no row")) for each in lost)]
+    for pair in pairs:
+        track = number.get(Track(pair.base.cell, pair.base.machine, pair.base.method, pair.base.workload_hash))
+        rows = zip(history.metrics, rows_by_track[track], strict=True) if track is not None else ()
+        _judge_pair(judged, pair, {metric: by_series[row] for metric, row in rows if row >= 0})
+    judged.dropped = len(comparison.dropped) - (len(pairs) - len(comparison.pairs))
+    for changes in (judged.worse, judged.better):
+        changes.sort(key=lambda each: -each.thresholds)
+    return judged

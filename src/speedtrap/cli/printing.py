@@ -1,0 +1,29 @@
+"""Prints a result in the format that was asked for."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+
+import click
+import msgspec
+
+from speedtrap.core.secrets import without_secrets
+from speedtrap.report.document import Block
+from speedtrap.report.markdown import to_markdown
+from speedtrap.report.plain import to_plain
+
+
+def print_document(
+    output_format: str, model: object, blocks: Callable[[], Sequence[Block]], paged: bool = False
+) -> None:
+    """`paged`: on a terminal, long text goes through a pager, so that its beginning is what is seen."""
+    if output_format == "json":
+        click.echo(without_secrets(msgspec.json.encode(model).decode()))
+    elif output_format == "markdown":
+        click.echo(without_secrets(to_markdown(blocks())), nl=False)
+    else:
+        text = without_secrets(to_plain(blocks()))
+        is_long = text.count("\n") >= shutil.get_terminal_size().lines
+        (click.echo_via_pager if paged and is_long and sys.stdout.isatty() else click.echo)(text)

@@ -1,0 +1,241 @@
+"""The report on one run. Every view of it, JSON included, shows this model."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from speedtrap.analysis import summary, timeline
+from speedtrap.analysis.findings import Finding, make_findings
+from speedtrap.analysis.review import Review, review
+from speedtrap.analysis.surroundings import Altered, altered
+from speedtrap.analysis.two_runs import Judged, judge_runs
+from speedtrap.core.cell import Cell, Status
+from speedtrap.core.errors import UserError
+from speedtrap.core.history import Result
+from speedtrap.core.limits import Limits
+from speedtrap.core.run import Run
+from speedtrap.report.advice import Advice, Adviser
+from speedtrap.report.run_view import provenance
+from speedtrap.store import Store
+from speedtrap.store.history import STATUSES, History, Track
+
+Verdict = Literal["regressed", "incomplete", "suspected", "not compared", "no new regression"]
+_RUNS_GRAPHED = 90
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float | None
+    held: int = 0
+    """How many workloads that stopped working it counts at their last value."""
+    common: tuple[float, float, int] | None = None
+    """The base run's figure and this run's, over the workloads that both measured, and their count."""
+    trend: list[float | None] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SummaryRow:
+    scope: summary.Scope
+    cells: int
+    passed: int
+    unchecked: int
+    figures: dict[str, Figure]
+    """By metric, and `pass_rate`."""
+
+
+@dataclass(frozen=True)
+class Flagged:
+    cell: Cell
+    metric: str
+    value: float | str
+    limit: float | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class WorkloadRow:
+    cell: Cell
+    status: Status
+    batch_size: int | None
+    metrics: dict[str, float]
+    smallest_change: dict[str, float]
+    """By metric: the least change that its series would show, as a share."""
+
+
+@dataclass
+class Report:
+    verdict: Verdict
+    run: str
+    started: str
+    plan: str
+    kind: timeline.Kind
+    owners: tuple[str, ...]
+    in_history: bool
+    """Otherwise its findings come from its base alone, and are not kept."""
+    coverage: dict[Status, int]
+    """The planned cells, by status."""
+    findings: list[Finding]
+    """Those that are open or accepted, and those that this run resolved."""
+    new_findings: list[str]
+    """The ids of those that this run opened or confirmed."""
+    advice: dict[str, Advice]
+    """By id, for open findings."""
+    difference: Judged | None
+    base_is_merge_base: bool | None
+    """None unless the run is of a branch."""
+    altered: list[Altered]
+    summaries: list[SummaryRow]
+    trend_runs: list[str]
+    warnings: list[Flagged]
+    targets: list[Flagged]
+    workloads: list[WorkloadRow]
+    build: dict[str, str]
+
+
+def _number(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _summaries(history: History, line: Sequence[int], base: int | None) -> Iterator[SummaryRow]:
+    """`line` ends with the run."""
+    shown = history.only([*line, *([] if base is None else [base])])
+    new, old = len(line) - 1, len(line)
+    for each in summary.summarise(shown):
+        if not each.cells[new]:
+            continue
+        figures = {}
+        for metric, values in {"pass_rate": each.pass_rate, **each.figures}.items():
+            common = None if base is None else summary.on_common_workloads(shown, each, metric, old, new)
+            held = int(each.held[metric][new]) if metric in each.held else 0
+            figures[metric] = Figure(_number(values[new]), held, common, list(map(_number, values[:old])))
+        yield SummaryRow(each.scope, int(each.cells[new]), int(each.passed[new]), int(each.unchecked[new]), figures)
+
+
+def _metrics(result: Result) -> dict[str, float]:
+    metrics = {} if result.status.failed else result.metrics
+    if (eager := metrics.get("eager_peak_memory_bytes")) and (compiled := metrics.get("peak_memory_bytes")):
+        return {"compression_ratio": eager / compiled, **metrics}
+    return metrics
+
+
+def _warnings(results: Sequence[Result], limits: Limits) -> list[Flagged]:
+    """Failures, then each metric's, worst first."""
+    chosen = [each for each in results if limits.apply_to(each.cell.config)]
+    found = [Flagged(each.cell, "status", each.status, reason=each.reason) for each in chosen if each.status.failed]
+    found.sort(key=lambda each: STATUSES.index(Status(each.value)))
+    lines = (
+        ("speedup", limits.least_speedup, 1),
+        ("compile_s", limits.most_compile_s, -1),
+        ("compression_ratio", limits.least_compression, 1),
+    )
+    for metric, limit, side in lines:
+        values = [(side * value, each.cell) for each in chosen if (value := _metrics(each).get(metric)) is not None]
+        found += [Flagged(cell, metric, side * value, limit) for value, cell in sorted(values) if value < side * limit]
+    return found
+
+
+def _targets(run: Run) -> Iterator[Flagged]:
+    for outcome in run.outcomes:
+        for metric, target in outcome.targets.items():
+            yield Flagged(outcome.cell, metric, outcome.metrics.get(metric, outcome.status), target)
+        for row in outcome.rows:
+            yield from (
+                Flagged(outcome.cell, name, row.values.get(name, ""), goal) for name, goal in row.targets.items()
+            )
+
+
+def _workloads(reviewed: Review, run: Run, results: Sequence[Result]) -> Iterator[WorkloadRow]:
+    history, smallest = reviewed.history, reviewed.detection.smallest_change.tolist()
+    rows_of = dict(zip(history.tracks, history.rows.T.tolist(), strict=True))
+    batch_sizes = {outcome.cell: outcome.batch_size for outcome in run.outcomes}
+    for each in results:
+        rows = rows_of.get(Track(each.cell, each.machine, each.method, each.workload_hash), ())
+        known = ((metric, smallest[row]) for metric, row in zip(history.metrics, rows, strict=False) if row >= 0)
+        caught = {metric: round(size, 4) for metric, size in known if math.isfinite(size)}
+        yield WorkloadRow(each.cell, each.status, batch_sizes.get(each.cell), _metrics(each), caught)
+
+
+def _results(store: Store, history: History, index: int) -> list[Result]:
+    """With the cells that an imported run lacks."""
+    results = store.results(history.runs[index].name)
+    own, missing = {each.cell for each in results}, history.statuses[:, index] == STATUSES.index(Status.MISSING)
+    absent = [track for track in map(history.tracks.__getitem__, missing.nonzero()[0]) if track.cell not in own]
+    reason = "it has no row, though earlier runs have one"
+    return [
+        *results,
+        *(Result(each.cell, each.machine, each.method, Status.MISSING, reason, "", None, {}) for each in absent),
+    ]
+
+
+def _news(reviewed: Review) -> tuple[list[Finding], list[str]]:
+    """The findings that are worth showing, and the ids of those that the latest run opened or confirmed."""
+    runs = reviewed.everything.runs
+    earlier = reviewed.as_of(runs[-2].name).findings if len(runs) > 1 else []
+    was = {each.id: each.state for each in earlier}
+    shown = [
+        each for each in reviewed.findings if each.state != "resolved" or was.get(each.id, "resolved") != "resolved"
+    ]
+    return shown, [each.id for each in shown if each.is_open and was.get(each.id) not in ("confirmed", each.state)]
+
+
+def _verdict(report: Report, run: Run) -> Verdict:
+    new = [each for each in report.findings if each.id in report.new_findings]
+    lost = {each.id for each in report.findings if each.is_open and each.regressions[0].after == Status.MISSING}
+    if any(each.state == "confirmed" and each.id not in lost for each in new):
+        return "regressed"
+    # Upstream's files have rows that are absent every night, so of an import only a loss counts.
+    if report.coverage.get(Status.MISSING) and (lost or not run.imported):
+        return "incomplete"
+    if new:
+        return "suspected"
+    return "no new regression" if report.difference and report.difference.compared else "not compared"
+
+
+def make_report(
+    store: Store, name: str = "latest", base_name: str | None = None, limits: Limits | None = None
+) -> Report:
+    name, whole = store.resolve(name), review(store)
+    history, names = whole.everything, [run.name for run in whole.everything.runs]
+    run, index, reviewed = store.read(name), names.index(name), whole.as_of(name)
+    base = names.index(store.resolve(base_name)) if base_name else timeline.base_of(history, index)
+    if base == index:
+        raise UserError(f"{name} would be compared with itself. Name an earlier run: `speedtrap show` lists them.")
+    results, kind = _results(store, history, index), timeline.kinds(history.runs)[index]
+    judged = None if base is None else judge_runs(reviewed, (names[base], name), store.results(names[base]), results)
+    in_history = reviewed.latest_run == name and not base_name
+    if in_history:
+        findings, new = _news(reviewed)
+    else:
+        pair = history.only([index] if base is None else [base, index])
+        findings = make_findings(pair, [*judged.newly_failing, *judged.worse] if judged else [])
+        new = [each.id for each in findings]
+    line = [*(each for each in timeline.main_line(history.runs) if each < index), index][-_RUNS_GRAPHED:]
+    adviser = Adviser(store, history.runs, in_history)
+    report = Report(
+        "not compared",
+        name,
+        run.started,
+        run.plan.name,
+        kind,
+        run.plan.owners,
+        in_history,
+        dict(collections.Counter(sorted((each.status for each in results), key=STATUSES.index))),
+        findings,
+        new,
+        {each.id: adviser.advise(each) for each in findings if each.is_open},
+        judged,
+        base is not None and history.runs[base].commit == run.project.merge_base != "" if kind == "branch" else None,
+        [] if base is None else altered(store.heading(names[base]), run),
+        list(_summaries(history, line, base)),
+        [names[each] for each in line],
+        _warnings(results, limits or Limits()),
+        list(_targets(run)),
+        list(_workloads(reviewed, run, results)),
+        {label: text for label, text in provenance(run) if text},
+    )
+    report.verdict = _verdict(report, run)
+    return report

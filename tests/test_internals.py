@@ -15,6 +15,7 @@ def model(x):
 
 @speedtrap.workload
 def as_it_is():
+    assert internals.compiler_defaults()["inductor.triton.cudagraphs"] is False
     return speedtrap.Workload(model, torch.ones(1000))
 
 @speedtrap.workload

@@ -47,7 +47,7 @@ class Pairing:
 
 class Bench:
     def __init__(self, python: Interpreter, share: Share, stop: threading.Event) -> None:
-        self.python, self.share, self._stop = python, share, stop
+        self.python, self.share, self.stop = python, share, stop
         self._scratch = Path(tempfile.mkdtemp(prefix="speedtrap-"))
         # One for each distinct environment, since torch reads many variables only when it is imported.
         self._workers: dict[tuple[tuple[str, str], ...], WorkerProcess] = {}
@@ -64,7 +64,7 @@ class Bench:
         if key in self._workers and not self._workers[key].alive:
             self._workers.pop(key).close()
         if key not in self._workers:
-            self._workers[key] = WorkerProcess(self.python, variables, self.share.cores, self._scratch, self._stop)
+            self._workers[key] = WorkerProcess(self.python, variables, self.share.cores, self._scratch, self.stop)
         return self._workers[key]
 
     def _run(self, worker: WorkerProcess, job: jobs.Job, log: Path, limits: Limits) -> Ending:

@@ -1,0 +1,74 @@
+"""How often `speedtrap compare` reports a change that is not there, and finds a slowdown of 10% that is.
+
+    python benchmarks/compare_rates.py [--times 30] [COMPARE'S OPTIONS]...
+
+It makes a git repository whose model has ten equal layers in one commit and eleven in the next, and compares the
+first with itself and with the second, in turn.
+"""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from common import timed
+
+MODEL = """
+import torch, speedtrap
+
+@speedtrap.workload
+def layers():
+    layer = torch.nn.Linear(256, 256)
+    return speedtrap.Workload(torch.nn.Sequential(*[layer] * {layers}), torch.randn(256, 256))
+"""
+# Each is held against the tag `ten`.
+NEW_SIDES = {"itself": "git:ten", "planted": "git:eleven"}
+
+
+def make_repository() -> None:
+    git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
+    subprocess.run([*git, "init", "--quiet"], check=True)
+    for tag, layers in (("ten", 10), ("eleven", 11)):
+        Path("model.py").write_text(MODEL.format(layers=layers))
+        for arguments in (["add", "."], ["commit", "--quiet", "-m", tag], ["tag", tag]):
+            subprocess.run([*git, *arguments], check=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--times", type=int, default=30)
+    arguments, options = parser.parse_known_args()
+    command = [sys.executable, "-m", "speedtrap", "compare", "model.py", "--base=git:ten", "--format=json", *options]
+    taken = collections.defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        make_repository()
+        for _ in range(arguments.times):
+            for name, side in NEW_SIDES.items():
+                seconds, output = timed([*command, f"--new={side}"])
+                [cell] = json.loads(output)["cells"]
+                taken[name].append(cell)
+                print(
+                    json.dumps({"kind": name, "seconds": seconds, "load": os.getloadavg()[0], **cell}), file=sys.stderr
+                )
+    for name, cells in taken.items():
+        changed = sum(any(m["verdict"] in ("better", "worse") for m in cell["metrics"].values()) for cell in cells)
+        print(f"{name}: {changed} of {len(cells)} report a change; {sum(c['regression'] for c in cells)} a regression")
+        for metric in ("latency_ms", "compile_s", "peak_memory_bytes"):
+            figures = [cell["metrics"][metric] for cell in cells]
+            ratios, pairs = [each["ratio"] for each in figures], [len(each["ratios"]) for each in figures]
+            verdicts = dict(collections.Counter(each["verdict"] for each in figures))
+            print(
+                f"  {metric}: {verdicts}, {min(ratios):.3f} to {max(ratios):.3f}, {statistics.fmean(pairs):.1f} pairs"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""The error rates of `compare`'s sequential test on simulated pairs, looked at after every pair.
+
+python benchmarks/compare_simulated.py [COMPARISONS]
+"""
+
+from __future__ import annotations
+
+import collections
+import math
+import random
+import sys
+from collections.abc import Callable
+
+from speedtrap.analysis.sequential import Rule, Verdict
+
+FIGURES, MOST_PAIRS = 6, 30
+# The logarithm of one process's figure.
+NOISES: dict[str, Callable[[random.Random], float]] = {
+    "1%": lambda draw: draw.gauss(0, 0.01),
+    "3%": lambda draw: draw.gauss(0, 0.03),
+    "10%": lambda draw: draw.gauss(0, 0.1),
+    "1%, and one process in 20 is 30% slower": lambda draw: draw.gauss(0, 0.01) + 0.26 * (draw.random() < 0.05),
+    "0.3%, at two speeds 10% apart": lambda draw: draw.gauss(0, 0.003) + 0.095 * (draw.random() < 0.5),
+}
+
+
+def decide(noise: Callable[[random.Random], float], change: float, draw: random.Random) -> tuple[Verdict, int]:
+    rule, ratios = Rule(0.05, FIGURES), []
+    while len(ratios) < MOST_PAIRS:
+        ratios.append(change * math.exp(noise(draw) - noise(draw)))
+        if (verdict := rule.judge(ratios).verdict) is not Verdict.INCONCLUSIVE:
+            break
+    return verdict, len(ratios)
+
+
+def main() -> None:
+    count, draw = int(sys.argv[1]) if sys.argv[1:] else 1000, random.Random(0)
+    for name, noise in NOISES.items():
+        unchanged = [[decide(noise, 1, draw)[0] for _ in range(FIGURES)] for _ in range(count)]
+        alarms = sum(Verdict.WORSE in verdicts or Verdict.BETTER in verdicts for verdicts in unchanged)
+        slower = [decide(noise, 1.1, draw) for _ in range(count)]
+        verdicts = collections.Counter(verdict for verdict, _ in slower)
+        print(
+            f"{name}: false alarms {alarms / count:.1%}; 10% slower is found {verdicts[Verdict.WORSE] / count:.1%}, "
+            f"called the same {verdicts[Verdict.SAME] / count:.1%}, in {sum(n for _, n in slower) / count:.1f} pairs"
+        )
+
+
+if __name__ == "__main__":
+    main()

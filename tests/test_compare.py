@@ -1,0 +1,128 @@
+"""Real comparisons, with processes that take turns."""
+
+import json
+import subprocess
+
+import pytest
+from conftest import PYTHON_UNDER_TEST
+
+pytestmark = pytest.mark.compiles
+
+MODELS = """
+import os, pathlib, torch, speedtrap
+from shop import sizes
+
+def _workload(function):
+    return speedtrap.Workload(function, torch.randn(256, 256))
+
+@speedtrap.workload
+def slowed():
+    def multiply(x):
+        for _ in range(sizes.PRODUCTS):
+            y = x @ x
+        return y + 1
+    return _workload(multiply)
+
+@speedtrap.workload
+def dies_in_its_turn():
+    calls = []
+    @torch.compiler.disable
+    def count():
+        calls.append(None)
+        if sizes.DIES and len(calls) > 20:
+            os.abort()
+    def function(x):
+        count()
+        return x + 1
+    return _workload(function)
+
+@speedtrap.workload
+def {only_here}():
+    return _workload(torch.nn.Tanh())
+"""
+TOO_LARGE_FOR_TWO = """
+import fcntl, torch, speedtrap
+
+@speedtrap.workload
+def large():
+    global memory
+    memory = open("memory", "w")
+    try:
+        fcntl.flock(memory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise torch.OutOfMemoryError("the other side has it") from None
+    return speedtrap.Workload(torch.nn.Tanh(), torch.randn(8))
+"""
+
+
+def compare(cli, *arguments, code, env=None):
+    options = ["--device=cpu", "--threads=1", "--python", PYTHON_UNDER_TEST, "--format=json"]
+    record = json.loads(cli("compare", *arguments, *options, code=code, env=env).stdout)
+    return record, {cell["workload"]: cell for cell in record["cells"]}
+
+
+def git(folder, *arguments):
+    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *arguments]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.fixture(scope="module")
+def against_head(module_cli):
+    """The working tree against its commit. The project's package is on the path, as an editable install puts it."""
+    folder = module_cli.folder
+    (folder / "src/shop").mkdir(parents=True)
+    (folder / "src/shop/sizes.py").write_text("PRODUCTS, DIES = 1, False")
+    (folder / "models.py").write_text(MODELS.format(only_here="removed"))
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "first"]):
+        git(folder, *arguments)
+    (folder / "src/shop/sizes.py").write_text("PRODUCTS, DIES = 30, True")
+    (folder / "models.py").write_text(MODELS.format(only_here="added"))
+    # So wide a tolerance settles every other figure in the fewest pairs, however busy the machine is.
+    options = ["--base=git:HEAD", "--config=eager", "--tolerance=400", "--budget=200"]
+    return compare(module_cli, "models.py", *options, code=1, env={"PYTHONPATH": str(folder / "src")})
+
+
+def test_a_slowdown_in_the_projects_package_is_found_and_its_kernel_named(against_head):
+    record, cells = against_head
+    latency = cells["slowed"]["metrics"]["latency_ms"]
+    assert record["regression"] and latency["verdict"] == "worse"
+    assert 1 < latency["interval"][0] < latency["ratio"] < latency["interval"][1]
+    assert cells["slowed"]["kernels"][0]["name"] == "aten::mm"
+    assert cells["slowed"]["metrics"]["peak_memory_bytes"]["verdict"] == "same"
+
+
+def test_a_process_that_dies_while_timed_is_broken_after_a_second_try(against_head):
+    cell = against_head[1]["dies_in_its_turn"]
+    assert (cell["verdict"], cell["base"]["status"], cell["new"]["status"]) == ("broken", "pass", "crash")
+    assert "in the timing phase" in cell["reason"]
+
+
+def test_workloads_that_one_side_lacks_are_not_passed_over(against_head):
+    _, cells = against_head
+    assert (cells["removed"]["verdict"], cells["removed"]["regression"]) == ("broken", True)
+    assert (cells["added"]["verdict"], cells["added"]["new"]["status"]) == ("inconclusive", "pass")
+
+
+def test_the_users_checkout_is_left_as_it_was(module_cli, against_head):
+    assert git(module_cli.folder, "status", "--porcelain").split() == ["M", "models.py", "M", "src/shop/sizes.py"]
+
+
+def test_inductors_cpu_kernel_is_named_and_a_spent_budget_is_inconclusive(cli, github):
+    (cli.folder / "models.py").write_text(MODELS.format(only_here="tanh").replace("from shop import sizes", ""))
+    _, cells = compare(
+        cli, "models.py:tanh", "--base=config:eager", "--budget=0.1", "--comment=7", code=0, env=github.env
+    )
+    [comment] = github.comments[7]
+    assert "not everything was decided" in comment["body"]
+    [cell] = cells.values()
+    assert (cell["base"]["config"], cell["new"]["config"], cell["verdict"]) == ("eager", "default", "inconclusive")
+    kernels = {kernel["name"]: kernel for kernel in cell["kernels"]}
+    assert kernels["cpp_fused_tanh"]["new_ms"] > kernels["cpp_fused_tanh"]["base_ms"] == 0
+    assert kernels["aten::tanh"]["base_ms"] > kernels["aten::tanh"]["new_ms"] == 0
+
+
+def test_sides_that_do_not_fit_in_memory_together_are_not_called_broken(cli):
+    (cli.folder / "models.py").write_text(TOO_LARGE_FOR_TWO)
+    _, cells = compare(cli, "models.py", "--base=config:eager", "--new=config:eager", "--budget=0.1", code=0)
+    assert "latency_ms" in cells["large"]["metrics"]
+    assert "do not fit in memory together" in cells["large"]["notes"][0]

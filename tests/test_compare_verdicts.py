@@ -1,0 +1,167 @@
+import math
+import random
+
+import pytest
+
+from speedtrap.analysis.matches import Contest, Match, Pair, Reading, SideFacts
+from speedtrap.analysis.sequential import Rule, Verdict, critical_t
+from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.errors import UserError
+from speedtrap.core.run import Environment
+from speedtrap.plan.selection import Selection
+from speedtrap.report import compare_view
+from speedtrap.report.markdown import to_markdown
+from speedtrap.report.plain import to_plain
+from speedtrap.runner import implied, pairing
+from speedtrap.runner.sides import SideSpec
+
+CELL = Cell("models", "net", "default", "inference", "float32", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("chance", "freedom", "tabled"), [(0.05, 1, 12.706), (0.01, 2, 9.925), (0.001, 5, 6.869), (0.05, 30, 2.042)]
+)
+def test_critical_values_agree_with_the_tables(chance, freedom, tabled):
+    assert critical_t(chance, freedom) == pytest.approx(tabled, abs=1e-3)
+
+
+def first_answer(rule, change, noise, draw):
+    ratios = []
+    while len(ratios) < 30:
+        ratios.append(change * math.exp(draw.gauss(0, noise)))
+        if (estimate := rule.judge(ratios)).verdict is not Verdict.INCONCLUSIVE:
+            break
+    return estimate
+
+
+def test_looking_after_every_pair_at_many_figures_keeps_the_false_alarm_rate():
+    rule, draw = Rule(0.05, questions=4), random.Random(1)
+    comparisons = [[first_answer(rule, 1, 0.15, draw).verdict for _ in range(4)] for _ in range(400)]
+    assert sum(Verdict.WORSE in verdicts or Verdict.BETTER in verdicts for verdicts in comparisons) <= 4
+
+
+@pytest.mark.parametrize(("change", "verdict"), [(1.1, Verdict.WORSE), (1 / 1.1, Verdict.BETTER), (1.01, Verdict.SAME)])
+def test_a_change_is_found_and_its_interval_holds_it_wherever_the_test_stops(change, verdict):
+    draw = random.Random(2)
+    answers = [first_answer(Rule(0.05, 3), change, 0.03, draw) for _ in range(200)]
+    assert sum(each.verdict is verdict for each in answers) >= 196
+    assert sum(each.interval[0] <= change <= each.interval[1] for each in answers) >= 190
+
+
+def test_a_few_pairs_that_agree_by_luck_raise_no_alarm():
+    assert Rule(0.05, 3).judge([1.1] * 4).verdict is Verdict.INCONCLUSIVE
+    assert Rule(0.05, 3).judge([5.0] * 2).interval is None
+    assert Rule(0.05, 3).judge([2.3] * 3).verdict is Verdict.WORSE
+
+
+def reading(status="pass", samples=(1.0,), **fields):
+    outcome = Outcome(CELL, Status(status), "why" * (status != "pass"), **fields)
+    if status == "pass":
+        outcome.samples["latency_ms"], outcome.metrics["latency_ms"] = list(samples), sorted(samples)[len(samples) // 2]
+    return Reading(outcome)
+
+
+def contest_of(*pairs):
+    match = Match(dict.fromkeys(pairs[0], CELL), [Pair(each, pairing.ratios(each, cold=True), 1) for each in pairs])
+    sides = {side: SideFacts(side, Environment()) for side in ("base", "new")}
+    return Contest(sides, [match], tolerance=0.05, budget_s=60)
+
+
+def test_turns_side_by_side_cancel_a_machine_that_changes_speed():
+    base, new = reading(samples=[1, 1, 1, 3, 3]), reading(samples=[1.1, 1.1, 3.3, 3.3, 3.3])
+    assert pairing.ratios({"base": base, "new": new}, cold=False) == {"latency_ms": pytest.approx(1.1)}
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "verdict", "regression", "failed"),
+    [
+        ("pass pass", "wrong wrong", "wrong", True, True),
+        ("pass pass", "crash timeout", "broken", True, True),
+        ("pass", "compile_error", "broken", True, True),
+        ("pass", "skipped", "broken", True, True),
+        ("pass", "", "broken", True, True),
+        ("", "crash crash", "broken", True, True),
+        ("", "pass", "inconclusive", False, False),
+        ("wrong wrong", "wrong wrong", "wrong", False, True),
+        ("wrong wrong", "pass pass", "better", False, False),
+        ("eager_error eager_error", "pass pass", "inconclusive", False, False),
+        ("pass pass pass pass", "crash pass pass pass", "same", False, False),
+    ],
+)
+def test_statuses(base, new, verdict, regression, failed):
+    sides = {side: text.split() for side, text in (("base", base), ("new", new)) if text}
+    contest = contest_of(
+        *(dict(zip(sides, map(reading, row), strict=True)) for row in zip(*sides.values(), strict=True))
+    )
+    [result] = contest.results()
+    assert (result.ruling.verdict, result.ruling.regression, contest.failed) == (verdict, regression, failed)
+    assert verdict in to_plain(compare_view.document(contest))
+
+
+def test_a_failure_that_does_not_come_again_is_still_told():
+    pairs = [{"base": reading(), "new": reading(status)} for status in ("wrong", "pass", "pass", "pass")]
+    assert "new: 1 of 4 processes failed, with wrong" in to_plain(compare_view.document(contest_of(*pairs)))
+
+
+def test_the_report_shows_what_differs_and_keeps_users_text_as_text():
+    base = reading(metrics={"graph_breaks": 0})
+    new = reading(samples=[3], metrics={"graph_breaks": 2}, graph_break_reasons={"print | <b>@team": 2})
+    base.kernel_shares, new.kernel_shares = {"aten::mm": 0.9, "fused": 0.1}, {"aten::mm": 0.3, "fused": 0.7}
+    contest = contest_of(*[{"base": base, "new": new}] * 3)
+    for side, version, setting in (("base", "2.6.0", "False"), ("new", "2.7.0", "True")):
+        contest.sides[side].environment.packages = {"torch": version, "numpy": "2.0"}
+        contest.sides[side].compiler_defaults = {"inductor.freezing": setting, "inductor.debug": "False"}
+    text = to_markdown(compare_view.document(contest))
+    for shown in ("Regressed: net", "| fused | 0.100 ms | 2.10 ms |", "| torch | 2.6.0 | 2.7.0 |", "inductor.freezing"):
+        assert shown in text
+    assert r"| print \| &lt;b&gt;@" in text
+    assert not [hidden for hidden in ("aten::mm", "numpy", "inductor.debug", "@team") if hidden in text]
+
+
+def test_a_side_combines_kinds(tmp_path):
+    (tmp_path / "pins.txt").write_text("timm")
+    side = SideSpec.parse(["torch >= 2.9", "git:HEAD~1", "config:my.module:backend", str(tmp_path / "pins.txt")])
+    assert side.requirements == ("torch >= 2.9", f"-r {tmp_path / 'pins.txt'}")
+    assert (side.revision, side.config, side.python) == ("HEAD~1", "my.module:backend", "")
+
+
+def test_a_sides_label_holds_no_password():
+    assert "hunter22" not in SideSpec.parse(["torch @ https://me:hunter22@example.invalid/torch.whl"]).label
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (["main"], "git:main"),
+        (["2.9.1"], "torch==2.9.1"),
+        ([""], "cannot tell"),
+        (["git:"], "cannot tell"),
+        (["git:a", "git:b"], "one git"),
+        (["/no/such/python"], "no Python at"),
+        (["absent.txt"], "no requirements file"),
+    ],
+)
+def test_a_side_that_cannot_be_read_is_refused(texts, message):
+    with pytest.raises(UserError, match=message):
+        SideSpec.parse(texts)
+
+
+def test_imports_imply_packages_and_no_name_is_guessed(tmp_path):
+    (tmp_path / "models.py").write_text("import os, yaml, helper, speedtrap, my_private_project")
+    (tmp_path / "helper.py").write_text("import models\ndef build():\n    from transformers import AutoModel")
+    selection = Selection((str(tmp_path / "models.py"), "timm_models"))
+    installed = implied.Installed(package_of_module={"yaml": "pyyaml", "speedtrap": "speedtrap"})
+    assert implied.needed_by(selection, installed) == {"torch", "pyyaml", "transformers", "timm"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "give --base, --new or both"),
+        (["--new", "config:eager", "--tolerance", "nan"], "--tolerance is a percentage"),
+        (["--new", "config:eager", "--with", "timm"], "neither has any"),
+        (["--base", "git:main"], "not a git repository"),
+    ],
+)
+def test_bad_input_is_refused(cli, arguments, message):
+    assert message in cli("compare", *arguments, code=2).stderr

@@ -6,11 +6,13 @@ import dataclasses
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from speedtrap.core.cell import DTYPES, MODES
 from speedtrap.core.errors import UserError, require_known
 
 BUILT_IN_DEVICES = ("cpu", "cuda")
+_Self = TypeVar("_Self", bound="Selection")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Selection:
     memory_cap_gb: float | None = None
     warm_compile: bool = False
     no_skip: bool = False
+    time_limit_minutes: float | None = None
+    """For the whole run, or for each shard."""
 
     def __post_init__(self) -> None:
         for name in ("modes", "dtypes"):
@@ -64,7 +68,7 @@ class Selection:
             object.__setattr__(self, "device", self.device.lower())
         require_known("mode", self.modes, MODES)
         require_known("dtype", self.dtypes, (*DTYPES, "int8"))
-        for name in ("batch_size", "threads", "workers", "timeout", "memory_cap_gb"):
+        for name in ("batch_size", "threads", "workers", "timeout", "memory_cap_gb", "time_limit_minutes"):
             if (value := getattr(self, name)) is not None and not 0 < value < 1e9:
                 raise UserError(f"{name.replace('_', ' ')} must be above 0 and below 1e9, and is {value}.")
         for pattern in (*self.select, *self.exclude):
@@ -93,9 +97,9 @@ class Selection:
 
         return (not self.select or matches(self.select)) and not matches(self.exclude)
 
-    def overridden_by(self, other: Selection) -> Selection:
+    def overridden_by(self: _Self, other: Selection) -> _Self:
         return dataclasses.replace(self, **{name: value for name, value in vars(other).items() if value})
 
-    def relative_to(self, folder: Path) -> Selection:
+    def relative_to(self: _Self, folder: Path) -> _Self:
         placed = [Source(str(folder / each.place), each.workload) if each.is_file else each for each in self.sources]
         return dataclasses.replace(self, suites=tuple(map(str, placed)))

@@ -1,8 +1,11 @@
-"""Reads `speedtrap.toml`: users' own configs and their named plans."""
+"""Reads `speedtrap.toml`: users' own configs, their named plans, and how those run unattended."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,22 +14,49 @@ import msgspec
 
 from speedtrap.core.config import BUILT_IN_CONFIGS, Config
 from speedtrap.core.errors import UserError, unknown
-from speedtrap.plan.selection import Selection
+from speedtrap.core.limits import Limits
+from speedtrap.plan.named import CycleSettings, NamedPlan, Slurm, WorkflowSettings
+from speedtrap.plan.runners import check_time_limit
+from speedtrap.plan.toml_lines import line_of
 
 FILE_NAME = "speedtrap.toml"
 MAX_BYTES = 4 << 20
-_T = TypeVar("_T", Config, Selection)
+_NOT_INHERITED = ("schedule", "tag", "extra_configs")
+_T = TypeVar("_T", Config, NamedPlan, Slurm, CycleSettings, WorkflowSettings, Limits)
+
+
+class _Misplaced(UserError):
+    """Already says where in the file it is."""
 
 
 @dataclass(frozen=True)
 class Settings:
     configs: dict[str, Config] = field(default_factory=dict)
-    plans: dict[str, Selection] = field(default_factory=dict)
+    plans: dict[str, NamedPlan] = field(default_factory=dict)
+    report: Limits = field(default_factory=Limits)
+    cycle: CycleSettings = field(default_factory=CycleSettings)
+    workflows: WorkflowSettings = field(default_factory=WorkflowSettings)
+    path: Path = Path(FILE_NAME)
+    text: str = ""
 
-    def plan(self, name: str) -> Selection:
+    def plan(self, name: str) -> NamedPlan:
         if name not in self.plans:
-            raise unknown("plan", name, self.plans, f"Plans are the [plans.NAME] tables of {FILE_NAME}.")
+            hint = f"Plans are the [plans.NAME] tables of {self.path}"
+            raise unknown("plan", name, self.plans, f"{hint}." if self.text else f"{hint}; `speedtrap init` writes it.")
         return self.plans[name]
+
+    @contextlib.contextmanager
+    def blaming(self, *table: str, key: str = "") -> Iterator[None]:
+        """A mistake found in the block is told with its place in the file."""
+        try:
+            yield
+        except _Misplaced:
+            raise
+        except (UserError, msgspec.ValidationError) as error:
+            line = line_of(self.text, (*table, key))
+            place = f"in [{'.'.join(table)}]" if table else "in the top level"
+            message = str(error).replace("`$.", "`")
+            raise _Misplaced(f"{self.path}{f', line {line}' if line else ''}, {place}: {message}") from None
 
 
 def load_settings(path: Path | None = None) -> Settings:
@@ -35,36 +65,74 @@ def load_settings(path: Path | None = None) -> Settings:
         return load_settings(Path(FILE_NAME)) if Path(FILE_NAME).exists() else Settings()
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise UserError(f"it is larger than {MAX_BYTES >> 20} MiB.")
-        return _parse(msgspec.toml.decode(path.read_text("utf-8-sig")), path.absolute().parent)
+            raise UserError(f"{path} is larger than {MAX_BYTES >> 20} MiB.")
+        text = path.read_text("utf-8-sig")
+        return _parse(msgspec.toml.decode(text), Settings(path=path, text=text))
     except UnicodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (UserError, msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise UserError(f"{path}: {error}") from None
 
 
-def _parse(document: dict[str, Any], folder: Path) -> Settings:
-    _refuse_unknown_keys(document, ["configs", "plans"], "the top level")
-    configs, plans = {}, {}
-    for name, table in _tables(document, "configs").items():
+def _parse(document: dict[str, Any], file: Settings) -> Settings:
+    _refuse_unknown_keys(document, ["configs", "plans", "report", "cycle", "workflows"], file)
+    plans = _tables(document, "plans", file)
+    settings = dataclasses.replace(
+        file,
+        configs={name: _config(name, table, file) for name, table in _tables(document, "configs", file).items()},
+        plans={name: _plan(name, plans, file) for name in plans},
+        report=_convert(document.get("report", {}), Limits, file, "report"),
+        cycle=_convert(document.get("cycle", {}), CycleSettings, file, "cycle"),
+        workflows=_convert(document.get("workflows", {}), WorkflowSettings, file, "workflows"),
+    )
+    if settings.workflows.pull_request:
+        with file.blaming("workflows", key="pull_request"):
+            settings.plan(settings.workflows.pull_request)
+    return settings
+
+
+def _config(name: str, table: dict[str, Any], file: Settings) -> Config:
+    with file.blaming("configs", name, key="name"):
         if name in BUILT_IN_CONFIGS:
-            raise UserError(f"[configs.{name}] would change a built-in config, and mix two series. Rename it.")
+            raise UserError("that would change a built-in config, and mix two series. Rename it.")
         if "name" in table:
-            raise UserError(f"[configs.{name}] takes its name from its heading. Remove the key 'name'.")
-        config = _convert({**table, "name": name}, Config, f"[configs.{name}]")
-        configs[name] = dataclasses.replace(
-            config, options=_dotted(config.options) if config.backend == "inductor" else config.options
-        )
-    for name, table in _tables(document, "plans").items():
-        plans[name] = _convert(table, Selection, f"[plans.{name}]").relative_to(folder)
-    return Settings(configs, plans)
+            raise UserError("a config takes its name from its heading. Remove the key 'name'.")
+    config = _convert({"name": name, **table}, Config, file, "configs", name)
+    return dataclasses.replace(config, options=_dotted(config.options)) if config.backend == "inductor" else config
 
 
-def _tables(document: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
+def _inherited(name: str, tables: dict[str, dict[str, Any]], file: Settings, heirs: tuple[str, ...]) -> dict[str, Any]:
+    """A plan's keys, with those of the plans that it extends."""
+    table = tables[name]
+    if isinstance(table.get("slurm"), dict):
+        _convert(table["slurm"], Slurm, file, "plans", name, "slurm")
+    own = _convert(table, NamedPlan, file, "plans", name)
+    if own.extends:
+        with file.blaming("plans", name, key="extends"):
+            if own.extends not in tables:
+                raise unknown("plan", own.extends, tables)
+            if own.extends in (*heirs, name):
+                raise UserError(f"{name} would extend itself.")
+        base = _inherited(own.extends, tables, file, (*heirs, name))
+        table = {key: value for key, value in base.items() if key not in _NOT_INHERITED} | table
+    if own.extra_configs:
+        table = table | {"configs": list(dict.fromkeys([*table.get("configs", ["default"]), *own.extra_configs]))}
+    return table
+
+
+def _plan(name: str, tables: dict[str, dict[str, Any]], file: Settings) -> NamedPlan:
+    plan = _convert(_inherited(name, tables, file, ()), NamedPlan, file, "plans", name)
+    with file.blaming("plans", name, key="time_limit_minutes" if "time_limit_minutes" in tables[name] else "runner"):
+        check_time_limit(plan.time_limit_minutes or 0, plan.labels)
+    return plan.relative_to(file.path.absolute().parent)
+
+
+def _tables(document: dict[str, Any], key: str, file: Settings) -> dict[str, dict[str, Any]]:
     tables = document.get(key, {})
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
-        raise UserError(f"each of the {key} needs a table of its own, headed [{key}.NAME].")
-    return tables
+        with file.blaming(key):
+            raise UserError(f"each of the {key} needs a table of its own, headed [{key}.NAME].")
+    return dict(tables)
 
 
 def _dotted(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -76,15 +144,34 @@ def _dotted(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _refuse_unknown_keys(table: dict[str, Any], known: list[str], place: str) -> None:
+def _refuse_unknown_keys(table: dict[str, Any], known: list[str], file: Settings, *place: str) -> None:
     for key in table:
         if key not in known:
-            raise UserError(f"in {place}: {unknown('key', key, known)}")
+            with file.blaming(*place, key=key):
+                raise unknown("key", key, known)
 
 
-def _convert(table: dict[str, Any], kind: type[_T], place: str) -> _T:
-    _refuse_unknown_keys(table, [each.name for each in dataclasses.fields(kind)], place)
+def _first_bad_key(table: dict[str, Any], kind: type[_T], error: Exception) -> str:
+    if named := re.search(r"`\$\.(\w+)", str(error)):
+        return named[1]
+    so_far = {}
+    for key, value in table.items():
+        so_far[key] = value
+        try:
+            msgspec.convert(so_far, kind)
+        except (msgspec.ValidationError, UserError) as partial:
+            if str(partial) == str(error):
+                return key
+    return ""
+
+
+def _convert(table: Any, kind: type[_T], file: Settings, *place: str) -> _T:
+    if not isinstance(table, dict):
+        with file.blaming(*place):
+            raise UserError(f"it must be a table, headed [{'.'.join(place)}].")
+    _refuse_unknown_keys(table, [each.name for each in dataclasses.fields(kind)], file, *place)
     try:
         return msgspec.convert(table, kind)
     except (msgspec.ValidationError, UserError) as error:
-        raise UserError(f"in {place}: {str(error).replace('`$.', '`')}") from None
+        with file.blaming(*place, key=_first_bad_key(table, kind, error)):
+            raise

@@ -34,7 +34,7 @@ _LEAST_IMPORT_TIMEOUT_S = 10
 class Session:
     """Workers start when first needed, so planning built-in suites for a named device starts none."""
 
-    def __init__(self, selection: Selection, settings: Settings, python: str | None = None) -> None:
+    def __init__(self, selection: Selection, settings: Settings, python: str | Interpreter | None = None) -> None:
         self._selection, self._python = selection, Interpreter.find(python)
         self._stop = threading.Event()
         self._benches = contextlib.ExitStack()
@@ -101,7 +101,7 @@ class Session:
         started = datetime.now(timezone.utc)
         if name:
             store.check_new_name(name)
-        benches = self._set_up(plan, plan.cells, self._selection.workers)
+        benches = self.set_up(plan, plan.cells, self._selection.workers)
         plan.options = dataclasses.replace(plan.options, threads=plan.options.threads or benches[0].share.threads)
         run = Run(
             name or store.free_name(started.strftime("%Y-%m-%d_%H%M%S")),
@@ -120,14 +120,14 @@ class Session:
         limits = Selection(timeout=self._selection.timeout, memory_cap_gb=self._selection.memory_cap_gb)
         plan = dataclasses.replace(plan, options=options_for(limits, plan.options))
         waiting = [outcome.cell for outcome in run.outcomes if outcome.status is Status.MISSING]
-        return self._measure(store, run, plan, self._set_up(plan, waiting, workers), observer)
+        return self._measure(store, run, plan, self.set_up(plan, waiting, workers), observer)
 
     def _environment(self, plan: Plan, workers: int) -> Environment:
         environment = self.description.environment
         chosen = {"intra_op": plan.options.threads} if plan.options.threads else {}
         return dataclasses.replace(environment, threads=environment.threads | chosen | {"workers": workers})
 
-    def _set_up(self, plan: Plan, waiting: Sequence[Cell], workers: int | None) -> list[Bench]:
+    def set_up(self, plan: Plan, waiting: Sequence[Cell], workers: int | None) -> list[Bench]:
         """Refuse now what would fail every cell, and before anything is stored."""
         description, device = self.description, self.device
         if not description.device_count:

@@ -1,0 +1,50 @@
+"""How long cells took before, by which shards are balanced."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from speedtrap.core.cell import Cell
+from speedtrap.core.errors import UserError
+from speedtrap.store import Store
+
+# Far enough back to reach a weekly plan among the daily ones.
+_RECENT_RUNS = 30
+_MOST_BYTES = 256 << 20
+
+
+class _Duration(msgspec.Struct):
+    cell: Cell
+    seconds: float
+
+
+def recent_durations(store: Store) -> dict[Cell, float]:
+    """Each cell's latest. Of an imported one only the compile time is known, which is most of it."""
+    measured: dict[Cell, float] = {}
+    compiled: dict[Cell, float] = {}
+    for run in store.runs()[-_RECENT_RUNS:]:
+        for result in store.results(run.name):
+            if result.seconds is not None:
+                measured[result.cell] = result.seconds
+            elif (seconds := result.metrics.get("compile_s", 0)) > 0:
+                compiled[result.cell] = seconds
+    return compiled | measured
+
+
+def encode_durations(durations: Mapping[Cell, float]) -> bytes:
+    return msgspec.json.Encoder().encode_lines([_Duration(*each) for each in sorted(durations.items())])
+
+
+def read_durations(path: Path) -> dict[Cell, float]:
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise ValueError(f"it is larger than {_MOST_BYTES >> 20} MiB")
+        lines = msgspec.json.Decoder(_Duration).decode_lines(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        if bad := [each for each in lines if not 0 <= each.seconds < 1e9]:
+            raise ValueError(f"{bad[0].cell} cannot take {bad[0].seconds:g} s")
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise UserError(f"cannot read {path} ({error}). Write it with `speedtrap store durations`.") from None
+    return {each.cell: each.seconds for each in lines}

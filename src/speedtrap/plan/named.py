@@ -1,0 +1,90 @@
+"""What the settings say of unattended work: named plans, and the tables `cycle` and `workflows`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from speedtrap.core.errors import UserError
+from speedtrap.plan.schedule import check_cron
+from speedtrap.plan.selection import Selection
+from speedtrap.plan.shards import MOST_SHARDS
+
+
+def _require_range(name: str, value: float | None, least: float, most: float) -> None:
+    if value is not None and not least <= value <= most:
+        raise UserError(f"{name} must be from {least:g} to {most:g}, and is {value}.")
+
+
+@dataclass(frozen=True)
+class Slurm:
+    """What each shard's job asks for. An empty field is left to the cluster."""
+
+    partition: str = ""
+    gpus: int | None = None
+    cpus: int | None = None
+    memory_gb: float | None = None
+    options: dict[str, str | int | bool] = field(default_factory=dict)
+    """Other options of sbatch, by their long names."""
+
+    def __post_init__(self) -> None:
+        _require_range("gpus", self.gpus, 0, 1024)
+        _require_range("cpus", self.cpus, 1, 65536)
+        _require_range("memory_gb", self.memory_gb, 0.1, 1e6)
+
+
+@dataclass(frozen=True)
+class NamedPlan(Selection):
+    """A selection, with when and where it is measured."""
+
+    python: str = ""
+    schedule: str = ""
+    runner: str | tuple[str, ...] = "self-hosted"
+    """The labels of a GitHub runner."""
+    shards: int = 1
+    owners: tuple[str, ...] = ()
+    tag: str = ""
+    """Pushing a git tag that matches this pattern starts it on GitHub."""
+    slurm: Slurm | None = None
+    extends: str = ""
+    """The plan that gives every key that this one leaves out, except `schedule` and `tag`."""
+    extra_configs: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require_range("shards", self.shards, 1, MOST_SHARDS)
+        if self.schedule:
+            check_cron(self.schedule)
+            object.__setattr__(self, "schedule", " ".join(self.schedule.split()))
+        if not self.labels or not all(map(str.strip, self.labels)):
+            raise UserError('a runner needs a label, such as "self-hosted".')
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.runner,) if isinstance(self.runner, str) else self.runner
+
+
+@dataclass(frozen=True)
+class CycleSettings:
+    history: str = ""
+    """The shared store: a directory, a bucket or a git branch."""
+    issue: int | None = None
+    """The GitHub issue that gets each report as a comment."""
+    dashboard: str = ""
+    """The folder that the static site is written to; by default `dashboard` in the store."""
+    confirm_minutes: float = 30
+    bisect_minutes: float = 0
+    build: str = ""
+    """The shell command that builds a checkout of the project."""
+
+    def __post_init__(self) -> None:
+        _require_range("issue", self.issue, 1, 1e12)
+        _require_range("confirm_minutes", self.confirm_minutes, 0, 600)
+        _require_range("bisect_minutes", self.bisect_minutes, 0, 720)
+
+
+@dataclass(frozen=True)
+class WorkflowSettings:
+    install: str = ""
+    """What pip installs speedtrap from."""
+    pull_request: str = ""
+    """The plan that pull requests are compared on."""

@@ -70,12 +70,12 @@ class Repository:
                 f"unknown revision {revision!r} in {self.root}. Check its spelling, or run `{fetch}` there."
             ) from None
 
-    def check_out(self, commit: str, folder: Path) -> None:
-        """Make `folder` a checkout of the commit, with its submodules. Used again, it keeps ignored build outputs."""
+    def check_out(self, commit: str, folder: Path, submodules: bool = True) -> None:
+        """Make `folder` a checkout of the commit. It may be one of another commit already."""
         if not (folder / ".git" / "objects" / "info" / "alternates").exists():
             self._borrow_objects(folder, "sha1" if len(commit) == 40 else "sha256")
         git(folder, "checkout", "--quiet", "--force", "--detach", commit)
-        if (folder / ".gitmodules").exists():
+        if submodules and (folder / ".gitmodules").exists():
             self._update_submodules(folder)
 
     @contextlib.contextmanager

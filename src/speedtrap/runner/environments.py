@@ -44,6 +44,8 @@ class Resolution:
     """Every package that an environment is to hold."""
 
     lines: tuple[str, ...]
+    key: str
+    """Its name in the cache."""
 
     @property
     def packages(self) -> dict[str, str]:
@@ -87,24 +89,31 @@ class Environments:
             pins.write_text("".join(f"{name}=={version}\n" for name, version in (like or {}).items()))
             options = ["--no-header", "--no-annotate", "--python", self.python, "--output-file", str(pins)]
             self._uv(f"resolve {', '.join(requirements)}", ["pip", "compile", "-", *options], wanted)
-            return Resolution(tuple(line for line in pins.read_text().splitlines() if line.strip()))
+            lines = tuple(line for line in pins.read_text().splitlines() if line.strip())
+        return Resolution(lines, self._key(lines))
 
     @contextlib.contextmanager
     def use(self, resolution: Resolution) -> Iterator[VirtualEnvironment]:
         """Installs it unless it is cached. Nothing evicts it during the block, and nobody may change it."""
-        folder = self.folder / self._key(resolution)
+        folder = self.folder / resolution.key
         self.folder.mkdir(parents=True, exist_ok=True)
         with _locked(folder.with_suffix(".use"), fcntl.LOCK_SH):
             with _locked(folder.with_suffix(".make"), fcntl.LOCK_EX):
                 if is_new := not (folder / _READY).exists():
-                    self.create(resolution, folder)
+                    self._create(resolution, folder)
             os.utime(folder / _READY)
             if is_new:
                 self._evict()
             yield VirtualEnvironment(folder)
 
-    def create(self, resolution: Resolution, folder: Path) -> VirtualEnvironment:
-        """A fresh one outside the cache, which its owner may change and must remove."""
+    def uv_variables(self) -> dict[str, str]:
+        # A cache of our own, since environments are links into it: only so can evicting one free the disk.
+        return {
+            "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(self.folder / "uv"),
+            **self.indexes.uv_variables(),
+        }
+
+    def _create(self, resolution: Resolution, folder: Path) -> None:
         made = VirtualEnvironment(folder)
         shutil.rmtree(folder, ignore_errors=True)
         try:
@@ -117,28 +126,25 @@ class Environments:
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        return made
 
-    def _key(self, resolution: Resolution) -> str:
+    def _key(self, lines: tuple[str, ...]) -> str:
         """A name and version mean the same files only on the same index, and a local file only until it changes."""
         python = Path(self.python).resolve()
         stamps = [python.stat().st_mtime_ns]
-        local = [found[1] or found[0] for line in resolution.lines if (found := _LOCAL_FILE.search(line))]
+        local = [found[1] or found[0] for line in lines if (found := _LOCAL_FILE.search(line))]
         for location in (*local, *self.indexes.find_links):
             if (path := local_path(location)) and path.exists():
                 unknowable = path.is_dir() and location in local
                 stamps.append(time.time_ns() if unknowable else path.stat().st_mtime_ns)
-        return hashlib.sha256(repr((resolution.lines, python, self.indexes, stamps)).encode()).hexdigest()[:20]
+        return hashlib.sha256(repr((lines, python, self.indexes, stamps)).encode()).hexdigest()[:20]
 
     def _uv(self, purpose: str, arguments: list[str], requirements: Sequence[str] = ()) -> None:
-        # A cache of our own, since environments are links into it: only so can evicting one free the disk.
-        variables = {"UV_CACHE_DIR": str(self.folder / "uv"), **os.environ, **self.indexes.uv_variables()}
         options = self.indexes.uv_arguments() if arguments[0] == "pip" else []
         try:
             result = subprocess.run(
                 [find_uv_bin(), "--quiet", "--color=never", *arguments, *options],
                 input="\n".join(requirements).encode(),
-                env=variables,
+                env=os.environ | self.uv_variables(),
                 capture_output=True,
                 timeout=None if math.isinf(self._deadline) else max(self._deadline - time.monotonic(), 0),
             )

@@ -1,0 +1,1 @@
+"""Finds the revision that changed a figure or a verdict: the search, which is pure, and what it searches."""

@@ -1,0 +1,139 @@
+"""Runs the user's commands, so that nothing that they start outlives them, or us."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import math
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from speedtrap.bisect.chain import Site
+from speedtrap.bisect.readings import Reading, last_line, read_error, read_figure
+from speedtrap.core.errors import UserError
+from speedtrap.core.secrets import without_secrets
+
+# The codes of `git bisect run` and of `timeout`.
+_SKIP, _TIMED_OUT = 125, 124
+_KEPT_BYTES = 1 << 16
+_SCRIPTS = (".py", ".sh")
+# Kills a process group once its own input closes, which happens even if we are killed outright.
+_WATCHDOG = ("/bin/sh", "-c", 'read line; kill -KILL "-$0"')
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int | None
+    """None if it ran out of time."""
+    output: str
+    errors: str
+
+    @property
+    def how(self) -> str:
+        return f"signal {-self.code}" if self.code and self.code < 0 else f"exit code {self.code}"
+
+
+def execute(words: Sequence[str], folder: Path, variables: Mapping[str, str], log: Path, timeout_s: float) -> Finished:
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        try:
+            process = subprocess.Popen(
+                words,
+                cwd=folder,
+                env={**variables, "PWD": str(folder)},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                start_new_session=True,
+            )
+        except OSError as error:
+            errors.write(os.fsencode(f"cannot start {words[0]}: {error.strerror}\n"))
+            code: int | None = 127
+        else:
+            code = _wait(process, timeout_s)
+        finished = Finished(code, _ends_of(output), _ends_of(errors))
+    append(log, finished.errors + finished.output)
+    return finished
+
+
+def append(log: Path, text: str) -> None:
+    with log.open("a", encoding="utf-8") as file:
+        file.write(without_secrets(text) + "\n" * (text[-1:] not in ("", "\n")))
+
+
+def _wait(process: subprocess.Popen[bytes], timeout_s: float) -> int | None:
+    late = threading.Event()
+
+    def kill() -> None:
+        late.set()
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+    # Not wait(timeout), which polls, and so wakes up to 50 ms after the end.
+    timer = threading.Timer(min(timeout_s, threading.TIMEOUT_MAX), kill)
+    watchdog = [*_WATCHDOG, str(process.pid)]
+    with subprocess.Popen(watchdog, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True):
+        try:
+            if math.isfinite(timeout_s):
+                timer.start()
+            code = process.wait()
+            return None if late.is_set() else code
+        finally:
+            timer.cancel()
+            kill()
+            process.wait()
+
+
+def _ends_of(file: IO[bytes]) -> str:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    content = file.read(_KEPT_BYTES)
+    if size > 2 * _KEPT_BYTES:
+        file.seek(size - _KEPT_BYTES)
+        content += b"\n[... cut ...]\n"
+    return (content + file.read(_KEPT_BYTES)).decode(errors="replace")
+
+
+class Command:
+    """The user's command, as the subject of a search."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        if not words or not words[0].strip() or (words[-2:-1] == ("-c",) and not words[-1].strip()):
+            raise UserError("the command is empty. Give it after --, as in: -- python benchmark.py")
+        self.title = without_secrets(words[0] if len(words) == 1 else shlex.join(words))
+        is_for_shell = len(words) == 1 and shlex.quote(words[0]) != words[0] and not os.path.isfile(words[0])  # noqa: PTH113
+        self._words = ["/bin/sh", "-c", words[0]] if is_for_shell else list(words)
+
+    def check_program(self) -> None:
+        """For when no build or environment could supply it."""
+        program = self._words[0]
+        if ("/" not in program or program.startswith("/")) and not shutil.which(program):
+            raise UserError(f"cannot run {program!r}: there is no such program. For a script, try ./NAME or sh NAME.")
+
+    def fingerprint(self) -> str:
+        """Changes with the scripts that it names, so that runs of an edited one are not resumed."""
+        digest = hashlib.sha256()
+        for word in {self._words[0]: 0} | {part: 0 for part in self.title.split() if part.endswith(_SCRIPTS)}:
+            with contextlib.suppress(OSError, ValueError):
+                digest.update(Path(word).read_bytes())
+        return digest.hexdigest()
+
+    def run(self, site: Site, log: Path, timeout_s: float) -> Reading:
+        finished = execute(self._words, site.folder, site.variables, log, timeout_s)
+        if finished.code in (None, _TIMED_OUT):
+            return Reading("timed out")
+        if finished.code == _SKIP:
+            return Reading("skipped")
+        if finished.code:
+            error = without_secrets(read_error(finished.output, finished.errors))
+            return Reading("failed", kind=finished.how, line=error)
+        line = last_line(finished.output)
+        return Reading("passed", read_figure(line), line=without_secrets(line))

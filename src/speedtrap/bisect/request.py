@@ -1,0 +1,114 @@
+"""Bisects a command, over a repository's commits or a package's versions."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from speedtrap.bisect.chain import Chain
+from speedtrap.bisect.commands import Command
+from speedtrap.bisect.commits import Commits
+from speedtrap.bisect.installs import Packages, Releases, Wheels, name_of
+from speedtrap.bisect.result import Observer, Result
+from speedtrap.bisect.session import Rules, bisection
+from speedtrap.bisect.trees import Trees
+from speedtrap.bisect.versions import Versions
+from speedtrap.bisect.workspace import Workspace, default_logs, digest
+from speedtrap.core.errors import UserError
+from speedtrap.runner.checkouts import Repository
+from speedtrap.runner.environments import Environments
+from speedtrap.runner.environments_index import Indexes
+
+_ACCELERATORS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+_DEEPER = (
+    "To narrow it to a nightly and then to a commit, add --nightlies https://download.pytorch.org/whl/nightly/cpu "
+    "(or your CUDA version's) and --source https://github.com/pytorch/pytorch."
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `speedtrap bisect` that say what to search."""
+
+    good: str = ""
+    bad: str = ""
+    command: tuple[str, ...] = ()
+    repo: str | None = None
+    package: str | None = None
+    build: str | None = None
+    recipe: str | None = None
+    requirements: tuple[str, ...] = ()
+    nightlies: str | None = None
+    source: str | None = None
+
+    def packages(self, workspace: Workspace, cpu: bool, python: str | None = None) -> Packages:
+        indexes = Indexes.configured().adding(self.nightlies) if self.nightlies else None
+        return Packages(Environments(python, indexes, workspace.deadline), self.requirements, cpu)
+
+    def versions(self, packages: Packages, workspace: Workspace) -> Versions:
+        assert self.package
+        source = Wheels(packages, self.package, self.source, workspace, self.build, False) if self.source else None
+        variants = {end.partition("+")[2] for end in (self.good, self.bad)} - {""}
+        if len(variants) > 1:
+            raise UserError(f"{self.good} and {self.bad} are different variants. `speedtrap compare` compares those.")
+        releases = Releases(packages, self.package, *variants)
+        narrows = bool(self.nightlies or self.source) or name_of(self.package) == "torch"
+        chain = Versions.between(releases, self.good, self.bad, narrows, source)
+        for end in (chain.revisions[0], chain.revisions[-1]):
+            releases.resolve(end)
+        return chain
+
+
+def bisect_command(request: Request, rules: Rules, store: Path, observer: Observer) -> Result:
+    name = digest(request, rules.kind, rules.threshold_percent, rules.timeout_s, Path.cwd())
+    with bisection(rules.logs or default_logs(store, name), rules, observer) as session:
+        _check(request)
+        command = Command(request.command)
+        if request.repo and not (request.build or request.recipe or request.requirements):
+            command.check_program()
+        chain = _chain(request, session.workspace)
+        session.start(command, digest(name, chain.revisions[0], chain.revisions[-1], command.fingerprint()))
+        session.search(chain)
+        if name_of(request.package or "") == "torch" and session.result.culprits and not request.source:
+            session.result.notes.append(_DEEPER)
+    return session.result
+
+
+def _check(request: Request) -> None:
+    if bool(request.repo) == bool(request.package):
+        raise UserError("say what to search, with one of --repo DIR, --package NAME and --finding ID.")
+    if not (request.good.strip() and request.bad.strip()):
+        raise UserError("give both ends, with --good and --bad.")
+    if request.repo and (request.nightlies or request.source):
+        raise UserError("--nightlies and --source go with --package.")
+    if request.package and request.recipe:
+        raise UserError("--recipe goes with --repo. With --package torch, --source uses it already.")
+    if request.package and request.build and not request.source:
+        raise UserError("a package's versions need no --build. To build the commits between them, add --source.")
+    if request.package:
+        try:
+            parsed = Requirement(request.package)
+        except InvalidRequirement:
+            parsed = None
+        if not parsed or parsed.specifier or parsed.url or parsed.marker:
+            raise UserError(f"--package takes a name, such as torch, and {request.package!r} is not one.")
+
+
+def _chain(request: Request, workspace: Workspace) -> Chain:
+    cpu = os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not any(Path(each).exists() for each in _ACCELERATORS)
+    if not request.repo:
+        return request.versions(request.packages(workspace, cpu), workspace)
+    repository = Repository.find(Path(request.repo).expanduser())
+    good, bad = repository.resolve(request.good), repository.resolve(request.bad)
+    if request.recipe:
+        wheels = Wheels(request.packages(workspace, cpu), "torch", request.repo, workspace, request.build, True)
+        return Commits.between(repository, wheels, good, bad)
+    python = None
+    if request.requirements:
+        packages = request.packages(workspace, cpu)
+        resolution = packages.resolve(["pip"] if request.build else [])
+        python = workspace.enter_context(packages.environments.use(resolution)).python.path
+    return Commits.between(repository, Trees(repository, workspace, request.build, python), good, bad)

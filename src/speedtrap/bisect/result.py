@@ -1,0 +1,71 @@
+"""What a bisection answers, and how a caller hears of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Verdict = Literal["found", "range", "no_change", "inconclusive"]
+
+
+@dataclass
+class Change:
+    suspects: list[str]
+    """Oldest first. Just one, if it is the culprit."""
+    is_confirmed: bool
+    """Fresh runs on both sides of it showed it."""
+    is_fix: bool
+    parent: str
+    """The revision before it, which it was compared with."""
+    title: str = ""
+    before: str = ""
+    after: str = ""
+    ratio: float | None = None
+    """The figure after it, over the figure before."""
+    interval: tuple[float, float] | None = None
+    """For the ratio, at 95%."""
+    within: list[str] = field(default_factory=list)
+    """The release, nightly or merge that it was narrowed from, widest first."""
+    changed_with: list[str] = field(default_factory=list)
+
+    @property
+    def is_culprit(self) -> bool:
+        return self.is_confirmed and len(self.suspects) == 1
+
+
+@dataclass
+class Tried:
+    revision: str
+    runs: int
+    result: str
+
+
+@dataclass
+class Result:
+    verdict: Verdict = "inconclusive"
+    culprits: list[str] = field(default_factory=list)
+    """Full hashes or versions, oldest first. For a range, every revision in it."""
+    builds: int = 0
+    runs: int = 0
+    message: str = ""
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    guilt: str = ""
+    """The backend and pass that torch's compiler bisector blames."""
+    subject: str = ""
+    """The command, or the cell and its metric."""
+    good: str = ""
+    bad: str = ""
+    tried: list[Tried] = field(default_factory=list)
+    seconds: float = 0
+    command_seconds: float = 0
+    """The part of that spent in runs."""
+    logs: str = ""
+
+
+class Observer:
+    def say(self, line: str) -> None:
+        """A step of the work."""
+
+    def keep(self, result: Result) -> None:
+        """Called as the search starts, and again however it ends."""

@@ -1,0 +1,196 @@
+"""One bisection: searches a chain, narrows each step through the finer chains inside it, and gives the result."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from speedtrap.bisect import wording
+from speedtrap.bisect.chain import Chain, Unbuildable, short
+from speedtrap.bisect.evidence import Answer
+from speedtrap.bisect.figures import Figures
+from speedtrap.bisect.judge import ChainProbe, Judge, Kind
+from speedtrap.bisect.result import Change, Observer, Result, Tried
+from speedtrap.bisect.search import BudgetSpent, Found, Step, search
+from speedtrap.bisect.trials import Subject, Trials
+from speedtrap.bisect.workspace import Ran, Workspace
+from speedtrap.core.errors import UserError
+from speedtrap.core.text import listed, plural
+
+_GO_ON = "Run the same command again to go on."
+
+
+@dataclass(frozen=True)
+class Rules:
+    kind: Kind | None = None
+    """None to go by what the ends print."""
+    threshold_percent: float | None = None
+    timeout_s: float | None = None
+    budget_s: float | None = None
+    logs: Path | None = None
+
+
+DEFAULT_THRESHOLD_PERCENT = 10.0
+
+
+@contextlib.contextmanager
+def bisection(logs: Path, rules: Rules, observer: Observer) -> Iterator[Session]:
+    """However the block ends, the observer gets a result that says so."""
+    with Workspace(logs, rules.budget_s) as workspace:
+        session = Session(workspace, rules, observer)
+        observer.keep(session.result)
+        try:
+            yield session
+        except UserError as error:
+            session.result.message = str(error)
+            if session.trials:
+                workspace.finish()
+            raise
+        except TimeoutError:
+            session.result.message = "The budget was spent before the search could start."
+        else:
+            if not session.is_cut_short:
+                workspace.finish()
+        finally:
+            observer.keep(session.tally())
+        if session.trials and session.trials.interrupted:
+            raise KeyboardInterrupt
+
+
+class Session:
+    def __init__(self, workspace: Workspace, rules: Rules, observer: Observer) -> None:
+        self.workspace, self._rules, self._observer = workspace, rules, observer
+        self.result = Result(message=f"The search has not finished. {_GO_ON}", logs=str(workspace.logs))
+        self.trials: Trials | None = None
+        self.is_cut_short = False
+        self._judge: Judge | None = None
+
+    def start(self, subject: Subject, fingerprint: str) -> None:
+        """Once the inputs have been checked."""
+        self.result.subject = subject.title
+        self.trials = Trials(subject, self.workspace, fingerprint, self._observer, self._rules.timeout_s)
+
+    def search(self, chain: Chain) -> None:
+        result = self.result
+        result.good, result.bad = chain.revisions[0], chain.revisions[-1]
+        kind, threshold = self._rules.kind or self._guess_kind(chain), self._rules.threshold_percent
+        self._judge = judge = Judge(kind, threshold or DEFAULT_THRESHOLD_PERCENT, result.good, result.bad)
+        found = self._search(chain, judge.model.threshold)
+        result.changes = self._changes(chain, found, [])
+        result.culprits = list(dict.fromkeys(revision for change in result.changes for revision in change.suspects))
+        if result.changes:
+            result.verdict = "found" if all(change.is_culprit for change in result.changes) else "range"
+            result.message = " ".join(map(wording.sentence, result.changes))
+        elif self.is_cut_short:
+            result.verdict, result.message = "inconclusive", "The search ended before it could blame anything."
+        else:
+            self._explain_no_culprit(found, judge)
+        if self.is_cut_short:
+            assert self.trials
+            result.notes.append(
+                f"{'It was interrupted' if self.trials.interrupted else 'The budget is spent'}. {_GO_ON}"
+            )
+
+    def _explain_no_culprit(self, found: Found, judge: Judge) -> None:
+        assert found.ends and self.trials
+        self.result.verdict = "inconclusive"
+        self.result.message = wording.without_culprit(found.ends, judge)
+        is_figure = isinstance(judge.model, Figures)
+        if found.ends.answer in (Answer.SAME, Answer.BETTER) and (is_figure or not judge.failures):
+            unread = self.trials.runs[-1].reading
+            if not self._rules.kind and not is_figure and unread.line and not unread.figure:
+                raise UserError(
+                    f"both ends pass, and give no figure that can be read: the last line is {unread.line!r}. "
+                    "Print one number there, such as 12.5 ms, or say --type functional."
+                )
+            self.result.verdict = "no_change"
+
+    def _guess_kind(self, chain: Chain) -> Kind:
+        """Performance if the good end prints a figure and the bad one does not fail."""
+        assert self.trials
+        readings = []
+        with contextlib.suppress(Unbuildable, BudgetSpent):
+            for end in (chain.revisions[0], chain.revisions[-1]):
+                readings.append(self.trials.read(chain.builder, end))
+                self.trials.put_back(end, readings[-1])
+        return (
+            "performance"
+            if len(readings) == 2 and readings[0].figure and readings[1].ending != "failed"
+            else "functional"
+        )
+
+    def _search(self, chain: Chain, threshold: float) -> Found:
+        assert self.trials and self._judge
+        count, good, bad = len(chain.revisions), short(chain.revisions[0]), short(chain.revisions[-1])
+        builds = 2 + math.ceil(math.log2(count - 1))
+        self._observer.say(f"Searching {plural(count - 1, chain.noun)} from {good} to {bad}, in about {builds} builds.")
+        found = search(count, ChainProbe(self._judge, self.trials, chain), self._judge.model, threshold)
+        self.is_cut_short |= found.budget_spent
+        return found
+
+    def _changes(self, chain: Chain, found: Found, within: list[str]) -> list[Change]:
+        """Oldest first."""
+        for step, revert in found.undone:
+            made, undone = (short(chain.in_order(*sorted((each.good, each.bad)))[1]) for each in (step, revert))
+            self.result.notes.append(f"{made} and {undone} each made a change too, and the two cancel out.")
+        if found.unexplained and found.steps:
+            self.result.notes.append("Part of the ends' difference could not be traced to any one revision.")
+        steps = sorted(found.steps, key=lambda step: abs(step.good + step.bad - 2 * chain.oldest))
+        return [change for step in steps for change in self._narrow(chain, step, within)]
+
+    def _narrow(self, chain: Chain, step: Step, within: list[str]) -> list[Change]:
+        assert self._judge
+        change, newer = self._change(chain, step, within), chain.in_order(step.good, step.bad)[1]
+        if not step.confirmation:
+            return [change]
+        try:
+            finer = chain.inside(step.good, step.bad)
+        except (UserError, TimeoutError) as error:
+            self.result.notes.append(f"{short(newer)} could not be narrowed further: {error}")
+            return [change]
+        changes, is_cleared = [], True
+        for inner in finer:
+            found = self._search(inner, min(self._judge.model.threshold, 0.7 * step.size))
+            changes += self._changes(inner, found, [*within, newer])
+            is_cleared &= bool(found.ends and found.ends.answer in (Answer.SAME, Answer.BETTER))
+            if not found.steps:
+                self.result.notes.append(wording.not_narrowed(newer, inner, found, self._judge))
+        if is_cleared and step.bad - step.good == 1:
+            # No branch of a merge has the change, so it came with the merge itself.
+            change.suspects = [newer]
+        return changes or [change]
+
+    def _change(self, chain: Chain, step: Step, within: list[str]) -> Change:
+        assert self._judge
+        (older, newer), is_fix = chain.in_order(step.good, step.bad), step.bad <= chain.oldest
+        change = Change(chain.suspects(step.good, step.bad), bool(step.confirmation), is_fix, older, within=within)
+        change.title = chain.title(newer)
+        if test := step.confirmation:
+            change.before, change.after = map(self._judge.describe, test.values[:: -1 if is_fix else 1])
+            with contextlib.suppress(UserError, TimeoutError):
+                change.changed_with = chain.builder.changed_with(older, newer)
+            if isinstance(model := self._judge.model, Figures) and not test.is_off_scale():
+                middle = test.size * model.sign * (-1 if is_fix else 1)
+                change.ratio = math.exp(middle)
+                change.interval = (math.exp(middle - test.margin), math.exp(middle + test.margin))
+        return change
+
+    def tally(self) -> Result:
+        result, trials = self.result, self.trials
+        result.seconds = time.monotonic() - self.workspace.started
+        if trials:
+            result.builds, result.runs = len(trials.builds), len(trials.runs)
+            result.command_seconds = sum(ran.seconds for ran in trials.runs)
+            set_aside = self._judge.set_aside if self._judge else {}
+            for revision in trials.builds:
+                runs = [ran for ran in trials.runs if ran.revision == revision]
+                result.tried.append(Tried(revision, len(runs), set_aside.get(revision) or _summary(runs)))
+        return result
+
+
+def _summary(runs: list[Ran]) -> str:
+    return listed(list(dict.fromkeys(str(ran.reading) for ran in runs)), most=6)

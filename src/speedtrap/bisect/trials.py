@@ -1,0 +1,124 @@
+"""Builds revisions and runs the subject in them, within the budget, and never twice for the sake of a kill."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections import defaultdict, deque
+from pathlib import Path
+from typing import Protocol
+
+from speedtrap.bisect.chain import Builder, Site, Unbuildable, short
+from speedtrap.bisect.commands import append
+from speedtrap.bisect.readings import Reading
+from speedtrap.bisect.result import Observer
+from speedtrap.bisect.search import BudgetSpent
+from speedtrap.bisect.workspace import Built, Ran, Workspace
+from speedtrap.core.text import duration, plural
+
+# Without --timeout, a run that takes this many times the longest that passed is taken to hang.
+_HANG_FACTOR, _LEAST_HANG_S = 20, 60
+
+
+class Subject(Protocol):
+    """What is run in each revision: a command or a cell."""
+
+    title: str
+
+    def run(self, site: Site, log: Path, timeout_s: float) -> Reading: ...
+
+
+class Trials:
+    def __init__(
+        self, subject: Subject, workspace: Workspace, fingerprint: str, observer: Observer, timeout_s: float | None
+    ) -> None:
+        self._subject, self._workspace, self._observer, self._timeout_s = subject, workspace, observer, timeout_s
+        self.builds: dict[str, Built] = {}
+        self.runs: list[Ran] = []
+        self.interrupted = False
+        self._ready: set[str] = set()
+        self._waiting: defaultdict[str, deque[Reading]] = defaultdict(deque)
+        for entry in workspace.resume(fingerprint):
+            self._note(entry)
+            if isinstance(entry, Ran):
+                self._waiting[entry.revision].append(entry.reading)
+        if self.builds:
+            observer.say(f"Resuming after {plural(len(self.builds), 'build')} and {plural(len(self.runs), 'run')}.")
+
+    def _note(self, entry: Built | Ran) -> None:
+        if isinstance(entry, Built):
+            self.builds[entry.revision] = entry
+        else:
+            self.runs.append(entry)
+
+    def _record(self, entry: Built | Ran) -> None:
+        self._workspace.record(entry)
+        self._note(entry)
+
+    def build_cost(self) -> float:
+        build_s = statistics.fmean(built.seconds for built in self.builds.values())
+        return build_s / max(statistics.fmean(ran.seconds for ran in self.runs), 1e-3)
+
+    def put_back(self, revision: str, reading: Reading) -> None:
+        self._waiting[revision].appendleft(reading)
+
+    def read(self, builder: Builder, revision: str) -> Reading:
+        """The revision's next run. Raises `Unbuildable` or `BudgetSpent`."""
+        if self._waiting[revision]:
+            return self._waiting[revision].popleft()
+        try:
+            self._build(builder, revision)
+            return self._run(builder, revision)
+        except TimeoutError:
+            raise BudgetSpent from None
+        except KeyboardInterrupt:
+            self.interrupted = True
+            raise BudgetSpent from None
+
+    def _check_budget(self) -> None:
+        if self.interrupted or self._workspace.seconds_left() <= 0:
+            raise BudgetSpent
+
+    def _build(self, builder: Builder, revision: str) -> None:
+        known = self.builds.get(revision)
+        if revision not in self._ready and not (known and known.failure):
+            self._check_budget()
+            log, start, failure = self._workspace.log(revision), time.monotonic(), ""
+            self._observer.say(f"[build {len(self.builds) + (not known)}] {short(revision)}")
+            append(log, f"=== build of {revision}")
+            try:
+                builder.build(revision, log)
+                self._ready.add(revision)
+            except Unbuildable as error:
+                failure = str(error)
+                self._observer.say(f"  skipped, since it cannot be built: {failure}")
+            if failure or not known:
+                self._record(Built(revision, time.monotonic() - start, failure))
+        if failure := self.builds[revision].failure:
+            raise Unbuildable(failure)
+
+    def _limit_s(self) -> float:
+        longest = max((ran.seconds for ran in self.runs if ran.reading.ending == "passed"), default=math.inf)
+        return self._timeout_s or max(_HANG_FACTOR * longest, _LEAST_HANG_S)
+
+    def _run(self, builder: Builder, revision: str) -> Reading:
+        self._check_budget()
+        log, number = self._workspace.log(revision), len(self.runs) + 1
+        append(log, f"=== run {number}")
+        # A kernel that another revision compiled would hide the change.
+        cache = self._workspace.scratch / "caches" / revision
+        private = {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TRITON_CACHE_DIR": str(cache / "triton")}
+        with builder.site(revision) as site:
+            site.variables.update(private)
+            start = time.monotonic()
+            reading = self._subject.run(site, log, min(self._limit_s(), self._workspace.seconds_left()))
+            seconds = time.monotonic() - start
+        if reading.ending == "timed out":
+            self._check_budget()
+        self._record(Ran(revision, seconds, reading))
+        append(log, f"=== {reading}")
+        self._observer.say(
+            f"[run {number}] {short(revision)}: {reading}" + f", in {duration(seconds)}" * (seconds >= 1)
+        )
+        return reading

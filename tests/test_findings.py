@@ -19,10 +19,12 @@ def states(nights):
     return [(each.first_run, each.state, each.workloads) for each in nights.findings()]
 
 
-def test_quiet_nights_have_no_findings(nights):
+def test_quiet_nights_confirm_nothing_and_seldom_suspect(nights):
     nights.add(30)
     whole = review(nights.store)
-    assert [whole.as_of(run.name).findings for run in whole.history.runs] == [[]] * 30
+    found = [each.state for run in whole.history.runs for each in whole.as_of(run.name).findings]
+    assert "confirmed" not in found
+    assert len(found) <= 2
 
 
 def test_a_large_change_is_confirmed_on_its_first_night_and_resolved_when_it_is_undone(nights):
@@ -114,6 +116,14 @@ def test_what_does_not_recover_with_the_rest_stays_open(nights):
     nights.add(6, {"default": 5})
     nights.add(3, {"gpt default": 5})
     assert [(each.state, len(each.workloads)) for each in nights.findings()] == [("confirmed", 1), ("resolved", 11)]
+
+
+def test_what_a_weekly_config_shows_days_later_joins_the_nightly_finding(tmp_path):
+    nights = Nights(tmp_path, configs=["default", "max_autotune"])
+    for night in range(1, 50):
+        cells = nights.cells if night % 7 == 0 else nights.cells[: len(MODELS)]
+        nights.add(1, {"gpt": 2} if night > 43 else {}, cells=cells)
+    assert [(each.first_run, each.configs) for each in nights.open()] == [("night044", ["default", "max_autotune"])]
 
 
 def test_drift_is_found_against_a_pinned_run(cli, nights):

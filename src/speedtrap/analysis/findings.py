@@ -6,13 +6,14 @@ import hashlib
 import itertools
 import math
 import statistics
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from speedtrap.analysis import wording
+from speedtrap.analysis.alignment import align, without_unrest
 from speedtrap.analysis.grouping import Group, Planned, group, grouped
 from speedtrap.analysis.regressions import Regression, scope_numbers
 from speedtrap.analysis.shifts import PERSISTS
@@ -25,8 +26,6 @@ from speedtrap.store.history import History
 State = Literal["suspected", "confirmed", "accepted", "resolved"]
 _MOSTLY = 0.7
 _CELLS_REMEMBERED = 20
-# A change this much smaller than one that its cell already suffers is part of that one's unrest.
-_DWARFED = 3
 
 
 @dataclass
@@ -84,38 +83,6 @@ def _apply_reruns(regressions: Iterable[Regression], decisions: Iterable[Decisio
                 each.resolved_run = each.resolved_run or rerun.latest_run
 
 
-def _without_unrest(regressions: Sequence[Regression], order: Mapping[str, int]) -> Iterator[Regression]:
-    for of_cell in grouped(regressions, lambda each: each.cell).values():
-        lasting = [each for each in of_cell if each.confirmed and not each.resolved_run and each.aspect is not STATUS]
-        for each in of_cell:
-            if (
-                each.confirmed
-                or each.aspect is STATUS
-                or not any(
-                    order[big.first_run] < order[each.first_run] and big.size > _DWARFED * each.size for big in lasting
-                )
-            ):
-                yield each
-
-
-def _aligned(regressions: list[Regression], order: Mapping[str, int]) -> list[Regression]:
-    """Noise can put a small step a run or two off. It belongs with a crowd of its kind, or with its cell's others."""
-    for key, crowd in ((lambda each: (each.cell.config, each.aspect), 3), (lambda each: (each.cell, each.aspect), 1)):
-        for alike in grouped(regressions, key).values():
-            by_run = grouped(alike, lambda each: order[each.first_run])
-            for run, members in by_run.items() if len(by_run) > 1 else ():
-                near = (by_run.get(run + offset, []) for offset in (-1, 1, -2, 2))
-                others = max(near, key=len)
-                if len(others) >= crowd * len(members) and (len(others), run) > (len(members), order[others[0].first_run]):
-                    for each in (each for each in members if _is_faint(each)):
-                        each.base_run, each.first_run = others[0].base_run, others[0].first_run
-    return regressions
-
-
-def _is_faint(regression: Regression) -> bool:
-    return regression.smallest_change is not None and regression.size < 2 * regression.smallest_change
-
-
 def _groups(regressions: Sequence[Regression], planned: Planned, settled: Container[str]) -> list[Group]:
     """`settled`: the runs that enough others have followed to show what stayed worse."""
     groups, left = group(regressions, planned), []
@@ -136,7 +103,9 @@ def _groups(regressions: Sequence[Regression], planned: Planned, settled: Contai
 def _finding(each: Group, order: Mapping[str, int]) -> Finding:
     members = [member for member in each.regressions if not member.resolved_run] or each.regressions
     aspect = each.aspect if any(member.aspect is each.aspect for member in members) else members[0].aspect
-    members = sorted(members, key=lambda one: (one.aspect is not aspect, not one.confirmed, -one.thresholds))
+    members = sorted(
+        members, key=lambda one: (one.aspect is not aspect, bool(one.seen_in), not one.confirmed, -one.thresholds)
+    )
     sure, worst = [member for member in members if member.confirmed], members[0]
     ends = sorted((member.resolved_run for member in members if member.resolved_run), key=order.__getitem__)
     is_wide = each.trait == "widespread" and 4 * len(sure) >= len(members) and sure[len(sure) // 2].thresholds >= 1 / 5
@@ -227,8 +196,9 @@ def make_findings(
 ) -> list[Finding]:
     """Most serious first."""
     order = {run.name: index for index, run in enumerate(history.runs)}
+    align(regressions, order)
     _apply_reruns([*regressions, *drifts], decisions)
-    by_run = grouped(_aligned(list(_without_unrest(regressions, order)), order), lambda each: each.first_run)
+    by_run = grouped(without_unrest(regressions, order), lambda each: each.first_run)
     scopes, numbers = scope_numbers(history)
     groups, settled = [], set(list(order)[: 1 - PERSISTS])
     for run, members in by_run.items():

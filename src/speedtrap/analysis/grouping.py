@@ -151,7 +151,8 @@ def _sure_first(item: tuple[str, list[Regression]]) -> tuple[bool, int, str]:
 
 def group(regressions: Sequence[Regression], planned: Planned) -> list[Group]:
     """Each regression is in exactly one group."""
-    sorting, groups = _Sorting(regressions, planned), []
+    sorting = _Sorting(regressions, planned)
+    groups: list[Group] = []
     for aspect in ASPECTS:
         groups += sorting.widespread(aspect, 1)
     groups += sorting.errors()

@@ -104,7 +104,7 @@ def _placed(cuts: Ints, sums: Floats, width: int) -> Ints:
     return moved
 
 
-def _medians(points: Floats, cuts: Ints) -> Floats:
+def stretch_medians(points: Floats, cuts: Ints) -> Floats:
     """Of every stretch, in one sort: each is lifted clear of the one before."""
     lengths = cuts[1:] - cuts[:-1]
     lifts = np.arange(len(lengths)) * (points.max() - points.min() + 1)
@@ -150,7 +150,7 @@ def find_levels(rows: Floats, least_size: float) -> Levels:
     jitter = _noise((rows[:, 1:] - rows[:, :-1]) / np.sqrt(2))
     cuts = _cuts(rows, jitter)
     while True:
-        level = _medians(points, cuts)
+        level = stretch_medians(points, cuts)
         strength = _strength(cuts, level, jitter[cuts[1:-1] // width], least_size)
         if len(kept := _without_weakest(cuts, strength, width)) == len(cuts):
             break

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from speedtrap.store.history import STATUSES, Floats, History, Ints, Mask, last_
 _RECOVERED = 0.7
 # A busy machine moves these for every workload at once.
 _WALL_CLOCK = ("latency_ms", "eager_latency_ms", "compile_s", "warm_compile_s")
-# A small change that so many points could not confirm is let go.
+# A small or doubtful change that so many points could not confirm is let go.
 _SUSPECT_POINTS = 12
 _FLAKE_RUNS = 2
 _KNOWN_FLAKY_CHANCE = 0.2
@@ -42,19 +43,21 @@ class Regression:
     reason: str = ""
     smallest_change: float | None = None
     """The least that this series could have shown, as a share of its level."""
+    seen_in: str = ""
+    """The run that first showed it, if it was not measured in the one that it is put down to."""
 
-    @property
+    @functools.cached_property
     def aspect(self) -> Aspect:
         return STATUS if self.metric == "status" else describe(self.metric).aspect
 
-    @property
+    @functools.cached_property
     def size(self) -> float:
         """The logarithm of the ratio. A failure, or a count that leaves zero, is taken as a doubling."""
         if isinstance(self.before, str) or isinstance(self.after, str) or min(self.before, self.after) <= 0:
             return math.log(2)
         return abs(math.log(self.after / self.before))
 
-    @property
+    @functools.cached_property
     def thresholds(self) -> float:
         """Its size in multiples of its aspect's threshold, and so comparable between aspects."""
         return LARGE if self.aspect is STATUS else self.size / math.log1p(max(self.aspect.threshold, 0.1))
@@ -161,8 +164,8 @@ def metric_regressions(history: History, detection: Detection) -> Iterator[Regre
     # One series cannot show a faint step, but many that take it together do.
     lasted = shifts.is_step & (shifts.points >= SHORTEST_STRETCH)
     confirmed[lasted] |= _together(history, tracks[lasted], shifts.start[lasted], metrics[lasted])
-    is_fresh = (shifts.points <= _SUSPECT_POINTS) & shifts.is_plain
-    kept = confirmed | ((ends == count) & (is_fresh | (big & (shifts.is_plain | ~shifts.is_step))))
+    is_fresh = shifts.points <= _SUSPECT_POINTS
+    kept = confirmed | ((ends == count) & np.where(is_fresh, big | shifts.is_plain, big & shifts.is_plain))
     names, smallest = [*(run.name for run in history.runs), ""], detection.smallest_change[shifts.row]
     for at in np.flatnonzero(kept).tolist():
         track, runs = history.tracks[tracks[at]], (names[shifts.base[at]], names[shifts.start[at]])

@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from speedtrap.analysis import odds
-from speedtrap.analysis.levels import PLAIN_NOISES, SHORTEST_STRETCH, Levels, find_levels
+from speedtrap.analysis.levels import PLAIN_NOISES, SHORTEST_STRETCH, Levels, find_levels, stretch_medians
 from speedtrap.store.history import Floats, Ints, Mask, last_true
 
 LEAST_SIZE = 0.003
@@ -17,7 +19,8 @@ LARGE = 2.5
 """A change of this many thresholds can be confirmed on its first night."""
 PERSISTS = 3
 """Any other needs this many."""
-_STRAY_NOISES = 2.5
+_STRAY_NOISES = 2.0
+_JUMP = 4
 _PLAIN_JITTERS, _FEW_POINTS = 2.2, 24
 _POINTS_JUDGED = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 48)
 _POINTS_REMEMBERED = 200
@@ -26,6 +29,8 @@ _NEAR = 0.8
 _SUSPECT_CHANCE, _PERSISTENT_SUSPECT_CHANCE = 0.01, 0.03
 _SUSPECT_ODDS = 0.1
 _POINTS_AT_ONCE = 200_000
+_Candidates = tuple[NDArray[Any], ...]
+"""Their rows, starts and ends, and the levels before and after."""
 
 
 @dataclass
@@ -44,7 +49,7 @@ class Shifts:
     """The logarithm of their ratio."""
     is_step: Mask
     is_plain: Mask
-    """It stands out from the noise to the eye."""
+    """It stands out from the noise, and from enough earlier points to be sure of the old level."""
     suspected: Mask
     confirmed: Mask
 
@@ -90,8 +95,15 @@ def _is_way_back(row: Ints, before: Floats, after: Floats, is_step: Mask, confir
     """A step back from levels that noise explains is no news, however long it lasts. Steps come first, in order."""
     is_first = np.diff(row, prepend=-1) != 0
     is_trusted = is_first | np.append(False, confirmed)[:-1]
-    trusted_level = before[last_true(is_trusted[None])[0]]
-    return is_step & ((after - trusted_level) / (after - before) < 0.5)
+    earlier_levels = before[last_true(is_trusted[None])[0]], np.where(is_trusted, before, np.roll(before, 1))
+    return is_step & ((after - earlier_levels) / (after - before) < _NEAR).any(axis=0)
+
+
+def _jumps(sizes: Floats, begins: Mask) -> Mask:
+    """Within runs of strays, sized in thresholds: where one leaps and stays up, or falls back from a large change."""
+    lifts = begins.cumsum() * (sizes.max(initial=0) + 1)
+    least_ahead, previous = np.minimum.accumulate((sizes + lifts)[::-1])[::-1] - lifts, np.roll(sizes, 1)
+    return (least_ahead > np.maximum(_JUMP * previous, 0.5)) | (previous > np.maximum(_JUMP * sizes, LARGE))
 
 
 class _Batch:
@@ -117,7 +129,9 @@ class _Batch:
 
     def _plain_size(self) -> Floats:
         """With few points either estimate of the noise may be far too low, but seldom both."""
-        by_noise = np.maximum(PLAIN_NOISES * self.noise, (_PLAIN_JITTERS + _FEW_POINTS / self._width) * self._levels.jitter)
+        by_noise = np.maximum(
+            PLAIN_NOISES * self.noise, (_PLAIN_JITTERS + _FEW_POINTS / self._width) * self._levels.jitter
+        )
         return np.maximum(by_noise, self._least_size)
 
     def smallest_change(self) -> Floats:
@@ -126,27 +140,24 @@ class _Batch:
         usual = np.sort(np.abs(self._levels.residuals))[:, (self._width - 1) * 3 // 4] / _NEAR
         return np.expm1(np.maximum(self._plain_size(), usual))
 
-    def _steps(self) -> tuple[Ints, Ints, Ints, Floats, Floats]:
+    def _steps(self) -> _Candidates:
         levels = self._levels
         at = np.flatnonzero(levels.start)
         ends = np.append(levels.start[1:], 0)[at]
         return levels.row[at], levels.start[at], np.where(ends, ends, self._width), *levels.level[[at - 1, at]]
 
-    def _excursions(self) -> tuple[Ints, Ints, Ints, Floats, Floats]:
+    def _excursions(self) -> _Candidates:
         """Runs of strays on one side. One at the very start is the old level, and the rest of its stretch the new."""
         levels, strays, width = self._levels, self._strays, self._width
         residuals, cuts = levels.residuals.ravel()[strays], levels.row * width + levels.start
         stretch = np.searchsorted(cuts, strays, "right") - 1
         begins = np.ones(len(strays), bool)
-        # A jump of more than half the way starts a new one, so that a spike does not join a small step beside it.
-        low, high = np.sort(np.abs([residuals[:-1], residuals[1:]]), axis=0)
-        is_apart = (np.diff(strays) > 1) | (np.diff(stretch) > 0) | (residuals[:-1] * residuals[1:] < 0)
-        begins[1:] = is_apart | ((high > 4 * low) & (high > self.thresholds[strays[1:] // width] / 2))
-        first = np.flatnonzero(begins)
+        begins[1:] = (np.diff(strays) > 1) | (np.diff(stretch) > 0) | (residuals[:-1] * residuals[1:] < 0)
+        first = np.flatnonzero(begins | _jumps(np.abs(residuals) / self.thresholds[strays // width], begins))
         points = np.diff(first, append=len(strays))
         row, start = np.divmod(strays[first], width)
         level, end = levels.level[stretch[first]], start + points
-        off = level + np.add.reduceat(residuals, first) / points if len(first) else level
+        off = level + stretch_medians(residuals, np.append(first, len(strays))) if len(first) else level
         size, is_head = np.abs(off - level) / self.thresholds[row], start == 0
         stretch_end = np.append(cuts[1:], levels.residuals.size)[stretch[first]] - row * width
         keep = np.where(is_head, (size >= 1) & (end < stretch_end), (end == width) | (size >= LARGE))
@@ -186,12 +197,14 @@ class _Batch:
         suspected = (
             (is_step & (at_best <= _SUSPECT_CHANCE))
             | (is_plain & (once_persisted <= _PERSISTENT_SUSPECT_CHANCE))
+            | (is_plain & (chances[:, 1] <= _SUSPECT_CHANCE) & (start >= _FEW_POINTS))
             | (is_plain & (at_best * series_by_run[runs] <= _SUSPECT_ODDS))
             | ((thresholds >= 1) & ((start < SHORTEST_STRETCH) | (is_plain & (at_best <= _SUSPECT_CHANCE))))
         )
         confirmed &= suspected & (start >= PERSISTS)
         suspected &= ~_is_way_back(row, before, after, is_step, confirmed)
         confirmed &= suspected
+        is_plain &= start >= PERSISTS
         ends = np.where(end < self._width, self._runs[row, np.minimum(end, self._width - 1)], self._run_count)
         values = self._scale.value(row, before), self._scale.value(row, after)
         base = self._runs[row, start - 1]
@@ -202,7 +215,7 @@ def _alike_rows(counts: Ints) -> Iterator[Ints]:
     """Few enough at a time to stay in the processor's cache."""
     for count in np.flatnonzero(np.bincount(counts)[1:]) + 1:
         rows = np.flatnonzero(counts == count)
-        yield from np.array_split(rows, min(len(rows), 1 + len(rows) * count // _POINTS_AT_ONCE))
+        yield from np.array_split(rows, min(len(rows), 1 + len(rows) * int(count) // _POINTS_AT_ONCE))
 
 
 def detect(values: Floats, kinds: Ints, thresholds: Floats, least_size: float = LEAST_SIZE) -> Detection:

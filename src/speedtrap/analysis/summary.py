@@ -71,7 +71,7 @@ def mean(grid: Floats, metric: str) -> Floats:
 
 
 def _summary(history: History, scope: Scope, tracks: Ints) -> Summary:
-    statuses, planned, worked = (grid[tracks] for grid in (history.statuses, history.planned, history.worked))
+    statuses, planned, worked = history.statuses[tracks], history.planned[tracks], history.worked[tracks]
     last_worked, turns = last_true(worked), planned.cumsum(axis=1)
     source = np.maximum(last_worked, 0)
     is_lost = planned & ~worked & (last_worked >= 0) & (turns - np.take_along_axis(turns, source, 1) <= HELD_RUNS)

@@ -140,7 +140,8 @@ class Narrator:
 
     def notes(self, regressions: Sequence[Regression]) -> list[str]:
         lead = _lead(regressions)[:_CELLS_LOOKED_AT]
-        first, by_config = self._run_index[lead[0].first_run], collections.defaultdict(list)
+        first = self._run_index[lead[0].first_run]
+        by_config: dict[str, list[int]] = collections.defaultdict(list)
         own: list[int] = []
         for each in lead:
             configs = self._tracks[replace(each.cell, config=""), each.machine]

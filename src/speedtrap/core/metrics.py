@@ -34,22 +34,21 @@ def _times(value: float) -> str:
 format_bytes = _scaled("B")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Aspect:
     """What kind of thing got worse. Metrics of one aspect move together, and are reported together."""
 
     name: str
-    worse: str
     threshold: float
     """The relative change that counts where a series is too short to show its noise."""
 
 
-STATUS = Aspect("status", "failing", 1)
-SPEED = Aspect("speed", "slower", 0.10)
-GRAPHS = Aspect("graphs", "less captured", 0.001)
-MEMORY = Aspect("memory", "hungrier", 0.10)
-COMPILE = Aspect("compile", "slower to compile", 0.25)
-OTHER = Aspect("other", "worse", 0.10)
+STATUS = Aspect("status", 1)
+SPEED = Aspect("speed", 0.10)
+GRAPHS = Aspect("graphs", 0.001)
+MEMORY = Aspect("memory", 0.10)
+COMPILE = Aspect("compile", 0.25)
+OTHER = Aspect("other", 0.10)
 ASPECTS = (STATUS, SPEED, GRAPHS, MEMORY, COMPILE, OTHER)
 """Gravest first."""
 

@@ -90,21 +90,17 @@ def _facts(finding: Finding, advice: Advice | None) -> Iterator[doc.Line]:
 def finding_blocks(
     finding: Finding, advice: Advice | None, most_rows: int | None, with_id: bool = True
 ) -> list[doc.Block]:
-    blocks: list[doc.Block] = [
-        doc.Heading(finding.title, 3),
-        doc.Bullets(
-            [
-                *([[state_span(finding), " ", doc.Mono(finding.id)]] if with_id else []),
-                *_facts(finding, advice),
-                *([["Next: ", doc.Mono(advice.next_command)]] if advice and advice.next_command else []),
-            ]
-        ),
-    ]
+    lines = list(_facts(finding, advice))
+    if with_id:
+        lines.insert(0, (state_span(finding), " ", doc.Mono(finding.id)))
+    if advice and advice.next_command:
+        lines.append(("Next: ", doc.Mono(advice.next_command)))
+    blocks: list[doc.Block] = [doc.Heading(finding.title, 3), doc.Bullets(lines)]
     return [*blocks, changes_table(finding.regressions, most_rows)] if finding.regressions else blocks
 
 
 def findings_table(findings: Sequence[Finding]) -> doc.Table:
-    rows = [[doc.Mono(each.id), state_span(each), each.first_run, each.title] for each in findings]
+    rows = [(doc.Mono(each.id), state_span(each), each.first_run, each.title) for each in findings]
     return doc.Table(["id", "state", "first run", "finding"], rows)
 
 
@@ -126,7 +122,7 @@ def issue_blocks(finding: Finding, advice: Advice, reproduction: str, owners: Se
         blocks.append(owners_paragraph(owners))
     if reproduction:
         blocks += [doc.Heading("To reproduce the worst cell", 3), doc.Code(reproduction, "sh")]
-    choices = ["Fix it, or record it as a trade-off: ", doc.Mono(f"speedtrap findings accept {finding.id} --note WHY")]
+    choices = ("Fix it, or record it as a trade-off: ", doc.Mono(f"speedtrap findings accept {finding.id} --note WHY"))
     return [*blocks, doc.Paragraph(choices), doc.Heading("What moved", 3), changes_table(finding.regressions)]
 
 

@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
@@ -15,6 +15,7 @@ from speedtrap import __version__
 from speedtrap.core.errors import UserError
 
 Item = dict[str, Any]
+_T = TypeVar("_T")
 _TRIES = 5
 _LONGEST_WAIT_S = 900
 _MOST_PAGES = 1000
@@ -112,7 +113,7 @@ class GitHub:
         except ValueError:
             raise UserError("the answer was not GitHub's API. Check GITHUB_API_URL.") from None
 
-    def _patiently(self, attempt: Callable[[bool], Any]) -> Any:
+    def _patiently(self, attempt: Callable[[bool], _T]) -> _T:
         """`attempt` is told whether an earlier one may have arrived."""
         for number in range(_TRIES - 2):
             try:
@@ -121,10 +122,13 @@ class GitHub:
                 time.sleep(1 << number)
         return attempt(True)
 
+    def _get(self, url: str) -> httpx.Response:
+        return self._patiently(lambda _: self._send("GET", url))
+
     def items(self, path: str, **query: str) -> Iterator[Item]:
         url = str(httpx.URL(f"{self._root}/{path}", params={"per_page": 100, **query}))
         for _ in range(_MOST_PAGES):
-            response = self._patiently(lambda _, url=url: self._send("GET", url))
+            response = self._get(url)
             yield from self._content(response)
             if not (url := response.links.get("next", {}).get("url", "")):
                 return
@@ -136,7 +140,7 @@ class GitHub:
         """Anybody can write our marker. A workflow's token has no user, and posts as a bot."""
         if (author := item.get("user") or {}).get("type") != "User":
             return True
-        response = self._patiently(lambda _: self._send("GET", "user"))
+        response = self._get("user")
         return bool(response.is_success and self._content(response).get("login") == author.get("login"))
 
     def update(self, path: str, fields: dict[str, str]) -> Item:
@@ -148,4 +152,4 @@ class GitHub:
         def attempt(may_exist: bool) -> Item:
             return (may_exist and find()) or dict(self._content(self._send("POST", f"{self._root}/{path}", fields)))
 
-        return dict(self._patiently(attempt))
+        return self._patiently(attempt)

@@ -196,9 +196,14 @@ def _verdict(report: Report, run: Run) -> Verdict:
 
 
 def make_report(
-    store: Store, name: str = "latest", base_name: str | None = None, limits: Limits | None = None
+    store: Store,
+    name: str = "latest",
+    base_name: str | None = None,
+    limits: Limits | None = None,
+    reviewed: Review | None = None,
 ) -> Report:
-    name, whole = store.resolve(name), review(store)
+    """`reviewed`: the store's review, if it is at hand."""
+    name, whole = store.resolve(name), reviewed or review(store)
     history, names = whole.everything, [run.name for run in whole.everything.runs]
     run, index, reviewed = store.read(name), names.index(name), whole.as_of(name)
     base = names.index(store.resolve(base_name)) if base_name else timeline.base_of(history, index)

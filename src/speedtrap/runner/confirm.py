@@ -45,7 +45,7 @@ def _run_to_repeat(store: Store, reviewed: Review, finding: Finding) -> Run:
     """The latest that has the worst cell: its environment is the one that is still installed."""
     history, worst = reviewed.history, finding.regressions[0]
     tracks = [at for at, each in enumerate(history.tracks) if (each.cell, each.machine) == (worst.cell, worst.machine)]
-    run = store.read(history.runs[history.planned[tracks].any(axis=0).nonzero()[0][-1]].name)
+    run = store.read(history.runs[history.planned[tracks].nonzero()[1].max()].name)
     if run.imported:
         raise UserError(
             f"finding {finding.id} is in imported runs, which cannot be repeated. It is confirmed if later ones agree."

@@ -14,7 +14,9 @@ from speedtrap.core.cell import Cell, Status
 from speedtrap.core.history import RunInfo
 from speedtrap.store.index import Columns
 
-Floats, Ints, Mask = NDArray[np.float64], NDArray[np.intp], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.signedinteger[Any]]
+Mask = NDArray[np.bool_]
 STATUSES = tuple(Status)
 NOT_PLANNED = -1
 _FAILED = np.array([*(status.failed for status in STATUSES), False])
@@ -48,7 +50,7 @@ class History:
 
     @functools.cached_property
     def planned(self) -> Mask:
-        return self.statuses != NOT_PLANNED
+        return np.not_equal(self.statuses, NOT_PLANNED)
 
     @functools.cached_property
     def failed(self) -> Mask:

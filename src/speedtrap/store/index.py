@@ -238,7 +238,7 @@ class Index:
             tracks.append((track_id := identifier(*track), *track))
             rows.append((run_id, track_id, _seal(Stored(result.status, result.workload_hash, result.metrics))))
         whole = zlib.compress(msgspec.msgpack.encode(results), 1)
-        columns = _seal(_columns(results, [track[0] for track in tracks]))
+        columns = _seal(_columns(results, [int(track[0]) for track in tracks]))
         with database:
             for table in ("runs", "whole_runs", "columns"):
                 database.execute(f"DELETE FROM {table} WHERE id = ?", (run_id,))

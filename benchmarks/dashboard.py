@@ -30,6 +30,8 @@ from history import SPEEDTRAP, report_process, upstream_night
 from playwright.sync_api import Browser, sync_playwright
 
 READERS, NIGHTS, ROUNDS = 20, 3, 3
+# A new window keeps the processor busy for a while, and a reader looks at a view before the next click.
+STARTING_MS, READING_MS = 2000, 300
 # Until the frame after the view is in place, which is when its charts are drawn.
 DRAWN = """(hash) => new Promise((resolve) => {
   const main = document.getElementById("main"), start = hash ? performance.now() : 0;
@@ -79,12 +81,14 @@ def one_visit(browser: Browser, address: str, turn: int) -> Iterator[tuple[str, 
     network = page.context.new_cdp_session(page)
     network.send("Network.enable")
     network.on("Network.loadingFinished", lambda event: sizes.append(event["encodedDataLength"]))
+    page.wait_for_timeout(STARTING_MS)
     page.goto(address, wait_until="domcontentloaded")
     yield "first view", page.evaluate(DRAWN, ""), sum(sizes)
     site = page.evaluate(
         "({runs: site.runs, workloads: site.workloads, findings: site.findings, configs: site.choices.config})"
     )
     for label, view in later_views(site, turn).items():
+        page.wait_for_timeout(READING_MS)
         sizes.clear()
         yield label, page.evaluate(DRAWN, f"#/{view}"), sum(sizes)
     page.close()

@@ -193,6 +193,7 @@ def test_an_export_stops_at_a_file_in_its_way(store, tmp_path, name, is_link):
         ('File "/home/jo/work/model.py", line 3', 'File "…/model.py", line 3'),
         ("g++ /tmp/x/a.cpp -I/opt/env/include -o /tmp/x/a.so", "g++ …/a.cpp -I…/include -o …/a.so"),
         ("PATH=/srv/a/bin:/srv/b/lib\n/Users/Jo Doe/My Models/net.py:Net", "PATH=…/bin:…/lib\n…/net.py:Net"),
+        (r"'a\n/home/jo/x.py' </srv/a/b.py>", r"'a\n…/x.py' <…/b.py>"),
         ("in /home/jo, ~/models/a.py and file:///srv/a/b.py", "in …/, …/a.py and …/b.py"),
         *[
             (same, same)

@@ -84,6 +84,7 @@ def test_every_view(browser, store, addresses, form, viewport, scheme):
             text = visit.text()
             assert [phrase for phrase in phrases if phrase not in text] == [], view
             assert not re.search(r"\b(NaN|undefined|null|Infinity|false)\b", text), view
+            assert not page.locator(".chart:not(:has(.series))").count(), view
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), view
         assert "gone silent" not in text
 
@@ -172,8 +173,8 @@ def test_by_keyboard_alone(visit):
 def test_the_address_holds_the_whole_view(browser, visit):
     page = visit.open("compare?base=nightly-23&new=nightly-24")
     visit.after(lambda: page.select_option("#filter-suite", "torchbench"))
-    visit.click("Everything")
     page.fill("#moved-search", "resnet latency_ms")
+    visit.click("Everything")
     page.click("#moved-by-new")
     shown = [float(row["new"]) for row in visit.download("moved")]
     assert shown == sorted(shown, reverse=True) and len(shown) == 2 * 2 * 2
@@ -220,6 +221,25 @@ def test_two_runs_differ_as_the_analysis_says(visit, store):
     assert judged.worse and judged.better and shown == pytest.approx(expected, rel=1e-3)
     assert all(float(row["ratio_low"]) < float(row["ratio"]) < float(row["ratio_high"]) for row in rows)
     assert {row["workload"] for row in visit.download("lost")} == {each.cell.workload for each in judged.newly_failing}
+
+
+def test_unlike_machines_are_compared_only_if_asked(browser, tmp_path):
+    store, cell = Store(tmp_path), Cell("suite", "model", "default", "inference", "amp", "cuda")
+    for day, (machine, latency) in enumerate([("A100", 20), ("H100", 10)], 1):
+        outcome = Outcome(
+            cell,
+            Status.PASS,
+            metrics={"latency_ms": latency},
+            intervals={"latency_ms": (0.99 * latency, 1.01 * latency)},
+        )
+        showcase.add_run(
+            store, machine, f"2025-01-0{day}", [outcome], environment=Environment(Machine(accelerator=machine))
+        )
+    with visiting(browser, export_site(store, tmp_path / "site").as_uri()) as visit:
+        visit.open("compare")
+        assert "1 cell: another machine: A100, then H100" in visit.text() and "−50%" not in visit.text()
+        visit.click("Compare them anyway")
+        assert "Not like with like" in visit.text() and "−51% to −49%" in visit.text()
 
 
 def test_an_exported_page_notices_a_silent_schedule(browser, addresses):

@@ -21,16 +21,24 @@ def _by_track(history: History, metric: str, by_series: Floats) -> Floats:
     return np.where(rows >= 0, by_series[rows], np.nan)
 
 
+def _column(words: list[str]) -> Json:
+    """Each word once, and a number for each place: a third of the size."""
+    numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
+    return {"words": list(numbers), "numbers": np.array([numbers[word] for word in words])}
+
+
 def tracks(review: Review, lines: Lines) -> Json:
     """What every pair of runs shares: the tracks, and each series' margin and least change, as logarithms."""
     history, least = review.everything, np.log1p(limits(review))
+    fields = list(map(track_fields, history.tracks))
     return {
-        "tracks": list(map(track_fields, history.tracks)),
+        "cells": _column([repr(track.cell) for track in history.tracks])["numbers"],
+        "columns": {name: _column([each[name] for each in fields]) for name in (fields[0] if fields else ())},
         "noise": [
             {
                 "metric": metric,
-                "margins": _by_track(history, metric, lines.marks.margins),
-                "least": _by_track(history, metric, least),
+                "margins": _by_track(history, metric, lines.marks.margins.round(4)),
+                "least": _by_track(history, metric, least.round(4)),
             }
             for metric in lines.metrics
         ],

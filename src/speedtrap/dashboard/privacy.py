@@ -10,7 +10,8 @@ _NAME = r"""[^\s/'"`<>|:;,()\[\]{}]+"""
 # A folder's name may hold spaces, as a person's does, so long as more of the path follows.
 _FOLDERS = rf"(?:{_NAME}(?: (?!-){_NAME}){{0,3}}/+)+"
 # Not within a word, as in GB/s or google/bert, unless that is a compiler's flag; and not within a web address.
-_START = r"(?:file://|(?<![\w/.…~<])(?<!:(?=//))|(?<=\s-[ILB]))(?:~[\w.-]*)?/+"
+# A home folder counts anywhere.
+_START = r"(?:file://|(?<![\w/.…~])(?<!:(?=//))|(?<=\s-[ILB])|(?=/home/|/Users/))(?:~[\w.-]*)?/+"
 _PATH = re.compile(rf"{_START}(?P<folders>{_FOLDERS})(?P<last>{_NAME})?")
 _HOMES = frozenset({"home", "Users"})
 

@@ -190,7 +190,7 @@ class SiteData:
 
     def warm_up(self) -> None:
         """Prepares what the first views need."""
-        for name in self.COMMON_FILES:
+        for name in [*self.COMMON_FILES, *(name for name in self._makers if name.startswith("grid-"))]:
             self.script(name)
         with contextlib.suppress(UserError):
             for run in self._history.runs[-1:]:

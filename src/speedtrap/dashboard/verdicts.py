@@ -21,7 +21,7 @@ def _verdict(tone: str, text: str) -> Json:
 
 
 def _reported(store: Store, review: Review, run: str) -> Json:
-    report = make_report(store, run)
+    report = make_report(store, run, reviewed=review)
     new = f": {plural(len(report.new_findings), 'new finding')}" if report.new_findings else ""
     return _verdict(_TONES.get(report.verdict, "plain"), report.verdict.capitalize() + new)
 

@@ -8,17 +8,9 @@ const FILTERS = ["days", "from", "to", ...DIMENSIONS, "branch"];
 const views = new Map();
 
 const address = {
-  get view() {
-    return location.hash.replace(/^#\/?/, "").split("?")[0] || "overview";
-  },
-
-  get parameters() {
-    const start = location.hash.indexOf("?");
-    return Object.fromEntries(new URLSearchParams(start < 0 ? "" : location.hash.slice(start)));
-  },
-
-  get(name) {
-    return address.parameters[name] ?? "";
+  parse(hash) {
+    const [, view, query] = /^#?\/?([^?]*)\??(.*)$/s.exec(hash);
+    return { view: view || "overview", parameters: Object.fromEntries(new URLSearchParams(query)) };
   },
 
   spell(view, parameters) {
@@ -26,15 +18,29 @@ const address = {
     return `#/${view}${query && `?${query}`}`;
   },
 
-  /** A link to another view. The filters come along. */
-  of(view, parameters = {}) {
-    const current = address.parameters;
-    return address.spell(view, { ...Object.fromEntries(FILTERS.map((name) => [name, current[name]])), ...parameters });
+  get view() {
+    return address.parse(location.hash).view;
+  },
+
+  get parameters() {
+    return address.parse(location.hash).parameters;
+  },
+
+  get(name) {
+    return address.parameters[name] ?? "";
+  },
+
+  /** A link to another view. The filters come along, except a workload's suite, which is part of its name. */
+  of(to, parameters = {}) {
+    const { view, parameters: current } = address.parse(location.hash);
+    const kept = FILTERS.filter((name) => name !== "suite" || view !== "workload").map((name) => [name, current[name]]);
+    return address.spell(to, { ...Object.fromEntries(kept), ...parameters });
   },
 
   /** A link to this view with some parameters changed. An empty value removes one. */
-  with(changes) {
-    return address.spell(address.view, { ...address.parameters, ...changes });
+  with(changes, hash = location.hash) {
+    const { view, parameters } = address.parse(hash);
+    return address.spell(view, { ...parameters, ...changes });
   },
 
   change(changes) {
@@ -44,5 +50,8 @@ const address = {
   /** For what is already on the screen, such as a table's order: no redraw, and no step for the Back button. */
   note(changes) {
     history.replaceState(null, "", address.with(changes));
+    for (const link of document.querySelectorAll(`main a[href^="#/${CSS.escape(address.view)}"]`)) {
+      link.setAttribute("href", address.with(changes, link.hash));
+    }
   },
 };

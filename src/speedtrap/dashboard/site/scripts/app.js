@@ -17,10 +17,12 @@
   let lastPlace = "";
 
   function navigation() {
-    // A workload's page names its suite, which the reader never chose as a filter.
-    const kept = address.view === "workload" ? { suite: "" } : {};
     return NAVIGATION.map(([label, ...names]) =>
-      html("a", { href: address.of(names[0], kept), id: `to-${names[0]}`, "aria-current": names.includes(address.view) && "page" }, label),
+      html(
+        "a",
+        { href: address.of(names[0]), id: `to-${names[0]}`, "aria-current": names.includes(address.view) && "page" },
+        label,
+      ),
     );
   }
 
@@ -39,8 +41,11 @@
 
   function trouble(error) {
     if (!(error instanceof NotThere || error instanceof Outdated)) reportError(error);
-    const advice = "Check that `speedtrap dashboard` is still running, or that the whole exported folder was copied.";
-    return { title: "Not shown", content: parts.empty("This view could not be shown", html("p", error.message), html("p.muted", advice)) };
+    const advice = "Check that the server is still running, or that the whole exported folder was copied.";
+    return {
+      title: "Not shown",
+      content: parts.empty("This view could not be shown", html("p", error.message), html("p.muted", advice)),
+    };
   }
 
   async function compose() {

@@ -28,7 +28,9 @@ const chart = (() => {
   }
 
   function lineMarks({ line, points }, x, y, frame) {
-    const failures = points.filter((point) => point.failed).map((point) => marks.cross(x(point.run.time), frame.bottom - 5));
+    const failures = points
+      .filter((point) => point.failed)
+      .map((point) => marks.cross(x(point.run.time), frame.bottom - 5));
     const changed = points.filter((point) => point.change && point.value !== null);
     return svg(
       "g.series",
@@ -48,7 +50,10 @@ const chart = (() => {
     if (!point) return null;
     const text = `${format.value(metric, point.change.before)} → ${format.value(metric, point.change.after)}`;
     const fitsLeft = x(point.run.time) - text.length * CHARACTER_WIDTH - 12 > frame.left;
-    const place = { x: x(point.run.time) + (fitsLeft ? -11 : 11), y: y(point.change.after) + (point.change.after > point.change.before ? -3 : 6) };
+    const place = {
+      x: x(point.run.time) + (fitsLeft ? -11 : 11),
+      y: y(point.change.after) + (point.change.after > point.change.before ? -3 : 6),
+    };
     return svg("text.callout", { ...place, "text-anchor": fitsLeft ? "end" : "start" }, text);
   }
 
@@ -56,9 +61,13 @@ const chart = (() => {
     const rows = traces.map(({ line, points }) => {
       const point = points.find((each) => each.run === run);
       if (!point) return null;
-      const figure = point.failed && point.value === null ? html("span.worse", point.status?.name ?? "all failed") : format.value(metric, point.value);
+      const figure =
+        point.failed && point.value === null
+          ? html("span.worse", point.status?.name ?? "all failed")
+          : format.value(metric, point.value);
       const change = point.change?.ratio && parts.change(point.change.ratio, point.change.worse);
-      const count = line.planned && html("span.muted", `${line.passed[point.position]}/${line.planned[point.position]}`);
+      const count =
+        line.planned && html("span.muted", `${line.passed[point.position]}/${line.planned[point.position]}`);
       return html("div.reading", legendEntry(line), change, html("b", figure), count);
     });
     return html("div.readings", rows);
@@ -66,7 +75,9 @@ const chart = (() => {
 
   function legendEntry(line) {
     const isWeekly = line.runs.every((run) => site.runs[run].kind === "weekly");
-    const stroke = isWeekly ? svg("circle.dots", { cx: 8, cy: 5, r: 3.75 }) : svg("path.line", { d: "M1 5h14", "stroke-dasharray": line.dash });
+    const stroke = isWeekly
+      ? svg("circle.dots", { cx: 8, cy: 5, r: 3.75 })
+      : svg("path.line", { d: "M1 5h14", "stroke-dasharray": line.dash });
     return html("span.entry", svg("svg", { width: 16, height: 10, style: { color: line.colour } }, stroke), line.label);
   }
 
@@ -79,12 +90,24 @@ const chart = (() => {
     frame.left = 12 + CHARACTER_WIDTH * Math.max(4, ...y.ticks.map(([, text]) => text.length));
     const x = scales.time(scope.runs, [frame.left + 6, frame.right - 6]);
     const inFrame = (value) => Math.max(frame.top, Math.min(frame.bottom, y.at(value) || 0));
-    const runs = distinct(traces.flatMap(({ points }) => points.map((point) => point.run))).sort((a, b) => a.index - b.index);
+    const runs = distinct(traces.flatMap(({ points }) => points.map((point) => point.run))).sort(
+      (a, b) => a.index - b.index,
+    );
     fill(
       element,
       axes(metric, x, y, frame),
-      uprights("path.event", runs.filter((run) => run.events.length), x.at, frame),
-      uprights("path.pick", picks.runs().filter((run) => scope.selected.has(run.index)), x.at, frame),
+      uprights(
+        "path.event",
+        runs.filter((run) => run.events.length),
+        x.at,
+        frame,
+      ),
+      uprights(
+        "path.pick",
+        picks.runs().filter((run) => scope.selected.has(run.index)),
+        x.at,
+        frame,
+      ),
       traces.map((trace) => lineMarks(trace, x.at, inFrame, frame)),
       callout(options, traces, x.at, inFrame, frame),
     );
@@ -94,17 +117,24 @@ const chart = (() => {
   function csvButton(id, title, metric, traces) {
     const columns = [
       { name: "line", value: ({ line }) => line.label },
-      ...["name", "started", "kind"].map((field) => ({ name: field === "name" ? "run" : field, value: ({ run }) => run[field] })),
+      ...["name", "started", "kind"].map((field) => ({
+        name: field === "name" ? "run" : field,
+        value: ({ run }) => run[field],
+      })),
       { name: "status", value: ({ status }) => status?.name },
       { name: metric, value: ({ value }) => value },
     ];
-    return table.csvButton(id, title, columns, () => traces.flatMap(({ line, points }) => points.map((point) => ({ line, ...point }))));
+    return table.csvButton(id, title, columns, () =>
+      traces.flatMap(({ line, points }) => points.map((point) => ({ line, ...point }))),
+    );
   }
 
   return {
     /** With a `focus`, only a change in that run is spelt out. */
     draw({ id, title, note, metric, lines, scope, height, focus }) {
-      const traces = lines.map((line) => ({ line, points: marks.points(line, scope) })).filter(({ points }) => points.length);
+      const traces = lines
+        .map((line) => ({ line, points: marks.points(line, scope) }))
+        .filter(({ points }) => points.length);
       if (!traces.some(({ points }) => points.some((point) => point.value !== null || point.failed))) return null;
       const element = svg("svg.chart", {
         id,
@@ -114,9 +144,8 @@ const chart = (() => {
         "aria-label": `Chart of ${format.label(metric)}. Arrow keys move between runs, Enter picks one, plus and minus zoom.`,
       });
       const holder = html("div.plot", element);
-      new ResizeObserver(([{ contentRect }], observer) => {
-        if (holder.isConnected) plot(element, { metric, scope, height, focus }, traces, contentRect.width);
-        else observer.disconnect();
+      new ResizeObserver(([{ contentRect }]) => {
+        if (contentRect.width) plot(element, { metric, scope, height, focus }, traces, contentRect.width);
       }).observe(holder);
       const tools = html("div.actions", csvButton(id, format.label(metric), metric, traces));
       const header = html("header", html("h2", title), note && html("span.muted", note), tools);
@@ -132,15 +161,18 @@ const chart = (() => {
       const known = distinct(sources.map(originOf));
       const nothing = (source) => ({ values: source.runs.map(() => null), bands: [], changes: [] });
       const rank = (source) => site.choices.config.indexOf(source.config);
-      return sources.toSorted((a, b) => rank(a) - rank(b)).map((source) => ({
-        ...source,
-        ...(source.series.find((series) => series.metric === metric) ?? nothing(source)),
-        label: origins.length ? `${source.config} (${originOf(source)})` : source.config,
-        colour: parts.colour(source.config),
-        dash: DASHES[known.indexOf(originOf(source)) % DASHES.length],
-      }));
+      return sources
+        .toSorted((a, b) => rank(a) - rank(b))
+        .map((source) => ({
+          ...source,
+          ...(source.series.find((series) => series.metric === metric) ?? nothing(source)),
+          label: origins.length ? `${source.config} (${originOf(source)})` : source.config,
+          colour: parts.colour(source.config),
+          dash: DASHES[known.indexOf(originOf(source)) % DASHES.length],
+        }));
     },
 
-    hint: (scope) => html("div.hint", marks.key(scope), html("p.muted", "Drag to zoom. Click two runs to compare them.")),
+    hint: (scope) =>
+      html("div.hint", marks.key(scope), html("p.muted", "Drag to zoom. Click two runs to compare them.")),
   };
 })();

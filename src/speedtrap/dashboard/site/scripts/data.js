@@ -4,6 +4,8 @@
 /** The runs, metrics, workloads and findings in brief. Other files refer to these by position. */
 let site;
 
+const FIRST_LETTER = "a".charCodeAt(0);
+
 /** A file belongs to a newer state of the store than `site` does. */
 class Outdated extends Error {}
 
@@ -43,6 +45,7 @@ const data = (() => {
       const { version, content } = await request("site", Date.now());
       kept.clear();
       site = { ...content, version, metrics: new Map(content.metrics.map((metric) => [metric.name, metric])) };
+      site.statuses.forEach((status, index) => (status.letter = String.fromCharCode(FIRST_LETTER + index)));
       site.runs.forEach((run, index) => (run.index = index));
     },
 
@@ -63,14 +66,27 @@ const data = (() => {
 
 /** A line's statuses are a letter for each of its runs. */
 function statusAt(letters, position) {
-  return site.statuses[letters.charCodeAt(position) - 97];
+  return site.statuses[letters.charCodeAt(position) - FIRST_LETTER];
 }
 
 /** The run that another is compared with unless the reader chooses. */
 function baseOf(run) {
-  return site.runs[run.base] ?? site.runs.findLast((each) => each.index < run.index && each.kind === run.kind && each.plan === run.plan);
+  return (
+    site.runs[run.base] ??
+    site.runs.findLast((each) => each.index < run.index && each.kind === run.kind && each.plan === run.plan)
+  );
 }
 
 function runNamed(name) {
   return site.runs.find((run) => run.name === name);
+}
+
+/** The `tracks` file holds a column for each field. */
+function unpackTracks({ cells, columns }) {
+  const fields = Object.entries(columns);
+  return cells.map((cell, number) => {
+    const track = { cell };
+    for (const [name, { words, numbers }] of fields) track[name] = words[numbers[number]];
+    return track;
+  });
 }

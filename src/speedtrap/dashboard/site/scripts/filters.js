@@ -2,7 +2,13 @@
 "use strict";
 
 const filters = (() => {
-  const RANGES = [["7", "7 days"], ["30", "30 days"], ["", `${DEFAULT_DAYS} days`], ["365", "1 year"], ["all", "All"]];
+  const RANGES = [
+    ["7", "7 days"],
+    ["30", "30 days"],
+    ["", `${DEFAULT_DAYS} days`],
+    ["365", "1 year"],
+    ["all", "All"],
+  ];
   const narrow = matchMedia("(max-width: 720px)");
   let openOnPhone = false;
 
@@ -38,9 +44,13 @@ const filters = (() => {
     bar(scope, unused = []) {
       const fields = [
         !unused.includes("time") && timeFields(scope),
-        DIMENSIONS.filter((name) => !unused.includes(name)).map((name) => choiceField(name, site.choices[name], "All", scope)),
+        DIMENSIONS.filter((name) => !unused.includes(name)).map((name) =>
+          choiceField(name, site.choices[name], "All", scope),
+        ),
         !unused.includes("branch") && choiceField("branch", site.choices.branch, "Main line", scope),
-      ].flat(Infinity).filter(Boolean);
+      ]
+        .flat(Infinity)
+        .filter(Boolean);
       if (!fields.length) return null;
       const active = FILTERS.filter((name) => scope.parameters[name] && !unused.includes(name));
       const clear = address.with(Object.fromEntries(active.map((name) => [name, ""])));

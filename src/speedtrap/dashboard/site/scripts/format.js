@@ -4,14 +4,22 @@
 const DAY = 86_400_000;
 
 const format = (() => {
-  const PREFIXES = [[1e12, "T"], [1e9, "G"], [1e6, "M"], [1e3, "k"], [0, ""]];
+  const PREFIXES = [
+    [1e12, "T"],
+    [1e9, "G"],
+    [1e6, "M"],
+    [1e3, "k"],
+    [0, ""],
+  ];
   const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
   const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
   function figure(value) {
     const size = Math.abs(value);
     if (size >= 100 || size === 0) return WHOLE.format(value);
-    return size >= 0.001 ? String(Number(value.toPrecision(3)).toFixed(2 - Math.floor(Math.log10(size)))) : value.toExponential(2);
+    return size >= 0.001
+      ? String(Number(value.toPrecision(3)).toFixed(2 - Math.floor(Math.log10(size))))
+      : value.toExponential(2);
   }
 
   function inUnit(name, value, digits) {
@@ -44,7 +52,8 @@ const format = (() => {
       const shortest = (number) => String(Number(number.toPrecision(6)));
       const labels = values.map((value) => inUnit(metric, value, shortest));
       const decimals = Math.max(0, ...labels.map((label) => /\.(\d+)/.exec(label)?.[1].length ?? 0));
-      const padded = (number) => (decimals <= 3 && number && number < 100 ? number.toFixed(decimals) : shortest(number));
+      const padded = (number) =>
+        decimals <= 3 && number && number < 100 ? number.toFixed(decimals) : shortest(number);
       return values.map((value) => inUnit(metric, value, padded));
     },
 

@@ -6,6 +6,7 @@
 "use strict";
 
 const marks = (() => {
+  const FEW_POINTS = 8;
   const round = (pixels) => Math.round(pixels * 10) / 10;
   const SHAPES = {
     weekly: (cx, cy, r) => svg("circle", { cx, cy, r }),
@@ -30,11 +31,18 @@ const marks = (() => {
   function trace(line, points, x, y, radius) {
     const place = (point) => [round(x(point.run.time)), round(y(point.value))];
     const joined = stretches(points);
-    const d = joined.filter((each) => each.length > 1).map((each) => `M${each.map(place).join("L")}`).join("");
-    const lone = joined.filter((each) => each.length === 1).flat();
+    const d = joined
+      .filter((each) => each.length > 1)
+      .map((each) => `M${each.map(place).join("L")}`)
+      .join("");
+    // A line alone would hide how few points it joins.
+    const lone = joined.filter((each) => each.length === 1 || points.length <= FEW_POINTS).flat();
     const apart = points.filter((point) => point.value !== null && point.run.kind !== "nightly");
     const dots = [...groupBy([...lone, ...apart], (point) => point.run.kind)].map(([kind, alike]) =>
-      svg(`g.dots.${kind}`, alike.map((point) => SHAPES[kind](...place(point), radius))),
+      svg(
+        `g.dots.${kind}`,
+        alike.map((point) => SHAPES[kind](...place(point), radius)),
+      ),
     );
     return [d && svg("path.line", { d, "stroke-dasharray": line.dash }), dots];
   }
@@ -58,7 +66,9 @@ const marks = (() => {
       run: site.runs[line.runs[position]],
       value: line.values[position],
       status: line.statuses && statusAt(line.statuses, position),
-      failed: line.statuses ? statusAt(line.statuses, position).failed : line.planned[position] > 0 && !line.passed[position] && !line.unchecked[position],
+      failed: line.statuses
+        ? statusAt(line.statuses, position).failed
+        : line.planned[position] > 0 && !line.passed[position] && !line.unchecked[position],
       change: changes.get(line.runs[position]),
       position,
     }));
@@ -66,13 +76,18 @@ const marks = (() => {
 
   function extent(values) {
     let [least, most] = [Infinity, -Infinity];
-    for (const value of values) if (value !== null) [least, most] = [Math.min(least, value), Math.max(most, value)];
+    for (const value of values) {
+      if (value === null) continue;
+      least = Math.min(least, value);
+      most = Math.max(most, value);
+    }
     return least <= most ? [least, most] : null;
   }
 
   function sparkline(line, scope, colour) {
+    if (scope.runs.length < 2) return null;
     const [width, height, all] = [72, 24, points(line, scope)];
-    const x = scales.time(scope.runs, [3, width - 3]).at;
+    const x = scales.linear(scales.span(scope.runs), [3, width - 3]);
     const range = extent(all.map((point) => point.value));
     const failures = all.filter((point) => point.failed).map((point) => cross(x(point.run.time), height - 3, 1.5));
     return svg(
@@ -85,7 +100,8 @@ const marks = (() => {
 
   /** What the shapes mean, for those that these runs bring. */
   function key(scope) {
-    const sample = (label, ...shape) => html("span", svg("svg", { width: 18, height: 14, "aria-hidden": "true" }, shape), label);
+    const sample = (label, ...shape) =>
+      html("span", svg("svg", { width: 18, height: 14, "aria-hidden": "true" }, shape), label);
     const kinds = distinct(scope.runs.map((run) => run.kind));
     return html(
       "p.key",
@@ -97,7 +113,8 @@ const marks = (() => {
       sample("got worse", ring(9, 7, true)),
       sample("got better", ring(9, 7, false)),
       sample("failed", svg("path.failure", { d: cross(9, 7) })),
-      scope.runs.some((run) => run.events.length) && sample("machine or packages changed", svg("path.event", { d: "M9 0v14" })),
+      scope.runs.some((run) => run.events.length) &&
+        sample("machine or packages changed", svg("path.event", { d: "M9 0v14" })),
     );
   }
 

@@ -5,64 +5,80 @@
 "use strict";
 
 const pairing = (() => {
-  const cellKey = (track) => JSON.stringify([track.suite, track.workload, parts.cellKey(track)]);
-
   function results(file, tracks, scope) {
     const found = new Map();
     file.tracks.forEach((number, position) => {
-      const track = tracks[number];
-      if (!scope.matches(track)) return;
-      track.key ??= cellKey(track);
-      found.set(track.key, { track, number, position, status: statusAt(file.statuses, position), reason: file.reasons[position] ?? "" });
+      const [track, status] = [tracks[number], statusAt(file.statuses, position)];
+      if (scope.matches(track))
+        found.set(track.cell, { track, number, position, status, reason: file.reasons[position] ?? "" });
     });
     return found;
   }
 
-  function unlike(before, after) {
-    if (before.machine !== after.machine) return `another machine: ${before.machine || "unknown"}, then ${after.machine || "unknown"}`;
-    return before.method === after.method ? "the workload changed" : `another method: ${before.method}, then ${after.method}`;
+  function whyUnlike(before, after) {
+    if (before.machine !== after.machine)
+      return `another machine: ${before.machine || "unknown"}, then ${after.machine || "unknown"}`;
+    return before.method === after.method
+      ? "the workload changed"
+      : `another method: ${before.method}, then ${after.method}`;
   }
 
-  /** For each metric that both runs have, a function from a pair to its difference, or to null if either lacks it. */
-  function differs(baseFile, newFile, noise) {
-    return newFile.series.flatMap((after) => {
-      const { metric } = after;
-      const [before, own] = [baseFile.series, noise].map((all) => all.find((each) => each.metric === metric));
-      const { higher_is_better: higherIsBetter } = site.metrics.get(metric);
-      const difference = ([base, result]) => {
-        const [was, is] = [before.values[base.position], after.values[result.position]];
-        if (was === null || is === null) return null;
-        const usual = own.margins[result.number];
-        const margins = [before.margins?.[base.position] ?? usual, after.margins?.[result.position] ?? usual];
-        const ratio = was > 0 && is >= 0 ? is / was : null;
-        const size = ratio ? Math.abs(Math.log(ratio)) : was === is ? 0 : Infinity;
-        const margin = ratio && !margins.includes(null) ? Math.hypot(...margins) : null;
-        const moved = size > own.least[result.number];
-        return { track: result.track, metric, was, is, ratio, size, margin, moved, worse: was !== is && is < was === higherIsBetter };
-      };
-      return before ? [[metric, difference]] : [];
-    });
+  /** One metric's differences beyond noise, or with `everything` all that both runs measured. */
+  function differences(pairs, before, after, noise, everything) {
+    const { metric } = after;
+    const higherIsBetter = site.metrics.get(metric).higher_is_better;
+    const found = [];
+    for (const { base, result } of pairs) {
+      const was = before.values[base.position];
+      const is = after.values[result.position];
+      if (was === null || is === null) continue;
+      const ratio = was > 0 && is >= 0 ? is / was : null;
+      const size = ratio ? Math.abs(Math.log(ratio)) : was === is ? 0 : Infinity;
+      const moved = size > noise.least[result.number];
+      if (!moved && !everything) continue;
+      const usual = noise.margins[result.number];
+      const margins = [before.margins?.[base.position] ?? usual, after.margins?.[result.position] ?? usual];
+      const margin = ratio && !margins.includes(null) ? Math.hypot(...margins) : null;
+      const worse = higherIsBetter ? is < was : is > was;
+      found.push({ track: result.track, metric, was, is, ratio, size, margin, moved, worse });
+    }
+    return found;
   }
 
   function interval({ ratio, margin }) {
     return margin === null ? null : [ratio * Math.exp(-margin), ratio * Math.exp(margin)];
   }
 
-  function join(baseFile, newFile, { tracks, noise }, scope) {
+  /** Cells that changed machine, method or version are listed as `unlike`, and compared only if asked `anyway`. */
+  function join(baseFile, newFile, shared, scope, { everything, anyway }) {
+    const tracks = unpackTracks(shared);
     const [before, after] = [baseFile, newFile].map((file) => results(file, tracks, scope));
     const worked = ({ status }) => !status.failed && status.name !== "skipped";
-    const [pairs, lost, gained] = [[], [], []];
+    const [pairs, lost, gained, unlike] = [[], [], [], []];
     for (const [key, base] of before) {
       const result = after.get(key);
       const row = { track: base.track, was: base.status, is: result?.status, reason: result?.reason };
       if (!result) lost.push({ ...row, reason: "not in the new run's plan" });
       else if (worked(base) && !worked(result)) lost.push(row);
       else if (!worked(base) && worked(result)) gained.push({ ...row, reason: base.reason });
-      else if (worked(base) && base.track !== result.track) lost.push({ ...row, reason: `not compared; ${unlike(base.track, result.track)}` });
-      else if (worked(base)) pairs.push([base, result]);
+      else if (worked(base)) {
+        if (base.track !== result.track) unlike.push(whyUnlike(base.track, result.track));
+        if (base.track === result.track || anyway) pairs.push({ base, result });
+      }
     }
-    for (const [key, { track, status }] of after) if (!before.has(key)) gained.push({ track, is: status, reason: "not in the base run's plan" });
-    return { pairs, lost, gained, differs: new Map(differs(baseFile, newFile, noise)) };
+    for (const [key, { track, status }] of after)
+      if (!before.has(key)) gained.push({ track, is: status, reason: "not in the base run's plan" });
+    // All three files list the same metrics in the same order.
+    const ofMetric = (noise, index) =>
+      differences(pairs, baseFile.series[index], newFile.series[index], noise, everything);
+    return {
+      compared: pairs.length,
+      lost,
+      gained,
+      unlike,
+      differences: shared.noise.flatMap(ofMetric),
+      metrics: shared.noise.map(({ metric }) => metric),
+    };
   }
 
   return { interval, join };

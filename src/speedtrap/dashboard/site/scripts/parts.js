@@ -47,7 +47,8 @@ const parts = (() => {
     },
 
     /** For {before, after, ratio, worse}. A figure that rose from zero has no ratio. */
-    changeOf: ({ before, after, ratio, worse }) => (ratio === null ? parts.change(after > before ? 2 : 0, worse, "") : parts.change(ratio, worse)),
+    changeOf: ({ before, after, ratio, worse }) =>
+      ratio === null ? parts.change(after > before ? 2 : 0, worse, "") : parts.change(ratio, worse),
 
     colour: (config) => `var(--series-${site.choices.config.indexOf(config) % COLOURS})`,
 
@@ -87,11 +88,23 @@ const parts = (() => {
 
     /** Lines break between words, and not at a flag's hyphens. */
     command: (text) =>
-      html("div.command", html("code", text.split(/( +)/).map((word) => (word.trim() ? html("span", word) : word))), parts.copyButton("Copy", text)),
+      html(
+        "div.command",
+        html(
+          "code",
+          text.split(/( +)/).map((word) => (word.trim() ? html("span", word) : word)),
+        ),
+        parts.copyButton("Copy", text),
+      ),
 
     /** Labels beside values. A row without a value is left out. */
     facts: (rows) =>
-      html("dl.facts", rows.filter(([, value]) => value?.length !== 0 && value).map(([name, value]) => [html("dt", name), html("dd", value)])),
+      html(
+        "dl.facts",
+        rows
+          .filter(([, value]) => value?.length !== 0 && value)
+          .map(([name, value]) => [html("dt", name), html("dd", value)]),
+      ),
 
     tile: (label, value, note, tone = "plain") =>
       html(`div.tile.${tone}`, html("span.muted", label), html("strong", value), note && html("span.muted", note)),
@@ -101,7 +114,9 @@ const parts = (() => {
       html(
         "nav.tabs",
         { "aria-label": label },
-        options.map(([text, href, current], index) => html("a", { href, id: `${label}-${index}`, "aria-current": current && "true" }, text)),
+        options.map(([text, href, current], index) =>
+          html("a", { href, id: `${label}-${index}`, "aria-current": current && "true" }, text),
+        ),
       ),
 
     /** Each option is [value, label]. A value from the address that is not among them still shows. */
@@ -121,6 +136,9 @@ const parts = (() => {
         run.torch && `torch ${run.torch}`,
         run.torch_commit && `${run.torch ? "at" : "torch"} ${format.commit(run.torch_commit)}`,
         run.commit && run.commit !== run.torch_commit && `· ${run.branch || "commit"} ${format.commit(run.commit)}`,
-      ].filter(Boolean).join(" ").replace(/^· /, ""),
+      ]
+        .filter(Boolean)
+        .join(" ")
+        .replace(/^· /, ""),
   };
 })();

@@ -13,7 +13,8 @@ const picks = {
 
   /** What a bisection between two runs would search, or null if they record no revisions that differ. */
   search(good, bad) {
-    const between = (where, field) => good[field] && bad[field] && good[field] !== bad[field] && [...where, "--good", good[field], "--bad", bad[field]];
+    const between = (where, field) =>
+      good[field] && bad[field] && good[field] !== bad[field] && [...where, "--good", good[field], "--bad", bad[field]];
     return (
       between(["--package", "torch"], "release") ||
       between(["--repo", "pytorch", "--recipe", "pytorch"], "torch_commit") ||
@@ -27,8 +28,13 @@ const picks = {
     const search = picks.search(good, bad);
     if (!search) return null;
     const target = cell.source ?? (cell.workload ? `${cell.suite}:${cell.workload}` : cell.suite);
-    const flags = ["config", ...SETTING].filter((name) => cell[name] && cell[name] !== "unknown").flatMap((name) => [`--${name}`, cell[name]]);
-    return ["speedtrap", "bisect", ...search, "--", "speedtrap", "run", target, ...flags].filter(Boolean).map(format.quoted).join(" ");
+    const flags = ["config", ...SETTING]
+      .filter((name) => cell[name] && cell[name] !== "unknown")
+      .flatMap((name) => [`--${name}`, cell[name]]);
+    return ["speedtrap", "bisect", ...search, "--", "speedtrap", "run", target, ...flags]
+      .filter(Boolean)
+      .map(format.quoted)
+      .join(" ");
   },
 
   bar(cell) {

@@ -49,7 +49,8 @@ function followPointer({ element, runs, x, top, bottom, describe }) {
   }
 
   function zoom(first, last) {
-    const spell = (run) => (last.time - first.time > 3 * DAY ? format.isoDate(run.time) : new Date(run.time).toISOString().slice(0, 19));
+    const spell = (run) =>
+      last.time - first.time > 3 * DAY ? format.isoDate(run.time) : new Date(run.time).toISOString().slice(0, 19);
     if (first !== last) address.change({ days: "", run: "", from: spell(first), to: spell(last) });
   }
 
@@ -72,6 +73,7 @@ function followPointer({ element, runs, x, top, bottom, describe }) {
       if (event.button) return;
       dragFrom = offset(event);
       element.setPointerCapture(event.pointerId);
+      hover(nearest(dragFrom));
     },
     onpointermove(event) {
       if (dragFrom !== null) brush.setAttribute("d", `M${dragFrom} ${top}H${offset(event)}V${bottom}H${dragFrom}z`);

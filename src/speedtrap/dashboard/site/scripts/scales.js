@@ -3,7 +3,9 @@
 
 const scales = (() => {
   const HOUR = DAY / 24;
-  const TIME_STEPS = [1 / 3600, 1 / 360, 1 / 60, 1 / 12, 1 / 4, 1, 3, 6, 12, 24, 48, 168, 336, 504].map((hours) => hours * HOUR);
+  const TIME_STEPS = [1 / 3600, 1 / 360, 1 / 60, 1 / 12, 1 / 4, 1, 3, 6, 12, 24, 48, 168, 336, 504].map(
+    (hours) => hours * HOUR,
+  );
   const MONDAY = 4 * DAY;
   const LOGARITHMIC_FROM = 50;
 
@@ -36,6 +38,11 @@ const scales = (() => {
     return multiples(step, low, high, MONDAY).map((time) => [time, time % DAY ? clock(time) : format.day(time)]);
   }
 
+  function span(runs) {
+    const [first, last] = [runs[0].time, runs.at(-1).time];
+    return first === last ? [first - DAY, last + DAY] : [first, last];
+  }
+
   function labelled(metric, values) {
     return format.ticks(metric, values).map((label, index) => [values[index], label]);
   }
@@ -50,14 +57,21 @@ const scales = (() => {
   return {
     linear,
     padded,
+    span,
 
     time(runs, pixels) {
-      const [first, last] = [runs[0].time, runs.at(-1).time];
-      const domain = first === last ? [first - DAY, last + DAY] : [first, last];
+      const domain = span(runs);
       const count = Math.max(2, (pixels[1] - pixels[0]) / 76);
       const dated = runs.find((run) => run.started)?.time ?? Infinity;
-      const ticks = timeTicks(...domain, count, runs.every((run) => run.started.length <= 10));
-      return { at: linear(domain, pixels), ticks: ticks.filter(([time]) => time >= dated || first === last) };
+      const ticks = timeTicks(
+        ...domain,
+        count,
+        runs.every((run) => run.started.length <= 10),
+      );
+      return {
+        at: linear(domain, pixels),
+        ticks: ticks.filter(([time]) => time >= dated || (runs.length === 1 && runs[0].started)),
+      };
     },
 
     value(metric, least, most, pixels) {
@@ -65,12 +79,22 @@ const scales = (() => {
         const domain = [Math.log10(least) - 0.1, Math.log10(most) + 0.1];
         const at = linear(domain, pixels);
         const powers = multiples(Math.ceil((domain[1] - domain[0]) / 5), ...domain);
-        return { at: (value) => at(Math.log10(Math.max(value, least / 2))), ticks: labelled(metric, powers.map((power) => 10 ** power)), logarithmic: true };
+        return {
+          at: (value) => at(Math.log10(Math.max(value, least / 2))),
+          ticks: labelled(
+            metric,
+            powers.map((power) => 10 ** power),
+          ),
+          logarithmic: true,
+        };
       }
       const { style } = site.metrics.get(metric);
       const [low, high] = padded(least, most, 0.1);
       const top = style === "percent" && most <= 1 ? Math.min(high, 1.005) : high;
-      const step = Math.max(roundStep((top - low) / Math.max(5, Math.abs(pixels[1] - pixels[0]) / 24)), style === "count" ? 1 : 0);
+      const step = Math.max(
+        roundStep((top - low) / Math.max(5, Math.abs(pixels[1] - pixels[0]) / 24)),
+        style === "count" ? 1 : 0,
+      );
       return { at: linear([low, top], pixels), ticks: labelled(metric, multiples(step, low, top)) };
     },
   };

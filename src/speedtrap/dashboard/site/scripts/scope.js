@@ -20,6 +20,7 @@ class Scope {
     }
     this.runs = eligible.filter((run) => run.time >= from && run.time <= to);
     this.latest = (branch && this.runs.findLast((run) => run.branch === branch)) || this.runs.at(-1);
+    this.narrowed = DIMENSIONS.filter((name) => parameters[name]);
     this.reachesPresent = to >= newest;
     this.selected = new Set(this.runs.map((run) => run.index));
   }
@@ -36,7 +37,9 @@ class Scope {
   }
 
   static time(text) {
-    const time = /^\d{4}-\d\d-\d\d/.test(text) ? Date.parse(text.length > 10 ? `${text.replace(/Z$/, "")}Z` : text) : NaN;
+    const time = /^\d{4}-\d\d-\d\d/.test(text)
+      ? Date.parse(text.length > 10 ? `${text.replace(/Z$/, "")}Z` : text)
+      : NaN;
     return Number.isNaN(time) ? null : time;
   }
 
@@ -47,10 +50,9 @@ class Scope {
 
   /** Whether a cell, or anything with some of a cell's fields, passes the filters. */
   matches(cell, ignoring = "") {
-    return DIMENSIONS.every((name) => {
-      const wanted = this.parameters[name];
-      return !wanted || name === ignoring || cell[name] === undefined || cell[name] === wanted;
-    });
+    return this.narrowed.every(
+      (name) => name === ignoring || cell[name] === undefined || cell[name] === this.parameters[name],
+    );
   }
 
   /** Where in a line its selected runs are. */
@@ -58,6 +60,13 @@ class Scope {
     const found = [];
     line.runs.forEach((run, position) => this.selected.has(run) && found.push(position));
     return found;
+  }
+
+  /** A line's last point up to a run, or else its first in the range. */
+  last(line, until = this.latest) {
+    const positions = this.positions(line);
+    const position = positions.findLast((each) => line.runs[each] <= until.index) ?? positions[0];
+    return { position, run: site.runs[line.runs[position]] };
   }
 
   /** The lines that pass the filters and have a run in the range. */
@@ -72,13 +81,24 @@ class Scope {
       (finding) =>
         finding.first <= last &&
         (finding.resolved ?? Infinity) > first &&
-        DIMENSIONS.every((name) => !this.parameters[name] || finding.touches[name].includes(this.parameters[name])),
+        this.narrowed.every((name) => finding.touches[name].includes(this.parameters[name])),
     );
   }
 }
 
 function settingOf(cell) {
-  return SETTING.map((name) => cell[name]).filter((value) => value !== "unknown").join(" · ");
+  return SETTING.map((name) => cell[name])
+    .filter((value) => value !== "unknown")
+    .join(" · ");
+}
+
+/** Summaries that share a chart: those of one suite and setting. */
+function panelsOf(groups) {
+  return [...groupBy(groups, (group) => JSON.stringify([group.suite, settingOf(group)])).values()];
+}
+
+function newestOf(rows) {
+  return rows.reduce((newest, row) => (row.run.index > newest.run.index ? row : newest));
 }
 
 /** Of these fields, the ones that tell the cells apart. */

@@ -5,7 +5,7 @@
 "use strict";
 
 const table = (() => {
-  const PAGE_ROWS = 60;
+  const PAGE_ROWS = 40;
   const SEARCH_FROM_ROWS = 12;
   const FORMULA = /^\s*[=+\-@]|^[\t\r]/;
   const byText = new Intl.Collator("en", { numeric: true }).compare;
@@ -32,7 +32,10 @@ const table = (() => {
     if (!words.length) return rows;
     const textual = columns.filter((column) => !column.numeric && !column.onlyOnPage);
     return rows.filter((row) => {
-      const whole = textual.map((column) => column.value(row)).join(" ").toLowerCase();
+      const whole = textual
+        .map((column) => column.value(row))
+        .join(" ")
+        .toLowerCase();
       return words.every((word) => whole.includes(word));
     });
   }

@@ -17,25 +17,44 @@ const cellDetails = (() => {
         "g",
         { style: { color: side.metric.startsWith("eager") ? "var(--muted)" : colour } },
         svg("text", { y: y(row) - 16 }, `${format.label(side.metric)}, ${format.plural(side.count, "sample")}`),
-        side.values.map((value, index) => svg("circle", { cx: x(value), cy: y(row) - 7 + 14 * ((index * SCATTER) % 1), r: 3 })),
+        side.values.map((value, index) =>
+          svg("circle", { cx: x(value), cy: y(row) - 7 + 14 * ((index * SCATTER) % 1), r: 3 }),
+        ),
         median && svg("line.median", { x1: x(median), x2: x(median), y1: y(row) - 11, y2: y(row) + 11 }),
       );
     });
     const bottom = samples.length * ROW_HEIGHT + 2;
     const axis = ticks.map(([tick, text]) => svg("text.time", { x: x(tick), y: bottom + 14 }, text));
-    return svg("svg.samples", { height: bottom + 20, role: "img", "aria-label": "Timing samples" }, svg("line.rule", { x2: "100%", y1: bottom, y2: bottom }), strips, axis);
+    return svg(
+      "svg.samples",
+      { height: bottom + 20, role: "img", "aria-label": "Timing samples" },
+      svg("line.rule", { x2: "100%", y1: bottom, y2: bottom }),
+      strips,
+      axis,
+    );
   }
 
   function samplesCard(details, colour) {
     if (!details.samples.length) return null;
     const columns = ["metric", "value"].map((name) => ({ name, value: (row) => row[name] }));
     const rows = () => details.samples.flatMap(({ metric, values }) => values.map((value) => ({ metric, value })));
-    const header = html("header", html("h2", "Samples"), html("span.muted", "the tick is the figure reported"), html("div.actions", table.csvButton("samples", "samples", columns, rows)));
+    const header = html(
+      "header",
+      html("h2", "Samples"),
+      html("span.muted", "the tick is the figure reported"),
+      html("div.actions", table.csvButton("samples", "samples", columns, rows)),
+    );
     return html("section.card", header, html("div.body", samplePlot(details, colour)));
   }
 
   function figuresCard({ metrics }) {
-    const figure = (name) => ({ name, numeric: true, value: (row) => row[name], show: (row) => format.value(row.metric, row[name]), onlyInCsv: metrics.every((row) => row[name] === null) });
+    const figure = (name) => ({
+      name,
+      numeric: true,
+      value: (row) => row[name],
+      show: (row) => format.value(row.metric, row[name]),
+      onlyInCsv: metrics.every((row) => row[name] === null),
+    });
     const columns = [
       { name: "metric", value: (row) => row.metric, show: (row) => format.capital(format.label(row.metric)) },
       figure("value"),
@@ -51,24 +70,40 @@ const cellDetails = (() => {
       { name: "reason", value: ([reason]) => reason, show: ([reason]) => html("span.prose", reason) },
       { name: "count", numeric: true, value: ([, count]) => count },
     ];
-    return breaks.length > 0 && table.draw({ id: "breaks", title: "Graph breaks", columns, rows: breaks, pageRows: 10 });
+    return (
+      breaks.length > 0 && table.draw({ id: "breaks", title: "Graph breaks", columns, rows: breaks, pageRows: 10 })
+    );
   }
 
   function logCard(details, status) {
-    if (!details.log) return details.log_withheld && html("p.muted", "This export leaves logs out. `speedtrap dashboard --out DIR --logs` includes them.");
+    if (!details.log)
+      return (
+        details.log_withheld &&
+        html("p.muted", "This export leaves logs out. ", html("code", "--logs"), " includes them.")
+      );
     const text = html("pre.log", { tabindex: 0 }, "Loading…");
     const ontoggle = async () => {
       if (!card.open) return;
       text.textContent = (await data.load(details.log).catch((error) => error.message)) || "The log is empty.";
       text.scrollTop = text.scrollHeight;
     };
-    const card = html("details.card", { open: status.failed, ontoggle }, html("summary", "Log"), html("div.body", text));
+    const card = html(
+      "details.card",
+      { open: status.failed, ontoggle },
+      html("summary", "Log"),
+      html("div.body", text),
+    );
     return card;
   }
 
   function notExported(run, cell) {
-    const command = ["speedtrap", "show", run.name, cell.workload, "--config", cell.config].map(format.quoted).join(" ");
-    const note = html("p", "An exported site holds samples and evidence for its most recent runs. For this one, serve the dashboard, or use:");
+    const command = ["speedtrap", "show", run.name, cell.workload, "--config", cell.config]
+      .map(format.quoted)
+      .join(" ");
+    const note = html(
+      "p",
+      "An exported site holds samples and evidence for its most recent runs. For this one, serve the dashboard, or use:",
+    );
     return parts.card("Details", null, html("div.body", note, parts.command(command)));
   }
 
@@ -82,13 +117,24 @@ const cellDetails = (() => {
     draw(run, cell, details) {
       if (!details) return notExported(run, cell);
       const status = site.statuses[details.status];
-      const recorded = parts.facts([["Status", parts.status(status)], ["Reason", details.reason], ["Machine", cell.machine], ["Revision", parts.revision(run)], ...details.facts]);
+      const recorded = parts.facts([
+        ["Status", parts.status(status)],
+        ["Reason", details.reason],
+        ["Machine", cell.machine],
+        ["Revision", parts.revision(run)],
+        ...details.facts,
+      ]);
       const reproduce = details.reproduce && [html("h3", "Reproduce"), parts.command(details.reproduce)];
       return [
         html(
           "div.columns.wide",
-          html("div.stack", parts.card("Outcome", null, html("div.body", recorded, reproduce)), breaksCard(details.graph_breaks)),
-          details.metrics.length > 0 && html("div.stack", samplesCard(details, parts.colour(cell.config)), figuresCard(details)),
+          html(
+            "div.stack",
+            parts.card("Outcome", null, html("div.body", recorded, reproduce)),
+            breaksCard(details.graph_breaks),
+          ),
+          details.metrics.length > 0 &&
+            html("div.stack", samplesCard(details, parts.colour(cell.config)), figuresCard(details)),
         ),
         logCard(details, status),
       ];

@@ -12,18 +12,41 @@
   }
 
   function figures(metric, label) {
-    const column = (side) => ({ name: `${side}_${metric}`, numeric: true, onlyInCsv: true, value: (row) => row[side][metric] });
-    const show = (row) => [html("span.muted", `${format.value(metric, row.base[metric])} → `), format.value(metric, row.new[metric])];
-    return [{ name: metric, label, numeric: true, onlyOnPage: true, value: (row) => row.new[metric], show }, column("base"), column("new")];
+    const column = (side) => ({
+      name: `${side}_${metric}`,
+      numeric: true,
+      onlyInCsv: true,
+      value: (row) => row[side][metric],
+    });
+    const show = (row) => [
+      html("span.muted", `${format.value(metric, row.base[metric])} → `),
+      format.value(metric, row.new[metric]),
+    ];
+    return [
+      { name: metric, label, numeric: true, onlyOnPage: true, value: (row) => row.new[metric], show },
+      column("base"),
+      column("new"),
+    ];
   }
 
   function workloadTable(rows) {
-    const change = (row) => (row.clear ? parts.change(row.ratio, row.ratio > 1) : html("span.muted", format.change(row.ratio)));
+    const change = (row) =>
+      row.clear ? parts.change(row.ratio, row.ratio > 1) : html("span.muted", format.change(row.ratio));
     const columns = [
-      ...parts.cellColumns(rows, (row) => row.cell, (row) => site.runs[row.run]),
+      ...parts.cellColumns(
+        rows,
+        (row) => row.cell,
+        (row) => site.runs[row.run],
+      ),
       ...figures("latency_ms", "Latency"),
       { name: "latency_ratio", label: "Change", numeric: true, value: (row) => row.ratio, show: change },
-      { name: "interval", label: "95% interval", numeric: true, onlyOnPage: true, show: (row) => html("span.muted", row.interval?.map(format.change).join(" to ") ?? "–") },
+      {
+        name: "interval",
+        label: "95% interval",
+        numeric: true,
+        onlyOnPage: true,
+        show: (row) => html("span.muted", row.interval?.map(format.change).join(" to ") ?? "–"),
+      },
       ...figures("compile_s", "Compile"),
       ...figures("peak_memory_bytes", "Memory"),
       {
@@ -35,25 +58,63 @@
         show: (row) => html(row.calls !== null || row.payoff === "at once" ? "b" : "span.muted", payoffText(row)),
       },
     ];
-    return table.draw({ id: "payoff", title: "Workloads", note: "largest gain first", columns, rows, empty: "No workload has a latency under both configs." });
+    return table.draw({
+      id: "payoff",
+      title: "Workloads",
+      note: "largest gain first",
+      columns,
+      rows,
+      empty: "No workload has a latency under both configs.",
+    });
   }
 
   function suiteTable(rows) {
     const count = (name, label) => ({ name, label, numeric: true, value: (row) => row[name] });
     const columns = [
       ...["suite", ...SETTING].map((name) => ({ name, value: (row) => row[name] })),
-      { name: "run", label: "Measured", value: (row) => site.runs[row.run].name, show: (row) => html("span.muted", `${format.runDate(site.runs[row.run])} · ${site.runs[row.run].kind}`) },
+      {
+        name: "run",
+        label: "Measured",
+        value: (row) => site.runs[row.run].name,
+        show: (row) => html("span.muted", `${format.runDate(site.runs[row.run])} · ${site.runs[row.run].kind}`),
+      },
       count("workloads"),
       count("faster"),
       count("slower"),
-      { name: "latency_ratio", label: "Latency, geomean", numeric: true, value: (row) => row.ratio, show: (row) => html("b", format.change(row.ratio)) },
-      { name: "median_calls_to_repay", label: "Median to repay", numeric: true, value: (row) => row.calls, show: (row) => (row.calls === null ? "–" : html("b", roughly(row.calls))) },
+      {
+        name: "latency_ratio",
+        label: "Latency, geomean",
+        numeric: true,
+        value: (row) => row.ratio,
+        show: (row) => html("b", format.change(row.ratio)),
+      },
+      {
+        name: "median_calls_to_repay",
+        label: "Median to repay",
+        numeric: true,
+        value: (row) => row.calls,
+        show: (row) => (row.calls === null ? "–" : html("b", roughly(row.calls))),
+      },
     ];
-    return rows.length > 0 && table.draw({ id: "totals", title: "Suites", note: "the median is over the workloads that got faster", columns, rows });
+    return (
+      rows.length > 0 &&
+      table.draw({
+        id: "totals",
+        title: "Suites",
+        note: "the median is over the workloads that got faster",
+        columns,
+        rows,
+      })
+    );
   }
 
   function oneSided(rows, base, config) {
-    const status = (side, label) => ({ name: `${side}_status`, label, value: (row) => site.statuses[row[side]].name, show: (row) => parts.status(site.statuses[row[side]]) });
+    const status = (side, label) => ({
+      name: `${side}_status`,
+      label,
+      value: (row) => site.statuses[row[side]].name,
+      show: (row) => parts.status(site.statuses[row[side]]),
+    });
     const columns = [...parts.cellColumns(rows, (row) => row.cell), status("base", base), status("new", config)];
     return rows.length > 0 && table.draw({ id: "alone", title: "Works under only one", columns, rows, pageRows: 5 });
   }
@@ -63,7 +124,11 @@
     if (from < 0 || to < 0 || from === to) return parts.empty("Choose two different configs");
     const file = await data.load(`configs-${from}-${to}`);
     const selected = (rows) => rows.filter((row) => scope.matches(row.cell ?? row, "config"));
-    return [suiteTable(selected(file.totals)), oneSided(selected(file.one_sided), base, config), workloadTable(selected(file.tradeoffs))];
+    return [
+      suiteTable(selected(file.totals)),
+      oneSided(selected(file.one_sided), base, config),
+      workloadTable(selected(file.tradeoffs)),
+    ];
   }
 
   views.set("configs", {
@@ -76,11 +141,28 @@
       const heading = parts.heading("Compare", "Each workload's latest figures under two configs", compareTabs());
       if (!config) {
         const advice = parts.command(`speedtrap run smoke --config ${format.quoted(base)} --config max_autotune`);
-        return { title: "Compare configs", content: [heading, parts.empty("Only one config has been measured", advice)] };
+        return {
+          title: "Compare configs",
+          content: [heading, parts.empty("Only one config has been measured", advice)],
+        };
       }
-      const choice = (name, value) => parts.select(`${name}-config`, name, configs.map((each) => [each, each]), value, (chosen) => address.change({ base, new: config, [name]: chosen }));
+      const choice = (name, value) =>
+        parts.select(
+          `${name}-config`,
+          name,
+          configs.map((each) => [each, each]),
+          value,
+          (chosen) => address.change({ base, new: config, [name]: chosen }),
+        );
       const swap = html("a.button", { id: "swap", href: address.with({ base: config, new: base }) }, "Swap");
-      return { title: "Compare configs", content: [heading, html("div.fields", choice("base", base), "→", choice("new", config), swap), await comparison(base, config, scope)] };
+      return {
+        title: "Compare configs",
+        content: [
+          heading,
+          html("div.fields", choice("base", base), "→", choice("new", config), swap),
+          await comparison(base, config, scope),
+        ],
+      };
     },
   });
 }

@@ -12,12 +12,14 @@
   /** One path for each status, which stays quick with hundreds of runs. */
   function boxes(row, runs) {
     const width = runs.length > GAPS_UP_TO_RUNS ? 1 : 0.84;
-    const byLetter = groupBy(runs.keys(), (column) => row.statuses[runs[column].index]);
+    const byLetter = groupBy(runs.keys(), (column) => row.cell.statuses[runs[column].index]);
     byLetter.delete(" ");
     return [...byLetter].map(([letter, columns]) => {
       const status = statusAt(letter, 0);
       const height = heightOf(status);
-      return svg(`path.status.${status.name}`, { d: columns.map((column) => `M${column} ${(HEIGHT - height) / 2}h${width}v${height}h${-width}z`).join("") });
+      return svg(`path.status.${status.name}`, {
+        d: columns.map((column) => `M${column} ${(HEIGHT - height) / 2}h${width}v${height}h${-width}z`).join(""),
+      });
     });
   }
 
@@ -27,35 +29,54 @@
       return runs[Math.max(0, Math.min(runs.length - 1, Math.floor(((clientX - left) / width) * runs.length)))];
     };
     const onpointermove = (event) => {
-      const status = statusAt(row.statuses, runAt(event).index);
-      const reading = html("div.readings", html("div.reading", html("span", row.workload), status ? parts.status(status) : "not planned"));
+      const status = statusAt(row.cell.statuses, runAt(event).index);
+      const reading = html(
+        "div.readings",
+        html("div.reading", html("span", row.cell.workload), status ? parts.status(status) : "not planned"),
+      );
       tooltip.show([tooltip.about(runAt(event)), reading], event.clientX, event.clientY + 12);
     };
-    const onclick = (event) => (location.hash = parts.workloadLink(row, runAt(event)).hash);
+    const onclick = (event) => (location.hash = parts.workloadLink(row.cell, runAt(event)).hash);
     const label = `Failed in ${row.failures} of ${format.plural(row.planned, "run")}`;
-    const attributes = { viewBox: `0 0 ${runs.length} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": label };
-    const element = svg("svg.strip", { ...attributes, onpointermove, onpointerleave: tooltip.hide, onclick }, boxes(row, runs));
+    const attributes = {
+      viewBox: `0 0 ${runs.length} ${HEIGHT}`,
+      preserveAspectRatio: "none",
+      role: "img",
+      "aria-label": label,
+    };
+    const element = svg(
+      "svg.strip",
+      { ...attributes, onpointermove, onpointerleave: tooltip.hide, onclick },
+      boxes(row, runs),
+    );
     return element;
   }
 
   function tally(cell, runs) {
-    const row = { ...cell, planned: 0, failures: 0, last: null, since: null };
+    let [planned, failures, last, since] = [0, 0, null, null];
     for (const run of runs) {
       const status = statusAt(cell.statuses, run.index);
       if (!status) continue;
-      if (status.failed !== row.last?.failed) row.since = run.index;
-      row.planned += 1;
-      row.failures += status.failed;
-      row.last = status;
+      if (status.failed !== last?.failed) since = run.index;
+      planned += 1;
+      failures += status.failed;
+      last = status;
     }
-    return row;
+    return { cell, planned, failures, last, since };
   }
 
   function key(rows) {
-    const letters = rows.map((row) => row.statuses).join("");
-    const shown = site.statuses.filter((_, index) => letters.includes(String.fromCharCode(97 + index)));
-    const sample = (status) => svg("svg", { width: 8, height: HEIGHT, "aria-hidden": "true" }, svg(`rect.status.${status.name}`, { y: (HEIGHT - heightOf(status)) / 2, width: 8, height: heightOf(status) }));
-    return html("p.key", shown.map((status) => html("span", sample(status), status.name)));
+    const shown = site.statuses.filter(({ letter }) => rows.some(({ cell }) => cell.statuses.includes(letter)));
+    const sample = (status) =>
+      svg(
+        "svg",
+        { width: 8, height: HEIGHT, "aria-hidden": "true" },
+        svg(`rect.status.${status.name}`, { y: (HEIGHT - heightOf(status)) / 2, width: 8, height: heightOf(status) }),
+      );
+    return html(
+      "p.key",
+      shown.map((status) => html("span", sample(status), status.name)),
+    );
   }
 
   views.set("grid", {
@@ -65,18 +86,45 @@
       const everything = address.get("show") === "all";
       const planned = cells.map((cell) => tally(cell, scope.runs)).filter((row) => row.planned);
       const rows = planned.filter((row) => everything || row.failures);
-      rows.sort((a, b) => (a.failures === a.planned) - (b.failures === b.planned) || b.last.failed - a.last.failed || b.since - a.since);
-      const dates = html("span.strip-dates", [scope.runs[0], scope.runs.at(-1)].map((run) => html("span", format.runDate(run))));
+      rows.sort(
+        (a, b) =>
+          (a.failures === a.planned) - (b.failures === b.planned) || b.last.failed - a.last.failed || b.since - a.since,
+      );
+      const dates = html(
+        "span.strip-dates",
+        [scope.runs[0], scope.runs.at(-1)].map((run) => html("span", format.runDate(run))),
+      );
       const columns = [
-        ...parts.cellColumns(rows, (row) => row),
+        ...parts.cellColumns(rows, (row) => row.cell),
         { name: "runs", label: dates, onlyOnPage: true, show: (row) => strip(row, scope.runs) },
         { name: "failures", numeric: true, value: (row) => row.failures },
         { name: "latest", value: (row) => row.last.name, show: (row) => parts.status(row.last) },
-        ...scope.runs.map((run) => ({ name: run.name, numeric: true, onlyInCsv: true, value: (row) => statusAt(row.statuses, run.index)?.name })),
+        ...scope.runs.map((run) => ({
+          name: run.name,
+          numeric: true,
+          onlyInCsv: true,
+          value: (row) => statusAt(row.cell.statuses, run.index)?.name,
+        })),
       ];
-      const tabs = parts.tabs("Rows", [["With failures", address.with({ show: "" }), !everything], ["Every cell", address.with({ show: "all" }), everything]]);
-      const listing = table.draw({ id: "status", title: format.plural(rows.length, "cell"), note: "latest to break first", columns, rows, empty: "No cell failed in this range." });
-      return { title: "Status", content: [parts.heading("Status", "Each cell in each run", tabs), planned.length ? [key(rows), listing] : parts.nothingSelected()] };
+      const tabs = parts.tabs("Rows", [
+        ["With failures", address.with({ show: "" }), !everything],
+        ["Every cell", address.with({ show: "all" }), everything],
+      ]);
+      const listing = table.draw({
+        id: "status",
+        title: format.plural(rows.length, "cell"),
+        note: "latest to break first",
+        columns,
+        rows,
+        empty: "No cell failed in this range.",
+      });
+      return {
+        title: "Status",
+        content: [
+          parts.heading("Status", "Each cell in each run", tabs),
+          planned.length ? [key(rows), listing] : parts.nothingSelected(),
+        ],
+      };
     },
   });
 }

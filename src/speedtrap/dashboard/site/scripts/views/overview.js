@@ -5,6 +5,8 @@
   const SIGNS = { good: "✓", warn: "?", bad: "!", plain: "–" };
   const LISTED_FINDINGS = 5;
   const MOST_CHARTS = 6;
+  // A store of one's own models is small enough to show whole.
+  const FEW_WORKLOADS = 20;
 
   /** Against the reader's clock, so that an exported page that nobody updates says so too. */
   function silences() {
@@ -23,14 +25,27 @@
   function verdict(run, open) {
     const link = (view, text) => html("a", { href: address.of(view) }, text);
     const compare = baseOf(run) && html("a", { href: address.of("compare", { new: run.name }) }, "See what moved");
-    const about = [`${format.capital(run.kind)} run of ${format.runTime(run)}`, run.name, parts.revision(run)];
-    const words = html("div", html("h1", run.verdict.text), html("p.muted", about.filter(Boolean).join(" · "), compare && " · ", compare));
+    const about = [
+      run.started && `${format.capital(run.kind)} run of ${format.runTime(run)}`,
+      run.name,
+      parts.revision(run),
+    ];
+    const words = html(
+      "div",
+      html("h1", run.verdict.text),
+      html("p.muted", about.filter(Boolean).join(" · "), compare && " · ", compare),
+    );
     return html(
       `section.card.verdict.${run.verdict.tone}`,
       html("div.words", html("span.sign", { "aria-hidden": "true" }, SIGNS[run.verdict.tone]), words),
       html(
         "div.tiles",
-        parts.tile("Coverage", `${format.count(run.reported)}/${format.count(run.planned)}`, "cells reported", run.reported < run.planned ? "bad" : "plain"),
+        parts.tile(
+          "Coverage",
+          `${format.count(run.reported)}/${format.count(run.planned)}`,
+          "cells reported",
+          run.reported < run.planned ? "bad" : "plain",
+        ),
         parts.tile("Failing", link("grid", format.count(run.failed)), run.failed === 1 ? "cell" : "cells"),
         parts.tile("Open", link("findings", format.count(open)), open === 1 ? "finding" : "findings"),
       ),
@@ -38,16 +53,27 @@
   }
 
   function findingList(title, findings, state, empty) {
-    const rows = findings.slice(0, LISTED_FINDINGS).map((finding) =>
-      html("li", findingParts.link(finding), html("span.muted", findingParts.span(finding)), state === "open" && findingParts.state(finding)),
-    );
-    const all = findings.length > rows.length && html("a", { href: address.of("findings", { state }) }, `All ${format.count(findings.length)}`);
+    const rows = findings
+      .slice(0, LISTED_FINDINGS)
+      .map((finding) =>
+        html(
+          "li",
+          findingParts.link(finding),
+          html("span.muted", findingParts.span(finding)),
+          state === "open" && findingParts.state(finding),
+        ),
+      );
+    const all =
+      findings.length > rows.length &&
+      html("a", { href: address.of("findings", { state }) }, `All ${format.count(findings.length)}`);
     const header = html("header", html("h2", title), html("div.actions", all));
     return html("section.card", header, rows.length ? html("ul.findings", rows) : html("p.muted.none", empty));
   }
 
   function speedupCharts(groups, scope) {
-    const panels = [...groupBy(groups, (group) => JSON.stringify([group.suite, settingOf(group)])).values()];
+    const panels = panelsOf(groups).filter((alike) =>
+      chart.lines(alike, "speedup").some(({ values }) => values.some(Boolean)),
+    );
     const charts = panels.slice(0, MOST_CHARTS).map((alike, index) =>
       chart.draw({
         id: `speedup-${index}`,
@@ -59,8 +85,19 @@
         height: 170,
       }),
     );
-    const more = panels.length > MOST_CHARTS && html("a", { href: address.of("trends") }, ` All ${panels.length}`);
-    return charts.some(Boolean) && [html("h2.section", "Speedup over eager ", html("span.muted", "geometric mean"), more), html("div.columns", charts), chart.hint(scope)];
+    const more =
+      panels.length > MOST_CHARTS && html("a.more", { href: address.of("trends") }, `All ${panels.length} charts`);
+    return (
+      charts.some(Boolean) && [
+        html("h2.section", "Speedup over eager ", html("span.muted", "geometric mean"), more),
+        html("div.columns", charts),
+        chart.hint(scope),
+      ]
+    );
+  }
+
+  function passCount({ passed, planned, unchecked }, at) {
+    return `${unchecked[at] ? `${unchecked[at]} unchecked · ` : ""}${passed[at]}/${planned[at]}`;
   }
 
   /** A fall that was undone is no gain, and a rise that was undone no loss. */
@@ -77,8 +114,13 @@
     const show = (row) => {
       const line = lineOf(row);
       const change = line.changes.findLast((each) => scope.selected.has(each.run) && each.run <= row.run.index);
-      const count = metric === "pass_rate" && html("span.muted", `${line.passed[row.position]}/${line.planned[row.position]}`);
-      const figure = html("span", change && lastChange(change, scope.latest), count, html("b", format.value(metric, value(row))));
+      const count = metric === "pass_rate" && html("span.muted", passCount(line, row.position));
+      const figure = html(
+        "span",
+        change && lastChange(change, scope.latest),
+        count,
+        html("b", format.value(metric, value(row))),
+      );
       const href = address.of("trends", { suite: row.group.suite, metric });
       return html("a.summary", { href }, figure, marks.sparkline(line, scope, line.colour));
     };
@@ -86,24 +128,24 @@
   }
 
   function summaryTable(groups, metrics, scope) {
-    const rows = groups.map((group) => {
-      const positions = scope.positions(group);
-      const position = positions.findLast((each) => group.runs[each] <= scope.latest.index) ?? positions[0];
-      return { group, position, run: site.runs[group.runs[position]] };
-    });
+    const rows = groups.map((group) => ({ group, ...scope.last(group) }));
     const fields = [...DIMENSIONS, "machine"];
     const cellColumns = parts.cellColumns(rows, (row) => row.group, undefined, fields).slice(1);
-    cellColumns.filter(({ name }) => name === "suite" || name === "config").forEach((column) => (column.onlyInCsv = false));
-    const measured = {
-      name: "run",
-      label: "Measured",
-      value: (row) => row.run.name,
-      order: (row) => row.run.index,
-      show: ({ run }) => html("span.muted", { title: run.name }, run.started && format.day(run.time), run.kind !== "nightly" && ` · ${run.kind}`),
-      onlyInCsv: rows.every((row) => row.run === scope.latest),
-    };
-    const columns = [...cellColumns, measured, ...metrics.map((metric) => summaryColumn(metric, scope))];
-    return table.draw({ id: "suites", title: "Suites", note: "latest figures, and the last change detected", columns, rows });
+    cellColumns
+      .filter(({ name }) => name === "suite" || name === "config")
+      .forEach((column) => (column.onlyInCsv = false));
+    const columns = [
+      ...cellColumns,
+      measuredColumn(rows, scope.latest),
+      ...metrics.map((metric) => summaryColumn(metric, scope)),
+    ];
+    return table.draw({
+      id: "suites",
+      title: "Suites",
+      note: "latest figures, and the last change detected",
+      columns,
+      rows,
+    });
   }
 
   views.set("overview", {
@@ -113,14 +155,20 @@
       const findings = scope.findings();
       const open = findings.filter((finding) => findingParts.isOpen(finding, scope.latest));
       const closed = findings.filter((finding) => !open.includes(finding)).sort((a, b) => b.severity - a.severity);
-      const lists = [findingList("Open findings", open, "open", "None."), closed.length > 0 && findingList("Closed in this range", closed, "closed")];
+      const lists = [
+        findingList("Open findings", open, "open", "None."),
+        closed.length > 0 && findingList("Closed in this range", closed, "closed"),
+      ];
       return {
         title: "Overview",
         content: [
           scope.reachesPresent && silences(),
           verdict(scope.latest, open.length),
           findings.length > 0 && html("div.columns.wide", lists),
-          groups.length ? [scope.runs.length > 1 && speedupCharts(groups, scope), summaryTable(groups, summaries.headline, scope)] : parts.nothingSelected(),
+          groups.length
+            ? [scope.runs.length > 1 && speedupCharts(groups, scope), summaryTable(groups, summaries.headline, scope)]
+            : parts.nothingSelected(),
+          groups.length > 0 && site.workloads.length <= FEW_WORKLOADS && (await latestResults(groups, scope)),
           picks.bar(scope.parameters),
         ],
       };

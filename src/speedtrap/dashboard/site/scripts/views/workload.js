@@ -2,33 +2,41 @@
 "use strict";
 
 {
-  const HEADLINE = ["speedup", "latency_ms", "eager_latency_ms", "compile_s", "peak_memory_bytes", "graph_breaks", "bandwidth_gb_s", "flop_s", "tokens_s"];
   const eagerOf = (metric) => `eager_${metric}`;
   const seriesOf = (track, metric) => track.series.find((series) => series.metric === metric);
 
   /** Each cell's last result up to a run, so that a weekly config stays in sight on other nights. */
   function cellsAt(tracks, until, scope) {
-    const rows = tracks.flatMap((track) => {
-      const position = scope.positions(track).findLast((each) => track.runs[each] <= until.index);
-      return position === undefined ? [] : [{ track, position, run: site.runs[track.runs[position]], status: statusAt(track.statuses, position) }];
-    });
-    return [...groupBy(rows, (row) => parts.cellKey(row.track)).values()].map((alike) => alike.reduce((a, b) => (b.run.index > a.run.index ? b : a)));
+    const rows = tracks
+      .map((track) => ({ track, series: track.series, ...scope.last(track, until) }))
+      .filter((row) => row.run.index <= until.index)
+      .map((row) => ({ ...row, status: statusAt(row.track.statuses, row.position) }));
+    return [...groupBy(rows, (row) => parts.cellKey(row.track)).values()].map(newestOf);
   }
 
   function cellTable(rows, current, until, scope) {
-    const valueOf = (row, metric) => seriesOf(row.track, metric)?.values[row.position] ?? null;
-    const figure = (metric) => ({ name: metric, label: format.capital(format.label(metric)), numeric: true, value: (row) => valueOf(row, metric), show: (row) => format.value(metric, valueOf(row, metric)) });
-    const choose = (row) => html("a", { id: `cell-${rows.indexOf(row)}`, href: address.with({ cell: parts.cellKey(row.track) }) }, parts.config(row.track.config));
+    const choose = (row) =>
+      html(
+        "a",
+        { id: `cell-${rows.indexOf(row)}`, href: address.with({ cell: parts.cellKey(row.track) }) },
+        parts.config(row.track.config),
+      );
     const columns = [
       { name: "config", value: (row) => row.track.config, show: choose },
       ...parts.cellColumns(rows, (row) => row.track, undefined, SETTING).slice(1),
-      { name: "run", label: "Measured", value: (row) => row.run.name, show: (row) => html("span.muted", `${format.runDate(row.run)} · ${row.run.kind}`), onlyInCsv: rows.every((row) => row.run === until) },
-      { name: "status", value: (row) => row.status.name, show: (row) => parts.status(row.status) },
-      ...HEADLINE.filter((metric) => rows.some((row) => valueOf(row, metric) !== null)).map(figure),
+      ...resultColumns(rows, until),
     ];
     const options = scope.runs.toReversed().map((run) => [run.name, `${format.runTime(run)} · ${run.kind}`]);
     const tools = parts.select("cell-run", "as of", options, until.name, (run) => address.change({ run }));
-    return table.draw({ id: "cells", title: "Cells", columns, rows, tools, isCurrent: (row) => row === current, empty: "It had not been measured by this run." });
+    return table.draw({
+      id: "cells",
+      title: "Cells",
+      columns,
+      rows,
+      tools,
+      isCurrent: (row) => row === current,
+      empty: "It had not been measured by this run.",
+    });
   }
 
   function charts(tracks, chosen, scope) {
@@ -38,29 +46,71 @@
     const ownTracks = tracks.filter((track) => track.config === chosen.config);
     return (alone.length ? alone : ["speedup"]).map((metric, index) => {
       const eager = measured(eagerOf(metric)) ? chart.lines(ownTracks, eagerOf(metric)) : [];
-      const lines = [...eager.map((line) => ({ ...line, label: line.label.replace(line.config, "eager baseline"), colour: "var(--muted)", dash: "4 3" })), ...chart.lines(tracks, metric)];
-      return chart.draw({ id: `metric-${index}`, title: format.capital(format.label(metric)), metric, lines, scope, height: 200 });
+      const lines = [
+        ...eager.map((line) => ({
+          ...line,
+          label: line.label.replace(line.config, "eager baseline"),
+          colour: "var(--muted)",
+          dash: "4 3",
+        })),
+        ...chart.lines(tracks, metric),
+      ];
+      return chart.draw({
+        id: `metric-${index}`,
+        title: format.capital(format.label(metric)),
+        metric,
+        lines,
+        scope,
+        height: 200,
+      });
     });
   }
 
   function changeTable(tracks, scope) {
     const rows = tracks.flatMap((track) =>
-      track.series.flatMap(({ metric, changes }) => changes.filter((change) => scope.selected.has(change.run)).map((change) => ({ ...change, track, metric, run: site.runs[change.run] }))),
+      track.series.flatMap(({ metric, changes }) =>
+        changes
+          .filter((change) => scope.selected.has(change.run))
+          .map((change) => ({ ...change, track, metric, run: site.runs[change.run] })),
+      ),
     );
     const size = (row) => Math.abs(Math.log(row.ratio ?? Math.E));
     rows.sort((a, b) => b.worse - a.worse || size(b) - size(a) || 0);
-    const figure = (name) => ({ name, numeric: true, value: (row) => row[name], show: (row) => format.value(row.metric, row[name]) });
+    const figure = (name) => ({
+      name,
+      numeric: true,
+      value: (row) => row[name],
+      show: (row) => format.value(row.metric, row[name]),
+    });
     const findingOf = (row) => site.findings.find((finding) => finding.id === row.finding);
     const columns = [
-      { name: "run", label: "From", value: (row) => row.run.name, order: (row) => row.run.index, show: (row) => html("a", { href: address.with({ run: row.run.name, cell: parts.cellKey(row.track) }) }, format.runDate(row.run)) },
+      {
+        name: "run",
+        label: "From",
+        value: (row) => row.run.name,
+        order: (row) => row.run.index,
+        show: (row) =>
+          html(
+            "a",
+            { href: address.with({ run: row.run.name, cell: parts.cellKey(row.track) }) },
+            format.runDate(row.run),
+          ),
+      },
       { name: "config", value: (row) => row.track.config, show: (row) => parts.config(row.track.config) },
       { name: "metric", value: (row) => row.metric, show: (row) => format.label(row.metric) },
       figure("before"),
       figure("after"),
       { name: "ratio", label: "Change", numeric: true, value: (row) => row.ratio, show: (row) => parts.changeOf(row) },
-      { name: "finding", value: (row) => findingOf(row)?.title, show: (row) => findingOf(row) && findingParts.link(findingOf(row)) },
+      {
+        name: "finding",
+        value: (row) => findingOf(row)?.title,
+        show: (row) => findingOf(row) && findingParts.link(findingOf(row)),
+      },
     ];
-    return rows.length > 0 && table.draw({ id: "changes", title: "Detected changes", note: "worst first", columns, rows, pageRows: 6 });
+    return (
+      rows.length > 0 &&
+      table.draw({ id: "changes", title: "Detected changes", note: "worst first", columns, rows, pageRows: 6 })
+    );
   }
 
   views.set("workload", {
@@ -68,25 +118,45 @@
     async draw(scope) {
       const { suite, workload: name } = scope.parameters;
       const workload = site.workloads.find((each) => each.workload === name && (!suite || each.suite === suite));
-      if (!workload) return { title: "Unknown workload", content: parts.empty(`No workload is named “${name ?? ""}”`, html("p.muted", "Press / to find one.")) };
+      if (!workload)
+        return {
+          title: "Unknown workload",
+          content: parts.empty(`No workload is named “${name ?? ""}”`, html("p.muted", "Press / to find one.")),
+        };
       const tracks = scope.lines(await data.load(`workload-${workload.id}`));
       const suiteLink = html("a", { href: address.of("trends", { suite: workload.suite }) }, workload.suite);
       if (!tracks.length) return { title: name, content: [parts.heading(name, suiteLink), parts.nothingSelected()] };
 
-      const until = runNamed(address.get("run")) ?? picks.runs().findLast((run) => scope.selected.has(run.index)) ?? scope.latest;
+      const until =
+        runNamed(address.get("run")) ?? picks.runs().findLast((run) => scope.selected.has(run.index)) ?? scope.latest;
       const rows = cellsAt(tracks, until, scope);
-      const current = rows.find((row) => parts.cellKey(row.track) === address.get("cell")) ?? rows.find((row) => row.status.failed) ?? rows[0];
+      const current =
+        rows.find((row) => parts.cellKey(row.track) === address.get("cell")) ??
+        rows.find((row) => row.status.failed) ??
+        rows[0];
       const chosen = current?.track ?? tracks[0];
       const alike = tracks.filter((track) => settingOf(track) === settingOf(chosen));
-      const details = current && (await cellDetails.load(current.run, workload)).find(({ cell }) => parts.cellKey(cell) === parts.cellKey(chosen));
-      const hasHistory = distinct(alike.flatMap((track) => scope.positions(track).map((position) => track.runs[position]))).length > 1;
+      const details =
+        current &&
+        (await cellDetails.load(current.run, workload)).find(
+          ({ cell }) => parts.cellKey(cell) === parts.cellKey(chosen),
+        );
+      const hasHistory =
+        distinct(alike.flatMap((track) => scope.positions(track).map((position) => track.runs[position]))).length > 1;
       return {
         title: name,
         content: [
           parts.heading(name, [suiteLink, settingOf(chosen) && ` · ${settingOf(chosen)}`]),
           cellTable(rows, current, until, scope),
-          hasHistory && [html("div.columns", charts(alike, chosen, scope)), chart.hint(scope), changeTable(alike, scope)],
-          current && [html("h2.section", chosen.config, " ", html("span.muted", `in ${current.run.name}`)), cellDetails.draw(current.run, chosen, details)],
+          hasHistory && [
+            html("div.columns", charts(alike, chosen, scope)),
+            chart.hint(scope),
+            changeTable(alike, scope),
+          ],
+          current && [
+            html("h2.section", chosen.config, " ", html("span.muted", `in ${current.run.name}`)),
+            cellDetails.draw(current.run, chosen, details),
+          ],
           picks.bar({ ...chosen, source: details?.source }),
         ],
       };

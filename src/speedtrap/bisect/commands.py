@@ -26,8 +26,10 @@ from speedtrap.core.secrets import without_secrets
 _SKIP, _TIMED_OUT = 125, 124
 _KEPT_BYTES = 1 << 16
 _SCRIPTS = (".py", ".sh")
-# Kills a process group once its own input closes, which happens even if we are killed outright.
-_WATCHDOG = ("/bin/sh", "-c", 'read line; kill -KILL "-$0"')
+# Leaves a process behind that kills the whole group once our pipe closes, as it does even if we are killed outright.
+_GUARDED = 'exec 3<&0 </dev/null; ( (read line <&3; kill -KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
+# Other shells drop exported functions, such as a cluster's `module`, from the environment.
+_SHELL = (_bash, "--posix") if (_bash := shutil.which("bash")) else ("/bin/sh",)
 
 
 @dataclass(frozen=True)
@@ -44,20 +46,15 @@ class Finished:
 
 def execute(words: Sequence[str], folder: Path, variables: Mapping[str, str], log: Path, timeout_s: float) -> Finished:
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        try:
-            process = subprocess.Popen(
-                words,
-                cwd=folder,
-                env={**variables, "PWD": str(folder)},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=errors,
-                start_new_session=True,
-            )
-        except OSError as error:
-            errors.write(os.fsencode(f"cannot start {words[0]}: {error.strerror}\n"))
-            code: int | None = 127
-        else:
+        with subprocess.Popen(
+            [*_SHELL, "-c", _GUARDED, "speedtrap", *words],
+            cwd=folder,
+            env=variables,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=errors,
+            start_new_session=True,
+        ) as process:
             code = _wait(process, timeout_s)
         finished = Finished(code, _ends_of(output), _ends_of(errors))
     append(log, finished.errors + finished.output)
@@ -79,17 +76,14 @@ def _wait(process: subprocess.Popen[bytes], timeout_s: float) -> int | None:
 
     # Not wait(timeout), which polls, and so wakes up to 50 ms after the end.
     timer = threading.Timer(min(timeout_s, threading.TIMEOUT_MAX), kill)
-    watchdog = [*_WATCHDOG, str(process.pid)]
-    with subprocess.Popen(watchdog, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True):
-        try:
-            if math.isfinite(timeout_s):
-                timer.start()
-            code = process.wait()
-            return None if late.is_set() else code
-        finally:
-            timer.cancel()
-            kill()
-            process.wait()
+    try:
+        if math.isfinite(timeout_s):
+            timer.start()
+        code = process.wait()
+        return None if late.is_set() else code
+    finally:
+        timer.cancel()
+        kill()
 
 
 def _ends_of(file: IO[bytes]) -> str:

@@ -10,7 +10,10 @@ from dataclasses import dataclass
 
 from speedtrap.bisect.chain import Builder, Chain, short
 from speedtrap.core.errors import UserError
+from speedtrap.core.secrets import without_secrets
 from speedtrap.runner.checkouts import GitError, Repository
+
+_TITLE = "--format=%s (%an, %cs)"
 
 
 @dataclass
@@ -41,13 +44,13 @@ class Commits(Chain):
         older, newer = self.in_order(good, bad)
         branches: list[Chain] = []
         for tip in self.repository.git("rev-parse", f"{newer}^@").split():
-            if (fork := _fork(self.repository, older, tip)) not in ("", tip):
+            if tip != older and (fork := _fork(self.repository, older, tip)) not in ("", tip):
                 ends = (tip, fork) if bad <= self.oldest else (fork, tip)
                 branches.append(Commits.between(self.repository, self.builder, *ends))
         return branches
 
     def title(self, revision: str) -> str:
-        return self.repository.git("log", "-1", "--no-show-signature", "--format=%s (%an, %cs)", revision, "--")
+        return without_secrets(self.repository.git("log", "-1", "--no-show-signature", _TITLE, revision, "--"))
 
 
 def _fork(repository: Repository, one: str, other: str) -> str:
@@ -59,6 +62,8 @@ def _fork(repository: Repository, one: str, other: str) -> str:
 
 def _path(repository: Repository, ancestor: str, commit: str) -> list[str]:
     """From the commit back to just after its ancestor, by the first parent wherever that leads there."""
+    if commit == ancestor:
+        return []
     listed = repository.git("rev-list", "--ancestry-path", "--parents", f"{ancestor}..{commit}", "--")
     parents = {child: rest for child, *rest in map(str.split, listed.splitlines())}
     path = []

@@ -25,9 +25,9 @@ def _log_chance(values: list[float]) -> Array:
 
 
 class Failures(Model):
-    """A run's value is 1 if it failed and 0 if it passed."""
+    """A run's value is 1 if it failed and 0 if it passed. Sizes are differences in the share of runs that fail."""
 
-    threshold = 0.6
+    threshold = 1.0
 
     def contrast(self, threshold: float, brief: bool = False) -> Contrast:
         return _Counts(_PRIOR)
@@ -78,4 +78,4 @@ class _Rates(Locator):
         step = np.zeros_like(_PRIOR)
         step[self._good, self._bad] = self.weights(widths).sum(axis=0)
         both_alike = np.diag(step.sum(axis=0) + step.sum(axis=1))
-        return _Counts(step + 0.1 * both_alike + 0.05 * _PRIOR)
+        return _Counts(step + both_alike + 0.05 * _PRIOR)

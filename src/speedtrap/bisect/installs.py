@@ -76,7 +76,11 @@ class _Installs(Builder):
     @contextlib.contextmanager
     def site(self, revision: str) -> Iterator[Site]:
         with self.environments.use(self.resolve(revision)) as environment:
-            yield Site(self._folder(revision), environment.activated(unlocated_variables()), environment.python.path)
+            variables = environment.activated(unlocated_variables())
+            if variables.pop("PYTHONDONTWRITEBYTECODE", None):
+                # Or each run spends seconds on compiling torch's sources. The user's folders still stay clean.
+                variables["PYTHONPYCACHEPREFIX"] = str(environment.folder / "bytecode")
+            yield Site(self._folder(revision), variables, environment.python.path)
 
     def changed_with(self, before: str, after: str) -> list[str]:
         old, new = self.resolve(before).packages, self.resolve(after).packages

@@ -19,7 +19,7 @@ _ROUNDS = 4
 # A stretch with this many unusable revisions, both its edges among them, is taken to be unusable throughout.
 _ENOUGH_SKIPS = 8
 _SURE = 0.98
-_RANGE_DOUBT = 1e-4
+_RANGE_DOUBT = 0.001
 _NO_WORSE = (Answer.SAME, Answer.BETTER)
 
 
@@ -120,7 +120,9 @@ class _Search:
     def _drop_undone(self, threshold: float) -> None:
         """Steps that add up to more than the ends' difference may include one that was reverted."""
         found, steps = self._found, self._regressions()
-        if not found.ends or sum(step.size - step.slack(threshold) for step in steps) < found.ends.size + threshold / 2:
+        if not steps or not found.ends:
+            return
+        if sum(step.size - step.slack(threshold) for step in steps) < found.ends.size + threshold / 2:
             return
         for step, stop in zip(steps, [*(step.good for step in steps[1:]), self._chain[-1]], strict=True):
             known = len(found.steps)

@@ -75,6 +75,7 @@ class Session:
         self.trials = Trials(subject, self.workspace, fingerprint, self._observer, self._rules.timeout_s)
 
     def search(self, chain: Chain) -> None:
+        self._announce(chain)
         result = self.result
         result.good, result.bad = chain.revisions[0], chain.revisions[-1]
         kind, threshold = self._rules.kind or self._guess_kind(chain), self._rules.threshold_percent
@@ -123,12 +124,14 @@ class Session:
             else "functional"
         )
 
+    def _announce(self, chain: Chain) -> None:
+        count, good, bad = len(chain.revisions) - 1, short(chain.revisions[0]), short(chain.revisions[-1])
+        builds = 2 + math.ceil(math.log2(count))
+        self._observer.say(f"Searching {plural(count, chain.noun)} from {good} to {bad}, in about {builds} builds.")
+
     def _search(self, chain: Chain, threshold: float) -> Found:
         assert self.trials and self._judge
-        count, good, bad = len(chain.revisions), short(chain.revisions[0]), short(chain.revisions[-1])
-        builds = 2 + math.ceil(math.log2(count - 1))
-        self._observer.say(f"Searching {plural(count - 1, chain.noun)} from {good} to {bad}, in about {builds} builds.")
-        found = search(count, ChainProbe(self._judge, self.trials, chain), self._judge.model, threshold)
+        found = search(len(chain.revisions), ChainProbe(self._judge, self.trials, chain), self._judge.model, threshold)
         self.is_cut_short |= found.budget_spent
         return found
 
@@ -154,6 +157,7 @@ class Session:
             return [change]
         changes, is_cleared = [], True
         for inner in finer:
+            self._announce(inner)
             found = self._search(inner, min(self._judge.model.threshold, 0.7 * step.size))
             changes += self._changes(inner, found, [*within, newer])
             is_cleared &= bool(found.ends and found.ends.answer in (Answer.SAME, Answer.BETTER))

@@ -16,7 +16,6 @@ import platformdirs
 from speedtrap.bisect.chain import short
 from speedtrap.bisect.readings import Reading
 from speedtrap.core.errors import UserError
-from speedtrap.store.files import as_name
 
 _FORMAT = 1
 _ABANDONED_S = 14 * 86400
@@ -74,7 +73,7 @@ class Workspace(contextlib.ExitStack):
         return self.deadline - time.monotonic()
 
     def log(self, revision: str) -> Path:
-        return self.logs / f"{as_name(short(revision))}.log"
+        return self.logs / f"{short(revision)}.log"
 
     def resume(self, fingerprint: str) -> list[Built | Ran]:
         """What an unfinished search with the same inputs had done. Anything else there is cleared away."""

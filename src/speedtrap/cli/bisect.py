@@ -89,7 +89,7 @@ def command(
         received.append(number)
         raise KeyboardInterrupt
 
-    signal.signal(signal.SIGTERM, interrupt)
+    previous = signal.signal(signal.SIGTERM, interrupt)
     try:
         if finding is None:
             bisect_command(request, rules, store_path, recorder)
@@ -104,6 +104,8 @@ def command(
         if recorder.result and recorder.result.builds:
             click.echo(f"Logs: {recorder.result.logs}", err=True)
         raise
+    finally:
+        signal.signal(signal.SIGTERM, previous)
     _show(recorder.result, output_format, job_summary)
 
 

@@ -13,7 +13,6 @@ from speedtrap.bisect.result import Change, Observer, Result
 from speedtrap.core.text import duration, listed, plural, printable
 from speedtrap.report import document as doc
 from speedtrap.report.markdown import to_markdown
-from speedtrap.store.disk import publish
 
 _HEADINGS = {"found": "found", "range": "narrowed to a range", "no_change": "no change", "inconclusive": "inconclusive"}
 _MOST_SUSPECTS = 20
@@ -31,8 +30,8 @@ class Recorder(Observer):
 
     def keep(self, result: Result) -> None:
         self.result = result
-        publish(Path(result.logs, "result.json"), as_json(result) + b"\n")
-        publish(Path(result.logs, "summary.md"), to_markdown(blocks(result)).encode(errors="replace"))
+        Path(result.logs, "result.json").write_bytes(as_json(result) + b"\n")
+        Path(result.logs, "summary.md").write_bytes(to_markdown(blocks(result)).encode(errors="replace"))
 
 
 def as_json(result: Result) -> bytes:

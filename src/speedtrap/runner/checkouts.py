@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import json
 import os
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from speedtrap.core.errors import UserError
 
 # A git hook sets these, and they would point our commands, and the user's, back at the user's repository.
 _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
+_ALTERNATES = "objects/info/alternates"
 
 
 class GitError(UserError):
@@ -34,7 +36,7 @@ def git(folder: Path, *arguments: str) -> str:
         raise UserError("git is not installed, or not on PATH.") from None
     if result.returncode:
         raise GitError(result.stderr.decode(errors="replace").strip() or f"git {arguments[0]} failed.")
-    return result.stdout.decode(errors="replace").rstrip("\n")
+    return os.fsdecode(result.stdout).rstrip("\n")
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,9 @@ class Repository:
 
     def check_out(self, commit: str, folder: Path, submodules: bool = True) -> None:
         """Make `folder` a checkout of the commit. It may be one of another commit already."""
-        if not (folder / ".git" / "objects" / "info" / "alternates").exists():
-            self._borrow_objects(folder, "sha1" if len(commit) == 40 else "sha256")
-        git(folder, "checkout", "--quiet", "--force", "--detach", commit)
+        if not (folder / ".git" / _ALTERNATES).exists():
+            self._borrow_objects(folder)
+        git(folder, "--git-dir=.git", "checkout", "--quiet", "--force", "--detach", commit)
         if submodules and (folder / ".gitmodules").exists():
             self._update_submodules(folder)
 
@@ -86,22 +88,33 @@ class Repository:
             self.check_out(commit, folder := Path(scratch, self.root.name))
             yield folder
 
-    def _borrow_objects(self, folder: Path, object_format: str) -> None:
+    def _borrow_objects(self, folder: Path) -> None:
         """Unlike a worktree this leaves no trace in the repository, and unlike a clone it copies nothing."""
-        folder.mkdir(parents=True, exist_ok=True)
-        git(folder, "init", "--quiet", "--template=", f"--object-format={object_format}")
-        private = folder / ".git"
-        if self.shallow:
-            shutil.copyfile(self.git_dir / "shallow", private / "shallow")
+        for part in ("refs", "objects/info"):
+            (folder / ".git" / part).mkdir(parents=True, exist_ok=True)
+        for name, content in self._borrowers_files.items():
+            (folder / ".git" / name).write_bytes(os.fsencode(content))
+
+    @functools.cached_property
+    def _borrowers_files(self) -> dict[str, str]:
+        """As gitrepository-layout(5) has them. Worked out once, since a search makes many checkouts."""
+        config = "[core]\nrepositoryformatversion = 1\nbare = false\n"
+        # Submodules are named relative to the origin, and a partial clone fetches its missing files from there.
+        wanted = r"^(extensions\.objectformat|remote\.origin\.(url|promisor|partialclonefilter))$"
+        with contextlib.suppress(GitError):
+            for key, _, value in (
+                line.partition(" ") for line in self.git("config", "--get-regexp", wanted).split("\n")
+            ):
+                section = '[remote "origin"]' if key.startswith("remote") else "[extensions]"
+                config += f"{section}\n{key.rpartition('.')[2]} = {json.dumps(value, ensure_ascii=False)}\n"
+        files = {"HEAD": "ref: refs/heads/none\n", "config": config}
         # Builds take their version from tags.
         if tags := self.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags"):
-            (private / "packed-refs").write_text(tags + "\n")
-        # Submodules are named relative to the origin, and a partial clone fetches its missing files from there.
-        with contextlib.suppress(GitError):
-            for line in self.git("config", "--get-regexp", r"^remote\.origin\.(url|promisor|partial)").splitlines():
-                git(folder, "config", *line.split(" ", 1))
-        (private / "objects" / "info").mkdir(exist_ok=True)
-        (private / "objects" / "info" / "alternates").write_bytes(os.fsencode(self.git_dir / "objects") + b"\n")
+            files["packed-refs"] = tags + "\n"
+        if self.shallow:
+            files["shallow"] = (self.git_dir / "shallow").read_text()
+        # Last, since it marks the rest as written.
+        return files | {_ALTERNATES: f"{self.git_dir / 'objects'}\n"}
 
     def _update_submodules(self, folder: Path) -> None:
         """From the repository's own copies where they have the commits, else from where they are published."""

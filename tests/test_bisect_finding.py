@@ -1,0 +1,36 @@
+"""`speedtrap bisect --finding`, from real runs of a project."""
+
+import json
+
+import pytest
+from conftest import Cli
+from repositories import Repo, bisect, git
+
+from speedtrap import Store
+from speedtrap.analysis.review import review
+from speedtrap.core.decision import BISECTED
+
+MODELS = """import torch, speedtrap
+from shop import OFFSET
+
+@speedtrap.workload
+def scale():
+    return speedtrap.Workload(lambda x: 2 * x + (OFFSET if torch.compiler.is_compiling() else 0), torch.ones(4))"""
+
+
+@pytest.mark.compiles
+def test_a_wrong_result_is_traced_to_the_projects_commit_and_to_a_backend(tmp_path):
+    repo = Repo(tmp_path / "project")
+    for offset in (0, 0, 1):
+        repo.commit({"models.py": MODELS, "shop.py": f"OFFSET = {offset}"})
+    commits, cli = repo.write(), Cli(repo.folder)
+    for commit, code in ((commits[0], 0), (commits[2], 1)):
+        git(repo.folder, "reset", "--quiet", "--hard", commit)
+        cli.measure("models.py", "--config", "eager", "--threads", 1, code=code)
+    (finding,) = json.loads(cli("findings", "--format", "json").stdout)
+    result = bisect(cli, "--finding", finding["id"], env={"XDG_CACHE_HOME": None})
+    assert (result["verdict"], result["culprits"]) == ("found", [commits[2]])
+    attached = review(Store(cli.store)).finding(finding["id"]).last(BISECTED)
+    assert attached.details["culprits"] == [commits[2]]
+    assert "backend eager" in attached.note
+    assert git(repo.folder, "status", "--porcelain", "--untracked-files=no") == ""

@@ -1,0 +1,159 @@
+"""Environments from an index on loopback, and bisection of releases, nightlies and the commits between them."""
+
+import subprocess
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from indexes import serving, use_only, wheel
+from repositories import Repo, bisect, git, snapshot
+
+from speedtrap.runner.environments import Environments, InstallError
+from speedtrap.runner.environments_index import Indexes
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    with serving(tmp_path / "index") as url:
+        use_only(monkeypatch, tmp_path, PIP_INDEX_URL=url)
+        yield tmp_path / "index"
+
+
+def test_patch_releases_are_searched_and_candidates_and_broken_ones_are_not_blamed(cli, index):
+    for version, figure in {
+        "1.0": 10,
+        "1.1": 10,
+        "1.9": 10,
+        "1.10": 10,
+        "1.10.1rc1": 20,
+        "1.10.1": 20,
+        "2.0": 20,
+    }.items():
+        requires = ["absent"] if version == "1.9" else []
+        wheel(index, "demo", version, {"demo.py": f"import helper; print({figure}, 'ms')"}, requires)
+    wheel(index, "helper", "1")
+    options = ["--package", "demo", "--with", "helper", "--bad", "2"]
+    result = bisect(cli, *options, "--good", "1.0.0", "--", "python", "-c", "import demo")
+    assert (result["verdict"], result["culprits"]) == ("found", ["1.10.1"])
+    refusal = bisect(cli, *options, "--good", "1.2", "--", "true", code=2)
+    assert (refusal["builds"], refusal["message"][:29]) == (0, "unknown version of demo '1.2'")
+
+
+def test_other_packages_are_held_fixed_where_they_can_be(index):
+    for version in "123":
+        wheel(index, "helper", version)
+    for version, wanted in {"1": "helper<2", "2": "helper", "3": "helper>2"}.items():
+        wheel(index, "demo", version, requires=[wanted])
+    environments = Environments()
+    first = environments.resolve(["demo==1"]).packages
+    held = [environments.resolve([f"demo=={version}"], like=first).packages["helper"] for version in "123"]
+    assert held == ["1", "1", "3"]
+
+
+def test_torch_gets_its_own_torchvision_and_a_cpu_wheel_for_cpu_work(index):
+    for name in ("numpy", "setuptools"):
+        wheel(index, name, "1")
+    for version in ("2.6.0", "2.7.0", "2.7.0+cpu", "2.7.0+cu128", "2.8.0"):
+        wheel(index, "torch", version)
+    for version, requires in {"0.2.0": [], "0.21.0": ["torch==2.6.0"], "0.22.0": ["torch==2.7.0"]}.items():
+        wheel(index, "torchvision", version, requires=requires)
+
+    def chosen(version, cpu):
+        packages = Environments().resolve([f"torch=={version}", "torchvision"], cpu=cpu).packages
+        return packages["torch"], packages["torchvision"], "numpy" in packages
+
+    assert chosen("2.6.0", cpu=True) == ("2.6.0", "0.21.0", True)
+    assert chosen("2.7.0", cpu=True) == ("2.7.0+cpu", "0.22.0", True)
+    assert chosen("2.7.0", cpu=False) == ("2.7.0+cu128", "0.22.0", True)
+    with pytest.raises(InstallError, match="torchvision"):
+        chosen("2.8.0", cpu=True)
+
+
+def test_the_cache_keeps_under_its_limit_and_spares_what_is_in_use(index, monkeypatch):
+    monkeypatch.setenv("SPEEDTRAP_CACHE_GB", "0.0025")
+    for version in "1234":
+        wheel(index, "demo", version, {"demo.py": f"#{version * 1_000_000}"})
+    environments = Environments()
+
+    def make(version):
+        with environments.use(environments.resolve([f"demo=={version}"])) as made:
+            assert subprocess.run([made.python.path, "-c", "import demo"]).returncode == 0
+            return made.folder
+
+    with ThreadPoolExecutor() as pool:
+        (oldest,) = set(pool.map(make, "111"))
+    with environments.use(environments.resolve(["demo==1"])):
+        folders = [oldest, *map(make, "234")]
+    assert [folder.exists() for folder in folders] == [True, False, False, True]
+    files = {
+        path.stat().st_ino: path.stat().st_size for path in environments.folder.rglob("*") if not path.is_symlink()
+    }
+    assert sum(size >= 1_000_000 for size in files.values()) == 2
+
+
+def test_uvs_configuration_comes_before_pips(tmp_path, monkeypatch):
+    use_only(monkeypatch, tmp_path, PIP_CONFIG_FILE=str(tmp_path / "pip.conf"))
+    (tmp_path / "pip.conf").write_text(f"[global]\nno-index = true\nfind-links =\n  {tmp_path}/pips/demo\n  /absent\n")
+    wheel(tmp_path / "pips", "demo", "1")
+    wheel(tmp_path / "uvs", "demo", "2")
+    assert Environments().resolve(["demo"]).packages == {"demo": "1"}
+    with serving(tmp_path / "uvs") as url:
+        (tmp_path / "uv.toml").write_text(f'[[index]]\nurl = "{url}"\ndefault = true\n')
+        monkeypatch.delenv("UV_NO_CONFIG")
+        monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+        assert [*map(str, Indexes.configured().versions("Demo"))] == ["2"]
+        assert Environments().resolve(["demo"]).packages == {"demo": "2"}
+
+
+EXTENSION = """#include <Python.h>
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_core"};
+PyMODINIT_FUNC PyInit__core(void) { printf("%d ms\\n", COST); return PyModule_Create(&module); }"""
+PROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+BACKEND = f"""import pathlib, subprocess, sys
+sys.path.append({__file__.rpartition("/")[0]!r})
+from indexes import wheel
+
+def build_wheel(folder, config_settings=None, metadata_directory=None, version="0+source"):
+    subprocess.run(["gcc", "-shared", "-fPIC", "-I{sysconfig.get_path("include")}", "core.c", "-o_core.so"], check=True)
+    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
+    files = {{"demo/_core.so": open("_core.so", "rb").read(), "demo/version.py": f"git_version = {{commit!r}}"}}
+    wheel(pathlib.Path("out"), "demo", version, files)
+    (made,) = pathlib.Path("out/demo").iterdir()
+    return made.replace(pathlib.Path(folder, made.name)).name
+"""
+
+
+def publish(repo, revision, version, index):
+    (index / "demo").mkdir(parents=True, exist_ok=True)
+    git(repo, "checkout", "--quiet", revision)
+    build = f"import backend; backend.build_wheel({str(index / 'demo')!r}, version={version!r})"
+    subprocess.run([sys.executable, "-c", build], cwd=repo, check=True)
+
+
+@pytest.mark.parametrize("source", ["folder", "address"])
+def test_a_release_is_narrowed_to_a_nightly_and_then_to_a_commit_of_main(cli, index, source):
+    history, folder = Repo(cli.folder / "repo"), cli.folder / "repo"
+    for number in range(13):
+        code = EXTENSION.replace("COST", "15" if number >= 6 else "10") + f"\n// {number}"
+        history.commit({"core.c": code, "pyproject.toml": PROJECT, "backend.py": BACKEND})
+    commits, nightly = history.write(), []
+    # As PyTorch's are: a nightly's parent is the last nightly, and its tree is that of a commit on main.
+    for day, commit in enumerate(commits[1::3], 1):
+        subject = f"2030-01-0{day} nightly release ({commit})"
+        nightly = ["-p", git(folder, "commit-tree", f"{commit}^{{tree}}", *nightly, "-m", subject)]
+        git(folder, "branch", "--force", "nightly", nightly[1])
+        publish(folder, nightly[1], f"1.1.dev2030010{day}", cli.folder / "nightlies")
+    publish(folder, commits[0], "1.0", index)
+    publish(folder, commits[-1], "1.1", index)
+    git(folder, "checkout", "--quiet", "main")
+    before, place = snapshot(folder), folder if source == "folder" else folder.as_uri()
+    with serving(cli.folder / "nightlies") as nightlies:
+        options = ["--package", "demo", "--good", "1.0", "--bad", "1.1", "--nightlies", nightlies, "--source", place]
+        result = bisect(cli, *options, "--", "python", "-c", "import demo._core")
+    assert (result["verdict"], result["culprits"]) == ("found", [commits[6]])
+    assert result["changes"][0]["within"] == ["1.1", "1.1.dev20300103"]
+    assert {each["revision"] for each in result["tried"]} & set(commits) == set(commits[4:8])
+    assert snapshot(folder) == before

@@ -1,5 +1,6 @@
 import math
 import random
+import statistics
 
 import pytest
 
@@ -7,6 +8,7 @@ from speedtrap.analysis.matches import Contest, Match, Pair, Reading, SideFacts
 from speedtrap.analysis.sequential import Rule, Verdict, critical_t
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
+from speedtrap.core.jobs import Turn
 from speedtrap.core.run import Environment
 from speedtrap.plan.selection import Selection
 from speedtrap.report import compare_view
@@ -54,11 +56,12 @@ def test_a_few_pairs_that_agree_by_luck_raise_no_alarm():
     assert Rule(0.05, 3).judge([2.3] * 3).verdict is Verdict.WORSE
 
 
-def reading(status="pass", samples=(1.0,), **fields):
+def reading(status="pass", samples=(1.0,), undisturbed=None, **fields):
     outcome = Outcome(CELL, Status(status), "why" * (status != "pass"), **fields)
-    if status == "pass":
-        outcome.samples["latency_ms"], outcome.metrics["latency_ms"] = list(samples), sorted(samples)[len(samples) // 2]
-    return Reading(outcome)
+    if status != "pass":
+        return Reading(outcome)
+    outcome.metrics["latency_ms"] = statistics.median(samples)
+    return Reading(outcome, turns={"latency_ms": list(map(Turn, samples, undisturbed or [None] * len(samples)))})
 
 
 def contest_of(*pairs):
@@ -70,6 +73,15 @@ def contest_of(*pairs):
 def test_turns_side_by_side_cancel_a_machine_that_changes_speed():
     base, new = reading(samples=[1, 1, 1, 3, 3]), reading(samples=[1.1, 1.1, 3.3, 3.3, 3.3])
     assert pairing.ratios({"base": base, "new": new}, cold=False) == {"latency_ms": pytest.approx(1.1)}
+
+
+@pytest.mark.parametrize(("undisturbed", "ratio"), [(6, 1.1), (5, 5.1 / 5)])
+def test_steps_that_waited_for_a_core_are_left_out_if_enough_others_remain(undisturbed, ratio):
+    base, new = (
+        reading(samples=[step + 4] * 20, undisturbed=[step] * undisturbed + [None] * (20 - undisturbed))
+        for step in (1, 1.1)
+    )
+    assert pairing.ratios({"base": base, "new": new}, cold=False) == {"latency_ms": pytest.approx(ratio)}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from speedtrap.analysis.sequential import Estimate, Rule, Verdict
 from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.jobs import Turn
 from speedtrap.core.run import Environment
 
 SIDES = ("base", "new")
@@ -24,6 +25,8 @@ class Reading:
     outcome: Outcome
     log: str = ""
     kernel_shares: dict[str, float] = field(default_factory=dict)
+    turns: dict[str, list[Turn]] = field(default_factory=dict)
+    """By metric."""
 
 
 @dataclass

@@ -105,7 +105,8 @@ def command(
     if contest.interrupted:
         raise SystemExit(_INTERRUPTED)
     # Without the revisions, so that each push to a pull request updates the same comment.
-    key = f"compare {plan_name} {sorted(chosen.items())} {[(each.python, each.requirements, each.config) for each in specs.values()]}"
+    sides = [text for text in (*base, *new) if not text.startswith("git:")]
+    key = f"compare {plan_name} {sorted(chosen.items())} {sides}"
     for step in send(blocks, key, Destination(comment, repository, job_summary, dry_run)):
         say(step)
     raise SystemExit(int(contest.failed))

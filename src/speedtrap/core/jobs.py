@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from speedtrap.core.cell import Cell, Outcome
 from speedtrap.core.config import Config
@@ -110,6 +111,14 @@ class Order(str, Enum):
     TIME = "time"
     PROFILE = "profile"
     FINISH = "finish"
+
+
+class Turn(NamedTuple):
+    """The reply to `Order.TIME` has one for each metric."""
+
+    seconds: float
+    undisturbed_seconds: float | None
+    """Without the time that other work kept it from its cores, where that is known."""
 
 
 @dataclass(frozen=True)

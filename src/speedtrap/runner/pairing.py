@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -51,7 +52,7 @@ class _Process:
         self._orders, self._replies = (_open_pipe(folder / name, cleanup) for name in (jobs.ORDERS, jobs.REPLIES))
         self._process: psutil.Process | None = None
         self._waits: tuple[float, float | None] = (0.0, None)
-        self.turns: list[dict[str, float]] = []
+        self.turns: dict[str, list[jobs.Turn]] = {}
         pairing = Pairing(folder, entrant.cache, self._waited_s)
         self._measured = pool.submit(
             entrant.bench.measure, entrant.plan, entrant.cell, entrant.preparation, pairing=pairing
@@ -102,14 +103,15 @@ class _Process:
         return reply
 
     def take_turn(self) -> None:
-        if seconds := self._ask(jobs.Order.TIME):
-            self.turns.append(seconds)
+        for metric, turn in (self._ask(jobs.Order.TIME) or {}).items():
+            self.turns.setdefault(metric, []).append(jobs.Turn(*turn))
 
     def finish(self, profile: bool) -> Reading:
         shares = self._ask(jobs.Order.PROFILE) if profile and self.live else None
         self._send(jobs.Order.FINISH)
         measured = self._measured.result()
-        return Reading(measured.outcome, measured.log if measured.outcome.status.failed else "", shares or {})
+        log = measured.log if measured.outcome.status.failed else ""
+        return Reading(measured.outcome, log, shares or {}, self.turns)
 
 
 def _open_pipe(path: Path, cleanup: contextlib.ExitStack) -> int:
@@ -131,22 +133,29 @@ def threads_for(benches: Sequence[Bench]) -> Iterator[ThreadPoolExecutor]:
             raise
 
 
+def _side_by_side(base: Sequence[jobs.Turn], new: Sequence[jobs.Turn]) -> list[float]:
+    """A wait for a core adds about the same to a short step on either side, which would shrink their ratio."""
+    turns = list(zip(base, new, strict=True))
+    undisturbed = [after / before for (_, before), (_, after) in turns if before and after]
+    return undisturbed if len(undisturbed) >= FEWEST_SAMPLES else [after / before for (before, _), (after, _) in turns]
+
+
 def _is_precise(processes: Sequence[_Process]) -> bool:
-    turns = zip(*(process.turns for process in processes), strict=True)
-    values = [first["latency_ms"] / (other[0]["latency_ms"] if other else 1) for first, *other in turns]
+    first, *other = (process.turns["latency_ms"] for process in processes)
+    values = _side_by_side(first, other[0]) if other else [turn.seconds for turn in first]
     low, high = median_interval(values)
     return (high - low) / 2 <= _PRECISION * statistics.median(values)
 
 
 def _time_in_turns(processes: Sequence[_Process], longest_s: float) -> None:
     start = time.monotonic()
-    while True:
+    for rounds in itertools.count(1):
         for process in random.sample(processes, len(processes)):
             process.take_turn()
         if not all(process.live for process in processes):
             return
         elapsed = time.monotonic() - start
-        enough = len(processes[0].turns) >= FEWEST_SAMPLES and elapsed >= _SHORTEST_S
+        enough = rounds >= FEWEST_SAMPLES and elapsed >= _SHORTEST_S
         if enough and (elapsed >= longest_s or _is_precise(processes)):
             return
 
@@ -167,17 +176,15 @@ def measure_together(entrants: Mapping[str, Entrant], cold: bool, profile: bool)
 
 
 def ratios(readings: Mapping[str, Reading], cold: bool) -> dict[str, float]:
-    """New over base. A timing's is the median over turns that lay side by side, where they did."""
+    """New over base, by metric."""
     if len(readings) < 2:
         return {}
-    base, new = readings["base"].outcome, readings["new"].outcome
-    found = {
-        metric: new.metrics[metric] / base.metrics[metric]
-        for metric in (*new.samples, *["compile_s"] * cold, "peak_memory_bytes")
-        if base.metrics.get(metric) and new.metrics.get(metric)
-    }
-    for metric in found.keys() & new.samples.keys():
-        if len(base.samples[metric]) == len(new.samples[metric]):
-            turns = zip(base.samples[metric], new.samples[metric], strict=True)
-            found[metric] = statistics.median(after / before for before, after in turns)
+    base, new = readings["base"], readings["new"]
+    before, after = base.outcome.metrics, new.outcome.metrics
+    metrics = (*new.turns, *["compile_s"] * cold, "peak_memory_bytes")
+    found = {metric: after[metric] / before[metric] for metric in metrics if before.get(metric) and after.get(metric)}
+    for metric in found.keys() & new.turns.keys():
+        # Sides that were timed apart have turns that do not match.
+        if len(base.turns[metric]) == len(new.turns[metric]):
+            found[metric] = statistics.median(_side_by_side(base.turns[metric], new.turns[metric]))
     return found

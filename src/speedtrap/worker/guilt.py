@@ -34,6 +34,8 @@ def _check(job: Measure) -> int:
 def find_guilt(job: Measure, in_child: InChild) -> Guilt:
     """Each trial is a process of its own, so a crash or a hang is only one more answer."""
     job = dataclasses.replace(job, timed=False)
+    # Older releases keep the search's state in the compile cache, where each trial must find it.
+    internals.use_cache(job.cache_dir)
 
     def trial() -> Status:
         code = in_child(lambda: _check(job))

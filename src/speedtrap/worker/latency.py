@@ -7,10 +7,12 @@ import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import torch
+
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.intervals import median_interval
 from speedtrap.core.workload import Inputs
-from speedtrap.worker import allocator, explain, host, peaks, turns
+from speedtrap.worker import explain, host, peaks, turns
 from speedtrap.worker.phases import Ended, describe_error
 from speedtrap.worker.side import Side
 from speedtrap.worker.subject import Subject
@@ -62,7 +64,7 @@ def _record_recompiles(outcome: Outcome, recompiles: int) -> None:
 
 
 def measure_in_turns(
-    outcome: Outcome, compiled: Side, changes_inputs: bool, compiles: Callable[[], int], folder: Path
+    outcome: Outcome, compiled: Side, changes_inputs: bool, compiles: Callable[[], int], folder: str
 ) -> float:
     """Times the compiled side against another process. Fills in the outcome, and returns the median seconds."""
     subject, before = compiled.subject, compiles()
@@ -70,8 +72,10 @@ def measure_in_turns(
     for metric, given in subject.workload.parts.items():
         timers[metric] = [_timer(compiled, subject.place(given), changes_inputs)]
 
-    with allocator.keeping_freed_memory():
-        taken = turns.take_turns(folder, timers, lambda: explain.kernel_shares(compiled.every_step(), subject.device))
+    on_one_core = subject.device.torch_type == "cpu" and torch.get_num_threads() == 1
+    taken = turns.take_turns(
+        Path(folder), timers, on_one_core, lambda: explain.kernel_shares(compiled.every_step(), subject.device)
+    )
     _record_recompiles(outcome, compiles() - before)
     for metric, seconds in taken.items():
         _record(outcome, metric, seconds)
@@ -95,8 +99,7 @@ def measure_latency(
     timers += [_timer(compiled, subject.place(given), changes_inputs) for given in parts.values()]
     for _ in range(_ATTEMPTS):
         neighbours, before = host.Neighbours(), compiles()
-        with allocator.keeping_freed_memory():
-            samples = interleave(timers, least_rounds)
+        samples = interleave(timers, least_rounds)
         quiet, recompiles = neighbours.were_quiet(), compiles() - before
         if subject.device.is_busy_elsewhere():
             quiet = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import statistics
 import time
@@ -12,7 +13,7 @@ import torch
 
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.jobs import Measure, Phase, Progress
-from speedtrap.worker import compiler, devices, explain, facts, host, inputs, internals, latency, toolchain
+from speedtrap.worker import allocator, compiler, devices, explain, facts, host, inputs, internals, latency, toolchain
 from speedtrap.worker.activity import compiler_activity, counting_cuda_graph
 from speedtrap.worker.evidence import Evidence
 from speedtrap.worker.judge import Judge
@@ -165,16 +166,25 @@ class _Measurement:
         times[0] += set_up
         return compiled, times[: last_active + 1]
 
+    def _steady_allocator(self, peak: int | str) -> contextlib.AbstractContextManager[None]:
+        """A heap that never shrinks is fragmented, and must not be what takes a cell past its memory cap."""
+        cap = self.job.options.memory_cap_bytes or host.total_memory()
+        if self.device.torch_type == "cpu" and isinstance(peak, int) and 2 * peak > cap:
+            self.outcome.notes.append("it needs over half of the memory cap, so its latency includes page faults")
+            return contextlib.nullcontext()
+        return allocator.keeping_freed_memory()
+
     def _time(self, compiled: Side, unsteady: list[float], references: References) -> None:
         outcome, job = self.outcome, self.job
         self.phases.enter(Phase.TIMING)
         changes_inputs = references.first.changes_inputs
-        if job.turns_dir:
-            seconds = [latency.measure_in_turns(outcome, compiled, changes_inputs, self.activity, Path(job.turns_dir))]
-        else:
-            seconds = latency.measure_latency(
-                outcome, self.eager, compiled, changes_inputs, self.activity, job.options.least_rounds
-            )
+        with self._steady_allocator(references.eager_peak_memory):
+            if job.turns_dir:
+                seconds = [latency.measure_in_turns(outcome, compiled, changes_inputs, self.activity, job.turns_dir)]
+            else:
+                seconds = latency.measure_latency(
+                    outcome, self.eager, compiled, changes_inputs, self.activity, job.options.least_rounds
+                )
         outcome.metrics["compile_s"] = _beyond_steady(unsteady, seconds)
         self.evidence.require_compiled_code(compiled)
         self.phases.enter(Phase.MEMORY)

@@ -38,7 +38,7 @@ def test_eight_writers_at_once(tmp_path):
         store, mine = Store(path), shared[shard::8]
         gate.wait()
         plan_run(store, name := store.free_name("same-instant"), [each.cell for each in mine])
-        with store.journal(name) as own, store.journal("shared", shard) as common:
+        with store.journal(name) as own, store.journal("shared", shard + 1) as common:
             for count, each in enumerate(mine, 1):
                 own.append(each)
                 common.append(each)

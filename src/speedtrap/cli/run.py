@@ -9,7 +9,8 @@ from speedtrap.cli.options import format_option, python_option, settings_option,
 from speedtrap.core.errors import UserError
 
 if TYPE_CHECKING:
-    from speedtrap.core.run import Plan
+    from speedtrap.core.run import Run
+    from speedtrap.runner.launch import Request
     from speedtrap.store import Store
 
 
@@ -42,6 +43,18 @@ if TYPE_CHECKING:
 )
 @click.option("--warm-compile", is_flag=True, help="Also time a compile on the filled cache.")
 @click.option("--explain", is_flag=True, help="Also keep profiler traces and the generated code.")
+@click.option(
+    "--time-limit", "time_limit_minutes", type=float, metavar="MINUTES", help="Stop in time, and keep what is done."
+)
+@click.option("--switches", metavar="NAME=false,...", default="", help="Leave out these modes and configs.")
+@click.option("--shard", metavar="I/N", help="Only the I-th of N parts, from 1. Parts of one --name form one run.")
+@click.option(
+    "--durations",
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Balance shards by this output of `store durations`.  [default: the store's history]",
+)
+@click.option("--slurm/--no-slurm", default=None, help="Measure in a Slurm job array.  [default: as the plan says]")
 @click.option("--name", metavar="RUN", help="The run's name.  [default: the time, in UTC]")
 @click.option("--trigger", metavar="TEXT", help="What started the run.  [default: the CI event, or manual]")
 @click.option("--resume", is_flag=True, help="Finish the run named by --name, or the latest unfinished one.")
@@ -53,6 +66,10 @@ def command(
     python: str | None,
     plan_name: str,
     explain: bool,
+    switches: str,
+    shard: str | None,
+    durations: Path | None,
+    slurm: bool | None,
     name: str | None,
     trigger: str | None,
     resume: bool,
@@ -70,56 +87,84 @@ def command(
     Examples:
       speedtrap run models.py --config default --config freezing
       speedtrap run timm_models:resnet50 --mode training --dtype amp
+      speedtrap run --plan nightly --shard 2/6 --name tonight
     """
-    import json
-
     from speedtrap.cli.interrupts import interruptible
-    from speedtrap.formats import tidy
+    from speedtrap.core.run import part_of
+    from speedtrap.plan.cells import switched_off
     from speedtrap.plan.selection import Selection
     from speedtrap.plan.settings import load_settings
-    from speedtrap.report import run_view, terminal
+    from speedtrap.plan.shards import Shard
+    from speedtrap.report import terminal
     from speedtrap.report.progress import ProgressView
-    from speedtrap.runner.resume import resume_run
-    from speedtrap.runner.session import Session
+    from speedtrap.runner import launch
+    from speedtrap.runner.slurm import launch_on_slurm
     from speedtrap.store import Store
 
     if plan_name and chosen["dashboard_tag"]:
         raise UserError("give either --plan or --dashboard-tag.")
     if resume and dry_run:
         raise UserError("--resume measures, and --dry-run does not. `speedtrap show RUN` lists what is missing.")
-    settings, store, selection = load_settings(settings_path), Store(store_path), Selection(**chosen)
-    if plan_name:
-        selection = settings.plan(plan_name).overridden_by(selection)
+    store = Store(store_path)
+    request = launch.Request(
+        load_settings(settings_path),
+        plan_name,
+        Selection(**chosen),
+        python,
+        name,
+        trigger,
+        explain,
+        switched_off(switches),
+        None if shard is None else Shard.parse(shard),
+        durations,
+    )
     if dry_run:
-        with Session(selection, settings, python) as session:
-            plan = session.plan(plan_name)
-        _print_plan(plan, store, name, selection.workers or len(selection.device_indices) or 1, output_format)
+        _print_plan(store, request, output_format)
         return
+    if slurm is None:
+        slurm = request.named_plan.slurm is not None and not request.shard
     with ProgressView(terminal.console(stderr=True), store) as progress, interruptible(progress):
-        if resume:
-            run = resume_run(store, name, selection, settings, python, progress)
+        if slurm:
+            run = launch_on_slurm(store, launch.unfinished(store, request) if resume else request, progress)
         else:
-            with Session(selection, settings, python) as session:
-                run = session.start(store, session.plan(plan_name, explain), name, trigger, progress)
-    if output_format == "json":
-        click.echo(json.dumps(tidy.records(run)))
-    else:
-        console = terminal.console()
-        run_view.print_run(console, run)
-        if explain:
-            console.print(f"Traces and generated code: {store.folder(run.name) / 'explain'}", soft_wrap=True)
-        if run.failed:
-            console.print(f"For a cell's details and log: speedtrap show {run.name} WORKLOAD", soft_wrap=True)
-    raise SystemExit(int(run.failed))
+            run = (launch.resume if resume else launch.launch)(store, request, progress)
+    # A shard answers for its own cells alone.
+    own = part_of(run, request.shard_number)
+    _print_run(store, own, output_format)
+    raise SystemExit(int(own.failed))
 
 
-def _print_plan(plan: Plan, store: Store, name: str | None, workers: int, output_format: str) -> None:
+def _print_run(store: Store, run: Run, output_format: str) -> None:
     import json
 
     from speedtrap.formats import tidy
     from speedtrap.report import run_view, terminal
 
     if output_format == "json":
-        click.echo(json.dumps([tidy.planned_record(name, cell) for cell in plan.cells]))
+        click.echo(json.dumps(tidy.records(run)))
+        return
+    console = terminal.console()
+    run_view.print_run(console, run)
+    if run.plan.options.explain:
+        console.print(f"Traces and generated code: {store.folder(run.name) / 'explain'}", soft_wrap=True)
+    if run.failed:
+        console.print(f"For a cell's details and log: speedtrap show {run.name} WORKLOAD", soft_wrap=True)
+
+
+def _print_plan(store: Store, request: Request, output_format: str) -> None:
+    import dataclasses
+    import json
+
+    from speedtrap.formats import tidy
+    from speedtrap.report import run_view, terminal
+    from speedtrap.runner.launch import planned
+
+    plan, selection = planned(store, request), request.selection
+    cells = plan.cells_of(request.shard_number)
+    if output_format == "json":
+        click.echo(json.dumps([tidy.planned_record(request.name, cell) for cell in cells]))
     else:
-        run_view.print_plan(terminal.console(), plan, store.past_seconds(plan.cells), workers)
+        workers = selection.workers or len(selection.device_indices) or 1
+        run_view.print_plan(
+            terminal.console(), dataclasses.replace(plan, cells=cells), store.past_seconds(cells), workers
+        )

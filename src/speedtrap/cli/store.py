@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from speedtrap.cli.options import store_option
-from speedtrap.core.errors import UserError
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 
@@ -20,6 +19,7 @@ def command() -> None:
     Examples:
       speedtrap store push s3://benchmarks/nightly
       speedtrap store pull /mnt/team/speedtrap --no-logs
+      speedtrap store push git:speedtrap-history
       speedtrap store prune --older-than 30
     """
 
@@ -32,7 +32,7 @@ def _sharing_options(function: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--endpoint", metavar="URL", default="", help="An S3 server.  [default: $AWS_ENDPOINT_URL, or AWS]"
         ),
-        click.argument("address", metavar="DIR | s3://BUCKET/PREFIX"),
+        click.argument("address", metavar="DIR | s3://BUCKET/PREFIX | git:BRANCH"),
     ):
         function = option(function)
     return function
@@ -53,23 +53,32 @@ def pull(**options: Any) -> None:
 
 
 def _share(outward: bool, address: str, endpoint: str, no_logs: bool, dry_run: bool, store_path: Path) -> None:
+    from speedtrap.automation.history import share
     from speedtrap.core.metrics import format_bytes
-    from speedtrap.report.terminal import plural, printable
-    from speedtrap.store.places import Directory, find_place
-    from speedtrap.store.sharing import copy_store
+    from speedtrap.core.text import plural
 
-    local, shared = Directory(store_path), find_place(address, endpoint)
-    source, target = (local, shared) if outward else (shared, local)
-    transfer = copy_store(source, target, not no_logs, dry_run)
+    transfer = share(store_path, address, outward, endpoint, not no_logs, dry_run)
+    target = address if outward else store_path
     copied = f"{plural(transfer.files, 'file')} ({format_bytes(transfer.bytes)}) of {plural(len(transfer.runs), 'run')}"
     if transfer.files or not transfer.conflicts:
         verb = "Would copy" if dry_run else "Copied"
         click.echo(f"{verb} {copied} to {target}." if transfer.files else f"{target} is up to date.")
-    if transfer.conflicts:
-        raise UserError(
-            printable(f"not copied, since {target} has another run of the same name: {', '.join(transfer.conflicts)}. ")
-            + f"Rename the folder in {store_path / 'runs'}, and try again."
-        )
+    transfer.refuse_conflicts(target)
+
+
+@command.command("durations")
+@store_option
+def durations(store_path: Path) -> None:
+    """Print how long each cell last took, so that shards on several machines divide a plan alike.
+
+    \b
+    Example:
+      speedtrap store durations > durations.jsonl
+    """
+    from speedtrap.plan.durations import encode_durations, recent_durations
+    from speedtrap.store import Store
+
+    click.echo(encode_durations(recent_durations(Store(store_path))), nl=False)
 
 
 @command.command("prune")
@@ -79,7 +88,7 @@ def _share(outward: bool, address: str, endpoint: str, no_logs: bool, dry_run: b
 def prune(days: int, dry_run: bool, store_path: Path) -> None:
     """Delete the logs and traces of old runs. Results and imported files stay."""
     from speedtrap.core.metrics import format_bytes
-    from speedtrap.report.terminal import plural
+    from speedtrap.core.text import plural
     from speedtrap.store import Store, pruning
 
     freed = pruning.prune(Store(store_path), days, dry_run)

@@ -34,13 +34,14 @@ def _facts(run: Run) -> dict[str, object]:
 
 
 def unlikeness(first: Run, later: Run) -> str:
-    """The first thing that changed, or nothing. A package that only the later one has is no change."""
+    """The first thing that changed, or nothing."""
     if first.plan.shard_count != later.plan.shard_count:
-        return f"the number of shards changed from {first.plan.shard_count or 'none'} to {later.plan.shard_count}"
+        return f"the number of shards changed from {first.plan.shard_count} to {later.plan.shard_count}"
     if first.plan.cells != later.plan.cells and (odd := set(first.plan.cells) ^ set(later.plan.cells)):
         return f"the plan changed, in {min(odd)} for one"
-    now = _facts(later)
-    for what, before in _facts(first).items():
-        if before != (after := now.get(what)):
+    then, now = _facts(first), _facts(later)
+    # A package may be added before a resume. Shards come in any order, so they must be alike both ways.
+    for what in then | now if first.plan.shard_count else then:
+        if (before := then.get(what)) != (after := now.get(what)):
             return f"{what} changed from {before or 'none'} to {after or 'none'}"
     return ""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.config import Config
@@ -142,3 +142,12 @@ class Run:
     @property
     def failed(self) -> bool:
         return any(outcome.failed for outcome in self.outcomes)
+
+
+def part_of(run: Run, shard: int) -> Run:
+    """The run with one shard's cells alone; shard 0 is all of it."""
+    if not shard:
+        return run
+    own = dict.fromkeys(run.plan.cells_of(shard))
+    plan = replace(run.plan, cells=list(own), shards=[shard] * len(own))
+    return replace(run, plan=plan, outcomes=[outcome for outcome in run.outcomes if outcome.cell in own])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from speedtrap.core.cell import Cell
-from speedtrap.core.errors import UserError, unknown
+from speedtrap.core.cell import MODES, Cell
+from speedtrap.core.config import BUILT_IN_CONFIGS
+from speedtrap.core.errors import UserError, require_known, unknown
 from speedtrap.core.run import Options, Plan
 from speedtrap.core.suite import Entry
 from speedtrap.plan.catalog import Catalog
@@ -117,6 +118,26 @@ def make_plan(
             )
     configs = {name: catalog.config(name) for name in dict.fromkeys(cell.config for cell in cells)}
     return Plan(list(cells), configs=configs, entries=entries, options=options_for(selection, Options()))
+
+
+def switched_off(switches: str) -> frozenset[str]:
+    """Of lines like `training=false`. One with no value, as a workflow gives on a schedule, changes nothing."""
+    pairs = [line.strip().rpartition("=") for line in switches.replace(",", "\n").splitlines() if line.strip()]
+    for name, _, value in pairs:
+        if not name or value not in ("true", "false", ""):
+            raise UserError(f"cannot read the switch {f'{name}={value}'.lstrip('=')!r}. Write NAME=true or NAME=false.")
+    return frozenset(name for name, _, value in pairs if value == "false")
+
+
+def without(plan: Plan, names: Collection[str]) -> Plan:
+    """The plan without these modes and configs."""
+    if not names:
+        return plan
+    require_known("mode or config", sorted(names), [*MODES, *BUILT_IN_CONFIGS, *plan.configs])
+    cells = [cell for cell in plan.cells if cell.mode not in names and cell.config not in names]
+    if all(map(plan.skip_reason, cells)):
+        raise UserError("these switches leave nothing to measure. Turn on a mode, and a config that applies to it.")
+    return dataclasses.replace(plan, cells=cells)
 
 
 def options_for(selection: Selection, defaults: Options) -> Options:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from speedtrap.core.errors import UserError
 from speedtrap.plan.schedule import check_cron
@@ -62,6 +62,12 @@ class NamedPlan(Selection):
     def labels(self) -> tuple[str, ...]:
         return (self.runner,) if isinstance(self.runner, str) else self.runner
 
+    def covers(self, other: NamedPlan) -> bool:
+        """Whether it measures all that the other does, and in the same way."""
+        alike = [each.name for each in fields(Selection) if each.name not in ("configs", "time_limit_minutes")]
+        has_configs = set(self.configs) >= set(other.configs) if other.configs else not self.configs
+        return has_configs and all(getattr(self, name) == getattr(other, name) for name in [*alike, "python"])
+
 
 @dataclass(frozen=True)
 class CycleSettings:
@@ -73,6 +79,8 @@ class CycleSettings:
     """The folder that the static site is written to; by default `dashboard` in the store."""
     confirm_minutes: float = 30
     bisect_minutes: float = 0
+    update: str = ""
+    """The shell command that fetches the day's code or packages on a plain machine."""
     build: str = ""
     """The shell command that builds a checkout of the project."""
 

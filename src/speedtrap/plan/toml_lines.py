@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 
@@ -29,6 +28,9 @@ def _paths(text: str) -> Iterator[tuple[list[str], int]]:
 
 def line_of(text: str, path: tuple[str, ...]) -> int | None:
     """Of the key, or else of the nearest table that holds it."""
-    shared = [(len(os.path.commonprefix([parts, list(path)])), start) for parts, start in _paths(text)]
-    depth, start = max(shared, key=lambda each: each[0], default=(0, 0))
-    return text.count("\n", 0, start) + 1 if depth else None
+    statements = list(_paths(text))
+    for depth in range(len(path), 0, -1):
+        for parts, start in statements:
+            if tuple(parts[:depth]) == path[:depth]:
+                return text.count("\n", 0, start) + 1
+    return None

@@ -12,8 +12,9 @@ from rich.text import Text
 from speedtrap.core.cell import Cell, Outcome
 from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
+from speedtrap.core.text import duration, plural, printable
 from speedtrap.report.run_view import expected_seconds, label, varying_fields
-from speedtrap.report.terminal import duration, plural, status_text
+from speedtrap.report.terminal import status_text
 from speedtrap.runner.execute import Observer
 from speedtrap.store import Store
 
@@ -62,6 +63,9 @@ class ProgressView(Observer):
         self._estimate()
         self._bar.update(self._task, total=self._total, completed=self._done)
         self._console.print(f"Run {run.name}: {plural(len(waiting), 'cell')} to measure")
+
+    def note(self, text: str) -> None:
+        self._console.print(printable(text))
 
     def cell_started(self, cell: Cell) -> None:
         self._bar.update(self._task, description=label(cell, self._fields))

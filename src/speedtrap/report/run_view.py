@@ -12,7 +12,8 @@ from rich.text import Text
 from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status
 from speedtrap.core.metrics import METRICS, format_bytes
 from speedtrap.core.run import Plan, Run
-from speedtrap.report.terminal import duration, facts, plural, printable, status_text, table
+from speedtrap.core.text import duration, plural, printable
+from speedtrap.report.terminal import facts, status_text, table
 
 _CELL_FIELDS = ("suite", "workload", "config", "mode", "dtype", "device")
 # Two tables, because one would not fit a terminal.

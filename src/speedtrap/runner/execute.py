@@ -17,11 +17,16 @@ from speedtrap.core.run import Plan, Run
 from speedtrap.runner.bench import Bench, Measured
 from speedtrap.store import Journal, Store
 
+# A scheduler ends a job by signalling all its processes, and a worker may die just before we do. That is no crash.
+_CRASH_DOUBT_S = 0.5
+
 
 class Observer:
     """Told of a run's progress, from one thread at a time. This one ignores it."""
 
     def run_started(self, run: Run, waiting: Sequence[Cell], workers: int) -> None: ...
+
+    def note(self, text: str) -> None: ...
 
     def cell_started(self, cell: Cell) -> None: ...
 
@@ -39,8 +44,14 @@ class Execution:
         self._folder, self._journal, self._plan, self._observer = store.folder(run.name), journal, plan, observer
         self._numbers = {cell: number for number, cell in enumerate(plan.cells, 1)}
         self._lock = threading.Lock()
+        self._finished: set[Cell] = set()
+        # A run records one machine, and its shards may each have their own.
+        self._evidence = {"host": run.environment.machine.host} if plan.shard_count else {}
 
-    def measure(self, waiting: Sequence[Cell], benches: Sequence[Bench], stop: threading.Event) -> None:
+    def measure(
+        self, waiting: Sequence[Cell], benches: Sequence[Bench], stop: threading.Event, seconds: float | None = None
+    ) -> list[Cell]:
+        """Returns the cells that were not finished within `seconds`."""
         runnable = []
         for cell in waiting:
             if reason := self._plan.skip_reason(cell):
@@ -61,11 +72,12 @@ class Execution:
 
         with ThreadPoolExecutor(len(benches)) as pool:
             try:
-                done, _ = wait([pool.submit(work, bench) for bench in benches], return_when=FIRST_EXCEPTION)
+                done, _ = wait([pool.submit(work, bench) for bench in benches], seconds, FIRST_EXCEPTION)
                 for future in done:
                     future.result()
             finally:
                 stop.set()
+        return [cell for cell in waiting if cell not in self._finished]
 
     def _measure_configs(self, bench: Bench, cells: list[Cell]) -> None:
         """The cells of one workload that differ only in config. A config's variables could change eager itself."""
@@ -88,6 +100,8 @@ class Execution:
                     explain_dir = self._folder / "explain" / self._file_name(cell)
                     last = bench.measure(self._plan, cell, self._preparation, shared, explain_dir)
                     last.outcome.seconds["total"] = round(time.perf_counter() - start, 3)
+                    if last.outcome.status is Status.CRASH and bench.stop.wait(_CRASH_DOUBT_S):
+                        return
                     self._finish(last)
 
     def _file_name(self, cell: Cell) -> str:
@@ -95,6 +109,7 @@ class Execution:
 
     def _finish(self, measured: Measured) -> None:
         outcome = measured.outcome
+        outcome.evidence |= self._evidence
         outcome.log = f"logs/{self._file_name(outcome.cell)}.log"
         path = self._folder / outcome.log
         path.parent.mkdir(exist_ok=True)
@@ -102,4 +117,5 @@ class Execution:
         path.write_text(f"{measured.log.rstrip()}\n{verdict}\n".lstrip("\n"), "utf-8")
         with self._lock:
             self._journal.append(outcome)
+            self._finished.add(outcome.cell)
             self._observer.cell_finished(outcome)

@@ -6,14 +6,15 @@ import contextlib
 import dataclasses
 import functools
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timezone
 from pathlib import Path
 
 from speedtrap.core import jobs
-from speedtrap.core.cell import Cell, Status
+from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
-from speedtrap.core.run import Environment, Options, Plan, Project, Run
+from speedtrap.core.likeness import unlikeness
+from speedtrap.core.run import Environment, Options, Plan, Project, Run, part_of
 from speedtrap.core.suite import Entry
 from speedtrap.plan.catalog import Catalog
 from speedtrap.plan.cells import chosen_entries, make_plan, options_for, workload_files
@@ -24,7 +25,9 @@ from speedtrap.runner import provenance, resources
 from speedtrap.runner.bench import Bench
 from speedtrap.runner.execute import Execution, Observer, preparation
 from speedtrap.runner.interpreter import Interpreter
-from speedtrap.store import Store
+from speedtrap.runner.time_limit import seconds_left
+from speedtrap.runner.turns import turn
+from speedtrap.store import Journal, Store
 
 COMPILER_ADVICE = "Install one (`apt install g++`, with the Python headers), or name yours in the variable CXX."
 # Importing a file may be slow, and a short deadline meant for its cells should not hide their names.
@@ -37,6 +40,7 @@ class Session:
     def __init__(self, selection: Selection, settings: Settings, python: str | Interpreter | None = None) -> None:
         self._selection, self._python = selection, Interpreter.find(python)
         self._stop = threading.Event()
+        self._opened, self._waited_s = time.monotonic(), 0.0
         self._benches = contextlib.ExitStack()
         self._files = workload_files(selection)
         self.catalog = Catalog(settings, self._python.plugins, self._backends)
@@ -97,30 +101,53 @@ class Session:
         plan = make_plan(self._selection, self.device, self.catalog, self._files, functools.cache(self._discover))
         return dataclasses.replace(plan, name=name, options=dataclasses.replace(plan.options, explain=explain))
 
-    def start(self, store: Store, plan: Plan, name: str | None, trigger: str | None, observer: Observer) -> Run:
-        started = datetime.now(timezone.utc)
-        if name:
+    def start(
+        self, store: Store, plan: Plan, name: str | None, trigger: str | None, observer: Observer, shard: int = 0
+    ) -> Run:
+        """A shard joins the run of this name, if another has started it."""
+        if name and not shard:
             store.check_new_name(name)
-        benches = self.set_up(plan, plan.cells, self._selection.workers)
-        plan.options = dataclasses.replace(plan.options, threads=plan.options.threads or benches[0].share.threads)
-        run = Run(
-            name or store.free_name(started.strftime("%Y-%m-%d_%H%M%S")),
-            started.isoformat(timespec="microseconds"),
-            plan,
-            self._environment(plan, len(benches)),
-            _project(plan),
-            trigger or provenance.find_trigger(),
-        )
-        store.create(run)
-        return self._measure(store, run, plan, benches, observer)
+        with self._turn(observer):
+            started = provenance.now()
+            benches = self.set_up(plan, plan.cells_of(shard), self._selection.workers)
+            plan.options = dataclasses.replace(plan.options, threads=plan.options.threads or benches[0].share.threads)
+            run = Run(
+                name or store.free_name(started.strftime("%Y-%m-%d_%H%M%S")),
+                started.isoformat(timespec="microseconds"),
+                plan,
+                self._environment(plan, len(benches)),
+                _project(plan),
+                trigger or provenance.find_trigger(),
+            )
+            if shard:
+                run = _join(store, run)
+            else:
+                store.create(run)
+            with store.journal(run.name, shard) as journal:
+                return self._measure(store, journal, run, shard, benches, observer)
 
-    def resume(self, store: Store, run: Run, observer: Observer) -> Run:
-        plan, workers = run.plan, run.environment.threads.get("workers", 1)
-        _refuse_changes(run, self._environment(plan, workers))
+    def resume(self, store: Store, run: Run, observer: Observer, shard: int = 0, here: Plan | None = None) -> Run:
+        """`here`: the same cells, planned afresh, with the paths that their files have on this machine."""
+        workers = run.environment.threads.get("workers", 1)
         limits = Selection(timeout=self._selection.timeout, memory_cap_gb=self._selection.memory_cap_gb)
-        plan = dataclasses.replace(plan, options=options_for(limits, plan.options))
-        waiting = [outcome.cell for outcome in run.outcomes if outcome.status is Status.MISSING]
-        return self._measure(store, run, plan, self.set_up(plan, waiting, workers), observer)
+        plan = dataclasses.replace(
+            run.plan,
+            entries=here.entries if here else _entries_now(run.plan),
+            options=options_for(limits, run.plan.options),
+        )
+        now = dataclasses.replace(run, plan=plan, environment=self._environment(plan, workers), project=_project(plan))
+        if change := unlikeness(run, now):
+            raise UserError(f"cannot resume {run.name}: {change}. Change it back, or start a new run without --resume.")
+        with store.journal(run.name, shard) as journal, self._turn(observer):
+            return self._measure(store, journal, now, shard, self.set_up(plan, run.missing, workers), observer)
+
+    @contextlib.contextmanager
+    def _turn(self, observer: Observer) -> Iterator[None]:
+        device, asked = self.device, time.monotonic()
+        indices = self._selection.device_indices or range(self._selection.workers or 1)
+        with turn(device, indices, lambda: observer.note(f"Waiting for {device}, which another speedtrap is using")):
+            self._waited_s += time.monotonic() - asked
+            yield
 
     def _environment(self, plan: Plan, workers: int) -> Environment:
         environment = self.description.environment
@@ -153,48 +180,58 @@ class Session:
             bench.fork_safe = self._bench.fork_safe
         return benches
 
-    def _measure(self, store: Store, run: Run, plan: Plan, benches: list[Bench], observer: Observer) -> Run:
-        cap = plan.options.memory_cap_bytes or resources.usable_memory() // len(benches)
-        plan = dataclasses.replace(plan, options=dataclasses.replace(plan.options, memory_cap_bytes=cap))
-        with store.journal(run.name) as journal:
-            # Read under the journal's lock, so that two resumes cannot both take a cell.
-            waiting = [outcome.cell for outcome in store.read(run.name).outcomes if outcome.status is Status.MISSING]
-            observer.run_started(run, waiting, len(benches))
-            Execution(store, journal, run, plan, observer).measure(waiting, benches, self._stop)
+    def _measure(
+        self, store: Store, journal: Journal, run: Run, shard: int, benches: list[Bench], observer: Observer
+    ) -> Run:
+        """`run` has this machine's environment and paths."""
+        cap = run.plan.options.memory_cap_bytes or resources.usable_memory() // len(benches)
+        plan = dataclasses.replace(run.plan, options=dataclasses.replace(run.plan.options, memory_cap_bytes=cap))
+        # Read under the journal's lock, so that two resumes cannot both take a cell.
+        missing = set(store.read(run.name).missing)
+        waiting = [cell for cell in plan.cells_of(shard) if cell in missing]
+        observer.run_started(part_of(run, shard), waiting, len(benches))
+        minutes = self._selection.time_limit_minutes
+        left_s = seconds_left(minutes, time.monotonic() - self._opened - self._waited_s) if minutes else None
+        execution = Execution(store, journal, run, plan, observer)
+        if unreached := execution.measure(waiting, benches, self._stop, left_s):
+            reason = f"the time limit of {minutes:g} minutes came first"
+            journal.append(*(Outcome(cell, Status.MISSING, reason) for cell in unreached))
+            observer.note(f"Stopped, since {reason}. For the rest: speedtrap run --resume --name {run.name}")
         return store.read(run.name)
 
 
-def _file_entries(plan: Plan) -> Iterator[tuple[Path, str, str]]:
-    """The path, name and version of each workload that comes from a user's file."""
-    for entries in plan.entries.values():
-        for entry in entries.values():
-            if (source := Source.parse(entry.builder)).is_file:
-                yield Path(source.place), entry.name, entry.version
+def _file_of(entry: Entry) -> Path | None:
+    source = Source.parse(entry.builder)
+    return Path(source.place) if source.is_file else None
 
 
 def _project(plan: Plan) -> Project:
-    return provenance.find_project(list(dict.fromkeys(path for path, _, _ in _file_entries(plan))))
+    files = (_file_of(entry) for entries in plan.entries.values() for entry in entries.values())
+    return provenance.find_project(list(dict.fromkeys(filter(None, files))))
 
 
-def _refuse_changes(run: Run, now: Environment) -> None:
-    """A run is one plan in one environment; cells measured in another would be blamed on the wrong thing."""
-    then, read = run.environment, functools.cache(WorkloadFile)
-    facts = {
-        "the torch commit": (then.torch_commit, now.torch_commit),
-        "the processor": (then.machine.cpu, now.machine.cpu),
-        "the accelerator": (then.machine.accelerator, now.machine.accelerator),
-        "the thread settings": (then.threads, now.threads),
-        "the variables": (then.variables, now.variables),
-        "the project's commit": (run.project.commit, _project(run.plan).commit),
-        **{f"the package {name}": (version, now.packages.get(name)) for name, version in then.packages.items()},
-        **{
-            f"the code of {name}": (version, read(path).entry(name).version)
-            for path, name, version in _file_entries(run.plan)
-        },
-    }
-    for what, (before, after) in facts.items():
-        if before != after:
-            raise UserError(
-                f"cannot resume {run.name}: {what} changed from {before or 'none'} to {after or 'none'}. "
-                "Change it back, or start a new run without --resume."
-            )
+def _entries_now(plan: Plan) -> dict[str, dict[str, Entry]]:
+    """With the versions that users' files have by now."""
+    read = functools.cache(WorkloadFile)
+
+    def now(entry: Entry) -> Entry:
+        path = _file_of(entry)
+        return dataclasses.replace(entry, version=read(path).entry(entry.name).version) if path else entry
+
+    return {suite: {name: now(entry) for name, entry in entries.items()} for suite, entries in plan.entries.items()}
+
+
+def _join(store: Store, own: Run) -> Run:
+    """The first shard to get here freezes the plan. Cells of another environment would be blamed on the wrong thing."""
+    try:
+        store.create(own)
+    except UserError:
+        if not store.has(own.name):
+            raise
+    frozen = store.heading(own.name)
+    if change := unlikeness(frozen, own):
+        raise UserError(
+            f"this shard cannot join {own.name}: {change}. Run it where the others ran, or choose another --name."
+        )
+    plan = dataclasses.replace(own.plan, cells=frozen.plan.cells, shards=frozen.plan.shards)
+    return dataclasses.replace(own, plan=plan)

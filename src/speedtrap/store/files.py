@@ -71,6 +71,13 @@ def check_marker(place: object, content: bytes) -> None:
     decode(place, content, _Versioned)
 
 
+def decode_plan(place: object, content: bytes) -> Run:
+    run = decode(place, content, _PlanFile).run
+    if len(run.plan.shards) != (len(run.plan.cells) if run.plan.shard_count else 0):
+        raise DamagedRun(f"{place} is damaged (its shards do not fit its cells). Restore it, or move it away.")
+    return run
+
+
 def decode_parts(place: object, content: bytes) -> list[Part]:
     return decode(place, content, _ImportFile).parts
 
@@ -160,13 +167,18 @@ class Files:
 
     @contextlib.contextmanager
     def journal(self, name: str, shard: int = 0) -> Iterator[Journal]:
-        """A new journal; each shard has one writer at a time. None is reopened, so a line cut short stays the last."""
+        """A new journal; each shard has one writer at a time, and shard 0 is the whole run.
+
+        None is reopened, so a line cut short stays the last.
+        """
         folder = self.folder(name)
         if not (folder / PLAN).exists():
             raise UserError(f"run {name!r} was imported, so it cannot be measured further. Start a new run.")
-        with (folder / f".lock-{shard}").open("w") as lock:
+        with (folder / ".lock-0").open("a+") as whole, (folder / f".lock-{shard}").open("a+") as own:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(own, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if shard:
+                    fcntl.flock(whole, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UserError(f"run {name!r} is being measured by another process. Wait for it to end.") from None
             with (folder / f"journal-{time.time_ns()}-{secrets.token_hex(4)}.jsonl").open("xb", buffering=0) as file:
@@ -218,18 +230,24 @@ class Files:
                 raise DamagedRun(f"{folder} mixes two runs: {error}. Move one import file out of it.") from None
         if not (folder / PLAN).exists():
             raise DamagedRun(f"{folder} has journals but no {PLAN}. Copy that in, or move the folder out of the store.")
-        run = decode(folder / PLAN, (folder / PLAN).read_bytes(), _PlanFile).run
+        run = decode_plan(folder / PLAN, (folder / PLAN).read_bytes())
         reported: dict[Cell, Outcome] = {}
         damage: list[str] = []
         for journal in sorted(folder.glob("journal-*.jsonl")):
             outcomes, problems = read_journal(journal)
             damage += problems
             for outcome in outcomes:
-                reported.setdefault(outcome.cell, outcome)
+                # A line that says `missing` only gives the reason, until the cell is measured.
+                if reported.setdefault(outcome.cell, outcome).status is Status.MISSING:
+                    reported[outcome.cell] = outcome
         reason = f"never reported, or lost: {damage[0]}" if damage else "planned, but never reported"
-        outcomes = [
-            reported.get(cell) or Outcome(cell, Status.MISSING, reason) for cell in dict.fromkeys(run.plan.cells)
-        ]
+        shard_of = {} if damage else dict(zip(run.plan.cells, run.plan.shards, strict=False))
+
+        def missing(cell: Cell) -> Outcome:
+            by = f" by shard {shard_of[cell]}/{run.plan.shard_count}" if shard_of else ""
+            return Outcome(cell, Status.MISSING, reason + by)
+
+        outcomes = [reported.get(cell) or missing(cell) for cell in dict.fromkeys(run.plan.cells)]
         if damage and not reported.keys() >= set(run.plan.cells):
             _log.warning("In run %s, %s. `speedtrap run --resume` measures what is missing.", name, damage[0])
         return dataclasses.replace(run, name=name, outcomes=outcomes)

@@ -21,12 +21,12 @@ class Journal:
     def __init__(self, file: io.FileIO) -> None:
         self._file = file
 
-    def append(self, outcome: Outcome) -> None:
-        """The outcome is on disk when this returns. If it raises, the journal is as it was."""
-        line, end = memoryview(msgspec.json.encode(_finite(outcome)) + b"\n"), self._file.tell()
+    def append(self, *outcomes: Outcome) -> None:
+        """They are on disk when this returns. If it raises, the journal is as it was."""
+        lines, end = memoryview(msgspec.json.Encoder().encode_lines(map(_finite, outcomes))), self._file.tell()
         try:
-            while line:
-                line = line[self._file.write(line) :]
+            while lines:
+                lines = lines[self._file.write(lines) :]
             os.fsync(self._file.fileno())
         except OSError as error:
             with contextlib.suppress(OSError):

@@ -127,5 +127,7 @@ def find_place(address: str, endpoint: str = "") -> Place:
     if address.startswith("s3://"):
         return Bucket(address, endpoint)
     if "://" in address:
-        raise UserError("a shared store is a directory or s3://BUCKET/PREFIX. Give a server's address as --endpoint.")
+        raise UserError(
+            "a shared store is a directory, s3://BUCKET/PREFIX or git:BRANCH. Give a server's address as --endpoint."
+        )
     return Directory(Path(address).expanduser())

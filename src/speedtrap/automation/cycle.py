@@ -1,0 +1,244 @@
+"""The whole night. Each step saves its work before the next, and one that fails does not stop those after it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import subprocess
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from speedtrap.analysis.findings import Finding
+from speedtrap.analysis.review import review
+from speedtrap.automation.due import Slot, due_slots
+from speedtrap.automation.history import is_branch, share
+from speedtrap.bisect.finding import bisect_finding
+from speedtrap.core.cell import Status
+from speedtrap.core.decision import BISECTED
+from speedtrap.core.errors import UserError
+from speedtrap.core.secrets import without_secrets
+from speedtrap.dashboard.export import export_site
+from speedtrap.plan.named import NamedPlan
+from speedtrap.plan.settings import Settings
+from speedtrap.report import document as doc
+from speedtrap.report.graphs import write_full_report
+from speedtrap.report.model import Report, make_report
+from speedtrap.report.posting import Destination, post_report, send
+from speedtrap.runner import provenance
+from speedtrap.runner.confirm import confirm
+from speedtrap.runner.execute import Observer
+from speedtrap.runner.launch import Request, launch, resume
+from speedtrap.runner.slurm import launch_on_slurm
+from speedtrap.store import Store
+from speedtrap.store.files import MARKER
+from speedtrap.store.sharing import NoStore
+
+_TESTING = "testing"
+
+
+@dataclasses.dataclass
+class Cycle:
+    store: Store
+    settings: Settings
+    observer: Observer
+    python: str | None = None
+    testing: bool = False
+    """Nothing leaves this machine, and no slot of a schedule is used up."""
+    problems: list[str] = dataclasses.field(default_factory=list)
+    reports: list[Report] = dataclasses.field(default_factory=list)
+    _built: bool = False
+
+    def run_due(self) -> None:
+        if due_slots(self.store, self.settings, provenance.now()):
+            self._pull()
+        # Looked up afresh after each, which takes hours. Once for each plan, so that the command ends.
+        ran: set[str] = set()
+        while slots := [
+            each for each in due_slots(self.store, self.settings, provenance.now()) if each.plan not in ran
+        ]:
+            ran.add(slots[0].plan)
+            if self.testing:
+                self.run_by_hand(slots[0].plan)
+            else:
+                self._run_slot(slots[0])
+
+    def _run_slot(self, slot: Slot) -> None:
+        slot.attempts += 1
+        slot.save(self.store)
+        if not slot.measured:
+            self._measure(slot.plan, slot.run_name, "schedule")
+            slot.measured = True
+            slot.save(self.store)
+        self._conclude(slot.run_name)
+        slot.done = True
+        slot.save(self.store)
+
+    def run_by_hand(self, plan_name: str, name: str | None = None) -> None:
+        self.settings.plan(plan_name)
+        if name:
+            self.store.check_new_name(name)
+        self._pull()
+        name = name or self.store.free_name(Slot(plan_name, provenance.now()).run_name)
+        self._measure(plan_name, name, _TESTING if self.testing else provenance.find_trigger())
+        self._conclude(name)
+
+    def merge(self, folder: Path, name: str) -> None:
+        """For a run that other jobs measured, and whose stores are `folder` or directly in it."""
+        self._pull()
+        for marker in sorted([*folder.glob(MARKER), *folder.glob(f"*/{MARKER}")]):
+            with self._step(f"Merging {marker.parent.name}"):
+                share(self.store.path, str(marker.parent), outward=False).refuse_conflicts(self.store.path)
+        if not self.store.has(name):
+            self.problems.append(f"No shard of {name} stored anything. See the logs of their jobs.")
+        self._conclude(name)
+
+    @contextlib.contextmanager
+    def _step(self, title: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = str(error) if isinstance(error, UserError | OSError) else traceback.format_exc()
+            self.problems.append(without_secrets(f"{title} failed: {cause}"))
+            self.observer.note(self.problems[-1])
+
+    def _shell(self, key: str, command: str) -> None:
+        if command:
+            self.observer.note(f"Running the {key} command")
+            variables = {name: value for name, value in os.environ.items() if name not in ("GITHUB_TOKEN", "GH_TOKEN")}
+            ended = subprocess.run(
+                command, shell=True, env=variables, stdin=subprocess.DEVNULL, stdout=sys.stderr.fileno()
+            )
+            if ended.returncode:
+                raise UserError(f"the {key} command of [cycle] exited with code {ended.returncode}.")
+
+    def _build(self) -> None:
+        if not self._built:
+            self._shell("build", self.settings.cycle.build)
+            self._built = True
+
+    def _pull(self) -> None:
+        if history := self.settings.cycle.history:
+            with self._step("Pulling the history"), contextlib.suppress(NoStore):
+                share(self.store.path, history, outward=False, logs=False).refuse_conflicts(self.store.path)
+
+    def _save(self) -> None:
+        if (history := self.settings.cycle.history) and not self.testing:
+            with self._step("Saving the history"):
+                # Git never forgets a file, and a night has thousands of logs.
+                transfer = share(self.store.path, history, outward=True, logs=not is_branch(history))
+                transfer.refuse_conflicts(history)
+
+    def _measure(self, plan_name: str, name: str, trigger: str) -> None:
+        request = Request(self.settings, plan_name, python=self.python, name=name, trigger=trigger)
+        with self._step(f"Measuring {plan_name}"):
+            if not (begun := self.store.has(name)):
+                self._shell("update", self.settings.cycle.update)
+                self._built = False
+                self._build()
+            self._built = True
+            start = launch_on_slurm if request.named_plan.slurm else resume if begun else launch
+            start(self.store, request, self.observer)
+
+    def _conclude(self, name: str) -> None:
+        if not self.store.has(name):
+            with self._step("Posting"):
+                notice = [doc.Heading(f"{name}: nothing was measured"), doc.Code("\n".join(self.problems))]
+                self._tell(send(notice, f"lost {name}", self._destination()))
+            return
+        self._save()
+        with self._step("Confirming suspects"):
+            self._confirm(name)
+        report = self._publish(name)
+        with self._step("Bisecting"):
+            if self._bisect(name):
+                report = self._publish(name) or report
+        self.reports += [report] if report else []
+
+    def _tell(self, sentences: Iterator[str]) -> None:
+        for sentence in sentences:
+            self.observer.note(sentence)
+
+    def _destination(self) -> Destination:
+        in_job = bool(os.environ.get("GITHUB_STEP_SUMMARY"))
+        return Destination() if self.testing else Destination(self.settings.cycle.issue, job_summary=in_job)
+
+    def _publish(self, name: str) -> Report | None:
+        report = None
+        with self._step("Reporting"):
+            report = make_report(self.store, name, limits=self.settings.report)
+            (path := self.store.path / "reports" / f"{name}.md").parent.mkdir(exist_ok=True)
+            write_full_report(report, path)
+            self.observer.note(f"Wrote {path}")
+        if report:
+            with self._step("Posting"):
+                if summary := os.environ.get("GITHUB_STEP_SUMMARY") if not self.testing else None:
+                    # It is this step's own file, and a report with a culprit replaces the one without.
+                    Path(summary).write_text("")
+                self._tell(post_report(self.store, report, self._destination()))
+        self._save()
+        with self._step("Publishing the dashboard"):
+            chosen = "" if self.testing else self.settings.cycle.dashboard
+            folder = Path(chosen).expanduser() if chosen else self.store.path / "dashboard"
+            self.observer.note(f"Wrote {export_site(self.store, folder)}")
+        return report
+
+    def _named_plan(self, name: str) -> NamedPlan:
+        return self.settings.plans.get(self.store.heading(name).plan.name, NamedPlan())
+
+    def _to_measure_again(self, name: str, wanted: Callable[[Finding], bool]) -> list[Finding]:
+        """Most serious first. Only this run's cells, since another plan's may need another machine."""
+        reviewed, cells = review(self.store), set(self.store.heading(name).plan.cells)
+        if self._named_plan(name).slurm or name not in (run.name for run in reviewed.history.runs):
+            return []
+        return [
+            each
+            for each in reviewed.findings
+            if wanted(each) and each.regressions[0].cell in cells and each.regressions[0].after != Status.MISSING
+        ]
+
+    def _confirm(self, name: str) -> None:
+        budget_s = self.settings.cycle.confirm_minutes * 60
+        if not budget_s or not (suspects := self._to_measure_again(name, lambda each: each.state == "suspected")):
+            return
+        self._build()
+        reviewed, deadline = review(self.store), time.monotonic() + budget_s
+        for finding in suspects:
+            if (left_s := deadline - time.monotonic()) <= 0:
+                return
+            self.observer.note(f"Measuring again: {finding.title}")
+            try:
+                python = self.python or self._named_plan(name).python
+                self.observer.note(confirm(self.store, reviewed, finding, left_s, python))
+            except UserError as error:
+                self.observer.note(f"It stays suspected: {error}")
+
+    def _bisect(self, name: str) -> bool:
+        """Whether a finding has gained a result."""
+        budget_s = self.settings.cycle.bisect_minutes * 60
+        if not budget_s:
+            return False
+        for finding in self._to_measure_again(name, lambda each: each.state == "confirmed" and not each.last(BISECTED)):
+            self.observer.note(f"Bisecting: {finding.title}")
+            try:
+                message = bisect_finding(self.store, finding, budget_s, self.settings.cycle.build or None).message
+            except UserError as error:
+                # Recorded, or it would take every later night's budget from the findings below it.
+                message = f"It could not be bisected: {error}"
+                self.store.decide(finding.decision(BISECTED, message, name, verdict="inconclusive", culprits=[]))
+            self.observer.note(message)
+            return True
+        return False
+
+    @property
+    def exit_code(self) -> int:
+        """Failures that earlier nights had too are no news."""
+
+        def is_bad(report: Report) -> bool:
+            failed = any(status.failed for status in report.coverage)
+            return report.verdict in ("regressed", "incomplete") or (report.verdict == "not compared" and failed)
+
+        return 2 if self.problems else int(any(map(is_bad, self.reports)))

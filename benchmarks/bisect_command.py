@@ -39,7 +39,7 @@ def _answer(folder: Path, history: History) -> None:
 
 
 def search_once(folder: Path, commits: list[str], history: History) -> tuple[str, dict, float]:
-    """The grade, the result, and the wall seconds that were not the command's."""
+    """The grade, the result, and the wall seconds, of which the command takes a few milliseconds a run."""
     scenario = history.scenario
     (folder / "broken").write_text("".join(f"{number}\n" for number in history.broken))
     options = ["--repo", folder / "repo", "--good", commits[0], "--bad", commits[-1], "--format", "json"]
@@ -54,11 +54,11 @@ def search_once(folder: Path, commits: list[str], history: History) -> tuple[str
     (folder / "ask").write_text("")
     server.join()
     places = ([commits.index(each) for each in change["suspects"]] for change in result["changes"])
-    return history.grade([range(each[0], each[-1] + 1) for each in places]), result, seconds - result["command_seconds"]
+    return history.grade([range(each[0], each[-1] + 1) for each in places]), result, seconds
 
 
 def main(searches: int, names: list[str]) -> None:
-    print("| Scenario | Right | Wrong blame | Builds | Runs | Our ms a run |\n| --- | --: | --: | --: | --: | --: |")
+    print("| Scenario | Right | Wrong blame | Builds | Runs | ms a run |\n| --- | --: | --: | --: | --: | --: |")
     with tempfile.TemporaryDirectory() as scratch:
         commits = make_repository((folder := Path(scratch)) / "repo")
         for pipe in ("ask", "answer"):

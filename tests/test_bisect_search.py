@@ -61,7 +61,8 @@ def test_wherever_the_budget_ends_the_range_holds_the_culprit():
     widths = set()
     for most_runs in range(60):
         history = Hurried(SCENARIOS["typical"], most_runs)
-        assert history.grade(suspects := blamed(history)) != "wrong"
+        suspects = blamed(history)
+        assert history.grade(suspects) != "wrong"
         widths |= set(map(len, suspects))
     assert len(widths) > 3
 
@@ -71,6 +72,7 @@ def test_wherever_the_budget_ends_the_range_holds_the_culprit():
     [
         ("1.342x", Figure(1.342, "x", -1)),
         ("1.5 s", Figure(1500, "ms", 1)),
+        ("3 ms/iter", Figure(3, "ms", 1)),
         ("250µs", Figure(0.25, "ms", 1)),
         ("p50 latency: 1,234.5 ms", Figure(1234.5, "ms", 1)),
         ("2 GB/s", Figure(2e9, "B/s", -1)),

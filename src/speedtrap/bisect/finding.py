@@ -46,6 +46,8 @@ def bisect_finding(
     rules: Rules | None = None,
 ) -> Result:
     """Attaches the result to the finding. `build` runs in each checkout of the project."""
+    if not finding.regressions:
+        raise UserError(f"finding {finding.id} no longer shows in the history, so there is nothing to search.")
     request, rules, worst = request or Request(build=build), rules or Rules(budget_s=budget_s), finding.regressions[0]
     # A finding under the usual threshold must still be found again.
     threshold = rules.threshold_percent or min(DEFAULT_THRESHOLD_PERCENT, 100 * math.expm1(worst.size / 2))

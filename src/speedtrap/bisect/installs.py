@@ -85,6 +85,7 @@ class _Installs(Builder):
     def changed_with(self, before: str, after: str) -> list[str]:
         old, new = self.resolve(before).packages, self.resolve(after).packages
         changed = [name for name in sorted({*old, *new} - {name_of(self.package)}) if old.get(name) != new.get(name)]
+        changed.sort(key=lambda name: name.startswith("nvidia-"))
         return [f"{name} {old.get(name, 'none')} → {new.get(name, 'none')}" for name in changed]
 
 

@@ -7,6 +7,7 @@ import json
 import os
 import shlex
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from speedtrap.runner.environments import VirtualEnvironment
 from speedtrap.runner.environments_index import local_path
 
 _ASK = """
-import json, sys
+import sys
+sys.path = [folder for folder in sys.path if folder]
+import json
 print(json.dumps([getattr(sys, "_base_executable", sys.executable), sys.executable, sys.version_info[:2], sys.path]))
 """
 
@@ -27,13 +30,16 @@ class Installation:
     search_path: list[Path]
 
     @classmethod
-    def of(cls, python: str) -> Installation | None:
+    def of(cls, python: str, folder: Path | None = None) -> Installation | None:
+        """Which Python a launcher such as pyenv starts depends on the folder."""
         try:
-            answer = subprocess.run([python, "-c", _ASK], cwd="/", stdin=subprocess.DEVNULL, capture_output=True).stdout
+            answer = subprocess.run(
+                [python, "-c", _ASK], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True
+            ).stdout
             base, executable, (major, minor), search_path = json.loads(answer.splitlines()[-1])
         except (OSError, ValueError, IndexError):
             return None
-        return cls(Path(base).resolve(), Path(executable), f"{major}.{minor}", [*map(Path, filter(None, search_path))])
+        return cls(Path(base).resolve(), Path(executable), f"{major}.{minor}", [*map(Path, search_path)])
 
     @property
     def package_folders(self) -> list[Path]:
@@ -49,7 +55,7 @@ class Installation:
         return [folder.resolve().relative_to(root) for folder in folders if folder.resolve().is_relative_to(root)]
 
 
-def layer(folder: Path, *below: Installation) -> VirtualEnvironment:
+def layer(folder: Path, *below: Installation, first: Sequence[Path] = ()) -> VirtualEnvironment:
     """Written by hand, since `venv` takes longer than many a whole build, and sees only a base Python's packages."""
     top, programs = below[0], folder / "bin"
     packages = folder / "lib" / f"python{top.version}" / "site-packages"
@@ -58,7 +64,8 @@ def layer(folder: Path, *below: Installation) -> VirtualEnvironment:
     (folder / "pyvenv.cfg").write_text(f"home = {top.base.parent}\ninclude-system-site-packages = false\n")
     for name in ("python", "python3", f"python{top.version}"):
         (programs / name).symlink_to(top.base)
-    additions = (f"import site; site.addsitedir({str(each)!a})\n" for one in below for each in one.package_folders)
+    folders = (*first, *(each for one in below for each in one.package_folders))
+    additions = (f"import site; site.addsitedir({str(each)!a})\n" for each in folders)
     # Python reads these files by name, and what is installed here must come first.
     (packages / "~below.pth").write_text("".join(additions))
     scripts = {script.name: [str(script)] for one in reversed(below) for script in _scripts(one.executable.parent)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import math
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -17,12 +16,14 @@ _FIGURE = re.compile(rf"(?:(?P<label>[^:=]+)[:=]\s*)?(?P<number>{_NUMBER})\s*(?P
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "μs": 1e-3, "usec": 1e-3, "ms": 1, "msec": 1, "min": 6e4}
 _MILLISECONDS |= dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1e3)
 _BYTES = {"b": 1, "bytes": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_PER_STEP = re.compile(r"/(it|iter|iteration|step|op|call|run|token|batch)$")
 _PREFIXES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _EXCEPTION = re.compile(r"(?:E\s+)?([A-Za-z_][\w.]*(?:Error|Exception|Failed|Unsupported)\b(?::.*)?)")
 _ALARMING = re.compile(r"error|fail|fatal|exception|abort|panic", re.IGNORECASE)
 # Paths, addresses, hashes and counts differ between two occurrences of one error.
 _INCIDENTAL = re.compile(r"\S*/\S*|\w*\d\w*")
 _LONGEST_LINE = 300
+_LARGEST = 1e200
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,11 @@ def read_figure(line: str) -> Figure | None:
         return None
     value, unit, label = float(found["number"].replace(",", "")), found["unit"] or "", found["label"] or ""
     # "12:30" is not 30, and "error: 7" is not a measurement.
-    if not math.isfinite(value * 1e12) or abs(value) > 1e200 or label[-1:].isdigit() > label[:1].isalpha():
-        return None
-    if _ALARMING.fullmatch(label.strip()):
+    if abs(value) > _LARGEST or (label and not label[0].isalpha()) or _ALARMING.fullmatch(label.strip()):
         return None
     for name, factors in (("ms", _MILLISECONDS), ("B", _BYTES)):
-        if unit.lower() in factors:
-            return Figure(value * factors[unit.lower()], name, 1)
+        if (cost := _PER_STEP.sub("", unit).lower()) in factors:
+            return Figure(value * factors[cost], name, 1)
     if unit in ("x", "X", "×"):
         return Figure(value, "x", -1)
     if unit.endswith(("/s", "/sec")):

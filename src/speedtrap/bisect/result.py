@@ -20,6 +20,8 @@ class Change:
     title: str = ""
     before: str = ""
     after: str = ""
+    error: str = ""
+    """How the bad side of it fails."""
     ratio: float | None = None
     """The figure after it, over the figure before."""
     interval: tuple[float, float] | None = None
@@ -58,8 +60,6 @@ class Result:
     bad: str = ""
     tried: list[Tried] = field(default_factory=list)
     seconds: float = 0
-    command_seconds: float = 0
-    """The part of that spent in runs."""
     logs: str = ""
 
 

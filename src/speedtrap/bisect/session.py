@@ -19,6 +19,7 @@ from speedtrap.bisect.search import BudgetSpent, Found, Step, search
 from speedtrap.bisect.trials import Subject, Trials
 from speedtrap.bisect.workspace import Ran, Workspace
 from speedtrap.core.errors import UserError
+from speedtrap.core.secrets import without_secrets
 from speedtrap.core.text import listed, plural
 
 _GO_ON = "Run the same command again to go on."
@@ -46,7 +47,7 @@ def bisection(logs: Path, rules: Rules, observer: Observer) -> Iterator[Session]
         try:
             yield session
         except UserError as error:
-            session.result.message = str(error)
+            session.result.message = without_secrets(str(error))
             if session.trials:
                 workspace.finish()
             raise
@@ -109,6 +110,8 @@ class Session:
                     "Print one number there, such as 12.5 ms, or say --type functional."
                 )
             self.result.verdict = "no_change"
+        if is_figure and (failure := judge.failures.get(self.result.bad)):
+            self.result.notes.append(f"At times the bad end {failure}. To follow that, use --type functional.")
 
     def _guess_kind(self, chain: Chain) -> Kind:
         """Performance if the good end prints a figure and the bad one does not fail."""
@@ -175,6 +178,7 @@ class Session:
         change.title = chain.title(newer)
         if test := step.confirmation:
             change.before, change.after = map(self._judge.describe, test.values[:: -1 if is_fix else 1])
+            change.error = str(self._judge.failures.get(chain.revisions[step.bad], ""))
             with contextlib.suppress(UserError, TimeoutError):
                 change.changed_with = chain.builder.changed_with(older, newer)
             if isinstance(model := self._judge.model, Figures) and not test.is_off_scale():
@@ -188,7 +192,6 @@ class Session:
         result.seconds = time.monotonic() - self.workspace.started
         if trials:
             result.builds, result.runs = len(trials.builds), len(trials.runs)
-            result.command_seconds = sum(ran.seconds for ran in trials.runs)
             set_aside = self._judge.set_aside if self._judge else {}
             for revision in trials.builds:
                 runs = [ran for ran in trials.runs if ran.revision == revision]

@@ -41,7 +41,7 @@ class Trees(Builder):
         self._repository, self._workspace, self._command = repository, workspace, command
         self._chosen = python
         python = python or shutil.which("python") or shutil.which("python3")
-        self._python = Installation.of(python) if python else None
+        self._python = Installation.of(python, repository.root) if python else None
         self._imported = self._python.imports_from(repository.root) if self._python else []
 
     def build(self, revision: str, log: Path) -> None:
@@ -52,7 +52,7 @@ class Trees(Builder):
         if self._command:
             if self._python:
                 # A build may well install something, and the user's environment is not ours to change.
-                layer(home / "environment", self._python)
+                layer(home / "environment", self._python, first=self._own_folders(revision))
             try:
                 with self.site(revision) as site:
                     run_build(self._command, site.folder, site.variables, log, self._workspace)
@@ -64,13 +64,17 @@ class Trees(Builder):
     def _tree(self, revision: str) -> Path:
         return self._workspace.scratch / revision / "tree" / self._repository.root.name
 
+    def _own_folders(self, revision: str) -> list[Path]:
+        """They must be imported first, or every commit would run the user's working copy."""
+        return [self._tree(revision) / folder for folder in self._imported]
+
     @contextlib.contextmanager
     def site(self, revision: str) -> Iterator[Site]:
         tree, private = self._tree(revision), self._workspace.scratch / revision / "environment"
         python, variables = str(private / "bin" / "python") if private.exists() else self._chosen, unlocated_variables()
         if python:
             variables = VirtualEnvironment(Path(python).parents[1]).activated(variables)
-        # Or every commit would import the user's working copy.
-        if paths := [str(tree / folder) for folder in self._imported]:
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, variables.get("PYTHONPATH")]))
+        if self._imported and (variables.get("PYTHONPATH") or not private.exists()):
+            paths = [*map(str, self._own_folders(revision)), variables.get("PYTHONPATH")]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         yield Site(tree, variables, python or "")

@@ -62,7 +62,8 @@ class Versions(Chain):
     def inside(self, good: int, bad: int) -> list[Chain]:
         first, last = Version(self.revisions[good]), Version(self.revisions[bad])
         if nightlies := [version for version in self.nightlies if min(first, last) < version < max(first, last)]:
-            return [replace(self._through(first, nightlies, last), nightlies=[])]
+            skipped = [*map(Version, self.revisions[good + 1 : bad])]
+            return [replace(self._through(first, nightlies + skipped, last), nightlies=[])]
         if not self.source:
             return []
         repository = self.source.repository()
@@ -70,7 +71,10 @@ class Versions(Chain):
         return [Commits.between(repository, self.source, *ends)]
 
     def title(self, revision: str) -> str:
-        return f"{self.builder.package} {'nightly' if Version(revision).is_devrelease else 'release'}"
+        if not (version := Version(revision)).is_devrelease:
+            return f"{self.builder.package} release"
+        is_first = not any(each.is_devrelease and each < version for each in map(Version, self.revisions))
+        return f"{self.builder.package} nightly" + ", the oldest on the index: the change may be older" * is_first
 
     def _commit_of(self, version: str, repository: Repository) -> str:
         """The commit that its version.py names, else its tag."""

@@ -121,18 +121,13 @@ def _bisect_finding(finding: str, request: Request, rules: Rules, store_path: Pa
 
 
 def _show(result: Result | None, output_format: str | None, job_summary: bool) -> None:
+    from speedtrap.cli.printing import print_document
     from speedtrap.report import bisect_view
-    from speedtrap.report.markdown import to_markdown
-    from speedtrap.report.plain import to_plain
 
     if not result:
         return
-    if output_format == "json":
-        click.echo(bisect_view.as_json(result))
-    elif output_format == "markdown":
-        click.echo(to_markdown(bisect_view.blocks(result)), nl=False)
-    elif output_format:
-        click.echo("\n" + to_plain(bisect_view.blocks(result, with_runs=False)))
+    if output_format:
+        print_document(output_format, result, lambda: bisect_view.blocks(result, with_runs=output_format != "text"))
     if job_summary:
         from speedtrap.report.posting import Destination, send
 

@@ -30,12 +30,8 @@ class Recorder(Observer):
 
     def keep(self, result: Result) -> None:
         self.result = result
-        Path(result.logs, "result.json").write_bytes(as_json(result) + b"\n")
+        Path(result.logs, "result.json").write_bytes(msgspec.json.encode(result) + b"\n")
         Path(result.logs, "summary.md").write_bytes(to_markdown(blocks(result)).encode(errors="replace"))
-
-
-def as_json(result: Result) -> bytes:
-    return msgspec.json.encode(result)
 
 
 def blocks(result: Result, with_runs: bool = True) -> list[doc.Block]:
@@ -65,7 +61,9 @@ def _facts(change: Change) -> Iterator[doc.Line]:
     if change.is_confirmed:
         interval = f"; 95% interval {wording.interval(change)}" * bool(change.interval)
         yield ["Confirmed on fresh runs against ", doc.Mono(short(change.parent)), interval]
+    if change.error:
+        yield f"{'Before it, a run' if change.is_fix else 'A run'} {change.error}"
     if change.within:
         yield f"Narrowed from {', then '.join(map(short, change.within))}"
     if change.changed_with:
-        yield f"These could not be held fixed: {listed(change.changed_with, 6)}"
+        yield f"These could not be held fixed: {listed(change.changed_with, 4)}"

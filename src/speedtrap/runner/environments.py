@@ -136,7 +136,7 @@ class Environments:
             if (path := local_path(location)) and path.exists():
                 unknowable = path.is_dir() and location in local
                 stamps.append(time.time_ns() if unknowable else path.stat().st_mtime_ns)
-        return hashlib.sha256(repr((lines, python, self.indexes, stamps)).encode()).hexdigest()[:20]
+        return hashlib.sha256(without_password(ascii((lines, python, self.indexes, stamps))).encode()).hexdigest()[:20]
 
     def _uv(self, purpose: str, arguments: list[str], requirements: Sequence[str] = ()) -> None:
         options = self.indexes.uv_arguments() if arguments[0] == "pip" else []
@@ -157,16 +157,16 @@ class Environments:
     def _evict(self) -> None:
         """Least recently used first. Environments share the files of a package, so each pin counts once."""
         with _locked(self.folder / "evict", fcntl.LOCK_EX):
+            for cut_short in (mark.parent for mark in self.folder.glob("*/pyvenv.cfg")):
+                if not (cut_short / _READY).exists():
+                    _remove_unless_in_use(cut_short)
             marks = sorted(self.folder.glob(f"*/{_READY}"), key=lambda mark: mark.stat().st_mtime)
             kept = {mark.parent: msgspec.json.decode(mark.read_bytes(), type=dict[str, int]) for mark in marks}
             before = _shared(kept)
             for folder in list(kept):
                 if sum(_shared(kept).values()) <= self._limit_bytes:
                     break
-                with contextlib.suppress(BlockingIOError):
-                    with _locked(folder.with_suffix(".use"), fcntl.LOCK_EX | fcntl.LOCK_NB):
-                        (folder / _READY).unlink()
-                        shutil.rmtree(folder, ignore_errors=True)
+                if _remove_unless_in_use(folder):
                     del kept[folder]
             unused = {pin.partition("==")[0] for pin in before.keys() - _shared(kept).keys()}
             if unused and "UV_CACHE_DIR" not in os.environ:
@@ -179,6 +179,16 @@ def _locked(path: Path, kind: int) -> Iterator[None]:
     with path.open("ab") as file:
         fcntl.flock(file, kind)
         yield
+
+
+def _remove_unless_in_use(folder: Path) -> bool:
+    try:
+        with _locked(folder.with_suffix(".use"), fcntl.LOCK_EX | fcntl.LOCK_NB):
+            (folder / _READY).unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _shared(sizes: Mapping[Path, Mapping[str, int]]) -> dict[str, int]:

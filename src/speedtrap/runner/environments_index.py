@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import msgspec
 from packaging import utils
@@ -188,6 +188,12 @@ def _uv_table(file: Path) -> dict[str, Any]:
     return {**table, **table.get("pip", {})}
 
 
+def _with_credentials(index: dict[str, Any]) -> str:
+    prefix = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", index.get("name", "").upper())
+    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
+    return str(index["url"].replace("://", f"://{user}:{password}@", 1) if password else index["url"])
+
+
 def _of_uv() -> Indexes | None:
     def listed(*names: str) -> list[str]:
         return [re.sub(r"^[\w.-]+=", "", url) for name in names for url in os.environ.get(name, "").split()]
@@ -198,7 +204,7 @@ def _of_uv() -> Indexes | None:
     for table in _uv_tables():
         for index in table.get("index", []):
             if "url" in index and not index.get("explicit"):
-                (defaults if index.get("default") else extra).append(index["url"])
+                (defaults if index.get("default") else extra).append(_with_credentials(index))
         defaults += filter(None, [table.get("index-url")])
         extra += table.get("extra-index-url", [])
         links += table.get("find-links", [])

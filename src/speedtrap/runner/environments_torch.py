@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from speedtrap.core.errors import UserError
 from speedtrap.runner.environments_index import Indexes
 
 # torch declares neither on every Python, but warns without NumPy, and older Inductors import setuptools.
@@ -28,7 +29,9 @@ def complete(requirements: Sequence[str], indexes: Indexes, cpu: bool) -> list[s
         return list(requirements)
     added = [name for name in _UNDECLARED if name not in named]
     if version := _pinned(named["torch"]):
-        added += _build(version, indexes, cpu)
+        # Offline, or with credentials that only uv has, the index cannot be listed and uv may still succeed.
+        with contextlib.suppress(UserError):
+            added += _build(version, indexes, cpu)
         bare = {name for name, requirement in named.items() if not requirement.specifier and not requirement.url}
         added += [name + bounds for name, bounds in _companions(version).items() if name in bare]
     return [*requirements, *added]

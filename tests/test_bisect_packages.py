@@ -1,5 +1,6 @@
 """Environments from an index on loopback, and bisection of releases, nightlies and the commits between them."""
 
+import os
 import subprocess
 import sys
 import sysconfig
@@ -157,3 +158,33 @@ def test_a_release_is_narrowed_to_a_nightly_and_then_to_a_commit_of_main(cli, in
     assert result["changes"][0]["within"] == ["1.1", "1.1.dev20300103"]
     assert {each["revision"] for each in result["tried"]} & set(commits) == set(commits[4:8])
     assert snapshot(folder) == before
+
+
+@pytest.mark.skipif(not os.environ.get("SPEEDTRAP_TEST_RECIPE"), reason="installs build tools from the real index")
+def test_the_pytorch_recipe_on_a_stand_in(cli):
+    def project(name, code):
+        return {
+            "setup.py": f"import setuptools; setuptools.setup(name={name!r}, py_modules=[{name!r}])",
+            f"{name}.py": code,
+        }
+
+    vision, torch = Repo(cli.folder / "vision"), Repo(cli.folder / "pytorch")
+    vision.commit(project("torchvision", "import torch"))
+    pin = {".github/ci_commit_pins/vision.txt": vision.write()[0], "requirements.txt": "packaging"}
+    for figure in (10, 15, 15):
+        torch.commit(project("torch", f"print({figure})") | pin)
+    commits, variables = torch.write(), {"TORCHVISION_REPOSITORY": vision.folder.as_uri()}
+    options = [
+        "--repo",
+        "pytorch",
+        "--recipe",
+        "pytorch",
+        "--with",
+        "torchvision",
+        "--good",
+        commits[0],
+        "--bad",
+        "main",
+    ]
+    result = bisect(cli, *options, "--", "python", "-Ic", "import torchvision", env=variables)
+    assert (result["verdict"], result["culprits"]) == ("found", [commits[1]])

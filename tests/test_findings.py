@@ -126,6 +126,52 @@ def test_what_a_weekly_config_shows_days_later_joins_the_nightly_finding(tmp_pat
     assert [(each.first_run, each.configs) for each in nights.open()] == [("night044", ["default", "max_autotune"])]
 
 
+def test_a_loss_after_a_brief_gain_is_held_against_the_level_before(nights):
+    nights.add(20)
+    nights.add(4, {"gpt": 0.5, "bert": 0.5})
+    nights.add(6, {"gpt": 1.3})
+    (finding,) = nights.findings()
+    assert (finding.workloads, finding.regressions[0].size) == (["gpt"], pytest.approx(0.26, abs=0.03))
+
+
+def test_a_partial_recovery_leaves_a_finding_open(nights):
+    nights.add(15)
+    nights.add(6, {"default": 30})
+    nights.add(2, {"default": 2.5})
+    assert [each.title for each in nights.open()] == ["Latency 2.5x higher in 12 workloads (default)"]
+
+
+def test_a_large_step_just_after_the_first_run_is_not_forgotten(nights):
+    nights.add()
+    nights.add(25, {"gpt": 3})
+    assert [each.workloads for each in nights.open()] == [["gpt"]]
+
+
+def test_a_cell_that_comes_back_wrong_is_a_new_finding(nights):
+    nights.add(10)
+    nights.add(2, {"gpt": (Status.MISSING,), "bert": (Status.CRASH, "SIGSEGV")})
+    wrong = nights.add(1, dict.fromkeys(["gpt", "bert"], (Status.WRONG, "")))
+    assert {(each.first_run, *sorted(each.workloads)) for each in nights.open()} == {
+        ("night011", "bert"),
+        (wrong, "bert", "gpt"),
+    }
+
+
+def test_a_slope_is_one_finding_and_its_acceptance_has_a_limit(nights):
+    nights.add(15)
+    seen = []
+    for night in range(70):
+        nights.add(1, {"unet": 1.005**night})
+        if night >= 25 and night % 5 == 0:
+            (finding,) = (each for each in nights.findings() if "unet" in each.workloads)
+            seen.append((finding.id, finding.state))
+        if night == 30:
+            nights.store.decide(finding.decision("accepted", "known", f"night{nights.count:03}"))
+    assert len({each for each, _ in seen}) == 1
+    assert (seen[2][1], seen[-1][1]) == ("accepted", "confirmed")
+    assert finding.regressions[0].size == pytest.approx(0.32, abs=0.06)
+
+
 def test_drift_is_found_against_a_pinned_run(cli, nights):
     nights.add(10)
     cli("findings", "pin", "latest")
@@ -225,10 +271,10 @@ def test_unknown_names_and_an_empty_store_are_explained(cli, nights):
 
 
 def test_a_file_that_an_imported_night_lacks_is_a_finding(cli):
-    for day in range(1, 5):
+    for day in range(1, 6):
         folder = cli.folder / f"day_00{day}_0{day}_01_24_performance_amp_1"
         folder.mkdir()
-        for suite in ("torchbench", "huggingface")[: 1 if day == 4 else 2]:
+        for suite in ("torchbench", "huggingface")[: 1 if day >= 4 else 2]:
             rows = "".join(f"cuda,{suite}{number},8,1.5\n" for number in range(4))
             (folder / f"inductor_{suite}_amp_training_cuda_performance.csv").write_text(
                 f"dev,name,batch_size,speedup\n{rows}"
@@ -237,6 +283,7 @@ def test_a_file_that_an_imported_night_lacks_is_a_finding(cli):
     report = json.loads(cli("report", "--format", "json").stdout)
     assert (report["verdict"], report["coverage"]) == ("incomplete", {"unchecked": 4, "missing": 4})
     assert [each["title"] for each in report["findings"]] == ["No result for 4 workloads (cudagraphs)"]
+    cli("check", "--base", "day_001_01_01_24_performance_amp_1", code=1)
     assert "imported" in cli("findings", "confirm", report["findings"][0]["id"], code=2).stderr
 
 

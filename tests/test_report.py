@@ -93,8 +93,8 @@ def test_a_branch_is_compared_with_its_merge_base(cli, nights):
 def test_another_machine_is_not_compared_and_says_so(cli, nights):
     nights.add(3)
     nights.add(1, {"default": 2}, machine="H100")
-    assert "24 cells, because of another machine: A100, then H100" in cli("report").stdout
-    assert "nothing was checked" in cli("check", "--base", "night003", code=2).stderr
+    assert "24 cells (another machine: A100, then H100)" in cli("report").stdout
+    assert "too little was checked" in cli("check", "--base", "night003", code=2).stderr
 
 
 def test_warnings_follow_the_settings(cli):
@@ -121,6 +121,15 @@ def test_the_gate(cli, nights, changes, code):
     nights.add()
     nights.add(1, changes)
     assert ("gpt" in cli("check", "--base", "night001", code=code).stdout) == bool(code)
+
+
+def test_the_gate_allows_for_the_noise_of_many_series(tmp_path):
+    nights = Nights(tmp_path, [f"model{number}" for number in range(100)], ["default"], noise=0.03)
+    nights.add(25)
+    verdicts = [make_report(nights.store, f"night0{night}", f"night0{night - 1}").verdict for night in range(20, 26)]
+    assert verdicts == ["no new regression"] * 6
+    nights.add(1, {"model7": 1.8})
+    assert make_report(nights.store, "latest", "night025").findings[0].workloads == ["model7"]
 
 
 def test_the_gate_needs_one_thing_to_check_against(cli, nights):

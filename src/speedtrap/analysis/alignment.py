@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from speedtrap.analysis.grouping import grouped
 from speedtrap.analysis.regressions import Regression
@@ -13,6 +14,7 @@ Order = Mapping[str, int]
 # Changes that differ by more than this factor are taken to have different causes.
 _UNLIKE = 3
 _CROWD = 3
+_DRIFT_VAGUENESS = 10
 
 
 def _move(regression: Regression, beside: Regression) -> None:
@@ -33,7 +35,7 @@ def _join_neighbours(alike: Sequence[Regression], order: Order, majority: int) -
                 _move(each, others[0])
 
 
-def _join_across_gaps(alike: Sequence[Regression], order: Order, fewest: int) -> None:
+def _join_across_gaps(alike: Sequence[Regression], order: Order, fewest: int, closed: Container[str]) -> None:
     """A weekly config, or a cell that was failing, shows a change only when it is next measured."""
     by_run = grouped(alike, lambda each: order[each.first_run])
     for each in alike if len(by_run) > 1 else ():
@@ -44,13 +46,27 @@ def _join_across_gaps(alike: Sequence[Regression], order: Order, fewest: int) ->
                 if 1 / _UNLIKE < other.size / each.size < _UNLIKE
                 and order.get(other.resolved_run, len(order)) > order[each.first_run]
             ]
-            if len(like) >= fewest:
+            if len(like) >= fewest and like[0].first_run not in closed:
                 each.seen_in = each.first_run
                 _move(each, like[0])
                 break
 
 
-def align(regressions: Sequence[Regression], order: Order) -> None:
+def join_drifts(regressions: Sequence[Regression], order: Order) -> list[Regression]:
+    """One slope may look like a drift in latency, and like small steps in speedup or in another config."""
+    for alike in grouped(regressions, lambda each: (each.cell.suite, each.cell.workload, each.aspect)).values():
+        starts = [order[each.first_run] for each in alike if each.is_drift and not each.resolved_run]
+        for each in alike if starts else ():
+            each.is_drift |= each.thresholds < 1 and order[each.first_run] >= min(starts) - _DRIFT_VAGUENESS
+    joined = [each for each in regressions if each.resolved_run or not each.is_drift]
+    drifts = (each for each in regressions if each.is_drift and not each.resolved_run)
+    for parts in grouped(drifts, lambda each: (each.cell, each.machine, each.metric)).values():
+        joined.append(replace(parts[0], after=parts[-1].after, confirmed=any(each.confirmed for each in parts)))
+    return joined
+
+
+def align(regressions: Sequence[Regression], order: Order, accepted_runs: Container[str]) -> None:
+    """What was accepted of some workloads must not take in another."""
     keys: Mapping[int, Callable[[Regression], Hashable]] = {
         _CROWD: lambda each: (each.cell.config, each.aspect),
         1: lambda each: (each.cell.suite, each.cell.workload, each.aspect),
@@ -59,7 +75,7 @@ def align(regressions: Sequence[Regression], order: Order) -> None:
         for alike in grouped(regressions, key).values():
             _join_neighbours(alike, order, needed)
             if needed == 1 or alike[0].aspect is not STATUS:
-                _join_across_gaps(alike, order, needed)
+                _join_across_gaps(alike, order, needed, accepted_runs if needed == _CROWD else ())
 
 
 def without_unrest(regressions: Sequence[Regression], order: Order) -> Iterator[Regression]:

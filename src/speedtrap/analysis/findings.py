@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import itertools
 import math
 import statistics
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -13,8 +11,9 @@ from typing import Any, Literal
 import numpy as np
 
 from speedtrap.analysis import wording
-from speedtrap.analysis.alignment import align, without_unrest
-from speedtrap.analysis.grouping import Group, Planned, group, grouped
+from speedtrap.analysis.alignment import align, join_drifts, without_unrest
+from speedtrap.analysis.grouping import Group, Planned, group, group_drifts, grouped
+from speedtrap.analysis.identity import assign_ids
 from speedtrap.analysis.regressions import Regression, scope_numbers
 from speedtrap.analysis.shifts import PERSISTS
 from speedtrap.core import decision as kinds
@@ -58,12 +57,17 @@ class Finding:
     def cells(self) -> list[Cell]:
         return list(dict.fromkeys(each.cell for each in self.regressions))
 
+    @property
+    def thresholds(self) -> float:
+        """The size of its largest change."""
+        return max((each.thresholds for each in self.regressions if each.aspect.name == self.aspect), default=0)
+
     def last(self, *wanted: str) -> Decision | None:
         return next((each for each in reversed(self.decisions) if each.kind in wanted), None)
 
     def decision(self, kind: str, note: str, latest_run: str, **details: Any) -> Decision:
         """For `Store.decide`. It holds what is needed to know this finding again."""
-        details |= {"title": self.title, "base_run": self.base_run}
+        details |= {"title": self.title, "base_run": self.base_run, "trait": self.trait, "thresholds": self.thresholds}
         cells = self.cells[:_CELLS_REMEMBERED]
         return Decision(kind, self.id, self.first_run, note, details, cells, self.aspect, latest_run)
 
@@ -125,43 +129,6 @@ def _finding(each: Group, order: Mapping[str, int]) -> Finding:
     )
 
 
-def _id(*words: str) -> str:
-    return hashlib.sha256("\0".join(words).encode()).hexdigest()[:8]
-
-
-def _recognise(findings: Sequence[Finding], decisions: Sequence[Decision], order: Mapping[str, int]) -> None:
-    """A finding that has a decision keeps its id, even if later runs regroup it or place it a run earlier or later."""
-    by_run, matches = grouped(findings, lambda each: each.first_run), []
-    names = list(order)
-    for past in decisions:
-        index, cells = order.get(past.run), set(past.cells)
-        for run in (
-            names[max(index - 1, 0) : min(index + 1, order.get(past.latest_run, index)) + 1]
-            if index is not None
-            else ()
-        ):
-            for finding in by_run.get(run, ()):
-                shared = {each.cell for each in finding.regressions if each.aspect.name == past.aspect} & cells
-                if shared:
-                    matches.append(
-                        ((run != past.run, past.cells[0] not in shared, -len(shared)), past.finding, finding)
-                    )
-    taken = set()
-    for _, known_id, finding in sorted(matches, key=lambda match: match[:2]):
-        if not finding.id and known_id not in taken:
-            finding.id = known_id
-            taken.add(known_id)
-
-
-def _name(findings: Sequence[Finding], groups: Sequence[Group], reserved: set[str]) -> None:
-    """A run's first finding is named after the run alone, so that it keeps its id as it gains and loses members."""
-    for finding, each in zip(findings, groups, strict=True):
-        stem = (finding.first_run, "drift" if each.trait == "drift" else str(each.aspect is STATUS))
-        choices = itertools.chain([_id(*stem)], (_id(*stem, each.key, str(n)) for n in itertools.count()))
-        finding.id = finding.id or next(choice for choice in choices if choice not in reserved)
-        reserved.add(finding.id)
-
-
 def _gone(decisions: Sequence[Decision]) -> Finding:
     """One that was decided on, and that later runs show to have been noise."""
     last = decisions[-1]
@@ -176,11 +143,8 @@ def weight(finding: Finding) -> float:
     harms = sorted(
         (each.thresholds / (1 + ASPECTS.index(each.aspect) // 2) for each in finding.regressions), reverse=True
     )
-    return (
-        sum(harm / math.sqrt(place) for place, harm in enumerate(harms, 1))
-        if finding.trait != "scattered"
-        else harms[0]
-    )
+    counted = harms[:1] if finding.trait == "scattered" else harms
+    return sum(harm / math.sqrt(place) for place, harm in enumerate(counted, 1))
 
 
 def _rank(finding: Finding) -> tuple[int, float]:
@@ -188,41 +152,47 @@ def _rank(finding: Finding) -> tuple[int, float]:
     return 0 if finding.is_open else 1 if finding.state == "accepted" else 2, -weight(finding) * doubt
 
 
+def _is_accepted(finding: Finding) -> bool:
+    """Only for as much as was accepted: what has since grown by another threshold is open again."""
+    if not (last := finding.last(kinds.ACCEPTED, kinds.REOPENED)) or last.kind != kinds.ACCEPTED:
+        return False
+    then = float(last.details.get("thresholds", math.inf))
+    return finding.thresholds <= then + max(1, (1 - _MOSTLY) * then)
+
+
+def _all_groups(history: History, regressions: Sequence[Regression], order: Mapping[str, int]) -> list[Group]:
+    scopes, numbers = scope_numbers(history)
+    groups, settled = [], set(list(order)[: 1 - PERSISTS])
+    steps = [each for each in regressions if not each.is_drift]
+    for run, members in grouped(without_unrest(steps, order), lambda each: each.first_run).items():
+        counts = np.bincount(numbers[history.planned[:, order[run]]], minlength=len(scopes))
+        groups += _groups(members, dict(zip(scopes, counts.tolist(), strict=True)), settled)
+    return [*groups, *group_drifts([each for each in regressions if each.is_drift])]
+
+
 def make_findings(
-    history: History,
-    regressions: Sequence[Regression],
-    drifts: Sequence[Regression] = (),
-    decisions: Sequence[Decision] = (),
+    history: History, regressions: Sequence[Regression], decisions: Sequence[Decision] = ()
 ) -> list[Finding]:
     """Most serious first."""
     order = {run.name: index for index, run in enumerate(history.runs)}
-    align(regressions, order)
-    _apply_reruns([*regressions, *drifts], decisions)
-    by_run = grouped(without_unrest(regressions, order), lambda each: each.first_run)
-    scopes, numbers = scope_numbers(history)
-    groups, settled = [], set(list(order)[: 1 - PERSISTS])
-    for run, members in by_run.items():
-        counts = np.bincount(numbers[history.planned[:, order[run]]], minlength=len(scopes))
-        groups += _groups(members, dict(zip(scopes, counts.tolist(), strict=True)), settled)
-    groups += [
-        Group("drift", name, members) for name, members in grouped(drifts, lambda each: each.aspect.name).items()
-    ]
+    decisions = [each for each in decisions if each.finding]
+    accepted_runs = {each.run for each in decisions if each.kind == kinds.ACCEPTED}
+    regressions = join_drifts(regressions, order)
+    align([each for each in regressions if not each.is_drift], order, accepted_runs)
+    _apply_reruns(regressions, decisions)
+    groups = _all_groups(history, regressions, order)
     findings = [_finding(each, order) for each in groups]
-    by_id: dict[str, list[Decision]] = {}
-    for each in decisions:
-        if each.finding:
-            by_id.setdefault(each.finding, []).append(each)
-    _recognise(findings, [each for each in decisions if each.finding], order)
-    _name(findings, groups, set(by_id))
+    assign_ids(findings, groups, decisions, order)
     narrator, known = wording.Narrator(history), {finding.id for finding in findings}
     for finding in findings:
         if finding.trait == "drift":
             finding.title = f"Drift since {finding.base_run}: {finding.title}"
         elif finding.trait != "scattered" or len(finding.workloads) == 1:
             finding.notes = narrator.notes(finding.regressions)
+    by_id = grouped(decisions, lambda each: each.finding)
     findings += [_gone(past) for known_id, past in by_id.items() if known_id not in known]
     for finding in findings:
         finding.decisions = by_id.get(finding.id, [])
-        if finding.is_open and (last := finding.last(kinds.ACCEPTED, kinds.REOPENED)) and last.kind == kinds.ACCEPTED:
+        if finding.is_open and _is_accepted(finding):
             finding.state = "accepted"
     return sorted(findings, key=lambda finding: (*_rank(finding), finding.id))

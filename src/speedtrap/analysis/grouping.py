@@ -159,3 +159,11 @@ def group(regressions: Sequence[Regression], planned: Planned) -> list[Group]:
     for aspect in ASPECTS:
         groups += [*sorting.widespread(aspect, 0), *sorting.kin(aspect)]
     return [each for each in (*groups, *sorting.rest()) if each.regressions]
+
+
+def group_drifts(drifts: Sequence[Regression]) -> Iterator[Group]:
+    """By aspect and model family, whenever each began."""
+    for aspect, members in grouped(drifts, lambda each: each.aspect.name).items():
+        by_family = grouped(members, lambda each: family(each.cell.workload))
+        for name, kin in by_family.items() if len(by_family) <= _MOST_APART else [("", members)]:
+            yield Group("drift", f"{aspect} {name}", kin)

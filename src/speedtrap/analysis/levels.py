@@ -14,7 +14,7 @@ LEAST_NOISE = 0.0004
 _MEDIAN_TO_NOISE = 1 / 0.6745
 # A point counts as at most this many times the noise from its neighbours, so that a spike cannot pull a mean.
 _PULL = 1.5
-_WINDOWS = (5, 16)
+_WINDOWS = (3, 6, 16)
 _CANDIDATE_SCORE = 2.8
 _STEP_SCORE = 5.0
 _REACH = np.arange(-6, 7)
@@ -59,14 +59,15 @@ def _candidates(sums: Floats) -> Mask:
     """Where the means of the windows on either side differ most. Each row's first point is marked too."""
     width = sums.shape[1] - 1
     at = np.arange(1, width)
-    scores = np.zeros((len(sums), width + 1))
+    scores, cuts = np.zeros((len(sums), width + 1)), np.zeros((len(sums), width), bool)
+    inner, cuts[:, 0] = scores[:, 1:-1], True
+    # Each window has its own peaks, because a wide one sees two steps in a row as one.
     for window in _WINDOWS:
         first, last = np.maximum(at - window, 0), np.minimum(at + window, width)
         left, right, middle = at - first, last - at, sums[:, 1:-1]
         gap = (sums.take(last, axis=1) - middle) / right - (middle - sums.take(first, axis=1)) / left
-        np.maximum(scores[:, 1:-1], gap * gap * (left * right / (left + right)), out=scores[:, 1:-1])
-    inner, cuts = scores[:, 1:-1], np.ones((len(sums), width), bool)
-    cuts[:, 1:] = (inner > _CANDIDATE_SCORE**2) & (inner >= scores[:, :-2]) & (inner > scores[:, 2:])
+        np.multiply(gap * gap, left * right / (left + right), out=inner)
+        cuts[:, 1:] |= (inner > _CANDIDATE_SCORE**2) & (inner >= scores[:, :-2]) & (inner > scores[:, 2:])
     return cuts
 
 

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from speedtrap.analysis import regressions, timeline
+from speedtrap.analysis import regressions, timeline, worsening
+from speedtrap.analysis.failures import status_regressions
 from speedtrap.analysis.findings import Finding, make_findings
 from speedtrap.analysis.shifts import Detection
 from speedtrap.core.decision import PINNED, Decision
@@ -41,10 +42,12 @@ class Review:
         history, names = self.history, [run.name for run in self.history.runs]
         if not names:
             return []
-        found = [*regressions.metric_regressions(history, self.detection), *regressions.status_regressions(history)]
-        pinned = self.pinned_run
-        drifts = list(regressions.drift(history, self.detection, names.index(pinned))) if pinned in names else []
-        return make_findings(history, found, drifts, self.decisions)
+        found = [*worsening.metric_regressions(history, self.detection), *status_regressions(history)]
+        if self.pinned_run in names:
+            from_pin = list(worsening.drift_from(history, self.detection, names.index(self.pinned_run)))
+            told = {(each.cell, each.metric) for each in from_pin}
+            found = [*(each for each in found if not (each.is_drift and (each.cell, each.metric) in told)), *from_pin]
+        return make_findings(history, found, self.decisions)
 
     @property
     def latest_run(self) -> str:

@@ -48,6 +48,8 @@ class Shifts:
     size: Floats
     """The logarithm of their ratio."""
     is_step: Mask
+    is_sudden: Mask
+    """Most of it came between the points on either side of its start."""
     is_plain: Mask
     """It stands out from the noise, and from enough earlier points to be sure of the old level."""
     suspected: Mask
@@ -60,7 +62,7 @@ class Shifts:
     def joined(cls, parts: Sequence[Shifts]) -> Shifts:
         """In order of row, then start."""
         if not parts:
-            return cls(*[np.zeros(0, kind) for kind in [np.intp] * 5 + [float] * 3 + [bool] * 4])
+            return cls(*[np.zeros(0, kind) for kind in [np.intp] * 5 + [float] * 3 + [bool] * 5])
         whole = cls(*(np.concatenate([vars(part)[each.name] for part in parts]) for each in dataclasses.fields(cls)))
         return whole[np.lexsort((whole.start, whole.row))]
 
@@ -160,7 +162,11 @@ class _Batch:
         off = level + stretch_medians(residuals, np.append(first, len(strays))) if len(first) else level
         size, is_head = np.abs(off - level) / self.thresholds[row], start == 0
         stretch_end = np.append(cuts[1:], levels.residuals.size)[stretch[first]] - row * width
-        keep = np.where(is_head, (size >= 1) & (end < stretch_end), (end == width) | (size >= LARGE))
+        keep = np.where(
+            is_head,
+            (size >= np.where(points < PERSISTS, 1, 0.3)) & (end < stretch_end),
+            (end == width) | (size >= LARGE),
+        )
         found = np.where(is_head, [end, stretch_end], [start, end]), np.where(is_head, [off, level], [level, off])
         return row[keep], *found[0][:, keep], *found[1][:, keep]
 
@@ -185,6 +191,10 @@ class _Batch:
             )
         return chances
 
+    def _is_sudden(self, row: Ints, start: Ints, size: Floats) -> Mask:
+        near = self._scale.rows[row[:, None], np.clip(start[:, None] + np.arange(-3, 3), 0, self._width - 1)]
+        return (np.sort(near[:, 3:])[:, 1] - np.sort(near[:, :3])[:, 1]) / size > _NEAR * _NEAR
+
     def shifts(self, pool: odds.Pool, series_by_run: Ints) -> Shifts:
         steps = self._steps()
         row, start, end, before, after = map(np.concatenate, zip(steps, self._excursions(), strict=True))
@@ -208,7 +218,8 @@ class _Batch:
         ends = np.where(end < self._width, self._runs[row, np.minimum(end, self._width - 1)], self._run_count)
         values = self._scale.value(row, before), self._scale.value(row, after)
         base = self._runs[row, start - 1]
-        return Shifts(self.rows[row], base, runs, ends, points, *values, size, is_step, is_plain, suspected, confirmed)
+        flags = is_step, self._is_sudden(row, start, size), is_plain, suspected, confirmed
+        return Shifts(self.rows[row], base, runs, ends, points, *values, size, *flags)
 
 
 def _alike_rows(counts: Ints) -> Iterator[Ints]:

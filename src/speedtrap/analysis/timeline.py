@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from speedtrap.analysis.summary import HELD_RUNS
 from speedtrap.core.cell import Status
 from speedtrap.core.history import RunInfo
 from speedtrap.store.history import STATUSES, History
@@ -84,12 +85,13 @@ def base_of(history: History, index: int) -> int | None:
 
 
 def with_absences(history: History) -> History:
-    """Upstream's files hold no plan, so a cell is `missing` if the last two imports of its kind had it."""
+    """Upstream's files hold no plan. A cell that the last two imports of its kind had is `missing` for some runs."""
     imported = [index for index in main_line(history.runs) if history.runs[index].imported]
     if len(imported) < 2:
         return history
     cells, statuses = np.array(_cell_numbers(history), np.intp), history.statuses.copy()
     has_cell = np.zeros((len(history.runs), len(cells)), bool)
+    absences = np.zeros(has_cell.shape, np.int8)
     for index in imported:
         has_cell[index, cells[history.planned[:, index]]] = True
     for place, index in enumerate(imported):
@@ -100,5 +102,7 @@ def with_absences(history: History) -> History:
         )
         if (last := next(related, None)) is not None:
             expected = history.planned[:, last] & has_cell[next(related, last)][cells]
-            statuses[expected & ~has_cell[index][cells], index] = STATUSES.index(Status.MISSING)
+            expected |= (absences[last] > 0) & (absences[last] < HELD_RUNS)
+            absences[index] = (absences[last] + 1) * (expected & ~has_cell[index][cells])
+            statuses[absences[index] > 0, index] = STATUSES.index(Status.MISSING)
     return replace(history, statuses=statuses)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -17,6 +18,7 @@ from speedtrap.core.history import Result
 from speedtrap.core.metrics import describe
 from speedtrap.store.history import Floats, Track
 
+_FALSE_ALARMS = 0.01
 _WORKS = (Status.PASS, Status.UNCHECKED)
 
 
@@ -40,12 +42,20 @@ class Judged:
 def limits(reviewed: Review) -> Floats:
     """By series: the relative difference between two single runs that counts as a change.
 
-    It is the aspect's threshold while the series is short. After that the series' own noise sets it, but never below
-    half the threshold, because one run can stray further than a level does.
+    It is the aspect's threshold while the series is short. After that it is what the noise of two runs would hardly
+    give in any of this many series, but never below half the threshold.
     """
-    history, stated = reviewed.history, thresholds(reviewed.history)
-    is_known = np.isfinite(history.values).sum(axis=1) >= SHORTEST_STRETCH
-    return np.where(is_known, np.maximum(stated / 2, reviewed.detection.smallest_change), stated)
+    history, detection, stated = reviewed.history, reviewed.detection, thresholds(reviewed.history)
+    points = np.isfinite(history.values).sum(axis=1)
+    noises = math.sqrt(2) * -statistics.NormalDist().inv_cdf(_FALSE_ALARMS / max(len(stated), 1))
+    # A few points may understate a series' noise, so it is not taken as far below that of its metric's other series.
+    usual = np.zeros(len(history.metrics))
+    for metric in np.unique(history.metric_of[points > 0]):
+        usual[metric] = np.nanmedian(detection.noise[history.metric_of == metric])
+    noise = np.maximum(detection.noise, 0.8 * usual[history.metric_of])
+    by_noise = np.expm1(noises * (1 + 2 / np.sqrt(np.maximum(points, 1))) * noise)
+    own = np.maximum(np.maximum(by_noise, detection.smallest_change), stated / 2)
+    return np.where(points >= SHORTEST_STRETCH, own, stated)
 
 
 def _judge_pair(judged: Judged, pair: Pair, limit_of: Mapping[str, float]) -> None:
@@ -69,14 +79,17 @@ def _judge_pair(judged: Judged, pair: Pair, limit_of: Mapping[str, float]) -> No
             (judged.worse if each.worse else judged.better).append(change)
 
 
-def judge_runs(reviewed: Review, names: tuple[str, str], base: Sequence[Result], new: Sequence[Result]) -> Judged:
+def judge_runs(
+    reviewed: Review, names: tuple[str, str], base: Sequence[Result], new: Sequence[Result], strictly: bool = False
+) -> Judged:
+    """`strictly`: an imported run must have every cell of its base, and not only every model in the files it has."""
     history, comparison, judged = reviewed.history, compare_results(base, new), Judged(*names)
     number, by_series = {track: index for index, track in enumerate(history.tracks)}, limits(reviewed).tolist()
     rows_by_track, pairs = history.rows.T.tolist(), comparison.pairs
     if any(run.imported and run.name == judged.run for run in reviewed.everything.runs):
         # It has no plan to show that a model was left out on purpose.
-        scopes = {scope_of(result.cell) for result in new}
-        lost = (each for each in comparison.dropped if scope_of(each.cell) in scopes)
+        scopes, is_gate = {scope_of(result.cell) for result in new}, strictly and bool(pairs)
+        lost = (each for each in comparison.dropped if is_gate or scope_of(each.cell) in scopes)
         pairs = [*pairs, *(Pair(each, replace(each, status=Status.MISSING, reason="it has no row")) for each in lost)]
     for pair in pairs:
         track = number.get(Track(pair.base.cell, pair.base.machine, pair.base.method, pair.base.workload_hash))

@@ -115,7 +115,7 @@ def _check_base(store_path: Path, name: str, base: str, output_format: str) -> i
         _mind_undated_runs(store)
     print_document(output_format, report, lambda: opening(report))
     if report.verdict == "not compared":
-        raise UserError(f"nothing was checked: {report.run} and {base} have no like cell that worked in both.")
+        raise UserError(f"too little was checked: most cells of {report.run} have no like one that worked in {base}.")
     return int(report.verdict != "no new regression")
 
 

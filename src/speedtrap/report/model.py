@@ -188,11 +188,12 @@ def _verdict(report: Report, run: Run) -> Verdict:
     if any(each.state == "confirmed" and each.id not in lost for each in new):
         return "regressed"
     # Upstream's files have rows that are absent every night, so of an import only a loss counts.
-    if report.coverage.get(Status.MISSING) and (lost or not run.imported):
+    if (lost and not report.in_history) or (report.coverage.get(Status.MISSING) and (lost or not run.imported)):
         return "incomplete"
     if new:
         return "suspected"
-    return "no new regression" if report.difference and report.difference.compared else "not compared"
+    judged = report.difference
+    return "no new regression" if judged and judged.compared > sum(judged.unlike.values()) else "not compared"
 
 
 def make_report(
@@ -210,7 +211,9 @@ def make_report(
     if base == index:
         raise UserError(f"{name} would be compared with itself. Name an earlier run: `speedtrap show` lists them.")
     results, kind = _results(store, history, index), timeline.kinds(history.runs)[index]
-    judged = None if base is None else judge_runs(reviewed, (names[base], name), store.results(names[base]), results)
+    judged = None
+    if base is not None:
+        judged = judge_runs(reviewed, (names[base], name), store.results(names[base]), results, bool(base_name))
     in_history = reviewed.latest_run == name and not base_name
     if in_history:
         findings, new = _news(reviewed)

@@ -58,7 +58,7 @@ def _context(report: Report) -> Iterator[doc.Line]:
     elif not report.in_history:
         yield f"This {report.kind} run is compared with {judged.base} alone."
     for why, count in judged.unlike.items():
-        yield [doc.Strong("Not compared", "doubt"), f" with {judged.base}: {plural(count, 'cell')}, because of {why}."]
+        yield [doc.Strong("Not compared", "doubt"), f" with {judged.base}: {plural(count, 'cell')} ({why})."]
     if judged.dropped:
         yield f"This run's plan leaves out {plural(judged.dropped, 'cell')} of {judged.base}."
 

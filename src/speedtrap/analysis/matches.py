@@ -167,7 +167,9 @@ def rule_on(match: Match, judged: Sequence[Judged]) -> Ruling:
         return Ruling(Verdict.INCONCLUSIVE, f"it does not run on the base: {_told(base)}")
     if base.status.failed:
         return Ruling(Verdict.BETTER, f"it passes now; the base has {_told(base)}")
-    verdict = min((each.estimate.verdict for each in judged), key=list(Verdict).index, default=Verdict.SAME)
+    if not judged:
+        return Ruling(Verdict.SAME, "both sides run it, and there are no figures to compare")
+    verdict = min((each.estimate.verdict for each in judged), key=list(Verdict).index)
     return Ruling(verdict, regression=verdict is Verdict.WORSE)
 
 

@@ -91,15 +91,19 @@ def command(
         click.echo(printable(line), err=True)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    contest = compare(
-        specs,
-        Staging(selection, python, extra, build),
-        settings_path,
-        tolerance / 100,
-        budget,
-        say,
-        lambda contest, match: say(compare_view.progress_line(contest, match)),
-    )
+    try:
+        contest = compare(
+            specs,
+            Staging(selection, python, extra, build),
+            settings_path,
+            tolerance / 100,
+            budget,
+            say,
+            lambda contest, match: say(compare_view.progress_line(contest, match)),
+        )
+    except KeyboardInterrupt:
+        say("Interrupted before anything was measured.")
+        raise SystemExit(_INTERRUPTED) from None
     blocks = compare_view.document(contest)
     print_document(output_format, contest_format.record(contest), lambda: blocks)
     if contest.interrupted:

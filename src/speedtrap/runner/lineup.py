@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from speedtrap.analysis.matches import Match, SideFacts
@@ -67,12 +67,10 @@ def line_up(
         name: _session(side, dataclasses.replace(selection, configs=_config_of(side, sides, selection)), settings_path)
         for name, side in sides.items()
     }
-    # The sessions close first, so that an interrupt does not wait for their work.
-    pool = cleanup.enter_context(ThreadPoolExecutor(len(sides)))
-    started = {
-        name: pool.submit(_lineup, sides[name], cleanup.enter_context(session)) for name, session in sessions.items()
-    }
-    lineups = {name: future.result() for name, future in started.items()}
+    work = [(sides[name], cleanup.enter_context(session)) for name, session in sessions.items()]
+    # Unlike an executor, this pool does not make an interrupt wait for its threads.
+    with ThreadPool(len(work)) as pool:
+        lineups = dict(zip(sessions, pool.starmap(_lineup, work), strict=True))
     base, new = (lineup.plan.cells[0].device for lineup in lineups.values())
     if base != new:
         raise UserError(f"the base would run on {base} and the new side on {new}. Choose one with --device.")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import pickle
 import signal
 from collections.abc import Callable
+from pathlib import Path
 
 from speedtrap.core.cell import Status
 from speedtrap.core.jobs import Guilt, Measure, Progress
@@ -20,12 +22,13 @@ _FIRST_CODE = 100
 _NOT_THE_COMPILERS = (Status.EAGER_ERROR, Status.NONDETERMINISTIC, Status.SKIPPED)
 
 
-def _check(job: Measure) -> int:
+def _check(job: Measure, pass_names: Path) -> int:
     signal.alarm(math.ceil(job.options.timeout_s))
     reports: list[Progress] = []
     # A cached graph would skip the passes under test. Built kernels are keyed by their source, and can stay.
     with internals.graph_caches_off():
         measure(job, reports.append)
+    pass_names.write_bytes(pickle.dumps(internals.bisector_pass_names()))
     outcome = reports[-1].outcome
     print(f"speedtrap: {outcome.status} {outcome.reason}".strip())
     return _FIRST_CODE + _STATUSES.index(outcome.status)
@@ -38,7 +41,10 @@ def find_guilt(job: Measure, in_child: InChild) -> Guilt:
     internals.use_cache(job.cache_dir)
 
     def trial() -> Status:
-        code = in_child(lambda: _check(job))
+        pass_names = Path(job.temporary_dir, "pass-names")
+        pass_names.write_bytes(pickle.dumps({}))
+        code = in_child(lambda: _check(job, pass_names))
+        internals.bisector_pass_names().update(pickle.loads(pass_names.read_bytes()))
         if 0 <= code - _FIRST_CODE < len(_STATUSES):
             return _STATUSES[code - _FIRST_CODE]
         return Status.TIMEOUT if code == -signal.SIGALRM else Status.CRASH

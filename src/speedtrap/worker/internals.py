@@ -250,6 +250,13 @@ def compiler_defaults() -> dict[str, Any]:
     return settings
 
 
+def bisector_pass_names() -> dict[int, str]:
+    """The names that the compiler bisector has noted in this process. Later releases note them in files."""
+    with contextlib.suppress(ImportError):
+        return getattr(_module("_inductor.compiler_bisector"), "call_counter_debug_info", {})
+    return {}
+
+
 def bisect_compiler(is_good: Callable[[bool], bool]) -> Guilt | None:
     """`is_good` is told whether a part of the backend is switched off. The search keeps its state in files."""
     try:

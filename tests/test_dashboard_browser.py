@@ -115,7 +115,12 @@ def test_each_kind_of_run_has_its_own_mark(visit):
     assert re.search(r"than (in )?nightly-40 Branch run", visit.text())
 
 
-def test_hover_zoom_and_pick_with_a_mouse(visit):
+def copied_command(page):
+    page.get_by_text("Copy bisect command").click()
+    return shlex.split(page.evaluate("navigator.clipboard.readText()"))
+
+
+def test_hover_zoom_and_pick_with_a_mouse(visit, store):
     page = visit.open("workload?workload=resnet50")
     box = page.locator("#metric-1").bounding_box()
 
@@ -134,22 +139,13 @@ def test_hover_zoom_and_pick_with_a_mouse(visit):
     for share in (0.98, 0.2):
         visit.after(lambda share=share: page.mouse.click(*place(share)))
     bad, good = map(int, re.search(r"pick=nightly-(\d+)%2Cnightly-(\d+)", page.url).groups())
-    page.get_by_text("Copy bisect command").click()
-    words = shlex.split(page.evaluate("navigator.clipboard.readText()"))
-    assert words[:8] == [
-        "speedtrap",
-        "bisect",
-        "--repo",
-        ".",
-        "--good",
-        showcase.commit_of(good),
-        "--bad",
-        showcase.commit_of(bad),
-    ]
-    assert "torchbench:resnet50" in words
+    assert copied_command(page) == ["speedtrap", "bisect", "--finding", finding_of(store, showcase.COLLAPSE).id]
 
     visit.after(page.locator(".picks").get_by_text("Compare").click)
     assert [page.input_value(f"#{side}-run") for side in ("base", "new")] == [f"nightly-{good}", f"nightly-{bad}"]
+    visit.open("compare?base=nightly-01&new=nightly-02")
+    ends = ["--good", showcase.commit_of(1), "--bad", showcase.commit_of(2)]
+    assert copied_command(page) == ["speedtrap", "bisect", "--repo", ".", *ends, "--", "COMMAND"]
 
 
 def test_by_keyboard_alone(visit):

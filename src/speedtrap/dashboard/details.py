@@ -13,7 +13,6 @@ from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
 from speedtrap.core.text import printable
 from speedtrap.dashboard.encoding import file_id
-from speedtrap.plan.selection import Source
 from speedtrap.report.cell_view import reproduce_command
 from speedtrap.report.run_view import remarks
 from speedtrap.runner import logs
@@ -80,11 +79,6 @@ def _facts(outcome: Outcome) -> list[tuple[str, str]]:
     return [(label, text) for label, text in rows if text]
 
 
-def _source(run: Run, cell: Cell) -> str | None:
-    entry = run.plan.entries.get(cell.suite, {}).get(cell.workload)
-    return entry.builder if entry and Source.parse(entry.builder).is_file else None
-
-
 def details(store: Store, run: Run, part: str, private: bool) -> list[dict[str, Any]]:
     """Unless `private`, without logs, and without the interpreter and variables of the machine that measured it."""
     shown = run if private else replace(run, environment=replace(run.environment, python="", variables={}))
@@ -99,7 +93,6 @@ def details(store: Store, run: Run, part: str, private: bool) -> list[dict[str, 
             "samples": _samples(outcome),
             "graph_breaks": list(outcome.graph_break_reasons.items()),
             "facts": _facts(outcome),
-            "source": _source(run, cell),
             "reproduce": None if UNKNOWN in vars(cell).values() else reproduce_command(shown, cell),
             "log": log_name(run, number) if has_log and private else None,
             "log_withheld": has_log and not private,

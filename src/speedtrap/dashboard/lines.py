@@ -10,8 +10,10 @@ import numpy as np
 
 from speedtrap.analysis import noise, timeline
 from speedtrap.analysis.changes import Change
+from speedtrap.analysis.levels import SHORTEST_STRETCH
 from speedtrap.analysis.review import Review
 from speedtrap.analysis.shifts import Detection
+from speedtrap.core.cell import Cell
 from speedtrap.core.metrics import METRICS, describe
 from speedtrap.dashboard.encoding import letters
 from speedtrap.store.history import Floats, Ints, Track
@@ -48,7 +50,13 @@ class Marks:
         shifts, runs = self._shifts, self._main_line
         start, before, after = runs[shifts.start[at]], shifts.before[at], shifts.after[at]
         net: Json | None = _moved(Change(start, before, after), higher_is_better)
-        if previous is not None and shifts.size[previous] * shifts.size[at] < 0:
+        is_gain = (after > before) == higher_is_better
+        # A gain that lasted does not excuse a later loss.
+        if (
+            previous is not None
+            and shifts.size[previous] * shifts.size[at] < 0
+            and (is_gain or shifts.points[previous] <= SHORTEST_STRETCH)
+        ):
             is_undone = abs(shifts.size[previous] + shifts.size[at]) <= max(margin, _LEAST_NET)
             net = None if is_undone else _moved(Change(start, shifts.before[previous], after), higher_is_better)
         until = None if shifts.is_step[at] or shifts.end[at] == len(runs) else runs[shifts.end[at]]
@@ -81,20 +89,20 @@ class Lines:
         self.metrics = in_usual_order(self._history.metrics, METRICS)
 
     @functools.cached_property
-    def _finding_of(self) -> dict[object, str]:
-        return {
-            (each.cell, each.machine, each.metric, each.first_run): finding.id
-            for finding in self._review.findings
-            for each in finding.regressions
-        }
+    def _findings_of(self) -> dict[Cell, dict[tuple[str, str], str]]:
+        """Their ids, by cell, then by metric and first run."""
+        found: dict[Cell, dict[tuple[str, str], str]] = {}
+        for finding in self._review.findings:
+            for each in finding.regressions:
+                found.setdefault(each.cell, {})[each.metric, each.first_run] = finding.id
+        return found
 
     def _series(self, number: int, metric: str, runs: Ints) -> Json:
         history, track = self._history, self._history.tracks[number]
         row = history.row(number, metric)
         marks = self.marks.of(row, describe(metric).higher_is_better)
         for change in marks["changes"]:
-            key = (track.cell, track.machine, metric, history.runs[change["run"]].name)
-            change["finding"] = self._finding_of.get(key)
+            change["finding"] = self._findings_of.get(track.cell, {}).get((metric, history.runs[change["run"]].name))
         return {"metric": metric, "values": history.values[row, runs], **marks}
 
     def track(self, number: int, only: str | None = None) -> Json:
@@ -104,6 +112,7 @@ class Lines:
         metrics = [name for name in self.metrics if only in (None, name) and history.row(number, name) >= 0]
         return {
             **track_fields(history.tracks[number]),
+            "findings": sorted({*self._findings_of.get(history.tracks[number].cell, {}).values()}),
             "runs": runs,
             "statuses": letters(history.statuses[number, runs]),
             "series": [self._series(number, metric, runs) for metric in metrics],

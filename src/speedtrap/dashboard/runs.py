@@ -106,6 +106,7 @@ def briefs(store: Store, review: Review) -> list[Json]:
             "time": time,
             "kind": kind,
             "plan": run.plan,
+            "imported": run.imported,
             "branch": run.branch,
             "commit": run.commit,
             "torch": run.torch_version,

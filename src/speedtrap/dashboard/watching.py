@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 # A store that is analysed within this time is always shown as it is now. A larger one is shown as it was meanwhile.
 _PATIENCE_S = 2.0
 # While a run is being measured its files never stop changing, and analysing them must not take a core from it.
-_REST_FACTOR = 4
+_REST_FACTOR = 3
 
 
 class WatchedSite:
@@ -22,16 +22,16 @@ class WatchedSite:
         self._store = store
         self._turn = threading.Lock()
         self._worker: threading.Thread | None = None
+        self._rests_until = time.monotonic()
         self.site = self._build()
 
     def _build(self) -> SiteData:
-        started = time.monotonic()
+        started = time.thread_time()
         try:
             site = SiteData(self._store, live=True, private=True)
             site.warm_up()
         finally:
-            self._built_at = time.monotonic()
-            self._took_s = self._built_at - started
+            self._cost_s = time.thread_time() - started
         return site
 
     def _rebuild(self) -> None:
@@ -39,6 +39,8 @@ class WatchedSite:
             self.site = self._build()
         except (UserError, OSError) as error:
             _log.warning("The page is not up to date: %s", error)
+        if self._cost_s >= _PATIENCE_S:
+            self._rests_until = time.monotonic() + _REST_FACTOR * self._cost_s
 
     def _is_behind(self) -> bool:
         try:
@@ -49,8 +51,7 @@ class WatchedSite:
 
     def newest(self) -> SiteData:
         with self._turn:
-            is_quick = self._took_s < _PATIENCE_S
-            is_rested = is_quick or time.monotonic() - self._built_at > _REST_FACTOR * self._took_s
+            is_quick, is_rested = self._cost_s < _PATIENCE_S, time.monotonic() >= self._rests_until
             if not (self._worker and self._worker.is_alive()) and is_rested and self._is_behind():
                 self._worker = threading.Thread(target=self._rebuild, daemon=True)
                 self._worker.start()

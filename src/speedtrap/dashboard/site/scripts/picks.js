@@ -23,33 +23,34 @@ const picks = {
     );
   },
 
-  /** `cell` has whichever of a cell's fields the page has settled. */
-  bisectCommand(good, bad, cell) {
+  /** A finding between two measured runs knows its own cell and ends. Otherwise the reader supplies the command. */
+  bisectButton(good, bad, findings) {
+    const isBetween = ({ base, first }) => base >= good.index && first <= bad.index && !site.runs[first].imported;
+    const finding = findings.find(isBetween);
     const search = picks.search(good, bad);
-    if (!search) return null;
-    const target = cell.source ?? (cell.workload ? `${cell.suite}:${cell.workload}` : cell.suite);
-    const flags = ["config", ...SETTING]
-      .filter((name) => cell[name] && cell[name] !== "unknown")
-      .flatMap((name) => [`--${name}`, cell[name]]);
-    return ["speedtrap", "bisect", ...search, "--", "speedtrap", "run", target, ...flags]
-      .filter(Boolean)
-      .map(format.quoted)
-      .join(" ");
+    const words = finding ? ["--finding", finding.id] : search && [...search, "--", "COMMAND"];
+    if (!words) return null;
+    const command = ["speedtrap", "bisect", ...words].map(format.quoted).join(" ");
+    const button = parts.copyButton("Copy bisect command", command);
+    button.title = finding
+      ? `${command}\n${finding.title}`
+      : `${command}\nCOMMAND is yours: it prints a figure, or fails.`;
+    return button;
   },
 
-  bar(cell) {
+  /** `findings` are those that concern what the page shows. */
+  bar(findings, workload) {
     const [base, run] = picks.runs().sort((a, b) => a.index - b.index);
     if (!base) return null;
     const clear = html("a", { href: address.with({ pick: "" }) }, "Clear");
     const named = (each) => html("b", { title: each.name }, format.runTime(each));
     if (!run) return html("div.picks", named(base), html("span.muted", "Pick a second run to compare."), clear);
-    const command = picks.bisectCommand(base, run, cell);
-    const href = address.of("compare", { base: base.name, new: run.name, "moved.search": cell.workload });
+    const href = address.of("compare", { base: base.name, new: run.name, "moved.search": workload });
     return html(
       "div.picks",
       html("span", named(base), " → ", named(run)),
       html("a.button.primary", { href }, "Compare"),
-      command ? parts.copyButton("Copy bisect command", command) : html("span.muted", "No revisions to bisect between"),
+      picks.bisectButton(base, run, findings) ?? html("span.muted", "No revisions to bisect between"),
       clear,
     );
   },

@@ -74,14 +74,15 @@ class Scope {
     return lines.filter((line) => this.matches(line) && line.runs.some((run) => this.selected.has(run)));
   }
 
+  concerns(finding) {
+    return this.narrowed.every((name) => finding.touches[name].includes(this.parameters[name]));
+  }
+
   /** Findings that began in the range, or were still unresolved at its start. */
   findings() {
     const [first, last] = [this.runs[0].index, this.runs.at(-1).index];
     return site.findings.filter(
-      (finding) =>
-        finding.first <= last &&
-        (finding.resolved ?? Infinity) > first &&
-        this.narrowed.every((name) => finding.touches[name].includes(this.parameters[name])),
+      (finding) => finding.first <= last && (finding.resolved ?? Infinity) > first && this.concerns(finding),
     );
   }
 }

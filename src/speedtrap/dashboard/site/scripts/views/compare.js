@@ -233,9 +233,13 @@ function compareTabs() {
       const run = address.get("new") ? resolve(address.get("new")) : (scope.latest ?? site.runs.at(-1));
       const base = address.get("base") ? resolve(address.get("base")) : run && baseOf(run);
       const both = base && run;
-      const command = both && picks.bisectCommand(base, run, scope.parameters);
       const tools = [
-        command && parts.copyButton("Copy bisect command", command),
+        both &&
+          picks.bisectButton(
+            base,
+            run,
+            site.findings.filter((finding) => scope.concerns(finding)),
+          ),
         both && html("a.button", { id: "swap", href: address.with({ base: run.name, new: base.name }) }, "Swap"),
         compareTabs(),
       ];

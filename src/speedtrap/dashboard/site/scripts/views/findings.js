@@ -191,7 +191,7 @@ const findingParts = {
           whole.metric,
           first,
         ),
-        picks.bar(whole.charts[0]?.cell ?? {}),
+        picks.bar([finding]),
       ],
     };
   }

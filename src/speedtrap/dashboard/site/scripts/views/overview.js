@@ -169,7 +169,7 @@
             ? [scope.runs.length > 1 && speedupCharts(groups, scope), summaryTable(groups, summaries.headline, scope)]
             : parts.nothingSelected(),
           groups.length > 0 && site.workloads.length <= FEW_WORKLOADS && (await latestResults(groups, scope)),
-          picks.bar(scope.parameters),
+          picks.bar(findings),
         ],
       };
     },

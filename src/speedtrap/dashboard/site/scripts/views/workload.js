@@ -113,6 +113,11 @@
     );
   }
 
+  function findingsIn(tracks) {
+    const ids = new Set(tracks.flatMap((track) => track.findings));
+    return site.findings.filter((finding) => ids.has(finding.id));
+  }
+
   views.set("workload", {
     unused: ["suite"],
     async draw(scope) {
@@ -157,7 +162,7 @@
             html("h2.section", chosen.config, " ", html("span.muted", `in ${current.run.name}`)),
             cellDetails.draw(current.run, chosen, details),
           ],
-          picks.bar({ ...chosen, source: details?.source }),
+          picks.bar(findingsIn(alike), name),
         ],
       };
     },

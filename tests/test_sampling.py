@@ -58,6 +58,30 @@ def test_an_overlay_takes_the_workload_and_the_installed_project_from_the_copy(t
     assert Path(outcome.log).is_file()
 
 
+EDITABLE_BY_HOOK = """
+import importlib.util, pathlib, sys
+from speedtrap.worker.overlay import redirect_imports
+
+original, copy = map(pathlib.Path, sys.argv[1:])
+
+class Hook:
+    def find_spec(self, name, *_):
+        return importlib.util.spec_from_file_location(name, original / "src/shop.py") if name == "shop" else None
+
+sys.meta_path.append(Hook())
+redirect_imports(original, copy)
+import shop
+print(shop.WIDTH)
+"""
+
+
+def test_an_editable_install_with_an_import_hook_is_redirected_too(tmp_path):
+    write_project(tmp_path / "original", width=10, extra=1)
+    write_project(tmp_path / "copy", width=20, extra=2)
+    command = [sys.executable, "-c", EDITABLE_BY_HOOK, tmp_path / "original", tmp_path / "copy"]
+    assert int(subprocess.check_output(command)) == 20
+
+
 def test_a_workload_file_that_is_gone_is_refused_by_name(tmp_path):
     write_project(tmp_path / "original", width=10, extra=1)
     plan = plan_of(tmp_path / "original/models.py", "model", "eager")

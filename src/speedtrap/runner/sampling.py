@@ -57,13 +57,10 @@ def keep_log(folder: Path, cell: Cell, log: str) -> str:
     return str(path)
 
 
-def new_bench(plan: Plan, python: Interpreter, stop: threading.Event) -> Bench:
-    return Bench(python, Share(*plan.options.device_indices[:1]), stop)
-
-
 @contextlib.contextmanager
 def _checked_bench(plan: Plan, python: Interpreter) -> Iterator[Bench]:
-    with contextlib.closing(new_bench(plan, python, threading.Event())) as bench:
+    share = Share(next(iter(plan.options.device_indices), 0))
+    with contextlib.closing(Bench(python, share, threading.Event())) as bench:
         device = plan.cells[0].device
         description: jobs.Description = bench.ask(jobs.Describe(device, bench.share.device_index))
         if description.device_count <= bench.share.device_index:

@@ -29,6 +29,10 @@ class Scenario:
     """A slowdown spread evenly over all commits."""
     cold: float = 0
     """How much slower a commit's first run is."""
+    two_speeds: float = 0
+    """How much slower half of all runs are."""
+    every_third: float = 0
+    """How much slower every third run is."""
     fails: tuple[float, float] | None = None
     """For a functional search: the share of runs that fail before the culprit, and from it on."""
 
@@ -55,6 +59,9 @@ FURTHER = {
     "two 7% steps": Scenario((0.07, 0.07), noise=0.01),
     "a reverted slowdown": Scenario(reverted=0.6),
     "20% creep, no step": Scenario((), creep=0.2),
+    "two speeds, 20% apart": Scenario(noise=0.005, outliers=0, two_speeds=0.2),
+    "two speeds, no change": Scenario((), noise=0.005, outliers=0, two_speeds=0.2),
+    "every third run 30% slower": Scenario(noise=0.005, outliers=0, every_third=0.3),
     "slow first runs": Scenario(cold=0.5),
     "40 unbuildable in a row": Scenario(broken_stretch=40),
     "steady failure": Scenario(fails=(0, 1)),
@@ -96,6 +103,8 @@ class History:
             scenario.reverted * (commit in self._slow),
             scenario.creep * commit / self.commits,
             scenario.cold * is_first,
+            scenario.two_speeds and scenario.two_speeds * draw.randrange(2),
+            scenario.every_third * (self.runs % 3 == 0),
             scenario.jump * (self.runs > self._jump_at),
             draw.uniform(0.1, 0.5) * (draw.random() < scenario.outliers),
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from enum import Enum
 
 import numpy as np
@@ -26,15 +27,21 @@ class Contrast(ABC):
 
     def __init__(self) -> None:
         self.values: tuple[list[float], list[float]] = ([], [])
+        self.order: list[int] = []
+        """The side of each run."""
         self.answer: Answer | None = None
         self.size = 0.0
         """By how much the second is worse, on the model's scale."""
         self.margin = 0.0
         """Half the width of a 95% interval for the size."""
 
-    def sides(self) -> tuple[int, ...]:
-        """Which to run next. The Thue-Morse order cancels a smooth drift, and favours neither side."""
-        return (1, 0) if len(self.values[0]).bit_count() % 2 else (0, 1)
+    def add(self, side: int, value: float) -> None:
+        self.values[side].append(value)
+        self.order.append(side)
+
+    def sides(self) -> list[int]:
+        """Which need another run."""
+        return [0, 1]
 
     @abstractmethod
     def judge(self) -> None:
@@ -80,8 +87,11 @@ class Locator(ABC):
     def observe(self, gaps_before: int, value: float) -> None: ...
 
     @abstractmethod
-    def confirmation(self, widths: Array) -> Contrast:
-        """A test of one step on fresh runs, which takes from the earlier ones only how noisy runs are."""
+    def confirmation(self, widths: Array, reruns: Sequence[tuple[float, float]]) -> Contrast:
+        """A test of one step on fresh runs, which takes from the earlier ones only how noisy runs are.
+
+        `reruns` holds every two successive values of one revision.
+        """
 
     def needs_the_ends(self, widths: Array, reruns: int) -> bool:
         """Whether it may have lost track of what good and bad revisions measure by now."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from speedtrap.bisect.evidence import Answer, Array, Contrast, Locator, Model
@@ -38,10 +40,10 @@ class _Counts(Contrast):
         super().__init__()
         self._prior = prior
 
-    def sides(self) -> tuple[int, ...]:
+    def sides(self) -> list[int]:
         # Until something fails, more passes of the good side tell nothing.
         nothing_failed = len(self.values[0]) >= _LEAST_RUNS and not any(map(any, self.values))
-        return (1,) if nothing_failed else super().sides()
+        return [1] if nothing_failed else super().sides()
 
     def judge(self) -> None:
         if len(self.values[0]) < _LEAST_RUNS:
@@ -74,7 +76,7 @@ class _Rates(Locator):
         chance = _log_chance([value])
         self.state[0] += np.where(self.is_bad_if(gaps_before), chance[self._bad], chance[self._good])
 
-    def confirmation(self, widths: Array) -> Contrast:
+    def confirmation(self, widths: Array, reruns: Sequence[tuple[float, float]]) -> Contrast:
         step = np.zeros_like(_PRIOR)
         step[self._good, self._bad] = self.weights(widths).sum(axis=0)
         both_alike = np.diag(step.sum(axis=0) + step.sum(axis=1))

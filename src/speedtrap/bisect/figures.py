@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 from statistics import median
 
 import numpy as np
@@ -18,7 +20,7 @@ _OUTLIER_SIZE = 0.25
 _DRIFTS = np.array([0.0, 0.04, 0.15])
 _DRIFT_PRIOR = np.array([0.85, 0.12, 0.03])
 # Rounded or two-valued figures agree by chance too often for fewer pairs to be trusted.
-_LEAST_PAIRS, _LEAST_CONFIRMING_PAIRS = 3, 4
+_LEAST_PAIRS, _LEAST_CONFIRMING_PAIRS, _LEAST_IF_SAME = 3, 4, 6
 _MOST_PAIRS, _MOST_BRIEF_PAIRS = 60, 15
 # Places for a difference around the median: dense near it, and ever sparser, so that any size of noise is resolved.
 _SPREAD = np.linspace(-1, 1, 81)
@@ -45,37 +47,38 @@ class Figures(Model):
         self.noises = np.geomspace(min(0.002, self.threshold / 20), 2, _NOISE_LEVELS)
 
     def contrast(self, threshold: float, brief: bool = False) -> Contrast:
-        return _Pairs(self, threshold, _MOST_BRIEF_PAIRS if brief else _MOST_PAIRS)
+        return _Ends(self, threshold, brief)
 
     def badness(self, figure: float) -> float:
         """An infinite figure stands for a timeout, which is bad whichever way is worse."""
         return math.inf if math.isinf(figure) else (self.sign or 1) * level(figure)
 
+    def growth(self, first: float, second: float) -> float:
+        if first == second:
+            return 0.0
+        return min(max(self.badness(second) - self.badness(first), -OFF_SCALE), OFF_SCALE)
+
 
 class _Pairs(Contrast):
     """The posterior of the difference between neighbouring runs, which a drifting machine leaves alone."""
 
-    def __init__(self, model: Figures, threshold: float, most_pairs: int, noises: Array | None = None) -> None:
-        """With `noises`, how likely earlier runs make each size of noise, it confirms a step that they point to."""
+    def __init__(self, model: Figures, threshold: float, noise_prior: Array, scatter: Sequence[float] = ()) -> None:
+        """`scatter` holds by how much successive runs of one revision have differed before."""
         super().__init__()
-        self._model, self._threshold, self._most_pairs = model, threshold, most_pairs
-        self._confirming = noises is not None
-        self._noise_prior = np.ones(_NOISE_LEVELS) if noises is None else noises
-
-    def _badness(self, side: int) -> list[float]:
-        return [self._model.badness(figure) for figure in self.values[side]]
-
-    def _differences(self) -> list[float]:
-        pairs = zip(self._badness(0), self._badness(1), strict=True)
-        return [0.0 if one == other else min(max(other - one, -OFF_SCALE), OFF_SCALE) for one, other in pairs]
+        self._earlier_scatter = scatter
+        self._model, self._threshold, self._noise_prior = model, threshold, noise_prior
 
     def _fit(self) -> None:
-        differences, noises = self._differences(), self._model.noises
+        self._differences, noises = [*map(self._model.growth, *self.values)], self._model.noises
         offsets = noises[0] * np.sinh(_SPREAD * math.asinh(2 * OFF_SCALE / noises[0]))
-        self._edges = median(differences) + offsets
-        residuals = np.subtract.outer(differences, (self._edges[1:] + self._edges[:-1]) / 2)[:, :, None]
+        self._edges = median(self._differences) + offsets
+        residuals = np.subtract.outer(self._differences, (self._edges[1:] + self._edges[:-1]) / 2)[:, :, None]
         ordinary, outlier = _density(residuals, 2 * noises**2, 2 * _OUTLIER_SHARE, _OUTLIER_SIZE)
         fit = np.log(ordinary + outlier).sum(axis=0)
+        own = (self._model.growth(*pair) for values in self.values for pair in itertools.pairwise(values))
+        self._scatter = sorted(map(abs, (*self._earlier_scatter, *own)))
+        # What a third of the reruns do is noise, however well the others agree.
+        fit[:, noises < min(self._scatter[len(self._scatter) * 2 // 3] / 4, noises[-1])] = -np.inf
         weights = np.exp(fit - fit.max()) @ self._noise_prior * np.diff(self._edges)
         self._below = np.concatenate([[0], np.cumsum(weights)]) / weights.sum()
         low, self.size, high = np.interp([0.025, 0.5, 0.975], self._below, self._edges).tolist()
@@ -84,52 +87,73 @@ class _Pairs(Contrast):
     def _above(self, size: float) -> float:
         return 1 - float(np.interp(size, self._edges, self._below))
 
-    def judge(self) -> None:
-        pairs = len(self.values[0])
-        if pairs < (_LEAST_CONFIRMING_PAIRS if self._confirming else _LEAST_PAIRS):
-            return
-        self._fit()
-        self.answer = self._confirmed() if self._confirming else self._compared(last=pairs >= self._most_pairs)
-        if self.answer is None and pairs >= self._most_pairs:
-            self.answer = Answer.UNSURE
-        if not self._model.sign and self.answer in (Answer.WORSE, Answer.BETTER):
-            self._model.sign = 1 if self.answer is Answer.WORSE else -1
-            self._fit()
-            if self.size > 0:
-                self.answer = Answer.WORSE
-
-    def _compared(self, last: bool) -> Answer | None:
-        """A step just over the threshold can never be proved over it, so it need only be real and probably so big."""
-        threshold = self._threshold
-        for answer, beyond in ((Answer.WORSE, self._above), (Answer.BETTER, lambda size: 1 - self._above(-size))):
-            if beyond(0) > 0.99 and beyond(threshold / 2) > 0.93 and (beyond(threshold) > 0.35 or last):
-                return answer
-        could_be_worse, could_be_better = self._above(threshold), 1 - self._above(-threshold)
-        return (
-            Answer.SAME if could_be_worse < 0.002 and could_be_better < (0.2 if self._model.sign else 0.002) else None
-        )
-
-    def _confirmed(self) -> Answer | None:
-        """Half the threshold will do, since two such steps together pass it."""
-        big_enough = self._above(self._threshold / 2)
-        if self._above(0) > 0.998 and big_enough > 0.7:
-            return Answer.WORSE
-        return Answer.SAME if big_enough < 0.02 else None
+    def _under_minus(self, size: float) -> float:
+        return 1 - self._above(-size)
 
     def first_runs_differ(self) -> bool:
-        shifts = [first - median(later) for first, *later in (self._badness(0), self._badness(1))]
+        shifts = [self._model.growth(median(later), first) for first, *later in self.values]
         return min(shifts) > max(self.size / 2, 2 * self.margin)
 
     def is_off_scale(self) -> bool:
         return self.size > OFF_SCALE / 2
 
     def locator(self) -> Locator:
-        good = median(value for value in self._badness(0) if math.isfinite(value))
-        locator = _Tracker(self._model, self._threshold, good, self.size)
-        for pair, figures in enumerate(zip(*self.values, strict=True)):
-            for side in (1, 0) if pair.bit_count() % 2 else (0, 1):
-                locator.observe(side, figures[side])
+        good = median(self._model.badness(figure) for figure in self.values[0] if math.isfinite(figure))
+        locator, figures = _Tracker(self._model, self._threshold, good, self.size), [*map(iter, self.values)]
+        for side in self.order:
+            locator.observe(side, next(figures[side]))
         return locator
+
+
+class _Ends(_Pairs):
+    def __init__(self, model: Figures, threshold: float, brief: bool) -> None:
+        super().__init__(model, threshold, np.ones(_NOISE_LEVELS))
+        self._least_if_same, self._most = (_LEAST_PAIRS, _MOST_BRIEF_PAIRS) if brief else (_LEAST_IF_SAME, _MOST_PAIRS)
+
+    def judge(self) -> None:
+        if (pairs := len(self.values[0])) < _LEAST_PAIRS:
+            return
+        self._fit()
+        self.answer = self._answer(pairs)
+        if not self._model.sign and self.answer in (Answer.WORSE, Answer.BETTER):
+            self._model.sign = 1 if self.answer is Answer.WORSE else -1
+            self._fit()
+            self.answer = Answer.WORSE if self.size > 0 else Answer.BETTER
+
+    def _answer(self, pairs: int) -> Answer | None:
+        """A step just over the threshold can never be proved over it, so it need only be real and probably so big."""
+        threshold, is_last = self._threshold, pairs >= self._most
+        for answer, beyond in ((Answer.WORSE, self._above), (Answer.BETTER, self._under_minus)):
+            if beyond(0) > 0.99 and beyond(threshold / 2) > 0.93 and (beyond(threshold) > 0.35 or is_last):
+                return answer
+        is_no_better = self._under_minus(threshold) < (0.2 if self._model.sign else 0.002)
+        if self._above(threshold) < 0.002 and is_no_better and pairs >= self._least_if_same:
+            return Answer.SAME
+        return Answer.UNSURE if is_last else None
+
+
+class _Confirmation(_Pairs):
+    """Half the threshold will do, since two such steps together pass it."""
+
+    def judge(self) -> None:
+        if (pairs := len(self.values[0])) < _LEAST_CONFIRMING_PAIRS:
+            return
+        self._fit()
+        big_enough = self._above(self._threshold / 2)
+        if self._above(0) > 0.998 and big_enough > 0.7 and self._chance_of_a_fluke() < 0.01:
+            self.answer = Answer.WORSE
+        elif big_enough < 0.02 or pairs >= _MOST_PAIRS:
+            self.answer = Answer.SAME if big_enough < 0.02 else Answer.UNSURE
+
+    def _chance_of_a_fluke(self) -> float:
+        """That reruns alone give so many pairs with half the step. It assumes no shape of the noise.
+
+        Figures that are rounded, or that jump between two speeds, can agree a few times and look free of noise.
+        """
+        scatter, half, pairs = self._scatter, self.size / 2, len(self._differences)
+        chance = (sum(each > half for each in scatter) + 1) / (2 * len(scatter) + 2)
+        seen = sum(each > half for each in self._differences)
+        return sum(math.comb(pairs, n) * chance**n * (1 - chance) ** (pairs - n) for n in range(seen, pairs + 1))
 
 
 class _Tracker(Locator):
@@ -169,7 +193,8 @@ class _Tracker(Locator):
         doubt = (weights * (good_variance + good * good)).sum() - (weights * good).sum() ** 2
         return reruns > self.patience / 3 or bool(doubt > (self._step / 4) ** 2)
 
-    def confirmation(self, widths: Array) -> Contrast:
+    def confirmation(self, widths: Array, reruns: Sequence[tuple[float, float]]) -> Contrast:
         noises = self.weights(widths).sum(axis=0).reshape(_NOISE_LEVELS, -1).sum(axis=1)
+        scatter = [self._model.growth(*pair) for pair in reruns]
         # These two revisions may be quieter or noisier than the others.
-        return _Pairs(self._model, self._threshold, _MOST_PAIRS, noises + 0.01)
+        return _Confirmation(self._model, self._threshold, noises + 0.01, scatter)

@@ -7,6 +7,7 @@ reported, so a model that is wrong about the noise costs runs, and not a wrong b
 from __future__ import annotations
 
 import math
+import random
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -14,10 +15,9 @@ from typing import Protocol
 import numpy as np
 
 from speedtrap.bisect.evidence import Answer, Array, Contrast, Locator, Model
+from speedtrap.bisect.picking import next_inside
 
 _ROUNDS = 4
-# A stretch with this many unusable revisions, both its edges among them, is taken to be unusable throughout.
-_ENOUGH_SKIPS = 8
 _SURE = 0.98
 _RANGE_DOUBT = 0.001
 _NO_WORSE = (Answer.SAME, Answer.BETTER)
@@ -75,7 +75,10 @@ def search(count: int, probe: Probe, model: Model, threshold: float | None = Non
 class _Search:
     def __init__(self, count: int, probe: Probe, model: Model) -> None:
         self._chain, self._probe, self._model = range(count), probe, model
-        self._built: set[int] = set()
+        self._latest: dict[int, float] = {}
+        self._reruns: list[tuple[float, float]] = []
+        # Seeded, so that a resumed search asks for its runs in the same order.
+        self._lot = random.Random(0)
         self._skipped: set[int] = set()
         self._warm_up = False
         self._found = Found()
@@ -91,7 +94,9 @@ class _Search:
         found.steps = self._regressions()
         # Steps under the threshold are named only where it takes several of them to pass it.
         if any(step.size > threshold for step in found.steps):
-            found.steps = [step for step in found.steps if step.size + step.margin >= threshold]
+            found.steps = [step for step in found.steps if step.size + step.margin / 2 >= threshold]
+        elif sum(step.size + step.margin for step in found.steps) < threshold:
+            found.steps = []
         return found
 
     def _regressions(self) -> list[Step]:
@@ -164,18 +169,27 @@ class _Search:
         if revision in self._skipped:
             return None
         value = self._probe.run(revision)
-        if value is not None and self._warm_up and revision not in self._built:
+        if value is not None and self._warm_up and revision not in self._latest:
             value = self._probe.run(revision)
-        (self._skipped if value is None else self._built).add(revision)
+        if value is None:
+            self._skipped.add(revision)
+            return None
+        if revision in self._latest:
+            self._reruns.append((self._latest[revision], value))
+        self._latest[revision] = value
         return value
 
     def _compare(self, good: int, bad: int, contrast: Contrast) -> Answer:
+        way = 1
         while not contrast.answer:
-            for side in contrast.sides():
+            # ABBA cancels a steady drift, and choosing between it and BAAB by lot defeats a periodic disturbance.
+            pairs = len(contrast.values[0])
+            way = -way if pairs % 2 else self._lot.choice((1, -1)) if pairs else 1
+            for side in contrast.sides()[::way]:
                 if (value := self._measure((good, bad)[side])) is None:
                     contrast.answer = Answer.UNUSABLE
                     return contrast.answer
-                contrast.values[side].append(value)
+                contrast.add(side, value)
             contrast.judge()
         return contrast.answer
 
@@ -191,7 +205,7 @@ class _Search:
             self._suspect = _credible_range(span, cuts, chance_of_bad)
             doubts = np.minimum(chance_of_bad, 1 - chance_of_bad)
             gap = int(np.searchsorted(chance_of_bad, 0.5)) - 1
-            inside = self._next_inside(span, cuts[gap], cuts[gap + 1])
+            inside = next_inside(span, cuts[gap], cuts[gap + 1], self._latest, self._skipped)
             if doubts.max() > (self._tolerated_doubt() if inside else (1 - _SURE) / 2):
                 if (reruns := reruns + 1) > locator.patience:
                     return span[cuts[int(doubts.argmax())]]
@@ -201,7 +215,7 @@ class _Search:
             elif inside:
                 place, reruns = inside, 0
             else:
-                return span[cuts[gap]], span[cuts[gap + 1]], locator.confirmation(widths)
+                return span[cuts[gap]], span[cuts[gap + 1]], locator.confirmation(widths, self._reruns)
             if (value := self._measure(span[place])) is None:
                 if place in cuts:
                     return None
@@ -214,26 +228,6 @@ class _Search:
     def _tolerated_doubt(self) -> float:
         """A revision put on the wrong side wastes about three builds, so a rerun pays while that is likely enough."""
         return min(max(1 / (3 * self._probe.build_cost() + 1), 0.002), 0.05)
-
-    def _next_inside(self, span: range, low: int, high: int) -> int | None:
-        """The place between these two to try next: a built one, else one near the middle and far from failed builds."""
-        inside, middle = span[low + 1 : high], (low + high) // 2
-        skipped = [span.index(revision) for revision in self._skipped if revision in inside]
-        if built := [span.index(revision) for revision in self._built - self._skipped if revision in inside]:
-            return min(built, key=lambda place: (abs(place - middle), place))
-        if not skipped:
-            return middle if inside else None
-        if len(skipped) == len(inside) or (len(skipped) >= _ENOUGH_SKIPS and {low + 1, high - 1} <= set(skipped)):
-            return None
-        if len(skipped) >= _ENOUGH_SKIPS // 2:
-            # Probably one broken stretch: find its edges.
-            edge, end = max((min(skipped), low), (max(skipped), high), key=lambda pair: abs(pair[0] - pair[1]))
-            if abs(edge - end) > 1:
-                return (edge + end) // 2
-        places = np.arange(low + 1, high)
-        distance = np.abs(places[:, None] - np.array(skipped)).min(axis=1)
-        worth = (places - low) * (high - places) * distance / (distance + len(skipped) ** 2)
-        return int(places[worth.argmax()])
 
 
 def _credible_range(span: range, cuts: list[int], chance_of_bad: Array) -> Step:

@@ -49,7 +49,7 @@ def without_culprit(ends: Contrast, judge: Judge) -> str:
     first, second = map(judge.describe, ends.values)
     if ends.answer is Answer.WORSE:
         return (
-            f"The ends differ ({first}, then {second}), but no single step between them held up on fresh runs. "
+            f"The ends differ ({first}, then {second}), but fresh runs showed no step big enough to explain it. "
             "The change may be gradual, or the machine too unsteady."
         )
     if isinstance(judge.model, Figures):

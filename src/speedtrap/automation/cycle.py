@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import os
 import subprocess
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -109,9 +108,8 @@ class Cycle:
         if command:
             self.observer.note(f"Running the {key} command")
             variables = {name: value for name, value in os.environ.items() if name not in ("GITHUB_TOKEN", "GH_TOKEN")}
-            ended = subprocess.run(
-                command, shell=True, env=variables, stdin=subprocess.DEVNULL, stdout=sys.stderr.fileno()
-            )
+            # What it prints is progress, and goes to standard error.
+            ended = subprocess.run(command, shell=True, env=variables, stdin=subprocess.DEVNULL, stdout=2)
             if ended.returncode:
                 raise UserError(f"the {key} command of [cycle] exited with code {ended.returncode}.")
 

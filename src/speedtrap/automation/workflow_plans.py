@@ -159,7 +159,8 @@ class _Family:
 
     def _measuring(self) -> steps.Step:
         variables = dict(steps.HF_TOKEN)
-        command = f'speedtrap run --plan "$PLAN" --name "$RUN" --python "$PYTHON_UNDER_TEST"{steps.settings_flag(self._settings)}'
+        command = 'speedtrap run --plan "$PLAN" --name "$RUN" --python "$PYTHON_UNDER_TEST"'
+        command += steps.settings_flag(self._settings)
         if not self._first.slurm:
             variables["SHARD"] = "${{ matrix.shard }}/${{ strategy.job-total }}"
             command += ' --shard "$SHARD"'
@@ -200,7 +201,8 @@ class _Family:
         permissions = {"contents": "write" if is_branch(self._history) else "read"}
         # A superseded run is dropped. A scheduled one keeps what it has, even if someone cancels it.
         condition = f"always() && (!cancelled() || {_SCHEDULED}) && {_NOT_A_FORKS_SCHEDULE}"
-        command = 'speedtrap cycle --merge "$RUNNER_TEMP/shards" --name "$RUN" --history "$HISTORY" --python "$PYTHON_UNDER_TEST"'
+        command = 'speedtrap cycle --merge "$RUNNER_TEMP/shards" --name "$RUN" --history "$HISTORY"'
+        command += ' --python "$PYTHON_UNDER_TEST"'
         dashboard = [] if cycle.dashboard else [f"{_TEMP}/store/dashboard"]
         return self._job(
             "Merge and report",

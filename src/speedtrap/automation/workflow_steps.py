@@ -91,8 +91,8 @@ def settings_flag(settings: Settings) -> str:
     return "" if path == FILE_NAME else f" --settings {shlex.quote(as_text(settings, path))}"
 
 
-def action(name: str, inputs: dict[str, Any], **fields: Any) -> Step:
-    return {**fields, "uses": ACTIONS[name][0], "with": inputs}
+def action(which: str, inputs: dict[str, Any], **fields: Any) -> Step:
+    return {**fields, "uses": ACTIONS[which][0], "with": inputs}
 
 
 def script(name: str, text: str, variables: dict[str, Any] | None = None) -> Step:
@@ -106,7 +106,7 @@ def checkout(depth: int | str, **inputs: str) -> Step:
 def upload(name: str, *paths: str) -> Step:
     """Whatever became of the steps before it."""
     inputs = {"name": name, "path": "\n".join(paths), "retention-days": _RETENTION_DAYS, "overwrite": True}
-    return action("upload", inputs, **{"if": "always()"})
+    return action("upload", inputs, **{"name": "Upload", "if": "always()"})
 
 
 def install(settings: Settings, *extras: str) -> Step:

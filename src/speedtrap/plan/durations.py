@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
-from speedtrap.core.cell import Cell
+from speedtrap.core.cell import Cell, Status
 from speedtrap.core.errors import UserError
+from speedtrap.core.history import Result
+from speedtrap.core.run import Plan
 from speedtrap.store import Store
 
 # Far enough back to reach a weekly plan among the daily ones.
@@ -21,12 +23,25 @@ class _Duration(msgspec.Struct):
     seconds: float
 
 
+def _awaits_a_shard(plan: Plan, results: Sequence[Result]) -> bool:
+    """Then that shard, whatever name it runs under, must be divided as those before it were."""
+    reported = {number for number, each in zip(plan.shards, results, strict=False) if each.status is not Status.MISSING}
+    return reported != set(plan.shards)
+
+
 def recent_durations(store: Store) -> dict[Cell, float]:
     """Each cell's latest. Of an imported one only the compile time is known, which is most of it."""
     measured: dict[Cell, float] = {}
     compiled: dict[Cell, float] = {}
     for run in store.runs()[-_RECENT_RUNS:]:
-        for result in store.results(run.name):
+        results = store.results(run.name)
+        if (
+            Status.MISSING in run.statuses
+            and not run.imported
+            and _awaits_a_shard(store.heading(run.name).plan, results)
+        ):
+            continue
+        for result in results:
             if result.seconds is not None:
                 measured[result.cell] = result.seconds
             elif (seconds := result.metrics.get("compile_s", 0)) > 0:

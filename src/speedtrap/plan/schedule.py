@@ -23,7 +23,7 @@ def check_cron(line: str) -> None:
         next_slot(line, datetime.now(timezone.utc))
     except (CronSimError, StopIteration, ValueError) as error:
         raise UserError(
-            f"the schedule {line!r} is not a cron line: {str(error).lower() or 'it never comes'}. "
+            f"the schedule {line!r} is not a cron line: {str(error).replace('Bad', 'bad') or 'it never comes'}. "
             'Write minute, hour, day, month and weekday, like "0 7 * * 1-6".'
         ) from None
 

@@ -46,6 +46,10 @@ def _slurm(*command: str) -> str:
     return result.stdout
 
 
+def _pause(start: float) -> None:
+    time.sleep(min(_LEAST_POLL_S + (time.monotonic() - start) / 50, _MOST_POLL_S))
+
+
 def _measure_shard(store_path: Path, request: Request) -> str:
     """Runs on a node, as often as Slurm starts it. Returns why it was refused, if it was."""
     # submitit would ignore the first and requeue on the second. We keep to the time limit ourselves, and a
@@ -84,6 +88,7 @@ def _executor(folder: Path, name: str, slurm: Slurm, minutes: int) -> SlurmExecu
     import submitit
 
     executor = submitit.SlurmExecutor(folder)
+    options = {"requeue": True} | slurm.options
     wanted = {
         "partition": slurm.partition,
         "gres": slurm.gpus and f"gpu:{slurm.gpus}",
@@ -97,8 +102,7 @@ def _executor(folder: Path, name: str, slurm: Slurm, minutes: int) -> SlurmExecu
         time=minutes,
         wckey=None,
         stderr_to_stdout=True,
-        additional_parameters={"requeue": True}
-        | {key: each for key, each in slurm.options.items() if each is not False},
+        additional_parameters={name: value for name, value in options.items() if value is not False},
         **{key: value for key, value in wanted.items() if value},
     )
     return executor
@@ -134,18 +138,26 @@ class _Array:
             _slurm("scancel", f"--user={os.getuid()}", f"--name=speedtrap-{self._name}")
             self._observer.note("Cancelled the Slurm jobs")
 
-    def queue(self) -> dict[str, str]:
+    def _queue(self) -> dict[str, str]:
         """From squeue, since submitit's own look-up needs the accounting that some clusters lack."""
         arguments = ("--noheader", "--array", "--all", f"--user={os.getuid()}", f"--name=speedtrap-{self._name}")
-        lines = (line.partition(" ") for line in _slurm("squeue", *arguments, "--format=%i %T (%R)").splitlines())
-        return {job: state.lower() for job, _, state in lines}
+        lines = (line.partition(" ") for line in _slurm("squeue", *arguments, "--format=%i %T %R").splitlines())
+        return {job: state.replace(" (None)", "").replace("RUNNING", "running on").lower() for job, _, state in lines}
+
+    def wait_for_earlier_jobs(self) -> None:
+        """They go on when whoever submitted them is killed."""
+        if self._queue():
+            self._observer.note(f"Waiting for the jobs of {self._name} that are already in the queue")
+            start = time.monotonic()
+            while self._queue():
+                _pause(start)
 
     def follow(self) -> None:
         start = heard = time.monotonic()
         while self._jobs:
-            time.sleep(min(_LEAST_POLL_S + (time.monotonic() - start) / 50, _MOST_POLL_S))
+            _pause(start)
             try:
-                queue = self.queue()
+                queue = self._queue()
             except UserError:
                 # The jobs go on while a controller restarts.
                 if time.monotonic() - heard > _MOST_SILENCE_S:
@@ -174,9 +186,7 @@ class _Array:
             self.submit([shard])
             return
         else:
-            problem = (
-                f"it was killed {_MOST_ATTEMPTS} times. Check that the nodes see the store, and {job.paths.stdout}"
-            )
+            problem = f"it died {_MOST_ATTEMPTS} times. Check that the nodes see the store, and {job.paths.stdout}"
         if problem:
             self.problems.append(f"shard {shard}: {problem}")
             self._observer.note(f"Shard {shard} is lost: {problem}")
@@ -233,6 +243,7 @@ def launch_on_slurm(store: Store, request: Request, observer: Observer) -> Run:
     )
     array = _Array(store, request, _executor(store.path / "slurm" / as_name(name), name, slurm, minutes), observer)
     try:
+        array.wait_for_earlier_jobs()
         if shards := _shards_to_run(store, request):
             array.submit(shards)
         array.follow()

@@ -32,7 +32,7 @@ MARKER = "store.json"
 PLAN = "plan.json"
 RUN_FILE = re.compile(r"plan\.json|journal-.+\.jsonl|import-.+\.json")
 _RUN_NAME = re.compile(r"\w[\w.+=@-]{0,199}")
-NOT_FOR_GIT = b"index.sqlite*\n.lock*\n.new-*\n.pruned\n"
+NOT_FOR_GIT = b"index.sqlite*\n.lock*\n.new-*\n.pruned\n/slurm/\n"
 _log = logging.getLogger(__name__)
 
 

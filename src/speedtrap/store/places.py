@@ -70,6 +70,9 @@ class Bucket:
         # Without keys the client would go looking for a cloud's metadata service, and hang where there is none.
         if lacking := [name for name in _KEYS if not os.environ.get(name)]:
             raise UserError(f"a bucket needs its keys. Set {' and '.join(lacking)}.")
+        # A workflow passes an unset variable on as an empty one, which the client would take at its word.
+        for name in [name for name, value in os.environ.items() if name.startswith("AWS_") and not value]:
+            del os.environ[name]
         self._address = address
         bucket, _, prefix = address.removeprefix("s3://").partition("/")
         endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")

@@ -58,13 +58,15 @@ def serving(store: Path) -> Iterator[str]:
 def later_views(site: dict[str, Any], turn: int) -> dict[str, str]:
     """Another workload and other runs at each turn, so that the server has not prepared them before."""
     runs, workload = [run["name"] for run in site["runs"]], site["workloads"][turn]
+    configs = site["choices"]["config"]
     finding = {"one finding": f"findings?id={site['findings'][turn]['id']}"} if site["findings"][turn:] else {}
     return {
         "trends": "trends",
         "trends, all time": "trends?days=all",
+        "trends of one suite": f"trends?suite={workload['suite']}",
         "workload": f"workload?suite={workload['suite']}&workload={workload['workload']}",
         "compare two runs": f"compare?base={runs[turn]}&new={runs[-1 - turn]}",
-        "compare two configs": f"configs?base={site['configs'][turn % len(site['configs'])]}",
+        "compare two configs": f"configs?base={configs[turn % len(configs)]}",
         "findings": "findings",
         **finding,
         "status": "grid",
@@ -73,37 +75,42 @@ def later_views(site: dict[str, Any], turn: int) -> dict[str, str]:
     }
 
 
-def one_visit(browser: Browser, address: str, turn: int) -> Iterator[tuple[str, float, int]]:
-    """Each view's milliseconds, and its bytes on the wire or from disk."""
+def one_visit(browser: Browser, address: str, turn: int) -> Iterator[tuple[str, float, float, int]]:
+    """Each view's milliseconds, those that the page's own thread worked, and its bytes on the wire or from disk."""
     page = browser.new_page(viewport={"width": 1360, "height": 860})
     page.on("pageerror", lambda error: sys.exit(str(error)))
     sizes: list[int] = []
-    network = page.context.new_cdp_session(page)
-    network.send("Network.enable")
-    network.on("Network.loadingFinished", lambda event: sizes.append(event["encodedDataLength"]))
+    tools = page.context.new_cdp_session(page)
+    tools.send("Network.enable")
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+    tools.on("Network.loadingFinished", lambda event: sizes.append(event["encodedDataLength"]))
+
+    def worked_ms() -> float:
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return next(1000 * each["value"] for each in metrics if each["name"] == "TaskDuration")
+
     page.wait_for_timeout(STARTING_MS)
     page.goto(address, wait_until="domcontentloaded")
-    yield "first view", page.evaluate(DRAWN, ""), sum(sizes)
-    site = page.evaluate(
-        "({runs: site.runs, workloads: site.workloads, findings: site.findings, configs: site.choices.config})"
-    )
-    for label, view in later_views(site, turn).items():
+    yield "first view", page.evaluate(DRAWN, ""), worked_ms(), sum(sizes)
+    for label, view in later_views(page.evaluate("site"), turn).items():
         page.wait_for_timeout(READING_MS)
         sizes.clear()
-        yield label, page.evaluate(DRAWN, f"#/{view}"), sum(sizes)
+        before = worked_ms()
+        yield label, page.evaluate(DRAWN, f"#/{view}"), worked_ms() - before, sum(sizes)
     page.close()
 
 
 def time_views(address: str) -> None:
-    found: dict[str, list[tuple[float, int]]] = {}
+    found: dict[str, list[list[float]]] = {}
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for turn in range(ROUNDS):
             for label, *figures in one_visit(browser, address, turn):
-                found.setdefault(label, []).append(tuple(figures))
+                found.setdefault(label, []).append(figures)
     for label, visits in found.items():
-        times, sizes = zip(*visits, strict=True)
-        print(f"{label:34}{statistics.median(times):8.0f} ms (slowest {max(times):.0f}) {max(sizes) / 1000:.0f} kB")
+        times, worked, sizes = zip(*visits, strict=True)
+        spread = f"slowest {max(times):.0f}; the page's CPU {statistics.median(worked):.0f}"
+        print(f"{label:34}{statistics.median(times):8.0f} ms ({spread}) {max(sizes) / 1000:.0f} kB")
 
 
 def time_export(store: Path) -> None:

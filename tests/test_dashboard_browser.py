@@ -148,6 +148,15 @@ def test_hover_zoom_and_pick_with_a_mouse(visit, store):
     assert copied_command(page) == ["speedtrap", "bisect", "--repo", ".", *ends, "--", "COMMAND"]
 
 
+def test_two_taps_pick_two_runs(browser, addresses):
+    with visiting(browser, addresses["disk"], NARROW, has_touch=True, is_mobile=True) as visit:
+        page = visit.open("trends")
+        for x in (90, 200):
+            visit.after(lambda x=x: page.locator(".chart").first.tap(position={"x": x, "y": 80}))
+        visit.after(page.locator(".picks").get_by_text("Compare").tap)
+        assert "What moved" in visit.text()
+
+
 def test_by_keyboard_alone(visit):
     page = visit.open()
     page.keyboard.press("/")

@@ -48,7 +48,7 @@ def micro(history: History, lines: Lines, read: Callable[[str], Run]) -> list[Js
         last = history.runs[runs[np.isfinite(values)][-1]].name
         target = targets(last).get(history.tracks[number].cell, {}).get(metric)
         with np.errstate(all="ignore"):
-            peaks = values / shares
+            peaks = np.where(values * shares > 0, values / shares, np.nan)
         return {**track, **series, "shares": shares, "peaks": peaks, "target": target, "misses": values < (target or 0)}
 
     return [

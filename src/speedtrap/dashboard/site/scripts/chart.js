@@ -9,7 +9,7 @@ const chart = (() => {
 
   function axes(metric, x, y, frame) {
     const grid = y.ticks.map(([tick]) => `M${frame.left} ${Math.round(y.at(tick)) + 0.5}H${frame.right}`);
-    const isRatio = site.metrics.get(metric).style === "ratio";
+    const isRatio = metricNamed(metric).style === "ratio";
     const parity = isRatio && y.at(1) > frame.top && y.at(1) < frame.bottom;
     const clamp = (pixel, text) => Math.min(pixel, frame.width - (text.length * CHARACTER_WIDTH) / 2);
     return svg(
@@ -45,7 +45,9 @@ const chart = (() => {
   /** Spells out the largest change for the worse, which is what a reader would otherwise hover for first. */
   function callout({ metric, focus }, traces, x, y, frame) {
     const size = ({ change }) => Math.abs(Math.log(change.ratio ?? 1));
-    const worse = traces.flatMap(({ points }) => points.filter((point) => point.change?.worse && point.value !== null));
+    const worse = traces.flatMap(({ points }) =>
+      points.filter((point) => point.change?.worse && point.change.net && point.value !== null),
+    );
     const [point] = worse.filter(({ run }) => !focus || run === focus).sort((a, b) => size(b) - size(a));
     if (!point) return null;
     const text = `${format.value(metric, point.change.before)} → ${format.value(metric, point.change.after)}`;

@@ -77,6 +77,11 @@ function baseOf(run) {
   );
 }
 
+/** A metric that only failed cells recorded has no series, and so no entry. */
+function metricNamed(name) {
+  return site.metrics.get(name) ?? { label: name, unit: "", style: "plain" };
+}
+
 function runNamed(name) {
   return site.runs.find((run) => run.name === name);
 }

@@ -23,7 +23,7 @@ const format = (() => {
   }
 
   function inUnit(name, value, digits) {
-    const { unit, style } = site.metrics.get(name);
+    const { unit, style } = metricNamed(name);
     if (style === "percent") return `${digits(100 * value)}%`;
     if (style === "ratio") return `${digits(value)}×`;
     const [factor, prefix] = style === "scaled" ? PREFIXES.find(([least]) => Math.abs(value) >= least) : [1, ""];
@@ -32,7 +32,7 @@ const format = (() => {
 
   const DIGITS = {
     percent: (value) => value.toFixed(value > 99 && value < 100 ? 1 : 0),
-    ratio: (value) => value.toFixed(2),
+    ratio: (value) => (value > 0 && value < 0.01 ? value.toPrecision(2) : value.toFixed(2)),
     count: (value) => WHOLE.format(value),
   };
 
@@ -40,11 +40,11 @@ const format = (() => {
     count: (value) => WHOLE.format(value),
     plural: (count, noun) => `${WHOLE.format(count)} ${noun}${count === 1 ? "" : "s"}`,
     capital: (text) => text.charAt(0).toUpperCase() + text.slice(1),
-    label: (metric) => site.metrics.get(metric).label,
+    label: (metric) => metricNamed(metric).label,
 
     value(metric, value) {
       if (value === null || value === undefined) return "–";
-      return inUnit(metric, value, DIGITS[site.metrics.get(metric).style] ?? figure);
+      return inUnit(metric, value, DIGITS[metricNamed(metric).style] ?? figure);
     },
 
     /** Labels for an axis, with as many decimals as its finest tick needs. */
@@ -60,7 +60,7 @@ const format = (() => {
     /** A ratio of new to old: a percentage while that is easy to read, then a factor. */
     change(ratio) {
       if (ratio >= 3) return `×${figure(ratio)}`;
-      if (ratio > 0 && ratio <= 1 / 3) return `÷${figure(1 / ratio)}`;
+      if (ratio > 0 && ratio <= 1 / 3) return `1/${figure(1 / ratio)}`;
       const percent = Math.abs(100 * (ratio - 1));
       return `${ratio < 1 ? "−" : "+"}${percent.toFixed(percent < 10 ? 1 : 0)}%`;
     },

@@ -26,7 +26,7 @@ const pairing = (() => {
   /** One metric's differences beyond noise, or with `everything` all that both runs measured. */
   function differences(pairs, before, after, noise, everything) {
     const { metric } = after;
-    const higherIsBetter = site.metrics.get(metric).higher_is_better;
+    const higherIsBetter = metricNamed(metric).higher_is_better;
     const found = [];
     for (const { base, result } of pairs) {
       const was = before.values[base.position];

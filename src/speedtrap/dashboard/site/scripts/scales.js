@@ -88,7 +88,7 @@ const scales = (() => {
           logarithmic: true,
         };
       }
-      const { style } = site.metrics.get(metric);
+      const { style } = metricNamed(metric);
       const [low, high] = padded(least, most, 0.1);
       const top = style === "percent" && most <= 1 ? Math.min(high, 1.005) : high;
       const step = Math.max(

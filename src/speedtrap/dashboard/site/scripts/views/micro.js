@@ -5,7 +5,7 @@
   /** The whole bar is the device's peak. Where that is unknown, the target sits at four fifths. */
   function gauge(row) {
     const whole = Math.max(row.peak ?? row.target * 1.25, row.value ?? 0, row.target ?? 0);
-    if (!row.peak && !row.target) return null;
+    if (!row.peak && !(row.target > 0)) return null;
     const at = (value) => `${(100 * value) / whole}%`;
     return svg(
       `svg.gauge.${row.missed ? "worse" : "better"}`,

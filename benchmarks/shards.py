@@ -5,6 +5,7 @@ python benchmarks/shards.py ARCHIVE
 
 import itertools
 import json
+import os
 import random
 import statistics
 import sys
@@ -91,8 +92,10 @@ def huge_plan() -> None:
         (settings := Path(folder, "speedtrap.toml")).write_text("\n".join(["[plans.huge]", *lines]))
         run = [*SPEEDTRAP, "run", "--settings", str(settings), "--store", folder, "--plan", "huge", "--dry-run"]
         for extra in ([], ["--shard", f"1/{SHARDS}", "--durations", str(durations)]):
-            seconds, listed = min(timed([*run, "--format", "json", *extra]) for _ in range(3))
-            print(f"run --dry-run {' '.join(extra[:3])}: {len(json.loads(listed)):,} cells listed in {seconds:.2f} s")
+            before = sum(os.times()[2:4])
+            seconds, listed = timed([*run, "--format", "json", *extra])
+            cost = f"{seconds:.2f} s, {sum(os.times()[2:4]) - before:.2f} s of CPU"
+            print(f"run --dry-run {' '.join(extra[:3])}: {len(json.loads(listed)):,} cells listed in {cost}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The generated workflows: what they say, what the linters say of them, and what their steps do when run."""
 
+import json
 import os
 import re
 import shutil
@@ -157,6 +158,31 @@ def test_what_github_cannot_do_is_refused(tool, tmp_path, text, message):
     (tmp_path / "speedtrap.toml").write_text(text)
     assert message in tool("workflows", code=2).stderr
     assert not (tmp_path / ".github").exists()
+
+
+@pytest.mark.parametrize(
+    ("origin", "source"),
+    [
+        (
+            {"url": "https://me:pass@git.example.org/st", "vcs_info": {"commit_id": "abc"}},
+            "git+https://git.example.org/st@abc",
+        ),
+        (
+            {"url": "ssh://git@git.example.org/st", "vcs_info": {"commit_id": "abc"}},
+            "git+https://git.example.org/st@abc",
+        ),
+        ({"url": "https://example.org/st.whl", "archive_info": {}}, "https://example.org/st.whl"),
+        ({"url": "file:///nowhere/st.whl", "archive_info": {}}, None),
+    ],
+)
+def test_by_default_runners_install_speedtrap_from_where_this_one_came(tool, tmp_path, monkeypatch, origin, source):
+    (facts := tmp_path / "site/speedtrap-1.dist-info").mkdir(parents=True)
+    (facts / "METADATA").write_text("Name: speedtrap")
+    (facts / "direct_url.json").write_text(json.dumps(origin))
+    monkeypatch.syspath_prepend(facts.parent)
+    assert ("`install`" in tool("workflows").stderr) == (source is None)
+    text = (tmp_path / ".github/workflows/speedtrap-bisect.yml").read_text()
+    assert re.findall(r"install --quiet (.*)", text) == [source] * bool(source)
 
 
 SETTINGS = f"""

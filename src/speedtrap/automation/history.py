@@ -22,7 +22,12 @@ from speedtrap.store.places import Directory, find_place
 from speedtrap.store.sharing import Transfer, copy_store
 
 _MOST_PUSHES = 8
-_IDENTITY = ("-c", "user.name=speedtrap", "-c", "user.email=speedtrap@localhost", "-c", "commit.gpgSign=false")
+# By this the next fetch knows what it has already.
+_LATEST = "refs/remotes/latest"
+_SETTINGS = (
+    *("user.name=speedtrap", "user.email=speedtrap@localhost", "commit.gpgSign=false"),
+    *("core.autocrlf=false", "core.symlinks=false", "gc.autoDetach=false", "maintenance.autoDetach=false"),
+)
 
 
 def is_branch(address: str) -> bool:
@@ -74,7 +79,7 @@ class _Branch(Directory):
 
     def _git(self, *arguments: str) -> str:
         try:
-            return git(self.path, "-c", "core.autocrlf=false", "-c", "core.symlinks=false", *_IDENTITY, *arguments)
+            return git(self.path, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments)
         except GitError as error:
             cause = re.sub(r"://[^/@\s]+@", "://", without_secrets(str(error)))
             raise GitError(f"cannot use {self}: {cause}") from None
@@ -97,8 +102,9 @@ class _Branch(Directory):
     def fetch(self) -> str:
         """Makes the clone what the branch is now, or empty if there is none. Returns its commit."""
         if tip := self.tip():
-            self._git("fetch", "--quiet", "--no-tags", "--depth=1", "--", self._url, f"refs/heads/{self._name}")
-            tip = self._git("rev-parse", "FETCH_HEAD")
+            wanted = f"+refs/heads/{self._name}:{_LATEST}"
+            self._git("fetch", "--quiet", "--no-tags", "--depth=1", "--", self._url, wanted)
+            tip = self._git("rev-parse", _LATEST)
             if not self._git("ls-tree", tip, MARKER):
                 raise UserError(f"{self} holds other files than a store. Name a new one, like git:speedtrap-history.")
         self._git("read-tree", *(("--reset", "-u", tip) if tip else ("--empty",)))
@@ -109,6 +115,7 @@ class _Branch(Directory):
         self._git("add", "--all", "--force")
         commit = self._git("commit-tree", self._git("write-tree"), "-m", message, *(("-p", parent) if parent else ()))
         self._git("push", "--quiet", "--", self._url, f"{commit}:refs/heads/{self._name}")
+        self._git("update-ref", _LATEST, commit)
 
 
 def _push(local: Directory, branch: _Branch, logs: bool, dry_run: bool) -> Transfer:

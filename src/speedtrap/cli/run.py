@@ -121,13 +121,14 @@ def command(
     if dry_run:
         _print_plan(store, request, output_format)
         return
+    if resume:
+        request = launch.unfinished(store, request)
     if slurm is None:
         slurm = request.named_plan.slurm is not None and not request.shard
+    if slurm and name and not (resume or request.shard):
+        store.check_new_name(name)
     with ProgressView(terminal.console(stderr=True), store) as progress, interruptible(progress):
-        if slurm:
-            run = launch_on_slurm(store, launch.unfinished(store, request) if resume else request, progress)
-        else:
-            run = (launch.resume if resume else launch.launch)(store, request, progress)
+        run = (launch_on_slurm if slurm else launch.resume if resume else launch.launch)(store, request, progress)
     # A shard answers for its own cells alone.
     own = part_of(run, request.shard_number)
     _print_run(store, own, output_format)

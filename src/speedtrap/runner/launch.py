@@ -21,7 +21,7 @@ from speedtrap.runner import provenance
 from speedtrap.runner.execute import Observer
 from speedtrap.runner.session import Session
 from speedtrap.store import Store
-from speedtrap.store.files import as_name, check_name
+from speedtrap.store.files import LATEST, as_name, check_name
 
 
 @dataclass(frozen=True)
@@ -126,21 +126,26 @@ def launch(store: Store, request: Request, observer: Observer) -> Run:
         return session.start(store, plan, name, request.trigger, observer, request.shard_number)
 
 
-def unfinished(store: Store, request: Request) -> Request:
-    """With the name of the run that --resume means."""
-    if request.name:
-        return dataclasses.replace(request, name=store.resolve(request.name))
+def _latest_unfinished(store: Store, plan_name: str) -> str:
     for run in reversed(store.runs()):
-        resumable = not run.imported and run.method == METHOD and Status.MISSING in run.statuses
-        if resumable and request.plan_name in ("", run.plan):
-            return dataclasses.replace(request, name=run.name)
-    which = f"run of {request.plan_name}" if request.plan_name else "run"
+        if not run.imported and run.method == METHOD and Status.MISSING in run.statuses and plan_name in ("", run.plan):
+            return run.name
+    which = f"run of {plan_name}" if plan_name else "run"
     raise UserError(f"no {which} in {store.path} is unfinished. Start a new one without --resume.")
 
 
+def unfinished(store: Store, request: Request) -> Request:
+    """With the name of the run that --resume means, and with its plan if that belongs on a cluster."""
+    name = store.resolve(request.name or _latest_unfinished(store, request.plan_name))
+    on_slurm = {each for each, plan in request.settings.plans.items() if plan.slurm}
+    if on_slurm and not request.says_what and (plan_name := store.heading(name).plan.name) in on_slurm:
+        return dataclasses.replace(request, name=name, plan_name=plan_name)
+    return dataclasses.replace(request, name=name)
+
+
 def resume(store: Store, request: Request, observer: Observer) -> Run:
-    """The command that started the run may be given again, or left out."""
-    run, selection = store.read(str(unfinished(store, request).name)), request.selection
+    """Of the run named. The command that started it may be given again, or left out."""
+    run, selection = store.read(request.name or LATEST), request.selection
     if request.shard:
         _check_shards(run, request.shard)
     if run.imported or run.method != METHOD or not run.missing:

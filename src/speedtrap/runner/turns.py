@@ -6,6 +6,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +32,8 @@ def _units(device: str, indices: Sequence[int]) -> set[int]:
 def _open(device: str) -> BinaryIO:
     # Slurm gives each job devices of its own, and numbers them from 0 in each.
     name = "-".join(filter(None, ["speedtrap-turn", device, os.environ.get("SLURM_JOB_ID")]))
-    path = Path(os.environ.get("SPEEDTRAP_TURNS_DIR") or _FOLDER, quote(name, safe=""))
+    usual = _FOLDER if os.access(_FOLDER, os.W_OK) else tempfile.gettempdir()
+    path = Path(os.environ.get("SPEEDTRAP_TURNS_DIR") or usual, quote(name, safe=""))
     path.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
         created = os.open(path, os.O_CREAT | os.O_EXCL)

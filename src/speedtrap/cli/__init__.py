@@ -14,14 +14,22 @@ from speedtrap.core.errors import UserError
 # Each is the `command` of the module named.
 _MODULE_OF_COMMAND = {
     "run": "run",
+    "compare": "compare",
     "list": "list_",
     "doctor": "doctor",
     "harness": "harness",
     "show": "show",
+    "report": "report",
+    "findings": "findings",
     "check": "check",
+    "dashboard": "dashboard",
+    "bisect": "bisect",
     "import": "import_",
     "export": "export",
     "store": "store",
+    "init": "init",
+    "workflows": "workflows",
+    "cycle": "cycle",
 }
 
 

@@ -19,6 +19,10 @@ def as_it_is():
     return speedtrap.Workload(model, torch.ones(1000))
 
 @speedtrap.workload
+def branches():
+    return speedtrap.Workload(lambda x: x.sin() if x.abs().sum() > 0 else x.cos(), torch.ones(1000))
+
+@speedtrap.workload
 def counters_moved():
     real = internals._module
     internals._module = lambda name: real("_dynamo.elsewhere" if name == "_dynamo.utils" else name)
@@ -43,6 +47,10 @@ def test_every_metric_is_read_from_this_torch(outcomes):
     assert (outcome["evidence"]["graphs"], outcome["evidence"]["captured_calls"]) == (2, 2)
     assert outcome["metrics"]["graph_breaks"] == 1
     assert 12_000 <= outcome["metrics"]["eager_peak_memory_bytes"] < 13_000
+
+
+def test_a_branch_on_data_is_a_graph_break(outcomes):
+    assert outcomes["branches"]["graph_break_reasons"] == {"Data-dependent branching": 1}
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,8 @@ def command(
         raise UserError(f"--budget is a number of seconds above 0, such as 600, and is {budget:g}.")
     specs, selection = {"base": SideSpec.parse(base), "new": SideSpec.parse(new)}, Selection(**chosen)
     if plan_name:
-        selection = load_settings(settings_path).plan(plan_name).overridden_by(selection)
+        plan = load_settings(settings_path).plan(plan_name)
+        selection, python = plan.overridden_by(selection), python or plan.python or None
 
     def say(line: str) -> None:
         click.echo(printable(line), err=True)

@@ -71,6 +71,10 @@ def counts() -> Counts:
     breaks: collections.Counter[str] = collections.Counter()
     for message, count in (+counters["graph_break"]).items():
         breaks[_break_reason(message)] += count
+    # Dynamo's counter leaves out the commonest break of all.
+    for each in _module("_dynamo.utils").graph_break_reasons:
+        if each.reason.startswith("generic_jump"):
+            breaks["Data-dependent branching"] += 1
     return Counts(
         graphs=counters["stats"]["unique_graphs"],
         captured_calls=counters["stats"]["calls_captured"],

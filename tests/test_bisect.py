@@ -174,10 +174,12 @@ def test_ends_that_agree_do_not_clear_the_inside(cli, scripts):
         (["echo done"] * 3, [], "no figure that can be read"),
         ([FAST, FAST, "echo nan"], [], "the bad end, .* no figure"),
         ([FAST, FAST, SLOW], ["--build", "exit 3"], r"the good end, .* cannot be built \(exit code 3\)"),
+        ([FAST, SLOW], ["--build", "echo $MY_TOKEN >&2; false"], r"cannot be built \(exit code 1: \[MY_TOKEN\]\)"),
         ([PASS, PASS, "exit 125"], [], "the bad end, .* is skipped"),
     ],
 )
-def test_unfit_ends_get_a_true_message_and_blame_nothing(cli, scripts, options, said):
+def test_unfit_ends_get_a_true_message_and_blame_nothing(cli, monkeypatch, scripts, options, said):
+    monkeypatch.setenv("MY_TOKEN", "hunter2hunter2")
     result = search(cli, scripts, *options, code=2)
     assert answer(result) == ("inconclusive", [])
     assert re.search(said, result["message"])

@@ -101,12 +101,15 @@ def test_uvs_configuration_comes_before_pips(tmp_path, monkeypatch):
     wheel(tmp_path / "pips", "demo", "1")
     wheel(tmp_path / "uvs", "demo", "2")
     assert Environments().resolve(["demo"]).packages == {"demo": "1"}
-    with serving(tmp_path / "uvs") as url:
+    with serving(tmp_path / "uvs") as url, serving(tmp_path / "pips") as first:
         (tmp_path / "uv.toml").write_text(f'[[index]]\nurl = "{url}"\ndefault = true\n')
         monkeypatch.delenv("UV_NO_CONFIG")
         monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
         assert [*map(str, Indexes.configured().versions("Demo"))] == ["2"]
         assert Environments().resolve(["demo"]).packages == {"demo": "2"}
+        monkeypatch.setenv("UV_INDEX", first)
+        assert [*map(str, Indexes.configured().versions("demo"))] == ["1"]
+        assert Environments().resolve(["demo"]).packages == {"demo": "1"}
 
 
 EXTENSION = """#include <Python.h>

@@ -93,7 +93,7 @@ def _ends_of(file: IO[bytes]) -> str:
     if size > 2 * _KEPT_BYTES:
         file.seek(size - _KEPT_BYTES)
         content += b"\n[... cut ...]\n"
-    return (content + file.read(_KEPT_BYTES)).decode(errors="replace")
+    return without_secrets((content + file.read(_KEPT_BYTES)).decode(errors="replace"))
 
 
 class Command:
@@ -127,7 +127,6 @@ class Command:
         if finished.code == _SKIP:
             return Reading("skipped")
         if finished.code:
-            error = without_secrets(read_error(finished.output, finished.errors))
-            return Reading("failed", kind=finished.how, line=error)
+            return Reading("failed", kind=finished.how, line=read_error(finished.output, finished.errors))
         line = last_line(finished.output)
-        return Reading("passed", read_figure(line), line=without_secrets(line))
+        return Reading("passed", read_figure(line), line=line)

@@ -77,7 +77,7 @@ class Locator(ABC):
     def weights(self, widths: Array) -> Array:
         """The posterior over gap and model."""
         weights: Array = np.exp(self.state[0] - self.state[0].max()) * widths[:, None]
-        return weights / weights.sum()
+        return weights / float(weights.sum())
 
     def is_bad_if(self, gaps_before: int) -> Array:
         """For each gap: 1 if a step there makes this revision bad."""
@@ -101,6 +101,8 @@ class Locator(ABC):
 class Model(ABC):
     threshold: float
     """The least difference that matters, on the model's scale."""
+    sizes_add_up: bool
+    """Whether the steps' sizes must account for the ends' difference."""
 
     @abstractmethod
     def contrast(self, threshold: float, brief: bool = False) -> Contrast:

@@ -13,9 +13,10 @@ _RATES = np.array([0.0005, 0.04, 0.15, 0.3, 0.45, 0.6, 0.8, 0.95, 0.9995])
 _IF_GOOD = np.array([0.86, 0.05, 0.04, 0.03, 0.015, 0.005, 0, 0, 0])
 _IF_BAD = np.array([0, 0, 0.06, 0.1, 0.08, 0.06, 0.06, 0.04, 0.6])
 _IF_SAME = (_IF_GOOD + _IF_BAD) / 2
+_LEAST_GROWTH = 0.14
 _GROWTH = _RATES - _RATES[:, None]
 # By the first revision's rate, then the second's. Rates that are close could not be told apart in time.
-_IF_WORSE = np.outer(_IF_GOOD, _IF_BAD) * (np.maximum(_RATES[:, None], 0.01) * 1.6 < _RATES) * (_GROWTH > 0.14)
+_IF_WORSE = np.outer(_IF_GOOD, _IF_BAD) * (np.maximum(_RATES[:, None], 0.01) * 1.6 < _RATES) * (_GROWTH > _LEAST_GROWTH)
 _PRIOR = 0.6 * _IF_WORSE + 0.35 * np.diag(_IF_SAME) + 0.05 * _IF_WORSE.T
 _LEAST_RUNS, _MOST_RUNS = 3, 100
 
@@ -29,7 +30,8 @@ def _log_chance(values: list[float]) -> Array:
 class Failures(Model):
     """A run's value is 1 if it failed and 0 if it passed. Sizes are differences in the share of runs that fail."""
 
-    threshold = 1.0
+    threshold = _LEAST_GROWTH
+    sizes_add_up = False
 
     def contrast(self, threshold: float, brief: bool = False) -> Contrast:
         return _Counts(_PRIOR)

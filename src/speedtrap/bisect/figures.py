@@ -41,6 +41,8 @@ def _density(residual: Array, variance: Array, outlier_share: float, outlier_siz
 
 
 class Figures(Model):
+    sizes_add_up = True
+
     def __init__(self, threshold_percent: float, sign: int) -> None:
         """`sign` is 1 if higher is worse, -1 if lower is, and 0 if the first two revisions that differ decide."""
         self.threshold, self.sign = math.log1p(threshold_percent / 100), sign

@@ -71,7 +71,8 @@ def bisect_finding(
 
 def _search_each(session: Session, chains: dict[str, Callable[[], Chain]]) -> Chain | None:
     """The first in which the change shows."""
-    result, tried = session.result, {}
+    result = session.result
+    tried: dict[str, UserError | str] = {}
     for name, make in chains.items():
         try:
             session.search(chain := make())

@@ -44,13 +44,12 @@ class Judge:
             if reading.ending == "skipped":
                 self.set_aside[revision] = f"is skipped ({reading.line or 'exit code 125'})"
                 return None
-            value = (
-                self._figure(revision, reading) if isinstance(self.model, Figures) else self._verdict(revision, reading)
-            )
+            value = (self._figure if isinstance(self.model, Figures) else self._verdict)(revision, reading)
             if not isinstance(value, str):
                 self._has_worked.add(revision)
                 return value
-        self.set_aside[revision] = value
+            why = value
+        self.set_aside[revision] = why
         return None
 
     def _figure(self, revision: str, reading: Reading) -> float | str:

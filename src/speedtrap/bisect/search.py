@@ -88,15 +88,11 @@ class _Search:
         found = self._found
         try:
             self._explain(self._chain, threshold)
-            self._drop_undone(threshold)
+            if self._model.sizes_add_up:
+                self._drop_undone(threshold)
         except BudgetSpent:
             found.budget_spent = True
-        found.steps = self._regressions()
-        # Steps under the threshold are named only where it takes several of them to pass it.
-        if any(step.size > threshold for step in found.steps):
-            found.steps = [step for step in found.steps if step.size + step.margin / 2 >= threshold]
-        elif sum(step.size + step.margin for step in found.steps) < threshold:
-            found.steps = []
+        found.steps = _that_matter(self._regressions(), threshold) if self._model.sizes_add_up else self._regressions()
         return found
 
     def _regressions(self) -> list[Step]:
@@ -114,7 +110,7 @@ class _Search:
         elif located:
             step, ends = located
             self._found.steps.append(step)
-            if ends.size - step.size > step.slack(threshold) or ends.is_off_scale():
+            if self._model.sizes_add_up and (ends.size - step.size > step.slack(threshold) or ends.is_off_scale()):
                 least = self._model.threshold / 2 if step.size + step.margin / 2 < threshold else threshold
                 self._explain_around(span, step.good, step.bad, least)
 
@@ -228,6 +224,13 @@ class _Search:
     def _tolerated_doubt(self) -> float:
         """A revision put on the wrong side wastes about three builds, so a rerun pays while that is likely enough."""
         return min(max(1 / (3 * self._probe.build_cost() + 1), 0.002), 0.05)
+
+
+def _that_matter(steps: list[Step], threshold: float) -> list[Step]:
+    """Steps under the threshold are named only where it takes several of them to pass it."""
+    if any(step.size > threshold for step in steps):
+        return [step for step in steps if step.size + step.margin / 2 >= threshold]
+    return steps if sum(step.size + step.margin for step in steps) >= threshold else []
 
 
 def _credible_range(span: range, cuts: list[int], chance_of_bad: Array) -> Step:

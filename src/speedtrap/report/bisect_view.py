@@ -37,7 +37,13 @@ class Recorder(Observer):
 def blocks(result: Result, with_runs: bool = True) -> list[doc.Block]:
     made: list[doc.Block] = [doc.Heading(f"Bisection: {_HEADINGS[result.verdict]}")]
     if result.good:
-        ends = [" from ", doc.Mono(short(result.good)), " (good) to ", doc.Mono(short(result.bad)), " (bad)"]
+        ends: list[doc.Span] = [
+            " from ",
+            doc.Mono(short(result.good)),
+            " (good) to ",
+            doc.Mono(short(result.bad)),
+            " (bad)",
+        ]
         made.append(doc.Paragraph([doc.Mono(result.subject), *ends]))
     for change in result.changes:
         made += [doc.Paragraph(doc.Strong(wording.sentence(change))), doc.Bullets(list(_facts(change)))]

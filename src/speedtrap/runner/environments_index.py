@@ -38,6 +38,8 @@ class Indexes:
     """uv reads these by itself, with details that we do not model, such as their credentials."""
     added: tuple[str, ...] = ()
     """Given for this job alone, such as an index of nightly wheels."""
+    first_only: bool = dataclasses.field(default=False, repr=False)
+    """A package comes only from the first index that has it, as is uv's way."""
 
     @classmethod
     def configured(cls) -> Indexes:
@@ -54,9 +56,11 @@ class Indexes:
         """Not arguments, since an address may hold a password and any user can read a command line."""
         pip = _pip_settings()
         variables = {"SSL_CERT_FILE": pip.get("cert", ""), "UV_INSECURE_HOST": pip.get("trusted-host", "")}
-        if self.added or (self.extra and not self.from_uv):
-            # As pip does. By itself uv would see only the versions on the first index that has the package.
+        # By itself uv would see only the versions on the first index that has a package.
+        if not self.from_uv and (self.added or self.extra):
             variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
+        elif self.added:
+            variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
         variables = {name: value for name, value in variables.items() if name not in os.environ}
         if self.from_uv:
             variables["UV_INDEX"] = " ".join([*self.added, *os.environ.get("UV_INDEX", "").split()])
@@ -69,16 +73,25 @@ class Indexes:
     def versions(self, package: str) -> dict[Version, bool]:
         """Every version on offer, oldest first, and whether all its files were yanked."""
         name = utils.canonicalize_name(package)
-        indexes = (*self.added, *self.extra, self.default) if self.default else ()
+        configured: list[tuple[Version, bool]] = []
+        for index in (*self.extra, self.default) if self.default else ():
+            configured += _offered(name, f"{index.rstrip('/')}/{name}/")
+            if configured and self.first_only:
+                break
+        others = (*(f"{index.rstrip('/')}/{name}/" for index in self.added), *self.find_links)
         yanked: dict[Version, bool] = {}
-        for page in (*(f"{index.rstrip('/')}/{name}/" for index in indexes), *self.find_links):
-            for filename, withdrawn in _files(page):
-                with contextlib.suppress(ValueError):
-                    parse = utils.parse_wheel_filename if filename.endswith(".whl") else utils.parse_sdist_filename
-                    found, version, *_ = parse(filename)
-                    if found == name:
-                        yanked[version] = yanked.get(version, True) and withdrawn
+        for version, withdrawn in (*configured, *(file for page in others for file in _offered(name, page))):
+            yanked[version] = yanked.get(version, True) and withdrawn
         return dict(sorted(yanked.items()))
+
+
+def _offered(name: str, page: str) -> Iterator[tuple[Version, bool]]:
+    for filename, withdrawn in _files(page):
+        with contextlib.suppress(ValueError):
+            parse = utils.parse_wheel_filename if filename.endswith(".whl") else utils.parse_sdist_filename
+            found, version, *_ = parse(filename)
+            if found == name:
+                yield version, withdrawn
 
 
 def without_password(text: str) -> str:
@@ -201,7 +214,9 @@ def _of_uv() -> Indexes | None:
     defaults, extra = listed("UV_DEFAULT_INDEX", "UV_INDEX_URL"), listed("UV_INDEX", "UV_EXTRA_INDEX_URL")
     links = [link for link in os.environ.get("UV_FIND_LINKS", "").split(",") if link]
     off = _is_on(os.environ.get("UV_NO_INDEX"))
+    strategy = os.environ.get("UV_INDEX_STRATEGY")
     for table in _uv_tables():
+        strategy = strategy or table.get("index-strategy")
         for index in table.get("index", []):
             if "url" in index and not index.get("explicit"):
                 (defaults if index.get("default") else extra).append(_with_credentials(index))
@@ -211,4 +226,5 @@ def _of_uv() -> Indexes | None:
         off |= _is_on(table.get("no-index"))
     if not (defaults or extra or links or off):
         return None
-    return Indexes("" if off else [*defaults, _PYPI][0], tuple(extra), tuple(links), from_uv=True)
+    default, first_only = "" if off else [*defaults, _PYPI][0], strategy in (None, "first-index")
+    return Indexes(default, tuple(extra), tuple(links), from_uv=True, first_only=first_only)

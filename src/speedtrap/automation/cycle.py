@@ -144,7 +144,7 @@ class Cycle:
     def _conclude(self, name: str) -> None:
         if not self.store.has(name):
             with self._step("Posting"):
-                notice = [doc.Heading(f"{name}: nothing was measured"), doc.Code("\n".join(self.problems))]
+                notice = (doc.Heading(f"{name}: nothing was measured"), doc.Code("\n".join(self.problems)))
                 self._tell(send(notice, f"lost {name}", self._destination()))
             return
         self._save()

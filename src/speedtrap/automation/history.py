@@ -140,7 +140,7 @@ def share(
     local = Directory(store_path)
     if not is_branch(address):
         shared = find_place(address, endpoint)
-        return copy_store(*((local, shared) if outward else (shared, local)), logs, dry_run)
+        return copy_store(local if outward else shared, shared if outward else local, logs, dry_run)
     branch = _Branch(address, store_path)
     with branch.opened():
         if outward:

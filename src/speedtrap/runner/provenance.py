@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import json
 import os
 import subprocess
 from datetime import datetime, timezone
 from pathlib import Path
 
-from speedtrap.core.run import Project
+from speedtrap.core.run import Plan, Project, Run
+from speedtrap.core.suite import Entry
+from speedtrap.plan.selection import Source
 
 _USUAL_DEFAULT_BRANCHES = ("main", "master")
 
@@ -63,6 +67,28 @@ def find_project(workload_files: list[Path]) -> Project:
         if commit := _git(folder, "rev-parse", "--verify", "HEAD"):
             return _project_at(folder, commit)
     return Project()
+
+
+def _in_this_checkout(path: Path, commit: str) -> Path:
+    root = Path(_git(Path.cwd(), "rev-parse", "--show-toplevel"))
+    if path.is_relative_to(root) or (path.exists() and _git(root, "rev-parse", "HEAD") != commit):
+        return path
+    tails = (Path(*path.parts[start:]) for start in range(1, len(path.parts)))
+    return next((root / tail for tail in tails if _git(root, "rev-parse", "--verify", "-q", f"{commit}:{tail}")), path)
+
+
+def plan_here(run: Run) -> Plan:
+    """With its workload files in the checkout that we are in, if it ran in another clone, as each CI job does."""
+    moved = functools.cache(lambda place: _in_this_checkout(Path(place), run.project.commit))
+
+    def here(entry: Entry) -> Entry:
+        source = Source.parse(entry.builder)
+        if not (source.is_file and run.project.commit):
+            return entry
+        return dataclasses.replace(entry, builder=str(Source(str(moved(source.place)), source.workload)))
+
+    entries = {suite: {name: here(each) for name, each in listed.items()} for suite, listed in run.plan.entries.items()}
+    return dataclasses.replace(run.plan, entries=entries)
 
 
 def find_trigger() -> str:

@@ -132,7 +132,7 @@ class Session:
         limits = Selection(timeout=self._selection.timeout, memory_cap_gb=self._selection.memory_cap_gb)
         plan = dataclasses.replace(
             run.plan,
-            entries=here.entries if here else _entries_now(run.plan),
+            entries=here.entries if here else _entries_now(provenance.plan_here(run)),
             options=options_for(limits, run.plan.options),
         )
         now = dataclasses.replace(run, plan=plan, environment=self._environment(plan, workers), project=_project(plan))

@@ -17,7 +17,7 @@ _AS_IN_RUN = (
 _INTERRUPTED = 130
 
 
-@click.command("compare", params=[each for each in run.command.params if each.name in _AS_IN_RUN])
+@click.command("compare")
 @click.option("--base", metavar="SIDE", multiple=True, help="What you have; repeat it to combine kinds.")
 @click.option("--new", metavar="SIDE", multiple=True, help="What you might move to; likewise.")
 @click.option("--with", "extra", metavar="REQUIREMENT", multiple=True, help="Also install this where a side installs.")
@@ -115,3 +115,6 @@ def command(
     for step in send(blocks, key, Destination(comment, repository, job_summary, dry_run)):
         say(step)
     raise SystemExit(int(contest.failed))
+
+
+command.params += [each for each in run.command.params if each.name in _AS_IN_RUN]

@@ -157,15 +157,15 @@ def _check_out(side: Side, staging: Staging, cleanup: contextlib.ExitStack, say:
         if not (there := side.python.locate(file)).exists():
             there.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, there)
-            side.notes.append(f"{side.spec.revision} has no {file.name}, so today's runs on that revision's code")
+            side.notes.append(f"{side.spec.label} has no {file.name}, so today's runs on that revision's code")
     if staging.build:
-        say(f"Building {side.spec.revision}")
+        say(f"Building {side.spec.label}")
         variables = unlocated_variables() | {"PATH": side.python.variables()["PATH"]}
         code = subprocess.call(
             staging.build, shell=True, cwd=copy, env=variables, stdin=subprocess.DEVNULL, stdout=sys.stderr
         )
         if code:
-            raise UserError(f"the build of {side.spec.revision} exited with code {code}; its output is above.")
+            raise UserError(f"the build of {side.spec.label} exited with code {code}; its output is above.")
 
 
 def selection_for(side: Side, selection: Selection) -> Selection:

@@ -8,7 +8,10 @@ import subprocess
 
 import pytest
 from conftest import PYTHON_UNDER_TEST, WORKLOADS
+from history_files import add_run, outcome
 from slurm_cluster import slurm_cluster, wait_until
+
+from speedtrap import Store
 
 pytestmark = pytest.mark.slow
 
@@ -78,6 +81,12 @@ def test_killed_and_requeued_shards_give_each_cell_exactly_once(cli, slurm):
         json.loads(line) for path in cli.store.glob("runs/night/*.jsonl") for line in path.read_text().splitlines()
     ]
     assert sorted((line["cell"]["workload"], line["status"]) for line in lines) == [(name, "pass") for name in "abcd"]
+
+
+def test_a_name_that_is_taken_is_refused(cli, slurm):
+    add_run(Store(cli.store), "night", [outcome("a")])
+    with submit(cli, slurm) as run:
+        assert "exists" in run.communicate()[1]
 
 
 def test_ctrl_c_cancels_the_jobs(cli, slurm):

@@ -24,6 +24,7 @@ from speedtrap.dashboard.export import export_site
 from speedtrap.plan.named import NamedPlan
 from speedtrap.plan.settings import Settings
 from speedtrap.report import document as doc
+from speedtrap.report.bisect_view import Recorder
 from speedtrap.report.graphs import write_full_report
 from speedtrap.report.model import Report, make_report
 from speedtrap.report.posting import Destination, post_report, send
@@ -219,17 +220,19 @@ class Cycle:
         budget_s = self.settings.cycle.bisect_minutes * 60
         if not budget_s:
             return False
-        for finding in self._to_measure_again(name, lambda each: each.state == "confirmed" and not each.last(BISECTED)):
-            self.observer.note(f"Bisecting: {finding.title}")
-            try:
-                message = bisect_finding(self.store, finding, budget_s, self.settings.cycle.build or None).message
-            except UserError as error:
-                # Recorded, or it would take every later night's budget from the findings below it.
-                message = f"It could not be bisected: {error}"
-                self.store.decide(finding.decision(BISECTED, message, name, verdict="inconclusive", culprits=[]))
-            self.observer.note(message)
-            return True
-        return False
+        findings = self._to_measure_again(name, lambda each: each.state == "confirmed" and not each.last(BISECTED))
+        if not findings:
+            return False
+        top, build = findings[0], self.settings.cycle.build or None
+        self.observer.note(f"Bisecting: {top.title}")
+        try:
+            message = bisect_finding(self.store, top, budget_s, build, observer=Recorder(self.observer.note)).message
+        except UserError as error:
+            # Recorded, or it would take every later night's budget from the findings below it.
+            message = f"It could not be bisected: {error}"
+            self.store.decide(top.decision(BISECTED, message, name, verdict="inconclusive", culprits=[]))
+        self.observer.note(message)
+        return True
 
     @property
     def exit_code(self) -> int:

@@ -21,16 +21,16 @@ def scale():
 @pytest.mark.compiles
 def test_a_wrong_result_is_traced_to_the_projects_commit_and_to_a_backend(tmp_path):
     repo = Repo(tmp_path / "project")
-    for offset in (0, 0, 1):
+    for offset in (0, 1):
         repo.commit({"models.py": MODELS, "shop.py": f"OFFSET = {offset}"})
     commits, cli = repo.write(), Cli(repo.folder)
-    for commit, code in ((commits[0], 0), (commits[2], 1)):
+    for commit, code in ((commits[0], 0), (commits[1], 1)):
         git(repo.folder, "reset", "--quiet", "--hard", commit)
         cli.measure("models.py", "--config", "eager", "--threads", 1, code=code)
     (finding,) = json.loads(cli("findings", "--format", "json").stdout)
     result = bisect(cli, "--finding", finding["id"], env={"XDG_CACHE_HOME": None})
-    assert (result["verdict"], result["culprits"]) == ("found", [commits[2]])
+    assert (result["verdict"], result["culprits"]) == ("found", [commits[1]])
     attached = review(Store(cli.store)).finding(finding["id"]).last(BISECTED)
-    assert attached.details["culprits"] == [commits[2]]
+    assert attached.details["culprits"] == [commits[1]]
     assert "backend eager" in attached.note
     assert git(repo.folder, "status", "--porcelain", "--untracked-files=no") == ""

@@ -25,6 +25,9 @@ class Answer(Enum):
 class Contrast(ABC):
     """Two revisions, run in turn until it is clear whether the second is worse than the first."""
 
+    is_strict = False
+    """Whether it asks as much as a confirmation does."""
+
     def __init__(self) -> None:
         self.values: tuple[list[float], list[float]] = ([], [])
         self.order: list[int] = []

@@ -38,6 +38,8 @@ class Failures(Model):
 
 
 class _Counts(Contrast):
+    is_strict = True
+
     def __init__(self, prior: Array) -> None:
         super().__init__()
         self._prior = prior

@@ -17,10 +17,10 @@ import numpy as np
 from speedtrap.bisect.evidence import Answer, Array, Contrast, Locator, Model
 from speedtrap.bisect.picking import next_inside
 
-_ROUNDS = 4
+# After this many rounds in a row that confirm nothing, the change is taken to be gradual.
+_ROUNDS = 6
 _SURE = 0.98
 _RANGE_DOUBT = 0.001
-_NO_WORSE = (Answer.SAME, Answer.BETTER)
 
 
 class BudgetSpent(Exception):
@@ -80,7 +80,7 @@ class _Search:
         # Seeded, so that a resumed search asks for its runs in the same order.
         self._lot = random.Random(0)
         self._skipped: set[int] = set()
-        self._warm_up = False
+        self._warm_up, self._failed_rounds = False, 0
         self._found = Found()
         self._suspect: Step | None = None
 
@@ -129,7 +129,10 @@ class _Search:
             known = len(found.steps)
             self._explain(range(stop, step.bad - 1, -1), threshold)
             if revert := max(found.steps[known:], key=lambda revert: revert.size, default=None):
-                if self._compare(step.good, revert.good, self._model.contrast(threshold, brief=True)) in _NO_WORSE:
+                if (
+                    self._compare(step.good, revert.good, self._model.contrast(threshold, brief=True))
+                    is not Answer.WORSE
+                ):
                     found.steps.remove(step)
                     found.undone.append((step, revert))
                 self._explain(range(revert.good, stop + 1), threshold)
@@ -139,17 +142,21 @@ class _Search:
         if len(span) < 2:
             return None
         try:
-            for _ in range(_ROUNDS):
+            while self._failed_rounds < _ROUNDS:
                 # A failed round may mean that the machine has changed, so the next keeps only its builds.
                 ends = self._model.contrast(threshold, brief=span != self._chain)
                 if span == self._chain:
                     self._found.ends = ends
                 if self._compare(span[0], span[-1], ends) is not Answer.WORSE:
                     return None
+                if len(self._chain) == 2 and ends.is_strict:
+                    return Step(0, 1, ends), ends
+                self._failed_rounds += 1
                 self._warm_up |= ends.first_runs_differ()
                 if isinstance(located := self._locate(span, ends.locator()), int):
                     return located
                 if located and self._compare(*located) is Answer.WORSE:
+                    self._failed_rounds = 0
                     return Step(*located), ends
                 self._suspect = Step(span[0], span[-1], None)
         except BudgetSpent:

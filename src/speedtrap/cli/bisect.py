@@ -33,7 +33,7 @@ def _positive(_: click.Context, __: click.Parameter, text: str | None) -> float 
 @click.option("--package", metavar="NAME", help="Search this package's versions.")
 @click.option("--finding", metavar="ID", help="Take the cell and both ends from a finding, and attach the result.")
 @click.option("--good", metavar="REV", default="", help="If it is newer than the bad end, the search is for the fix.")
-@click.option("--bad", metavar="REV", default="")
+@click.option("--bad", metavar="REV", default="", help="A commit, tag, branch or version, as is --good.")
 @click.option("--build", metavar="COMMAND", help="Run once in each commit's checkout; if it fails, that is skipped.")
 @click.option("--with", "requirements", metavar="REQUIREMENT", multiple=True, help="Install this too; repeatable.")
 @click.option(
@@ -50,7 +50,12 @@ def _positive(_: click.Context, __: click.Parameter, text: str | None) -> float 
     "--timeout", metavar="SECONDS", callback=_positive, help="A run that takes longer is slow, or has failed."
 )
 @click.option("--budget", metavar="SECONDS", callback=_positive, help="Then stop, with the range reached so far.")
-@click.option("--logs", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="[default: in the store]")
+@click.option(
+    "--logs",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="For the logs and the summary.  [default: in the store]",
+)
 @click.option("--job-summary", is_flag=True, help="Add the result to the summary of this GitHub Actions job.")
 @document_format_option
 @store_option

@@ -11,7 +11,7 @@ from nights import Nights
 from projects import speedtrap_at
 from slurm_cluster import wait_until
 
-from speedtrap import Store
+from speedtrap import Cell, Store
 
 SETTINGS = f"""
 [plans.nightly]
@@ -47,6 +47,7 @@ def merge(tmp_path):
     return "cycle", "--merge", "shards", "--name", nights.add(changes={"cudagraphs": 2})
 
 
+@pytest.mark.slow
 def test_a_regression_is_saved_reported_published_and_told_once(tool, merge, github, tmp_path):
     for _ in range(2):
         assert "cudagraphs" in tool(*merge, code=1).stdout
@@ -57,6 +58,7 @@ def test_a_regression_is_saved_reported_published_and_told_once(tool, merge, git
     assert "cudagraphs" in (tool.path / "reports/night011.md").read_text()
 
 
+@pytest.mark.slow
 def test_failed_steps_cost_no_other_and_are_made_up_for(tool, merge, github, tmp_path):
     github.faults.append(("POST", 422, {}, False))
     (tmp_path / "site").write_text("in the way")
@@ -82,6 +84,7 @@ def test_testing_sends_nothing(tool, merge, github, tmp_path, monkeypatch):
     assert not tool.store.decisions()
 
 
+@pytest.mark.slow
 def test_a_finding_that_cannot_be_bisected_says_why_and_is_not_tried_again(tool, merge, tmp_path):
     (tmp_path / "speedtrap.toml").write_text(SETTINGS + "bisect_minutes = 1")
     nights = Nights(tmp_path / "shards/shard-1")
@@ -90,6 +93,20 @@ def test_a_finding_that_cannot_be_bisected_says_why_and_is_not_tried_again(tool,
         plan.write_text(plan.read_text().replace('"entries":{}', f'"entries":{entries}'.replace("'", '"')))
     assert "could not be bisected" in tool(*merge, code=1).stderr
     assert "Bisecting" not in tool(*merge, code=1).stderr
+
+
+def test_a_suspect_is_measured_again_and_the_report_knows_although_a_later_run_exists(tool, tmp_path, monkeypatch):
+    (nights := Nights(tmp_path / "shards", configs=["default"])).add(12)
+    name = nights.add(changes={"bert": 1.16})
+    nights.add(plan="micro", cells=[Cell("micro", "gemv", "default", "inference", "amp", "cuda")])
+    assert [each.state for each in nights.open()] == ["suspected"]
+    again = [each for each in nights.store.read(name).outcomes if each.cell.workload == "bert"]
+    # These nights are made up, on a GPU that is not here.
+    monkeypatch.setattr("speedtrap.runner.confirm._check_machine", lambda *_: None)
+    monkeypatch.setattr("speedtrap.runner.confirm.sample", lambda *_: again)
+    (tmp_path / "speedtrap.toml").write_text(SETTINGS + 'build = "touch built"')
+    assert "confirmed" in tool("cycle", "--merge", "shards", "--name", name, code=1).stdout
+    assert (tmp_path / "built").exists()
 
 
 def test_a_failed_build_measures_nothing_is_told_and_is_not_repeated(tool, github, tmp_path):

@@ -22,6 +22,7 @@ def store_with(path, name):
     return tool
 
 
+@pytest.mark.slow
 def test_a_push_that_loses_a_race_goes_on_top_and_the_checkout_is_untouched(project, tmp_path, monkeypatch):
     one, other = store_with(tmp_path / "one", "first"), store_with(tmp_path / "other", "second")
     assert "no store" in other("store", "pull", "git:history", code=2).stderr

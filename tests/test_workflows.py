@@ -302,6 +302,7 @@ def test_monday_sunday_and_dispatch(actions, project, github):
     assert not [path for path in stored if TOKEN.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_a_fork_runs_no_schedule_and_a_night_without_shards_is_told(actions, github):
     assert actions.start("nightly", "schedule", MONDAY | {"github.event.repository.fork": True}) == {}
     jobs = actions.start("nightly", "schedule", MONDAY, lost=["divide"])

@@ -190,7 +190,7 @@ class Cycle:
 
     def _to_measure_again(self, name: str, wanted: Callable[[Finding], bool]) -> list[Finding]:
         """Most serious first. Only this run's cells, since another plan's may need another machine."""
-        reviewed, cells = review(self.store), set(self.store.heading(name).plan.cells)
+        reviewed, cells = review(self.store, name), set(self.store.heading(name).plan.cells)
         if self._named_plan(name).slurm or name not in (run.name for run in reviewed.history.runs):
             return []
         return [
@@ -204,7 +204,8 @@ class Cycle:
         if not budget_s or not (suspects := self._to_measure_again(name, lambda each: each.state == "suspected")):
             return
         self._build()
-        reviewed, deadline = review(self.store), time.monotonic() + budget_s
+        # As of this run, or its report would leave the reruns out whenever another plan's run has started since.
+        reviewed, deadline = review(self.store, name), time.monotonic() + budget_s
         for finding in suspects:
             if (left_s := deadline - time.monotonic()) <= 0:
                 return

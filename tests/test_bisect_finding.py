@@ -1,10 +1,10 @@
-"""`speedtrap bisect --finding`, from real runs of a project."""
+"""Bisection of a cell: from a finding in real runs of a project, or named with --workload."""
 
 import json
 
 import pytest
 from conftest import Cli
-from repositories import Repo, bisect, git
+from repositories import Repo, bisect, git, invoke, linear
 
 from speedtrap import Store
 from speedtrap.analysis.review import review
@@ -34,3 +34,16 @@ def test_a_wrong_result_is_traced_to_the_projects_commit_and_to_a_backend(tmp_pa
     assert attached.details["culprits"] == [commits[1]]
     assert "backend eager" in attached.note
     assert git(repo.folder, "status", "--porcelain", "--untracked-files=no") == ""
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--workload", "smoke", "--device", "cpu"], "a search follows one cell"),
+        (["--workload", "smoke", "--metric", "latency"], "Did you mean 'latency_ms'"),
+        (["--config", "eager", "--", "true"], "go with --workload"),
+    ],
+)
+def test_a_workload_is_checked_before_any_build(cli, options, said):
+    linear(cli.folder / "repo", ["", ""])
+    assert said in invoke(cli, "--repo", "repo", "--good", "main~1", "--bad", "main", *options, code=2).stderr

@@ -124,7 +124,10 @@ class _Ends(_Pairs):
 
     def _answer(self, pairs: int) -> Answer | None:
         """A step just over the threshold can never be proved over it, so it need only be real and probably so big."""
-        threshold, is_last = self._threshold, pairs >= self._most
+        threshold = self._threshold
+        # An interval shrinks with the root of the pairs, so one that will never be tight enough shows early.
+        is_hopeless = pairs >= self._most / 3 and self.margin * math.sqrt(pairs / self._most) > 1.5 * threshold
+        is_last = pairs >= self._most or (is_hopeless and abs(self.size) < self.margin / 2)
         for answer, beyond in ((Answer.WORSE, self._above), (Answer.BETTER, self._under_minus)):
             if beyond(0) > 0.99 and beyond(threshold / 2) > 0.93 and (beyond(threshold) > 0.35 or is_last):
                 return answer

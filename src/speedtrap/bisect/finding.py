@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from speedtrap.analysis.findings import Finding
-from speedtrap.bisect.cells import STATUS, CellSubject
-from speedtrap.bisect.chain import Chain, Unbuildable, short
+from speedtrap.bisect.cells import STATUS, CellSubject, name_guilty_pass
+from speedtrap.bisect.chain import Chain
 from speedtrap.bisect.commits import Commits
 from speedtrap.bisect.installs import Packages, Wheels, name_of
 from speedtrap.bisect.request import Request
@@ -26,11 +26,11 @@ from speedtrap.core.errors import UserError
 from speedtrap.plan.selection import Source
 from speedtrap.runner.checkouts import Repository
 from speedtrap.runner.interpreter import Interpreter
+from speedtrap.runner.provenance import plan_here
 from speedtrap.runner.turns import turn
 from speedtrap.store import Store
 
 _MOST_PACKAGES = 3
-_COMPANIONS = ("torchvision", "torchaudio")
 _COMES_WITH_TORCH = re.compile(r"torch|torchvision|torchaudio|(pytorch-)?triton.*|nvidia-.*|cuda-.*")
 _MOST_CULPRITS_STORED = 100
 
@@ -41,11 +41,15 @@ def bisect_finding(
     budget_s: float | None = None,
     build: str | None = None,
     *,
+    as_of: str | None = None,
     observer: Observer | None = None,
     request: Request | None = None,
     rules: Rules | None = None,
 ) -> Result:
-    """Attaches the result to the finding. `build` runs in each checkout of the project."""
+    """Attaches the result to the finding. `build` runs in each checkout of the project.
+
+    Reports show it from the run `as_of` on, which is the latest by default.
+    """
     if not finding.regressions:
         raise UserError(f"finding {finding.id} no longer shows in the history, so there is nothing to search.")
     request, rules, worst = request or Request(build=build), rules or Rules(budget_s=budget_s), finding.regressions[0]
@@ -62,10 +66,12 @@ def bisect_finding(
         with turn(worst.cell.device, plan.options.device_indices[:1]):
             chain = _search_each(session, chains)
             if chain and worst.after in (Status.WRONG, Status.COMPILE_ERROR):
-                _name_guilty_pass(session, chain, subject, observer)
+                name_guilty_pass(session, chain, subject, observer)
     result = session.result
     note, culprits = f"{result.message} {result.guilt}".strip(), result.culprits[:_MOST_CULPRITS_STORED]
-    store.decide(finding.decision(BISECTED, note, store.names()[-1], verdict=result.verdict, culprits=culprits))
+    store.decide(
+        finding.decision(BISECTED, note, as_of or store.names()[-1], verdict=result.verdict, culprits=culprits)
+    )
     return result
 
 
@@ -91,20 +97,6 @@ def _search_each(session: Session, chains: dict[str, Callable[[], Chain]]) -> Ch
     return None
 
 
-def _name_guilty_pass(session: Session, chain: Chain, subject: CellSubject, observer: Observer) -> None:
-    if session.is_cut_short or session.workspace.seconds_left() <= 0:
-        return
-    culprit = session.result.culprits[-1]
-    revision = culprit if culprit in chain.revisions else chain.revisions[-1]
-    observer.say(f"Looking for the guilty pass in {short(revision)}, with torch's compiler bisector.")
-    try:
-        chain.builder.build(revision, session.workspace.log(revision))
-        with chain.builder.site(revision) as site:
-            session.result.guilt = str(subject.find_guilt(site))
-    except (UserError, Unbuildable, TimeoutError) as error:
-        session.result.notes.append(f"No pass could be named: {error}")
-
-
 class _Causes:
     """What differs between two runs, and can be searched."""
 
@@ -115,6 +107,7 @@ class _Causes:
             raise UserError(
                 f"{base} or {new} was imported, so its cells cannot be run again. Bisect a command instead."
             )
+        self.new = replace(self.new, plan=plan_here(self.new))
         recorded = self.new.environment.python
         self.python = Interpreter.find(recorded if Path(recorded).is_file() else None)
         self.repository = self._find_repository()
@@ -154,13 +147,9 @@ class _Causes:
         trees = Trees(self.repository, self._workspace, self._request.build, self.python.path)
         return Commits.between(self.repository, trees, self.base.project.commit, self.new.project.commit)
 
-    def _packages(self, companions: bool) -> Packages:
-        installed = {name_of(name): version for name, version in self.new.environment.packages.items()}
-        wanted = (*self._request.requirements, *(name for name in _COMPANIONS if companions and name in installed))
-        request = replace(self._request, requirements=wanted)
-        packages = request.packages(self._workspace, self._cell.device == "cpu", self.python.path)
-        packages.held = installed
-        return packages
+    def _packages(self, package: str) -> Packages:
+        installed, cpu = self.new.environment.packages, self._cell.device == "cpu"
+        return replace(self._request, package=package).packages(self._workspace, cpu, self.python.path, installed)
 
     def _torch(self) -> Chain:
         old, new = self.base.environment, self.new.environment
@@ -169,7 +158,7 @@ class _Causes:
             return self._versions("torch", *versions)
         if not (source := self._request.source):
             raise UserError("it was built from source. Name its repository with --source.")
-        wheels = Wheels(self._packages(companions=True), "torch", source, self._workspace, None, in_tree=False)
+        wheels = Wheels(self._packages("torch"), "torch", source, self._workspace, None, in_tree=False)
         return Commits.between(wheels.repository(), wheels, *map(wheels.fetch, (old.torch_commit, new.torch_commit)))
 
     def _versions(self, package: str, good: str, bad: str) -> Chain:
@@ -177,4 +166,4 @@ class _Causes:
             good, bad = good.partition("+")[0], bad.partition("+")[0]
         source = self._request.source if package == "torch" else None
         request = replace(self._request, package=package, good=good, bad=bad, build=None, source=source)
-        return request.versions(self._packages(companions=package == "torch"), self._workspace)
+        return request.versions(self._packages(package), self._workspace)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from speedtrap.runner.environments import Environments
 from speedtrap.runner.environments_index import Indexes
 
 _ACCELERATORS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+_COMPANIONS = ("torchvision", "torchaudio")
 _DEEPER = (
     "To narrow it to a nightly and then to a commit, add --nightlies https://download.pytorch.org/whl/nightly/cpu "
     "(or your CUDA version's) and --source https://github.com/pytorch/pytorch."
@@ -44,9 +46,14 @@ class Request:
     nightlies: str | None = None
     source: str | None = None
 
-    def packages(self, workspace: Workspace, cpu: bool, python: str | None = None) -> Packages:
+    def packages(
+        self, workspace: Workspace, cpu: bool, python: str | None = None, beside: Mapping[str, str] | None = None
+    ) -> Packages:
+        """`beside` holds the packages of an environment that each version is to go in front of."""
         indexes = Indexes.configured().adding(self.nightlies) if self.nightlies else None
-        return Packages(Environments(python, indexes, workspace.deadline), self.requirements, cpu)
+        held = {name_of(name): version for name, version in (beside or {}).items()}
+        companions = [name for name in _COMPANIONS if name in held and name_of(self.package or "") == "torch"]
+        return Packages(Environments(python, indexes, workspace.deadline), [*self.requirements, *companions], cpu, held)
 
     def versions(self, packages: Packages, workspace: Workspace) -> Versions:
         assert self.package
@@ -65,7 +72,7 @@ class Request:
 def bisect_command(request: Request, rules: Rules, store: Path, observer: Observer) -> Result:
     name = digest(request, rules.kind, rules.threshold_percent, rules.timeout_s, Path.cwd())
     with bisection(rules.logs or default_logs(store, name), rules, observer) as session:
-        _check(request)
+        check(request)
         command = Command(request.command)
         if request.repo and not (request.build or request.recipe or request.requirements):
             command.check_program()
@@ -77,7 +84,7 @@ def bisect_command(request: Request, rules: Rules, store: Path, observer: Observ
     return session.result
 
 
-def _check(request: Request) -> None:
+def check(request: Request) -> None:
     if bool(request.repo) == bool(request.package):
         raise UserError("say what to search, with one of --repo DIR, --package NAME and --finding ID.")
     if not (request.good.strip() and request.bad.strip()):
@@ -97,8 +104,12 @@ def _check(request: Request) -> None:
             raise UserError(f"--package takes a name, such as torch, and {request.package!r} is not one.")
 
 
+def has_no_accelerator() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not any(Path(each).exists() for each in _ACCELERATORS)
+
+
 def _chain(request: Request, workspace: Workspace) -> Chain:
-    cpu = os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not any(Path(each).exists() for each in _ACCELERATORS)
+    cpu = has_no_accelerator()
     if not request.repo:
         return request.versions(request.packages(workspace, cpu), workspace)
     repository = Repository.find(Path(request.repo).expanduser())

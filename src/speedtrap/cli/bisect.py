@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from speedtrap.cli.options import document_format_option, store_option
+from speedtrap.cli.options import document_format_option, python_option, settings_option, store_option
 from speedtrap.core.errors import UserError
 
 if TYPE_CHECKING:
     from speedtrap.bisect.request import Request
     from speedtrap.bisect.result import Observer, Result
     from speedtrap.bisect.session import Rules
+
+_CELL_OPTIONS = ("workload", "metric", "config", "mode", "dtype", "device", "threads", "python", "settings_path")
 
 
 def _positive(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
@@ -43,6 +45,15 @@ def _positive(_: click.Context, __: click.Parameter, text: str | None) -> float 
     help="Go by the figure on the last line of output, or by the exit code.  [default: by what the ends print]",
 )
 @click.option("--threshold", metavar="PERCENT", callback=_positive, help="The least change that counts.  [default: 10]")
+@click.option("--workload", metavar="FILE.py:NAME|SUITE:NAME", help="Measure this, in place of a command.")
+@click.option("--metric", metavar="NAME", help="Of the workload: a metric, or status.  [default: latency_ms]")
+@click.option("--config", metavar="NAME", help="Which cell of the workload, as are the four options below.")
+@click.option("--mode", metavar="MODE")
+@click.option("--dtype", metavar="DTYPE")
+@click.option("--device", metavar="NAME")
+@click.option("--threads", metavar="N", type=int)
+@python_option
+@settings_option
 @click.option("--nightlies", metavar="INDEX", help="Narrow a release to the nightly wheels on this index.")
 @click.option("--source", metavar="DIR|URL", help="Narrow a version to a commit, by building wheels from here.")
 @click.option("--recipe", type=click.Choice(["pytorch"]), help="Build the commits of --repo as PyTorch's.")
@@ -81,12 +92,16 @@ def command(
     Examples:
       speedtrap bisect --repo . --good v1.2 --bad main --build make -- ./benchmark
       speedtrap bisect --package torch --good 2.5.1 --bad 2.9.1 -- python speed.py
+      speedtrap bisect --package torch --good 2.6.0 --bad 2.9.1 --workload models.py:Mlp
       speedtrap bisect --finding 3fa9c2d1
     """
     from speedtrap.bisect.request import Request, bisect_command
     from speedtrap.bisect.session import Rules
     from speedtrap.report.bisect_view import Recorder
 
+    cell = {name: searched.pop(name) for name in _CELL_OPTIONS}
+    if any(cell.values()) and (finding or not cell["workload"]):
+        raise UserError("--metric, --config, --python and the like go with --workload, and that not with --finding.")
     request, rules = Request(**searched), Rules(kind, threshold, timeout, budget, logs)
     recorder, received = Recorder(lambda line: click.echo(line, err=True)), [signal.SIGINT.value]
 
@@ -96,7 +111,11 @@ def command(
 
     previous = signal.signal(signal.SIGTERM, interrupt)
     try:
-        if finding is None:
+        if cell["workload"]:
+            from speedtrap.bisect.workloads import Chosen, bisect_workload
+
+            bisect_workload(Chosen(**cell), request, rules, store_path, recorder)
+        elif finding is None:
             bisect_command(request, rules, store_path, recorder)
         else:
             _bisect_finding(finding, request, rules, store_path, recorder)

@@ -85,7 +85,8 @@ class Trials:
         if revision not in self._ready and not (known and known.failure):
             self._check_budget()
             log, start, failure = self._workspace.log(revision), time.monotonic(), ""
-            self._observer.say(f"[build {len(self.builds) + (not known)}] {short(revision)}")
+            if not known:
+                self._observer.say(f"[build {len(self.builds) + 1}] {short(revision)}")
             append(log, f"=== build of {revision}")
             try:
                 builder.build(revision, log)

@@ -227,7 +227,8 @@ class Cycle:
         top, build = findings[0], self.settings.cycle.build or None
         self.observer.note(f"Bisecting: {top.title}")
         try:
-            message = bisect_finding(self.store, top, budget_s, build, observer=Recorder(self.observer.note)).message
+            recorder = Recorder(self.observer.note)
+            message = bisect_finding(self.store, top, budget_s, build, observer=recorder, as_of=name).message
         except UserError as error:
             # Recorded, or it would take every later night's budget from the findings below it.
             message = f"It could not be bisected: {error}"

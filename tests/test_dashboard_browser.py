@@ -11,6 +11,7 @@ from dashboard_helpers import NARROW, WIDE, chromium, serving, visiting
 
 from speedtrap.analysis.review import review
 from speedtrap.analysis.two_runs import judge_runs
+from speedtrap.cli.bisect import command as bisect_command
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.decision import BISECTED
 from speedtrap.core.run import Environment, Machine, Project
@@ -143,9 +144,12 @@ def test_hover_zoom_and_pick_with_a_mouse(visit, store):
 
     visit.after(page.locator(".picks").get_by_text("Compare").click)
     assert [page.input_value(f"#{side}-run") for side in ("base", "new")] == [f"nightly-{good}", f"nightly-{bad}"]
-    visit.open("compare?base=nightly-01&new=nightly-02")
+    visit.open("workload?workload=vgg16&pick=nightly-02,nightly-01")
     ends = ["--good", showcase.commit_of(1), "--bad", showcase.commit_of(2)]
-    assert copied_command(page) == ["speedtrap", "bisect", "--repo", ".", *ends, "--", "COMMAND"]
+    cell = shlex.split("--workload torchbench:vgg16 --config default --mode training --dtype amp --device cuda")
+    words = copied_command(page)
+    assert words == ["speedtrap", "bisect", "--repo", ".", *ends, *cell]
+    assert bisect_command.make_context("bisect", words[2:]).params["good"] == showcase.commit_of(1)
 
 
 def test_two_taps_pick_two_runs(browser, addresses):

@@ -13,6 +13,7 @@ from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
 from speedtrap.core.text import printable
 from speedtrap.dashboard.encoding import file_id
+from speedtrap.plan.selection import Source
 from speedtrap.report.cell_view import reproduce_command
 from speedtrap.report.run_view import remarks
 from speedtrap.runner import logs
@@ -79,9 +80,15 @@ def _facts(outcome: Outcome) -> list[tuple[str, str]]:
     return [(label, text) for label, text in rows if text]
 
 
+def _source(run: Run, cell: Cell) -> str | None:
+    """`FILE.py:NAME`, for a workload that is in no suite."""
+    entry = run.plan.entries.get(cell.suite, {}).get(cell.workload)
+    return entry.builder if entry and Source.parse(entry.builder).is_file else None
+
+
 def details(store: Store, run: Run, part: str, private: bool) -> list[dict[str, Any]]:
     """Unless `private`, without logs, and without the interpreter and variables of the machine that measured it."""
-    shown = run if private else replace(run, environment=replace(run.environment, python="", variables={}))
+    shown = run if private else replace(run, environment=replace(run.environment, variables={}))
 
     def of(number: int, outcome: Outcome) -> dict[str, Any]:
         cell, has_log = outcome.cell, log_path(store, run, outcome) is not None
@@ -93,7 +100,8 @@ def details(store: Store, run: Run, part: str, private: bool) -> list[dict[str, 
             "samples": _samples(outcome),
             "graph_breaks": list(outcome.graph_break_reasons.items()),
             "facts": _facts(outcome),
-            "reproduce": None if UNKNOWN in vars(cell).values() else reproduce_command(shown, cell),
+            "source": _source(run, cell),
+            "reproduce": None if UNKNOWN in vars(cell).values() else reproduce_command(shown, cell, not private),
             "log": log_name(run, number) if has_log and private else None,
             "log_withheld": has_log and not private,
         }

@@ -162,7 +162,7 @@
             html("h2.section", chosen.config, " ", html("span.muted", `in ${current.run.name}`)),
             cellDetails.draw(current.run, chosen, details),
           ],
-          picks.bar(findingsIn(alike), name),
+          picks.bar(findingsIn(alike), { ...chosen, source: details?.source }),
         ],
       };
     },

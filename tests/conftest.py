@@ -52,6 +52,7 @@ def _apart_from_the_machine(tmp_path_factory):
     """No test waits for a real run's device, or posts with the token of the CI job that runs it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPEEDTRAP_TURNS_DIR", str(tmp_path_factory.mktemp("turns")))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         for name in [name for name in os.environ if name == "CI" or name.startswith(("GITHUB_", "GH_"))]:
             patch.delenv(name)
         yield

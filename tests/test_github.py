@@ -55,6 +55,14 @@ def test_a_store_that_lost_its_decisions_does_not_notify_again(nights, github, w
     assert len(github.comments[7]) == 1
 
 
+def test_another_plans_finding_is_left_to_that_plan(nights, github, waits):
+    nights.add(12)
+    nights.add(1, {"default": 3})
+    nights.add(1, plan="micro", cells=Nights(nights.store.path, ["gemv"]).cells)
+    post(nights)
+    assert nights.store.decisions() == []
+
+
 def test_a_copy_of_our_comment_by_somebody_else_is_left_alone(nights, github, waits):
     nights.add(2)
     post(nights)

@@ -109,7 +109,9 @@ def post_report(store: Store, report: Report, to: Destination) -> Iterator[str]:
     from speedtrap.report.findings_view import owners_paragraph
     from speedtrap.report.report_view import blocks
 
-    kept = report.findings if report.in_history else []
+    # Another plan's findings are for its own report and owners, which may be posting at this moment.
+    own = {row.cell for row in report.workloads}
+    kept = [each for each in report.findings if report.in_history and own.intersection(each.cells)]
     news = [each for each in kept if each.is_open and each.serious and not each.last(NOTIFIED)][:_MOST_NOTIFIED]
     key = f"report {report.plan} {'history' if report.in_history else report.kind}"
     call = [owners_paragraph(report.owners)] if report.owners else []

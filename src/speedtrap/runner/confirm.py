@@ -19,6 +19,7 @@ from speedtrap.core.text import plural
 from speedtrap.plan.selection import Selection
 from speedtrap.plan.settings import Settings
 from speedtrap.runner.interpreter import Interpreter
+from speedtrap.runner.provenance import plan_here
 from speedtrap.runner.sampling import sample
 from speedtrap.runner.session import Session
 from speedtrap.runner.turns import turn
@@ -66,7 +67,7 @@ def _vote(run: Run, suspects: Sequence[Regression], python: Interpreter, deadlin
     votes: list[list[bool | None]] = [[] for _ in suspects]
     for regression, own in zip(suspects, votes, strict=True):
         while None not in own and _AGREEING not in map(own.count, (True, False)) and time.monotonic() < deadline:
-            (outcome,) = sample(run.plan, [regression.cell], python)
+            (outcome,) = sample(plan_here(run), [regression.cell], python)
             own.append(_shows(regression, outcome, hashes[regression.cell]))
     return votes
 

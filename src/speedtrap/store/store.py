@@ -17,7 +17,7 @@ from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.history import Result, RunInfo, Series
 from speedtrap.core.run import Run
 from speedtrap.store import decisions
-from speedtrap.store.files import LATEST, PLAN, Files, _PlanFile, decode
+from speedtrap.store.files import LATEST, PLAN, Files, decode_plan
 from speedtrap.store.imported import Part, merge
 from speedtrap.store.index import (
     Index,
@@ -66,10 +66,13 @@ class Store(Files):
         return [run.name for run in self.runs()]
 
     def resolve(self, name: str) -> str:
+        """A date stands for the last run of that day."""
         if name != LATEST:
-            if not self.has(name):
-                raise unknown("run", name, self.names(), "`speedtrap show` lists them.")
-            return name
+            if self.has(name):
+                return name
+            if of_day := [run.name for run in self.runs() if name and run.started[:10] == name]:
+                return of_day[-1]
+            raise unknown("run", name, self.names(), "`speedtrap show` lists them.")
         names = self.names()
         if self.damage:
             raise UserError("the latest run is not known while one is damaged. Mend it, or name the run.")
@@ -84,7 +87,7 @@ class Store(Files):
     def heading(self, name: str) -> Run:
         """A run without its outcomes, which is much quicker to read."""
         if (plan := self.folder(name) / PLAN).exists():
-            return dataclasses.replace(decode(plan, plan.read_bytes(), _PlanFile).run, name=name)
+            return dataclasses.replace(decode_plan(plan, plan.read_bytes()), name=name)
         return merge(name, [Part(part.facts, [], part.source) for part in self.parts(name)])
 
     def results(self, name: str = LATEST) -> list[Result]:

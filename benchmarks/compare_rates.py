@@ -1,6 +1,6 @@
 """How often `speedtrap compare` reports a change that is not there, and finds a slowdown of 10% that is.
 
-    python benchmarks/compare_rates.py [--times 30] [COMPARE'S OPTIONS]...
+    python benchmarks/compare_rates.py [--times 30] [--only itself|planted] [COMPARE'S OPTIONS]...
 
 It makes a git repository whose model has ten equal layers in one commit and eleven in the next, and compares the
 first with itself and with the second, in turn.
@@ -44,6 +44,7 @@ def make_repository() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--times", type=int, default=30)
+    parser.add_argument("--only", choices=NEW_SIDES)
     arguments, options = parser.parse_known_args()
     command = [sys.executable, "-m", "speedtrap", "compare", "model.py", "--base=git:ten", "--format=json", *options]
     taken = collections.defaultdict(list)
@@ -51,8 +52,8 @@ def main() -> None:
         os.chdir(folder)
         make_repository()
         for _ in range(arguments.times):
-            for name, side in NEW_SIDES.items():
-                seconds, output = timed([*command, f"--new={side}"])
+            for name in [arguments.only] if arguments.only else NEW_SIDES:
+                seconds, output = timed([*command, f"--new={NEW_SIDES[name]}"])
                 [cell] = json.loads(output)["cells"]
                 taken[name].append(cell)
                 print(

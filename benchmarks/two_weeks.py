@@ -44,7 +44,7 @@ update = "git pull --quiet --ff-only"
 history = "git:speedtrap-history"
 issue = 1
 dashboard = "site"
-bisect_minutes = 30
+bisect_minutes = 4
 """
 MODELS = """
 import layers, speedtrap, torch
@@ -70,6 +70,16 @@ def norm(x):
 SLOW_LAYERS = LAYERS.replace("torch.tanh(x) * x", "sum(torch.tanh(x + n * 1e-9) for n in range(8)) / 8 * x")
 
 
+class NotifyingGitHub(FakeGitHub):
+    """As on GitHub, a mention notifies when its comment is made, whatever later edits say."""
+
+    notifications = 0
+
+    def add_comment(self, number: int, body: str) -> dict[str, object]:
+        self.notifications += "@acme/compiler" in body
+        return super().add_comment(number, body)
+
+
 def live_two_weeks(folder: Path, github: FakeGitHub) -> tuple[Path, str]:
     """Returns the machine's checkout, and the commit that is to blame."""
     project, machine, planted = Project(folder), folder / "machine", ""
@@ -93,7 +103,7 @@ def live_two_weeks(folder: Path, github: FakeGitHub) -> tuple[Path, str]:
 
 
 def main(folder: Path) -> int:
-    github = FakeGitHub()
+    github = NotifyingGitHub()
     machine, planted = live_two_weeks(folder, github)
     store = Store(machine / ".speedtrap")
     findings = review(store).findings
@@ -106,16 +116,12 @@ def main(folder: Path) -> int:
     got = {
         "runs": len(store.names()),
         "findings": len(findings),
-        "notifications": sum("@acme/compiler" in each["body"] for each in github.comments[1]),
-        "new comments after the first night's": len(github.comments[1]) - 1,
+        "notifications": github.notifications,
         "culprits": [culprit for each in bisected for culprit in each.details["culprits"]],
         "weekly dots": dots,
     }
     print(json.dumps(got, indent=2), f"\nplanted: {planted}")
-    return int(
-        [got[key] for key in ("runs", "findings", "notifications", "culprits", "weekly dots")]
-        != [14, 1, 1, [planted], 2]
-    )
+    return int(got != {"runs": 14, "findings": 1, "notifications": 1, "culprits": [planted], "weekly dots": 2})
 
 
 if __name__ == "__main__":

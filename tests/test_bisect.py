@@ -303,3 +303,12 @@ def test_text_and_job_summary_hold_no_secret(cli):
     assert "[MY_TOKEN]" in written
     assert "hunter2" not in written + shown.stdout + shown.stderr
     assert json.loads((cli.folder / "out/result.json").read_text())["culprits"] == [commits[2]]
+
+
+@pytest.mark.slow
+def test_the_password_of_an_index_that_a_build_prints_is_not_kept(cli, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", "https://me:hunter2@hunter2@example.invalid/simple")
+    build = "echo error: cannot reach $PIP_INDEX_URL; false"
+    result = search(cli, [PASS, FAIL], "--build", build, code=2, command=("true", "ftp://me:hunter2@example.invalid"))
+    assert "https://example.invalid/simple" in result["message"]
+    assert "hunter2" not in "".join(path.read_text() for path in Path(result["logs"]).iterdir())

@@ -20,9 +20,9 @@ from speedtrap.bisect.layers import Installation, layer
 from speedtrap.bisect.trees import check_out, run_build
 from speedtrap.bisect.workspace import Workspace
 from speedtrap.core.errors import UserError
+from speedtrap.core.secrets import without_secrets
 from speedtrap.runner.checkouts import GitError, Repository, git, unlocated_variables
 from speedtrap.runner.environments import Environments, InstallError, Resolution
-from speedtrap.runner.environments_index import without_password
 
 PYTORCH_RECIPE = f"sh {shlex.quote(str(Path(__file__).with_name('pytorch_recipe.sh')))}"
 _ANY_PACKAGE = '"$UV" build --wheel'
@@ -68,7 +68,7 @@ class _Installs(Builder):
     def build(self, revision: str, log: Path) -> None:
         try:
             with self.site(revision):
-                append(log, "\n".join(map(without_password, self.resolve(revision).lines)))
+                append(log, "\n".join(self.resolve(revision).lines))
         except InstallError as error:
             append(log, str(error))
             raise Unbuildable(" ".join(str(error).split())[:400]) from None
@@ -125,7 +125,7 @@ class Wheels(_Installs):
             try:
                 git(workspace.logs, "ls-remote", "--", source, "HEAD")
             except GitError as error:
-                raise UserError(without_password(f"cannot read the repository {source}: {error}")) from None
+                raise UserError(without_secrets(f"cannot read the repository {source}: {error}")) from None
 
     def repository(self) -> Repository:
         if not self._repository:
@@ -144,8 +144,8 @@ class Wheels(_Installs):
             return self.repository().resolve(commit)
         except UserError:
             raise UserError(
-                f"{self._source} lacks the commit {short(commit)}. Fetch there the branch that wheels are built from, "
-                "which for PyTorch is `git fetch origin nightly main`."
+                f"{without_secrets(self._source)} lacks the commit {short(commit)}. Fetch there the branch that wheels "
+                "are built from, which for PyTorch is `git fetch origin nightly main`."
             ) from None
 
     def _requirements(self, revision: str) -> list[str]:

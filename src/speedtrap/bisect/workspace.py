@@ -86,7 +86,8 @@ class Workspace(contextlib.ExitStack):
             self._journal.truncate(0)
             self.record(start)
             done = []
-        self.scratch.mkdir(parents=True, exist_ok=True)
+        # A checkout's configuration names its origin, which in CI often holds a token.
+        self.scratch.mkdir(0o700, parents=True, exist_ok=True)
         self.scratch.touch()
         for other in self.scratch.parent.iterdir():
             with contextlib.suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""Tells the variables that hold secrets, which no stored result may."""
+"""Finds the secrets in variables and addresses, which no stored result may hold."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import re
 _SECRET_NAME = re.compile(r"TOKEN(?!S|IZER)|SECRET|PASSW|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|_KEY$", re.IGNORECASE)
 # Shorter values are switches, and would be found all over a log.
 _SHORTEST_SECRET = 8
+# A token may stand in the user's place. It stops at quotes and escapes, so that JSON stays whole.
+_LOGIN = re.compile(r"""(?<=://)[^/\s"\\]+@""")
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -19,4 +21,4 @@ def without_secrets(text: str) -> str:
     for name, value in os.environ.items():
         if is_secret(name, value):
             text = text.replace(value, f"[{name}]")
-    return text.encode(errors="replace").decode()
+    return _LOGIN.sub("", text).encode(errors="replace").decode()

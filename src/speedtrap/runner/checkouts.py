@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speedtrap.core.errors import UserError
+from speedtrap.core.secrets import without_secrets
 
 # A git hook sets these, and they would point our commands, and the user's, back at the user's repository.
 _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
@@ -35,7 +36,8 @@ def git(folder: Path, *arguments: str) -> str:
     except FileNotFoundError:
         raise UserError("git is not installed, or not on PATH.") from None
     if result.returncode:
-        raise GitError(result.stderr.decode(errors="replace").strip() or f"git {arguments[0]} failed.")
+        said = without_secrets(result.stderr.decode(errors="replace").strip())
+        raise GitError(said or f"git {arguments[0]} failed.")
     return os.fsdecode(result.stdout).rstrip("\n")
 
 

@@ -26,7 +26,7 @@ from uv import find_uv_bin
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.runner import environments_torch
-from speedtrap.runner.environments_index import Indexes, local_path, without_password
+from speedtrap.runner.environments_index import Indexes, local_path
 from speedtrap.runner.interpreter import Interpreter
 
 _DEFAULT_LIMIT_GB = 30
@@ -136,7 +136,7 @@ class Environments:
             if (path := local_path(location)) and path.exists():
                 unknowable = path.is_dir() and location in local
                 stamps.append(time.time_ns() if unknowable else path.stat().st_mtime_ns)
-        return hashlib.sha256(without_password(ascii((lines, python, self.indexes, stamps))).encode()).hexdigest()[:20]
+        return hashlib.sha256(without_secrets(ascii((lines, python, self.indexes, stamps))).encode()).hexdigest()[:20]
 
     def _uv(self, purpose: str, arguments: list[str], requirements: Sequence[str] = ()) -> None:
         options = self.indexes.uv_arguments() if arguments[0] == "pip" else []
@@ -149,10 +149,10 @@ class Environments:
                 timeout=None if math.isinf(self._deadline) else max(self._deadline - time.monotonic(), 0),
             )
         except subprocess.TimeoutExpired:
-            raise TimeoutError(without_password(f"the time ran out before uv could {purpose}")) from None
+            raise TimeoutError(without_secrets(f"the time ran out before uv could {purpose}")) from None
         if result.returncode:
             said = result.stderr.decode(errors="replace").strip()
-            raise InstallError(without_secrets(without_password(f"uv could not {purpose}:\n{said}")))
+            raise InstallError(without_secrets(f"uv could not {purpose}:\n{said}"))
 
     def _evict(self) -> None:
         """Least recently used first. Environments share the files of a package, so each pin counts once."""

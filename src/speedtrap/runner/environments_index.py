@@ -21,6 +21,7 @@ from packaging import utils
 from packaging.version import Version
 
 from speedtrap.core.errors import UserError
+from speedtrap.core.secrets import without_secrets
 
 _PYPI = "https://pypi.org/simple"
 _LINK = re.compile(r"<a\s[^>]*>", re.IGNORECASE)
@@ -94,10 +95,6 @@ def _offered(name: str, page: str) -> Iterator[tuple[Version, bool]]:
                 yield version, withdrawn
 
 
-def without_password(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
-
-
 def local_path(location: str) -> Path | None:
     if location.startswith("file:"):
         return Path(unquote(urlsplit(location).path))
@@ -122,7 +119,7 @@ def _download(page: str) -> str:
     import httpx
 
     settings = _pip_settings()
-    trusted = {urlsplit(page).hostname, urlsplit(without_password(page)).netloc} & {
+    trusted = {urlsplit(page).hostname, urlsplit(page).netloc.rpartition("@")[2]} & {
         *f"{settings.get('trusted-host', '')} {os.environ.get('UV_INSECURE_HOST', '')}".split()
     }
     verify: ssl.SSLContext | bool = page.startswith("https:") and not trusted
@@ -131,7 +128,7 @@ def _download(page: str) -> str:
     try:
         auth = None
         with contextlib.suppress(OSError):
-            auth = None if without_password(page) != page else httpx.NetRCAuth()
+            auth = None if "@" in urlsplit(page).netloc else httpx.NetRCAuth()
         response = httpx.get(
             page, headers={"Accept": "text/html"}, auth=auth, follow_redirects=True, timeout=_TIMEOUT_S, verify=verify
         )
@@ -139,7 +136,7 @@ def _download(page: str) -> str:
         return "" if response.status_code in (403, 404) else response.raise_for_status().text
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         cause = str(error).partition("\n")[0]
-        raise UserError(without_password(f"cannot list {page}: {cause}. Check the index and the network.")) from None
+        raise UserError(without_secrets(f"cannot list {page}: {cause}. Check the index and the network.")) from None
 
 
 def _config_home() -> Path:
@@ -163,7 +160,7 @@ def _pip_settings() -> dict[str, str]:
     try:
         parser.read(files)
     except (configparser.Error, UnicodeError) as error:
-        raise UserError(without_password(f"pip's configuration cannot be read: {error}")) from None
+        raise UserError(without_secrets(f"pip's configuration cannot be read: {error}")) from None
     pairs = [pair for section in ("global", "install") if section in parser for pair in parser.items(section)]
     pairs += [(name[4:].lower(), value) for name, value in os.environ.items() if name.startswith("PIP_")]
     return {name.replace("_", "-"): " ".join(value.split()) for name, value in pairs if value}

@@ -18,7 +18,6 @@ from speedtrap.plan.selection import Selection, Source
 from speedtrap.runner import implied
 from speedtrap.runner.checkouts import Repository, unlocated_variables
 from speedtrap.runner.environments import Environments, Resolution
-from speedtrap.runner.environments_index import without_password
 from speedtrap.runner.interpreter import Interpreter, Overlay
 
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w.,\s-]*\])?\s*([=!~]=|[<>@]).*|.*\.whl")
@@ -45,7 +44,7 @@ class SideSpec:
                 raise UserError(f"a side has one {kind}, and this one was given {' and '.join(values)}.")
         label = re.sub(r"(git:[0-9a-f]{10})[0-9a-f]{30,}", r"\1", " ".join(texts))
         return cls(
-            without_secrets(without_password(label)) or cls.label,
+            without_secrets(label) or cls.label,
             python="".join(parts["python"]),
             requirements=tuple(parts["requirements"]),
             revision="".join(parts["git"]),
@@ -68,8 +67,8 @@ def _kind_of(text: str) -> tuple[str, str]:
     ):
         return "python", Interpreter.find(text).path
     raise UserError(
-        f"cannot tell what the side {text!r} is. Write a requirement as torch==2.9.1, a revision as git:main, "
-        "a config as config:freezing, or give the path of a Python, an environment or a requirements .txt."
+        f"cannot tell what the side {without_secrets(text)!r} is. Write a requirement as torch==2.9.1, a revision as "
+        "git:main, a config as config:freezing, or give the path of a Python, an environment or a requirements .txt."
     )
 
 

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from indexes import serving, use_only, wheel
-from repositories import Repo, bisect, git, snapshot
+from repositories import Repo, bisect, git, linear, snapshot
+from uv import find_uv_bin
 
 from speedtrap.runner.environments import Environments, InstallError
 from speedtrap.runner.environments_index import Indexes
@@ -110,6 +111,53 @@ def test_uvs_configuration_comes_before_pips(tmp_path, monkeypatch):
         monkeypatch.setenv("UV_INDEX", first)
         assert [*map(str, Indexes.configured().versions("demo"))] == ["1"]
         assert Environments().resolve(["demo"]).packages == {"demo": "1"}
+
+
+def test_a_file_that_pip_is_pointed_at_replaces_the_users_own(tmp_path, monkeypatch):
+    use_only(monkeypatch, tmp_path, PIP_CONFIG_FILE=str(tmp_path / "chosen"), XDG_CONFIG_HOME=str(tmp_path))
+    (tmp_path / "pip").mkdir()
+    (tmp_path / "pip/pip.conf").write_text("[global]\nextra-index-url = https://example.invalid")
+    assert "https://example.invalid" in Indexes.configured().extra
+    (tmp_path / "chosen").touch()
+    assert "https://example.invalid" not in Indexes.configured().extra
+
+
+@pytest.mark.parametrize("option", ["--extra-index-url {url}", "--find-links {url}/demo/"])
+def test_a_requirements_file_is_installed_from_where_it_says(index, tmp_path, option):
+    wheel(tmp_path / "private", "demo", "1")
+    environments = Environments()
+    with serving(tmp_path / "private") as url:
+        (tmp_path / "pins.txt").write_text(f"{option.format(url=url)}\ndemo")
+        with environments.use(environments.resolve([f"-r {tmp_path}/pins.txt"])) as made:
+            assert list(made.folder.glob("lib/*/site-packages/demo.py"))
+
+
+def test_a_projects_override_does_not_make_all_versions_the_same_one(cli, index, monkeypatch):
+    for version in "12":
+        wheel(index, "demo", version)
+    (cli.folder / "overrides").write_text("demo==1")
+    monkeypatch.setenv("UV_OVERRIDE", str(cli.folder / "overrides"))
+    result = bisect(cli, "--package", "demo", "--good", "1", "--bad", "2", "--", "true", code=2)
+    assert "uv chose demo 1 in place of demo==2" in result["message"]
+
+
+def test_a_higher_version_elsewhere_does_not_replace_a_nightlys_own_dependency(index, tmp_path):
+    wheel(tmp_path / "nightlies", "demo", "1.dev1", requires=["helper"])
+    wheel(tmp_path / "nightlies", "helper", "1")
+    wheel(index, "helper", "99")
+    environments = Environments(indexes=Indexes.configured().adding(str(tmp_path / "nightlies")))
+    assert environments.resolve(["demo==1.dev1"]).packages["helper"] == "1"
+
+
+def test_uv_in_a_build_installs_nothing_in_the_users_environment(cli, index):
+    wheel(cli.folder, "demo", "1")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", own := cli.folder / "own"], check=True)
+    commits, before = linear(cli.folder / "repo", ["python -c 'import demo'", "false"]), snapshot(own)
+    build = f"{find_uv_bin()} pip install --no-index --find-links {cli.folder}/demo demo"
+    options = ["--repo", "repo", "--good", commits[0], "--bad", "main", "--build", build]
+    variables = {"UV_PYTHON": f"{own}/bin/python", "PATH": f"{own}/bin:{os.environ['PATH']}"}
+    assert bisect(cli, *options, "--", "sh", "run", env=variables)["culprits"] == [commits[1]]
+    assert snapshot(own) == before
 
 
 EXTENSION = """#include <Python.h>

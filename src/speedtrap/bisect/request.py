@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,8 +21,8 @@ from speedtrap.core.errors import UserError
 from speedtrap.runner.checkouts import Repository
 from speedtrap.runner.environments import Environments
 from speedtrap.runner.environments_index import Indexes
+from speedtrap.runner.environments_torch import has_accelerator
 
-_ACCELERATORS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _COMPANIONS = ("torchvision", "torchaudio")
 _DEEPER = (
     "To narrow it to a nightly and then to a commit, add --nightlies https://download.pytorch.org/whl/nightly/cpu "
@@ -104,12 +103,8 @@ def check(request: Request) -> None:
             raise UserError(f"--package takes a name, such as torch, and {request.package!r} is not one.")
 
 
-def has_no_accelerator() -> bool:
-    return os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not any(Path(each).exists() for each in _ACCELERATORS)
-
-
 def _chain(request: Request, workspace: Workspace) -> Chain:
-    cpu = has_no_accelerator()
+    cpu = not has_accelerator()
     if not request.repo:
         return request.versions(request.packages(workspace, cpu), workspace)
     repository = Repository.find(Path(request.repo).expanduser())

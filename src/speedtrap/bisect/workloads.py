@@ -11,7 +11,7 @@ from speedtrap.bisect.chain import Chain
 from speedtrap.bisect.commits import Commits
 from speedtrap.bisect.installs import name_of
 from speedtrap.bisect.layers import Installation
-from speedtrap.bisect.request import Request, check, has_no_accelerator
+from speedtrap.bisect.request import Request, check
 from speedtrap.bisect.result import Observer, Result
 from speedtrap.bisect.session import Rules, bisection
 from speedtrap.bisect.trees import Trees
@@ -25,6 +25,7 @@ from speedtrap.plan.selection import Selection, Source
 from speedtrap.plan.settings import load_settings
 from speedtrap.runner import session as running
 from speedtrap.runner.checkouts import Repository
+from speedtrap.runner.environments_torch import has_accelerator
 from speedtrap.runner.interpreter import Interpreter
 from speedtrap.runner.turns import turn
 
@@ -100,7 +101,7 @@ def _versions(chosen: Chosen, request: Request, python: Interpreter, workspace: 
     installation = Installation.of(python.path)
     folders = [*map(str, installation.package_folders)] if installation else []
     installed = {each.name: each.version for each in importlib.metadata.distributions(path=folders) if each.name}
-    cpu = chosen.device.lower() == "cpu" if chosen.device else has_no_accelerator()
+    cpu = chosen.device.lower() == "cpu" if chosen.device else not has_accelerator()
     chain = request.versions(request.packages(workspace, cpu, python.path, installed), workspace)
     if "torch" in installed or name_of(request.package or "") != "torch":
         return chain, chosen.plan(python)

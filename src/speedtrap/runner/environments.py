@@ -32,6 +32,8 @@ from speedtrap.runner.interpreter import Interpreter
 _DEFAULT_LIMIT_GB = 30
 # Written last, so a folder without it was cut short. It holds the bytes of each package, by pin.
 _READY = "speedtrap-sizes.json"
+# With these, uv and pip would install somewhere other than the active environment.
+_ELSEWHERE = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT", "PIP_PYTHON", "PIP_PREFIX", "PIP_TARGET")
 _LOCAL_FILE = re.compile(r"file://\S+|^(?:-e )?([./]\S*)")
 
 
@@ -63,7 +65,7 @@ class VirtualEnvironment:
 
     def activated(self, variables: Mapping[str, str]) -> dict[str, str]:
         path = os.pathsep.join([str(self.folder / "bin"), variables.get("PATH", os.defpath)])
-        kept = {name: value for name, value in variables.items() if name != "PYTHONHOME"}
+        kept = {name: value for name, value in variables.items() if name not in ("PYTHONHOME", *_ELSEWHERE)}
         return kept | {"PATH": path, "VIRTUAL_ENV": str(self.folder)}
 
 
@@ -88,9 +90,14 @@ class Environments:
             pins = Path(scratch, "pins.txt")
             pins.write_text("".join(f"{name}=={version}\n" for name, version in (like or {}).items()))
             options = ["--no-header", "--no-annotate", "--python", self.python, "--output-file", str(pins)]
+            if any(each.startswith("-r") for each in requirements):
+                # A file may name indexes of its own, and what was found there must be installed from there.
+                options += ["--emit-index-url", "--emit-find-links"]
             self._uv(f"resolve {', '.join(requirements)}", ["pip", "compile", "-", *options], wanted)
             lines = tuple(line for line in pins.read_text().splitlines() if line.strip())
-        return Resolution(lines, self._key(lines))
+        resolution = Resolution(lines, self._key(lines))
+        _check_pins(resolution, requirements)
+        return resolution
 
     @contextlib.contextmanager
     def use(self, resolution: Resolution) -> Iterator[VirtualEnvironment]:
@@ -172,6 +179,17 @@ class Environments:
             if unused and "UV_CACHE_DIR" not in os.environ:
                 with contextlib.suppress(InstallError):
                     self._uv("clean its cache", ["cache", "clean", *sorted(unused)])
+
+
+def _check_pins(resolution: Resolution, requirements: Sequence[str]) -> None:
+    """uv lets a project's overrides win without a word, and then every revision would be the same one."""
+    for name, requirement in environments_torch.by_name(requirements).items():
+        version = resolution.packages.get(name)
+        if version and not requirement.marker and not requirement.specifier.contains(version, prereleases=True):
+            raise InstallError(
+                f"uv chose {name} {version} in place of {requirement}, as override-dependencies or UV_OVERRIDE tells "
+                f"it to. Take {name} out of the overrides, or set UV_NO_CONFIG=1."
+            )
 
 
 @contextlib.contextmanager

@@ -57,8 +57,9 @@ class Indexes:
         """Not arguments, since an address may hold a password and any user can read a command line."""
         pip = _pip_settings()
         variables = {"SSL_CERT_FILE": pip.get("cert", ""), "UV_INSECURE_HOST": pip.get("trusted-host", "")}
-        # By itself uv would see only the versions on the first index that has a package.
-        if not self.from_uv and (self.added or self.extra):
+        # By itself uv would see only the versions on the first index that has a package. Letting the highest version
+        # anywhere win is open to a stranger's package, so that is done only where the user's pip does it already.
+        if not self.from_uv and self.extra:
             variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
         elif self.added:
             variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
@@ -67,7 +68,8 @@ class Indexes:
             variables["UV_INDEX"] = " ".join([*self.added, *os.environ.get("UV_INDEX", "").split()])
         else:
             variables["UV_INDEX"] = " ".join([*self.added, *self.extra])
-            variables["UV_DEFAULT_INDEX"] = self.default
+            # If it were set to uv's own default, it would overrule the index that a requirements file names.
+            variables["UV_DEFAULT_INDEX"] = "" if self.default == _PYPI else self.default
             variables["UV_FIND_LINKS"] = ",".join(self.find_links)
         return {name: value for name, value in variables.items() if value}
 
@@ -153,9 +155,10 @@ def _is_on(value: object) -> bool:
 
 def _pip_settings() -> dict[str, str]:
     files = [*(folder / "pip/pip.conf" for folder in _system_folders()), Path("/etc/pip.conf")]
-    files += [Path.home() / ".pip/pip.conf", _config_home() / "pip/pip.conf", Path(sys.prefix, "pip.conf")]
-    if chosen := os.environ.get("PIP_CONFIG_FILE"):
-        files = [] if chosen == os.devnull else [*files, Path(chosen)]
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    if not Path(chosen).is_file():
+        files += [Path.home() / ".pip/pip.conf", _config_home() / "pip/pip.conf"]
+    files = [] if chosen == os.devnull else [*files, Path(sys.prefix, "pip.conf"), Path(chosen)]
     parser = configparser.RawConfigParser(strict=False)
     try:
         parser.read(files)

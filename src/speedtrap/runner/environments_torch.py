@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -16,15 +18,28 @@ from speedtrap.runner.environments_index import Indexes
 _UNDECLARED = ("numpy", "setuptools")
 # torchvision 0.22 goes with torch 2.7.
 _VISION_AHEAD = 15
+# NVIDIA, AMD, and either under WSL.
+_ACCELERATORS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 
 
-def complete(requirements: Sequence[str], indexes: Indexes, cpu: bool) -> list[str]:
-    """The requirements, with torch's build chosen and its companions held to the same release."""
+def by_name(requirements: Iterable[str]) -> dict[str, Requirement]:
+    """Without paths and options, which name no package."""
     named = {}
     for text in requirements:
         with contextlib.suppress(InvalidRequirement):
             requirement = Requirement(text)
             named[str(canonicalize_name(requirement.name))] = requirement
+    return named
+
+
+def has_accelerator() -> bool:
+    """Told without torch, since it decides which torch to install."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES") != "" and any(Path(each).exists() for each in _ACCELERATORS)
+
+
+def complete(requirements: Sequence[str], indexes: Indexes, cpu: bool) -> list[str]:
+    """The requirements, with torch's build chosen and its companions held to the same release."""
+    named = by_name(requirements)
     if "torch" not in named:
         return list(requirements)
     added = [name for name in _UNDECLARED if name not in named]

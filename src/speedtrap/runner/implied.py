@@ -8,7 +8,6 @@ import importlib.metadata
 import json
 import re
 import subprocess
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -71,7 +70,3 @@ def needed_by(selection: Selection, installed: Installed) -> set[str]:
     # The worker brings speedtrap itself.
     found = {installed.package_of_module.get(module) for module in modules - _WELL_KNOWN - {"speedtrap"}}
     return set(filter(None, found)) | (modules & _WELL_KNOWN)
-
-
-def named_in(requirements: Iterable[str]) -> set[str]:
-    return {canonicalize_name(name[0]) for text in requirements if (name := re.match(r"[A-Za-z0-9][\w.-]*", text))}

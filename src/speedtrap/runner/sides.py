@@ -18,6 +18,7 @@ from speedtrap.plan.selection import Selection, Source
 from speedtrap.runner import implied
 from speedtrap.runner.checkouts import Repository, unlocated_variables
 from speedtrap.runner.environments import Environments, Resolution
+from speedtrap.runner.environments_torch import by_name, has_accelerator
 from speedtrap.runner.interpreter import Interpreter, Overlay
 
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w.,\s-]*\])?\s*([=!~]=|[<>@]).*|.*\.whl")
@@ -135,13 +136,13 @@ def _resolved(
     installed = implied.installed_in(given[0] if given else Interpreter.find(staging.python))
     needed, like, found = implied.needed_by(staging.selection, installed), installed.versions, {}
     device = staging.selection.device_name
-    cpu = device == "cpu" or not (device or Path("/dev/nvidiactl").exists())
+    cpu = device == "cpu" or not (device or has_accelerator())
     for name, side in sides.items():
         if own := side.spec.requirements:
             say(f"Resolving {side.spec.label}")
             asked = [*own, *staging.extra_requirements]
-            wanted = [*asked, *sorted(needed - implied.named_in(asked))]
-            free = implied.named_in(own)
+            wanted = [*asked, *sorted(needed - by_name(asked).keys())]
+            free = by_name(own).keys()
             environments = Environments(side.python.path)
             resolution = environments.resolve(wanted, {key: like[key] for key in like.keys() - free}, cpu)
             found[name], like = (environments, resolution), like | resolution.packages

@@ -259,7 +259,7 @@ def test_a_finished_search_is_never_answered_from_old_runs(cli):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["installed by the build", "editable"])
+@pytest.mark.parametrize("how", ["installed by the build", "editable", "installed from its folder"])
 def test_each_commit_imports_its_own_code_and_the_users_environment_is_not_changed(cli, how):
     repo = Repo(cli.folder / "repo")
     for figure in (10, 10, 15, 15):
@@ -271,6 +271,11 @@ def test_each_commit_imports_its_own_code_and_the_users_environment_is_not_chang
     build = ["--build", """cp src/mine.py "$(python -c 'import site; print(site.getsitepackages()[0])')" """]
     if how == "editable":
         (next(environment.glob("lib/*/site-packages")) / "mine.pth").write_text(f"{repo.folder}/src")
+        build = []
+    if how == "installed from its folder":
+        (record := next(environment.glob("lib/*/site-packages")) / "mine-1.dist-info").mkdir()
+        (record / "direct_url.json").write_text(json.dumps({"url": repo.folder.as_uri(), "dir_info": {}}))
+        (record.parent / "mine.py").write_text("print('15 ms')")
         build = []
     before, path = snapshot(environment), {"PATH": f"{environment}/bin:{os.environ['PATH']}"}
     result = bisect(cli, "--repo", "repo", "--good", commits[0], "--bad", "main", *build, "--", "tool", env=path)

@@ -1,8 +1,12 @@
+import contextlib
 import math
 import random
 import statistics
+import subprocess
+import sys
 
 import pytest
+from repositories import linear, snapshot
 
 from speedtrap.analysis.matches import Contest, Match, Pair, Reading, SideFacts
 from speedtrap.analysis.sequential import Rule, Verdict, critical_t
@@ -15,7 +19,7 @@ from speedtrap.report import compare_view
 from speedtrap.report.markdown import to_markdown
 from speedtrap.report.plain import to_plain
 from speedtrap.runner import implied, pairing
-from speedtrap.runner.sides import SideSpec
+from speedtrap.runner.sides import SideSpec, Staging, prepare_sides
 
 CELL = Cell("models", "net", "default", "inference", "float32", "cpu")
 
@@ -135,6 +139,20 @@ def test_a_side_combines_kinds(tmp_path):
     side = SideSpec.parse(["torch >= 2.9", "git:HEAD~1", "config:my.module:backend", str(tmp_path / "pins.txt")])
     assert side.requirements == ("torch >= 2.9", f"-r {tmp_path / 'pins.txt'}")
     assert (side.revision, side.config, side.python) == ("HEAD~1", "my.module:backend", "")
+
+
+@pytest.mark.slow
+def test_what_a_build_installs_is_its_sides_alone(tmp_path, monkeypatch):
+    linear(tmp_path / "repo", ["BUILT = True"])
+    monkeypatch.chdir(tmp_path / "repo")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", own := tmp_path / "own"], check=True)
+    install = """cp run "$(python -c 'import site; print(site.getsitepackages()[0])')/mine.py" """
+    specs, before = {"base": SideSpec(revision="main"), "new": SideSpec()}, snapshot(own)
+    with contextlib.ExitStack() as cleanup:
+        sides = prepare_sides(specs, Staging(Selection(), str(own), build=install), cleanup, print)
+        assert [subprocess.call([side.python.path, "-c", "import mine"]) for side in sides.values()] == [0, 1]
+        assert sides["base"].python.variables()["SPEEDTRAP_TOOLCHAIN_DIR"].startswith(sides["base"].python.path[:-10])
+    assert snapshot(own) == before
 
 
 def test_a_sides_label_holds_no_password():

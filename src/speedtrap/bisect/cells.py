@@ -9,7 +9,6 @@ from pathlib import Path
 
 from speedtrap.bisect.chain import Chain, Site, Unbuildable, short
 from speedtrap.bisect.commands import append
-from speedtrap.bisect.layers import Installation, layer
 from speedtrap.bisect.readings import Figure, Reading
 from speedtrap.bisect.result import Observer
 from speedtrap.bisect.session import Session
@@ -20,6 +19,7 @@ from speedtrap.core.jobs import Guilt
 from speedtrap.core.metrics import describe
 from speedtrap.core.run import Plan
 from speedtrap.runner.interpreter import Interpreter, Overlay
+from speedtrap.runner.layers import Installation, layer
 from speedtrap.runner.sampling import find_guilty_pass, sample
 
 STATUS = "status"

@@ -16,13 +16,13 @@ from uv import find_uv_bin
 
 from speedtrap.bisect.chain import Builder, Site, Unbuildable, short
 from speedtrap.bisect.commands import append
-from speedtrap.bisect.layers import Installation, layer
 from speedtrap.bisect.trees import check_out, run_build
 from speedtrap.bisect.workspace import Workspace
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.runner.checkouts import GitError, Repository, git, unlocated_variables
 from speedtrap.runner.environments import Environments, InstallError, Resolution
+from speedtrap.runner.layers import Installation, layer
 
 PYTORCH_RECIPE = f"sh {shlex.quote(str(Path(__file__).with_name('pytorch_recipe.sh')))}"
 _ANY_PACKAGE = '"$UV" build --wheel'

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from speedtrap.bisect.chain import Builder, Site, Unbuildable
 from speedtrap.bisect.commands import append, execute
-from speedtrap.bisect.layers import Installation, layer
 from speedtrap.bisect.readings import read_error
 from speedtrap.bisect.workspace import Workspace
 from speedtrap.runner.checkouts import GitError, Repository, unlocated_variables
 from speedtrap.runner.environments import VirtualEnvironment
+from speedtrap.runner.layers import Installation, layer
 
 
 def run_build(command: str, folder: Path, variables: Mapping[str, str], log: Path, workspace: Workspace) -> None:
@@ -75,6 +75,7 @@ class Trees(Builder):
         if python:
             variables = VirtualEnvironment(Path(python).parents[1]).activated(variables)
         if self._imported and (variables.get("PYTHONPATH") or not private.exists()):
-            paths = [*map(str, self._own_folders(revision)), variables.get("PYTHONPATH")]
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+            # What the build installed comes before its sources, which may lack the compiled parts.
+            folders = [*private.glob("lib/*/site-packages"), *self._own_folders(revision)]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, folders), variables.get("PYTHONPATH")]))
         yield Site(tree, variables, python or "")

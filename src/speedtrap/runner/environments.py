@@ -27,7 +27,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.runner import environments_torch
 from speedtrap.runner.environments_index import Indexes, local_path
-from speedtrap.runner.interpreter import Interpreter
+from speedtrap.runner.interpreter import OWN_CACHE, Interpreter
 
 _DEFAULT_LIMIT_GB = 30
 # Written last, so a folder without it was cut short. It holds the bytes of each package, by pin.
@@ -128,6 +128,7 @@ class Environments:
             if resolution.lines:
                 install = ["pip", "install", "--no-deps", "--python", made.python.path, "--requirement", "-"]
                 self._uv("install the packages", install, resolution.lines)
+            (folder / OWN_CACHE).mkdir()
             (folder / ".sizes").write_bytes(msgspec.json.encode(_sizes(folder)))
             (folder / ".sizes").replace(folder / _READY)
         except BaseException:

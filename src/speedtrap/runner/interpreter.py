@@ -18,6 +18,8 @@ import platformdirs
 from speedtrap.core.errors import UserError
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
+# The environments that we make have this folder, so that their bytecode and warm toolchain are deleted with them.
+OWN_CACHE = "speedtrap-cache"
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Interpreter:
         return [self.path, str(_BOOT), module, *arguments]
 
     def variables(self) -> dict[str, str]:
-        cache = platformdirs.user_cache_path("speedtrap") / hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
+        if not (cache := Path(self.path).parent.parent / OWN_CACHE).is_dir():
+            cache = platformdirs.user_cache_path("speedtrap") / hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
         inherited = dict(os.environ)
         if self.path != sys.executable:
             # As activating it would, so that its own ninja or compiler is found.

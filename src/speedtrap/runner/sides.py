@@ -7,7 +7,7 @@ import dataclasses
 import re
 import shutil
 import subprocess
-import sys
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +20,7 @@ from speedtrap.runner.checkouts import Repository, unlocated_variables
 from speedtrap.runner.environments import Environments, Resolution
 from speedtrap.runner.environments_torch import by_name, has_accelerator
 from speedtrap.runner.interpreter import Interpreter, Overlay
+from speedtrap.runner.layers import Installation, layer
 
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w.,\s-]*\])?\s*([=!~]=|[<>@]).*|.*\.whl")
 
@@ -160,12 +161,21 @@ def _check_out(side: Side, staging: Staging, cleanup: contextlib.ExitStack, say:
             side.notes.append(f"{side.spec.label} has no {file.name}, so today's runs on that revision's code")
     if staging.build:
         say(f"Building {side.spec.label}")
-        variables = unlocated_variables() | {"PATH": side.python.variables()["PATH"]}
-        code = subprocess.call(
-            staging.build, shell=True, cwd=copy, env=variables, stdin=subprocess.DEVNULL, stdout=sys.stderr
-        )
-        if code:
-            raise UserError(f"the build of {side.spec.label} exited with code {code}; its output is above.")
+        _build(side, staging.build, copy, cleanup)
+
+
+def _build(side: Side, command: str, checkout: Path, cleanup: contextlib.ExitStack) -> None:
+    """A build may well install something, and neither the user's environment nor a cached one is ours to change."""
+    if not (installation := Installation.of(side.python.path)):
+        raise side.python.does_not_start("")
+    scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="speedtrap-", ignore_cleanup_errors=True))
+    private = layer(Path(scratch), installation)
+    variables = private.activated(unlocated_variables() | {"PATH": side.python.variables()["PATH"]})
+    if code := subprocess.call(command, shell=True, cwd=checkout, env=variables, stdin=subprocess.DEVNULL, stdout=2):
+        raise UserError(f"the build of {side.spec.label} exited with code {code}; its output is above.")
+    # If it installed nothing, the side keeps the Python whose toolchain is warm already.
+    if len(list(private.folder.glob("lib/*/site-packages/*"))) > 1:
+        side.python = dataclasses.replace(side.python, path=private.python.path)
 
 
 def selection_for(side: Side, selection: Selection) -> Selection:

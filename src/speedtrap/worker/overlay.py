@@ -2,23 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
-import json
 import sys
-from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from urllib.parse import unquote, urlparse
 
-
-def _installed_from_folders() -> Iterator[Path]:
-    for entry in sys.path:
-        for record in Path(entry).glob("*.dist-info/direct_url.json"):
-            with contextlib.suppress(OSError, ValueError, KeyError):
-                origin = json.loads(record.read_text())
-                if "dir_info" in origin:
-                    yield Path(unquote(urlparse(origin["url"]).path))
+from speedtrap.core.projects import source_folders
 
 
 class _Redirection:
@@ -45,7 +34,6 @@ class _Redirection:
 def redirect_imports(original: Path, copy: Path) -> None:
     """Without this, both sides of a comparison would import the same code, and always agree."""
     redirection = _Redirection(original, copy)
-    projects = filter(None, map(redirection.counterpart, _installed_from_folders()))
-    roots = [folder for project in projects for folder in (project / "src", project) if folder.is_dir()]
+    roots = filter(None, map(redirection.counterpart, source_folders(sys.path)))
     sys.path[:] = [*map(str, roots), *(str(redirection.counterpart(Path(entry)) or entry) for entry in sys.path)]
     sys.meta_path.insert(0, redirection)

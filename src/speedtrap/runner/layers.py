@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from speedtrap.core.projects import source_folders
 from speedtrap.runner.environments import VirtualEnvironment
-from speedtrap.runner.environments_index import local_path
+from speedtrap.runner.interpreter import OWN_CACHE
 
 _ASK = """
 import sys
@@ -46,12 +47,9 @@ class Installation:
         return [folder for folder in self.search_path if folder.name in ("site-packages", "dist-packages")]
 
     def imports_from(self, root: Path) -> list[Path]:
-        """The folders of a project that it imports from, as after an editable install. Relative to the root."""
+        """The folders of a project that it imports, or was installed, from. Relative to the root."""
         folders = [folder for folder in self.search_path if folder not in self.package_folders]
-        for record in (file for each in self.package_folders for file in each.glob("*.dist-info/direct_url.json")):
-            with contextlib.suppress(OSError, ValueError, KeyError):
-                if (origin := json.loads(record.read_bytes()))["dir_info"]["editable"]:
-                    folders += filter(None, [local_path(origin["url"])])
+        folders += source_folders(self.package_folders)
         return [folder.resolve().relative_to(root) for folder in folders if folder.resolve().is_relative_to(root)]
 
 
@@ -61,6 +59,7 @@ def layer(folder: Path, *below: Installation, first: Sequence[Path] = ()) -> Vir
     packages = folder / "lib" / f"python{top.version}" / "site-packages"
     packages.mkdir(parents=True)
     programs.mkdir()
+    (folder / OWN_CACHE).mkdir()
     (folder / "pyvenv.cfg").write_text(f"home = {top.base.parent}\ninclude-system-site-packages = false\n")
     for name in ("python", "python3", f"python{top.version}"):
         (programs / name).symlink_to(top.base)

@@ -99,6 +99,8 @@ def test_steps_that_waited_for_a_core_are_left_out_if_enough_others_remain(undis
         ("", "crash crash", "broken", True, True),
         ("", "pass", "inconclusive", False, False),
         ("wrong wrong", "wrong wrong", "wrong", False, True),
+        ("crash pass", "crash crash", "broken", True, True),
+        ("compile_error compile_error", "wrong wrong", "wrong", True, True),
         ("wrong wrong", "pass pass", "better", False, False),
         ("eager_error eager_error", "pass pass", "inconclusive", False, False),
         ("pass pass pass pass", "crash pass pass pass", "same", False, False),
@@ -116,7 +118,15 @@ def test_statuses(base, new, verdict, regression, failed):
 
 def test_a_failure_that_does_not_come_again_is_still_told():
     pairs = [{"base": reading(), "new": reading(status)} for status in ("wrong", "pass", "pass", "pass")]
-    assert "new: 1 of 4 processes failed, with wrong" in to_plain(compare_view.document(contest_of(*pairs)))
+    text = to_plain(compare_view.document(contest_of(*pairs)))
+    assert "new: 1 of 4 processes failed, with wrong" in text
+    assert "not everything was decided" in text
+
+
+@pytest.mark.parametrize(("new", "again"), [("pass pass wrong", True), ("wrong pass", False), ("wrong wrong", False)])
+def test_a_first_failure_is_tried_again_however_late_it_comes(new, again):
+    [match] = contest_of(*({"base": reading(), "new": reading(status)} for status in new.split())).matches
+    assert match.has_unconfirmed_failure == again
 
 
 def test_the_report_shows_what_differs_and_keeps_users_text_as_text():

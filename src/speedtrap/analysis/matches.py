@@ -89,7 +89,9 @@ class Match:
 
     @property
     def has_unconfirmed_failure(self) -> bool:
-        return len(self.pairs) < _FAILURES_THAT_COUNT and any(map(self.failures, SIDES))
+        latest = self.pairs[-1].readings if self.pairs else {}
+        failed = [side for side, reading in latest.items() if reading.outcome.status.failed]
+        return any(len(self.failures(side)) < _FAILURES_THAT_COUNT for side in failed)
 
     def ratios(self) -> dict[str, list[float]]:
         found: dict[str, list[float]] = {}
@@ -154,8 +156,9 @@ def rule_on(match: Match, judged: Sequence[Judged]) -> Ruling:
         return Ruling(Verdict.INCONCLUSIVE, "it was not measured")
     if new.status.failed:
         verdict = Verdict.WRONG if new.status is Status.WRONG else Verdict.BROKEN
-        if before := match.failures("base"):
-            return Ruling(verdict, f"{_told(new)} (the base fails too, with {before[0].outcome.status})")
+        # An error that has become a wrong answer is worse than it was: nobody will see it any more.
+        if base and base.status.failed and (new.status is not Status.WRONG or base.status is Status.WRONG):
+            return Ruling(verdict, f"{_told(new)} (the base fails too, with {base.status})")
         return Ruling(verdict, _told(new), regression=True)
     if new.status is Status.SKIPPED:
         lost = match.runs_on("base")

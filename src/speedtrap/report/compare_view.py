@@ -58,19 +58,17 @@ def _headline(contest: Contest, results: Sequence[Result]) -> doc.Line:
     """Counts of cells that could not be compared are never left out, since no regression is no news of them."""
     fields = _fields(contest)
     regressed = [label(each.match.cell, fields) for each in results if each.ruling.regression]
-    unrun = [each for each in results if not each.ruling.regression and not each.match.runs_on("new")]
-    uncompared = [each for each in results if each.match.runs_on("new") and not each.match.comparable]
+    missing = sum(not each.match.comparable for each in results)
     counts = collections.Counter(judged.estimate.verdict for each in results for judged in each.metrics)
     if regressed:
         answer = doc.Strong(f"Regressed: {listed(regressed)}.", "bad")
     elif contest.failed:
         answer = doc.Strong("Nothing runs on the new side.", "bad")
-    elif counts[Verdict.INCONCLUSIVE] or unrun or uncompared:
+    elif counts[Verdict.INCONCLUSIVE] or missing or any(each.match.failures("new") for each in results):
         answer = doc.Strong("No regression found, but not everything was decided.", "doubt")
     else:
         answer = doc.Strong("No regression.", "good")
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
-    missing = sum(not each.match.comparable for each in results)
     return [
         answer,
         f" Of {plural(counts.total(), 'figure')}: {tally}." if counts else "",

@@ -284,6 +284,27 @@ def test_each_commit_imports_its_own_code_and_the_users_environment_is_not_chang
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("command", ["{python} bench.py", "{python} {repo}/bench.py", "true; {python} {repo}/bench.py"])
+def test_a_script_in_the_working_copy_imports_each_commits_code(cli, command):
+    repo = Repo(cli.folder / "repo")
+    for figure in (10, 15, 15):
+        repo.commit({"mine.py": f"print({figure}, 'ms')"})
+    commits = repo.write()
+    (repo.folder / "bench.py").write_text("import mine")
+    command, before = command.format(python=sys.executable, repo=repo.folder), snapshot(repo.folder)
+    words = [command] if ";" in command else command.split()
+    result = bisect(cli, "--repo", "repo", "--good", commits[0], "--bad", "main", "--", *words)
+    assert answer(result) == ("found", [commits[1]])
+    assert snapshot(repo.folder) == before
+
+
+@pytest.mark.slow
+def test_a_flaky_failure_is_followed_even_if_the_bad_end_first_prints_a_figure(cli):
+    flaky = f"echo >> {cli.folder}/count; [ $(($(wc -l < {cli.folder}/count) % 3)) != 0 ] && echo 10 ms"
+    assert answer(search(cli, [FAST] * 2 + [flaky] * 2)) == ("found", [2])
+
+
+@pytest.mark.slow
 def test_submodules_come_from_the_users_own_copies(cli):
     inner, outer = linear(cli.folder / "inner", [PASS, FAIL]), cli.folder / "repo"
     linear(outer, [PASS])

@@ -44,6 +44,18 @@ def test_patch_releases_are_searched_and_candidates_and_broken_ones_are_not_blam
     assert (refusal["builds"], refusal["message"][:29]) == (0, "unknown version of demo '1.2'")
 
 
+def test_a_program_of_another_environment_is_not_taken_for_no_change(cli, index):
+    for version in "12":
+        wheel(index, "demo", version)
+    (tool := cli.folder / "tool").write_text(f"#!{sys.executable} -S")
+    tool.chmod(0o755)
+    options = ["--package", "demo", "--good", "1", "--bad", "2", "--"]
+    result = bisect(cli, *options, tool, code=2)
+    assert result["verdict"] == "inconclusive"
+    assert f"the command ran in {sys.executable}" in result["message"]
+    assert bisect(cli, *options, "python", "-S", tool)["verdict"] == "no_change"
+
+
 def test_other_packages_are_held_fixed_where_they_can_be(index):
     for version in "123":
         wheel(index, "helper", version)
@@ -145,8 +157,9 @@ def test_a_higher_version_elsewhere_does_not_replace_a_nightlys_own_dependency(i
     wheel(tmp_path / "nightlies", "demo", "1.dev1", requires=["helper"])
     wheel(tmp_path / "nightlies", "helper", "1")
     wheel(index, "helper", "99")
-    environments = Environments(indexes=Indexes.configured().adding(str(tmp_path / "nightlies")))
-    assert environments.resolve(["demo==1.dev1"]).packages["helper"] == "1"
+    with serving(tmp_path / "nightlies") as url:
+        environments = Environments(indexes=Indexes.configured().adding(url))
+        assert environments.resolve(["demo==1.dev1"]).packages["helper"] == "1"
 
 
 def test_uv_in_a_build_installs_nothing_in_the_users_environment(cli, index):

@@ -76,11 +76,25 @@ def bisect_command(request: Request, rules: Rules, store: Path, observer: Observ
         if request.repo and not (request.build or request.recipe or request.requirements):
             command.check_program()
         chain = _chain(request, session.workspace)
+        if isinstance(chain, Commits):
+            command.carry_scripts(chain.repository)
         session.start(command, digest(name, chain.revisions[0], chain.revisions[-1], command.fingerprint()))
         session.search(chain)
+        if request.package and session.result.verdict == "no_change":
+            _check_python(command, chain)
         if name_of(request.package or "") == "torch" and session.result.culprits and not request.source:
             session.result.notes.append(_DEEPER)
     return session.result
+
+
+def _check_python(command: Command, chain: Chain) -> None:
+    """Only once the ends have agreed, since a program with a Python of its own may well start the right one."""
+    with chain.builder.site(chain.revisions[0]) as site:
+        if (python := command.own_python(site.variables)) and Path(python).parent != Path(site.python).parent:
+            raise UserError(
+                f"the ends agree, but the command ran in {python}, which does not have the versions under test. "
+                "Start it with plain `python`, or add its program with --with, as in --with pytest."
+            )
 
 
 def check(request: Request) -> None:

@@ -47,7 +47,7 @@ def bisection(logs: Path, rules: Rules, observer: Observer) -> Iterator[Session]
         try:
             yield session
         except UserError as error:
-            session.result.message = without_secrets(str(error))
+            session.result.verdict, session.result.message = "inconclusive", without_secrets(str(error))
             if session.trials:
                 workspace.finish()
             raise
@@ -79,9 +79,12 @@ class Session:
         self._announce(chain)
         result = self.result
         result.good, result.bad = chain.revisions[0], chain.revisions[-1]
-        kind, threshold = self._rules.kind or self._guess_kind(chain), self._rules.threshold_percent
-        self._judge = judge = Judge(kind, threshold or DEFAULT_THRESHOLD_PERCENT, result.good, result.bad)
-        found = self._search(chain, judge.model.threshold)
+        kind = self._rules.kind or self._guess_kind(chain)
+        found, judge = self._search_as(kind, chain)
+        is_flaky = kind == "performance" and result.bad in judge.failures and result.good not in judge.failures
+        if is_flaky and not (self._rules.kind or found.steps or self.is_cut_short):
+            # The guess was made from one run, in which the bad end happened to pass.
+            found, judge = self._search_as("functional", chain)
         result.changes = self._changes(chain, found, [])
         result.culprits = list(dict.fromkeys(revision for change in result.changes for revision in change.suspects))
         if result.changes:
@@ -96,6 +99,11 @@ class Session:
             result.notes.append(
                 f"{'It was interrupted' if self.trials.interrupted else 'The budget is spent'}. {_GO_ON}"
             )
+
+    def _search_as(self, kind: Kind, chain: Chain) -> tuple[Found, Judge]:
+        threshold = self._rules.threshold_percent or DEFAULT_THRESHOLD_PERCENT
+        self._judge = judge = Judge(kind, threshold, chain.revisions[0], chain.revisions[-1])
+        return self._search(chain, judge.model.threshold), judge
 
     def _explain_no_culprit(self, found: Found, judge: Judge) -> None:
         assert found.ends and self.trials

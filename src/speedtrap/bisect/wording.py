@@ -75,7 +75,7 @@ def _advice(judge: Judge, end: str) -> str:
     if why.startswith("gives"):
         return "The last line of standard output must be one number, such as 12.5 or 12.5 ms."
     if failure and re.search("no such file|not found", failure.line, re.IGNORECASE):
-        return "A checkout holds only committed files: name any other by its absolute path."
+        return "A checkout holds only committed files and the command's own script: name others by absolute path."
     if failure and end == judge.ends[1]:
         return "To find where it began to fail, use --type functional."
     return "Mend that, or choose another end."

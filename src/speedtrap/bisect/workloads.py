@@ -10,7 +10,6 @@ from speedtrap.bisect.cells import STATUS, CellSubject, name_guilty_pass
 from speedtrap.bisect.chain import Chain
 from speedtrap.bisect.commits import Commits
 from speedtrap.bisect.installs import name_of
-from speedtrap.bisect.layers import Installation
 from speedtrap.bisect.request import Request, check
 from speedtrap.bisect.result import Observer, Result
 from speedtrap.bisect.session import Rules, bisection
@@ -27,6 +26,7 @@ from speedtrap.runner import session as running
 from speedtrap.runner.checkouts import Repository
 from speedtrap.runner.environments_torch import has_accelerator
 from speedtrap.runner.interpreter import Interpreter
+from speedtrap.runner.layers import Installation
 from speedtrap.runner.turns import turn
 
 

@@ -44,7 +44,7 @@ class Summary:
     passed: Ints
     unchecked: Ints
     pass_rate: Floats
-    """A cell whose accuracy was not checked is no pass. If none was checked or failed, there is no rate."""
+    """A cell whose accuracy was not checked is no pass. If half or more were not, there is no rate."""
     figures: dict[str, Floats]
     """By metric: the geometric mean for speedup, never clipped; the mean for the others."""
     held: dict[str, Ints]
@@ -84,7 +84,7 @@ def _summary(history: History, scope: Scope, tracks: Ints) -> Summary:
         with_lost = mean(np.where(is_lost, np.take_along_axis(grid, source, 1), grid), metric)
         flatters = plain > with_lost if describe(metric).higher_is_better else plain < with_lost
         figures[metric], held[metric] = np.where(flatters, with_lost, plain), flatters * is_lost.sum(axis=0)
-    rate = np.where(cells > unchecked, passed / np.maximum(cells, 1), np.nan)
+    rate = np.where(cells > 2 * unchecked, passed / np.maximum(cells, 1), np.nan)
     return Summary(scope, tracks, cells, passed, unchecked, rate, figures, held)
 
 

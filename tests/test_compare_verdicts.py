@@ -1,6 +1,7 @@
 import contextlib
 import math
 import random
+import shlex
 import statistics
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from repositories import linear, snapshot
 
 from speedtrap.analysis.matches import Contest, Match, Pair, Reading, SideFacts
 from speedtrap.analysis.sequential import Rule, Verdict, critical_t
+from speedtrap.cli import bisect
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Turn
@@ -19,7 +21,9 @@ from speedtrap.report import compare_view
 from speedtrap.report.markdown import to_markdown
 from speedtrap.report.plain import to_plain
 from speedtrap.runner import implied, pairing
-from speedtrap.runner.sides import SideSpec, Staging, prepare_sides
+from speedtrap.runner.follow_up import bisect_command
+from speedtrap.runner.interpreter import Interpreter
+from speedtrap.runner.sides import Side, SideSpec, Staging, prepare_sides
 
 CELL = Cell("models", "net", "default", "inference", "float32", "cpu")
 
@@ -142,6 +146,40 @@ def test_the_report_shows_what_differs_and_keeps_users_text_as_text():
         assert shown in text
     assert r"| print \| &lt;b&gt;@" in text
     assert not [hidden for hidden in ("aten::mm", "numpy", "inductor.debug", "@team") if hidden in text]
+
+
+def next_command(contest, base, new, **staged):
+    specs = {"base": SideSpec.parse(base), "new": SideSpec.parse(new)}
+    staging = Staging(Selection(("models.py",)), **staged)
+    with contextlib.ExitStack() as cleanup:
+        unbuilt = {name: Side(spec, Interpreter.find(None)) for name, spec in specs.items()}
+        sides = prepare_sides(specs, staging, cleanup, print) if specs["base"].revision else unbuilt
+        contest.next_command = bisect_command(contest, sides, staging, None)
+    assert contest.next_command in to_markdown(compare_view.document(contest))
+    if words := shlex.split(contest.next_command):
+        bisect.command.make_context("bisect", words[2:])
+    return contest.next_command
+
+
+def test_a_regression_between_two_versions_ends_with_its_bisection():
+    contest = contest_of(*[{"base": reading(), "new": reading(samples=[1.12])}] * 8)
+    for side, version in (("base", "2.6.0+cpu"), ("new", "2.7.0")):
+        contest.sides[side].environment.packages = {"torch": version}
+    assert next_command(contest, [], ["torch==2.7"], extra_requirements=("timm",)).startswith(
+        "speedtrap bisect --package torch --good 2.6.0 --bad 2.7.0 --with timm --workload models.py:net "
+        "--metric latency_ms --threshold 6 --config default"
+    )
+    assert not next_command(contest, ["config:eager"], ["torch==2.7"])
+
+
+def test_a_failure_between_two_commits_ends_with_its_bisection(tmp_path, monkeypatch):
+    good, bad = linear(tmp_path / "repo", ["", ""])
+    monkeypatch.chdir(tmp_path / "repo")
+    (tmp_path / "repo/models.py").touch()
+    contest = contest_of(*[{"base": reading(), "new": reading("wrong")}] * 2)
+    expected = f"--repo . --good {good[:12]} --bad {bad[:12]} --workload models.py:net --metric status"
+    assert expected in next_command(contest, ["git:main~1"], [])
+    assert not next_command(contest, ["git:main"], [])
 
 
 def test_a_side_combines_kinds(tmp_path):

@@ -201,6 +201,8 @@ class Contest:
     budget_s: float
     seconds: float = 0
     interrupted: bool = False
+    next_command: str = ""
+    """The bisection of its gravest regression, where there is something to search."""
 
     @property
     def rule(self) -> Rule:

@@ -18,6 +18,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Guilt
 from speedtrap.core.metrics import describe
 from speedtrap.core.run import Plan
+from speedtrap.plan.selection import Source
 from speedtrap.runner.interpreter import Interpreter, Overlay
 from speedtrap.runner.layers import Installation, layer
 from speedtrap.runner.sampling import find_guilty_pass, sample
@@ -58,7 +59,10 @@ class CellSubject:
 
     def _python_of(self, site: Site) -> Interpreter:
         if self._project and site.folder.is_relative_to(self._workspace.scratch):
-            return Interpreter(site.python).reading(Overlay(self._project, site.folder))
+            python = Interpreter(site.python).reading(Overlay(self._project, site.folder))
+            if (source := Source.parse(self._plan.entry(self._cell).builder)).is_file:
+                python.take_along(Path(source.place))
+            return python
         # The revision goes in front of the user's environment, which so keeps every other package as it is.
         folder = self._workspace.scratch / "layers" / digest(site.python)
         if not (folder / "made").exists():

@@ -27,7 +27,7 @@ from speedtrap.plan.selection import Source
 from speedtrap.runner.checkouts import Repository
 from speedtrap.runner.interpreter import Interpreter
 from speedtrap.runner.provenance import plan_here
-from speedtrap.runner.turns import turn
+from speedtrap.runner.turns import WAITING, turn
 from speedtrap.store import Store
 
 _MOST_PACKAGES = 3
@@ -63,7 +63,7 @@ def bisect_finding(
         project = causes.repository.root if causes.repository else None
         subject = CellSubject(plan, worst.cell, worst.metric, causes.python, project, session.workspace)
         session.start(subject, digest(subject.title, worst.base_run, worst.first_run, request, threshold))
-        with turn(worst.cell.device, plan.options.device_indices[:1]):
+        with turn(worst.cell.device, plan.options.device_indices[:1], lambda: observer.say(WAITING)):
             chain = _search_each(session, chains)
             if chain and worst.after in (Status.WRONG, Status.COMPILE_ERROR):
                 name_guilty_pass(session, chain, subject, observer)

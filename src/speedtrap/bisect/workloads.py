@@ -27,7 +27,7 @@ from speedtrap.runner.checkouts import Repository
 from speedtrap.runner.environments_torch import has_accelerator
 from speedtrap.runner.interpreter import Interpreter
 from speedtrap.runner.layers import Installation
-from speedtrap.runner.turns import turn
+from speedtrap.runner.turns import WAITING, turn
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Chosen:
     mode: str | None = None
     dtype: str | None = None
     device: str | None = None
+    batch_size: int | None = None
     threads: int | None = None
     python: str | None = None
     settings_path: Path | None = None
@@ -52,6 +53,7 @@ class Chosen:
             modes=modes,
             dtypes=dtypes,
             device=self.device or "",
+            batch_size=self.batch_size,
             threads=self.threads,
             warm_compile=self.metric == "warm_compile_s",
         )
@@ -89,7 +91,7 @@ def bisect_workload(chosen: Chosen, request: Request, rules: Rules, store: Path,
         (cell,) = plan.cells
         subject = CellSubject(plan, cell, metric, python, repository.root if repository else None, workspace)
         session.start(subject, digest(name, chain.revisions[0], chain.revisions[-1], chosen.fingerprint()))
-        with turn(cell.device, plan.options.device_indices[:1]):
+        with turn(cell.device, plan.options.device_indices[:1], lambda: observer.say(WAITING)):
             session.search(chain)
             errors = " ".join(change.error for change in session.result.changes if not change.is_fix)
             if f"({Status.WRONG}" in errors or f"({Status.COMPILE_ERROR}" in errors:

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from speedtrap.bisect.result import Observer, Result
     from speedtrap.bisect.session import Rules
 
-_CELL_OPTIONS = ("workload", "metric", "config", "mode", "dtype", "device", "threads", "python", "settings_path")
+_CELL_OPTIONS = (
+    *("workload", "metric", "config", "mode", "dtype", "device"),
+    *("batch_size", "threads", "python", "settings_path"),
+)
 
 
 def _positive(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
@@ -47,10 +50,11 @@ def _positive(_: click.Context, __: click.Parameter, text: str | None) -> float 
 @click.option("--threshold", metavar="PERCENT", callback=_positive, help="The least change that counts.  [default: 10]")
 @click.option("--workload", metavar="FILE.py:NAME|SUITE:NAME", help="Measure this, in place of a command.")
 @click.option("--metric", metavar="NAME", help="Of the workload: a metric, or status.  [default: latency_ms]")
-@click.option("--config", metavar="NAME", help="Which cell of the workload, as are the four options below.")
+@click.option("--config", metavar="NAME", help="Which cell of the workload, as are the five options below.")
 @click.option("--mode", metavar="MODE")
 @click.option("--dtype", metavar="DTYPE")
 @click.option("--device", metavar="NAME")
+@click.option("--batch-size", metavar="N", type=int)
 @click.option("--threads", metavar="N", type=int)
 @python_option
 @settings_option

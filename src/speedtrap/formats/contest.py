@@ -63,6 +63,7 @@ def record(contest: Contest) -> dict[str, Any]:
         "tolerance": contest.tolerance,
         "seconds": round(contest.seconds, 1),
         "interrupted": contest.interrupted,
+        "next_command": contest.next_command or None,
         "cells": list(map(_cell, results)),
         "packages": [each._asdict() for each in contrasts.packages(contest)],
         "compiler_defaults": [each._asdict() for each in contrasts.compiler_defaults(contest)],

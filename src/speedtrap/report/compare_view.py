@@ -160,4 +160,7 @@ def document(contest: Contest) -> list[doc.Block]:
     for result in results:
         if explanation := list(_explanation(result)):
             blocks += [doc.Heading(label(result.match.cell, fields), 3), *explanation]
-    return [*blocks, *_differences(contest)]
+    blocks += _differences(contest)
+    if contest.next_command:
+        blocks += [doc.Paragraph("To find the culprit:"), doc.Code(contest.next_command)]
+    return blocks

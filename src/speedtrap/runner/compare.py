@@ -21,10 +21,11 @@ from speedtrap.core.errors import UserError
 from speedtrap.runner import pairing
 from speedtrap.runner.bench import Bench
 from speedtrap.runner.execute import preparation
+from speedtrap.runner.follow_up import bisect_command
 from speedtrap.runner.lineup import Lineup, line_up, match_cells
 from speedtrap.runner.resources import usable_memory
 from speedtrap.runner.sides import SideSpec, Staging, prepare_sides
-from speedtrap.runner.turns import turn
+from speedtrap.runner.turns import WAITING, turn
 
 BUDGET_PER_CELL_S = 240
 _FEWEST_CELLS_BUDGETED = 2
@@ -50,9 +51,7 @@ def compare(
         budget_s = budget_s or BUDGET_PER_CELL_S * max(len(matches), _FEWEST_CELLS_BUDGETED)
         contest = Contest({name: lineup.facts for name, lineup in lineups.items()}, matches, tolerance, budget_s)
         plan = lineups["new"].plan
-        cleanup.enter_context(
-            turn(plan.cells[0].device, plan.options.device_indices, lambda *_: say("Waiting for another measurement"))
-        )
+        cleanup.enter_context(turn(plan.cells[0].device, plan.options.device_indices, lambda: say(WAITING)))
         with tempfile.TemporaryDirectory(prefix="speedtrap-", ignore_cleanup_errors=True) as caches:
             rounds = _Rounds(contest, lineups, Path(caches), on_pair)
             try:
@@ -60,6 +59,7 @@ def compare(
             except KeyboardInterrupt:
                 contest.interrupted = True
             contest.seconds = rounds.elapsed_s
+    contest.next_command = bisect_command(contest, sides, staging, settings_path)
     return contest
 
 

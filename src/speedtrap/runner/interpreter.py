@@ -57,6 +57,14 @@ class Interpreter:
             return self.overlay.copy / path.resolve().relative_to(self.overlay.original)
         return path
 
+    def take_along(self, file: Path) -> bool:
+        """Copy a workload file to the other checkout if that lacks it, and say whether it did."""
+        if (there := self.locate(file)).exists() or not file.is_file():
+            return False
+        there.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, there)
+        return True
+
     @property
     def working_folder(self) -> Path:
         folder = self.locate(Path.cwd())

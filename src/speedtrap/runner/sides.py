@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import re
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -80,6 +79,8 @@ class Side:
     python: Interpreter
     commit: str = ""
     notes: list[str] = field(default_factory=list)
+    implied: list[str] = field(default_factory=list)
+    """What the workloads import and the user has not installed."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,7 @@ def _resolved(
             say(f"Resolving {side.spec.label}")
             asked = [*own, *staging.extra_requirements]
             wanted = [*asked, *sorted(needed - by_name(asked).keys())]
+            side.implied = sorted(needed - by_name(asked).keys() - installed.versions.keys())
             free = by_name(own).keys()
             environments = Environments(side.python.path)
             resolution = environments.resolve(wanted, {key: like[key] for key in like.keys() - free}, cpu)
@@ -155,9 +157,7 @@ def _check_out(side: Side, staging: Staging, cleanup: contextlib.ExitStack, say:
     copy = cleanup.enter_context(repository.checkout(side.commit))
     side.python = side.python.reading(Overlay(repository.root, copy))
     for file in staging.files:
-        if not (there := side.python.locate(file)).exists():
-            there.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, there)
+        if side.python.take_along(file):
             side.notes.append(f"{side.spec.label} has no {file.name}, so today's runs on that revision's code")
     if staging.build:
         say(f"Building {side.spec.label}")

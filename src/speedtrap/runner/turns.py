@@ -18,6 +18,7 @@ from urllib.parse import quote
 _FOLDER = "/tmp"
 _HELD = "SPEEDTRAP_TURNS_HELD"
 _POLL_S = 0.2
+WAITING = "Waiting for the device, which another speedtrap is using."
 
 
 def _units(device: str, indices: Sequence[int]) -> set[int]:

@@ -12,6 +12,7 @@ from speedtrap.bisect.judge import Judge
 from speedtrap.bisect.result import Change
 from speedtrap.bisect.search import Found
 from speedtrap.core.errors import UserError
+from speedtrap.core.text import precise_change
 
 _NOT_CLEAN = "That does not clear the revisions between them: one may have broken what a later one mended."
 
@@ -19,15 +20,11 @@ _NOT_CLEAN = "That does not clear the revisions between them: one may have broke
 def size(change: Change) -> str:
     if change.ratio is None:
         return f"{change.before} → {change.after}" if change.before else ""
-    return f"{change.before} → {change.after}, {_ratio(change.ratio)}"
-
-
-def _ratio(ratio: float) -> str:
-    return f"{ratio:.2f} times" if ratio >= 2 else f"{ratio - 1:+.1%}"
+    return f"{change.before} → {change.after}, {precise_change(change.ratio)}"
 
 
 def interval(change: Change) -> str:
-    return " to ".join(map(_ratio, change.interval)) if change.interval else ""
+    return " to ".join(map(precise_change, change.interval)) if change.interval else ""
 
 
 def sentence(change: Change) -> str:

@@ -1,12 +1,12 @@
 from __future__ import annotations
 
 import math
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from speedtrap.cli.interrupts import exiting_on_signals
 from speedtrap.cli.options import document_format_option, python_option, settings_option, store_option
 from speedtrap.core.errors import UserError
 
@@ -107,33 +107,23 @@ def command(
     if any(cell.values()) and (finding or not cell["workload"]):
         raise UserError("--metric, --config, --python and the like go with --workload, and that not with --finding.")
     request, rules = Request(**searched), Rules(kind, threshold, timeout, budget, logs)
-    recorder, received = Recorder(lambda line: click.echo(line, err=True)), [signal.SIGINT.value]
-
-    def interrupt(number: int, _: object) -> None:
-        received.append(number)
-        raise KeyboardInterrupt
-
-    previous = signal.signal(signal.SIGTERM, interrupt)
+    recorder = Recorder(lambda line: click.echo(line, err=True))
     try:
-        if cell["workload"]:
-            from speedtrap.bisect.workloads import Chosen, bisect_workload
+        with exiting_on_signals(lambda: _show(recorder.result, output_format, job_summary)):
+            if cell["workload"]:
+                from speedtrap.bisect.workloads import Chosen, bisect_workload
 
-            bisect_workload(Chosen(**cell), request, rules, store_path, recorder)
-        elif finding is None:
-            bisect_command(request, rules, store_path, recorder)
-        else:
-            _bisect_finding(finding, request, rules, store_path, recorder)
-    except KeyboardInterrupt:
-        _show(recorder.result, output_format, job_summary)
-        raise SystemExit(128 + received[-1]) from None
+                bisect_workload(Chosen(**cell), request, rules, store_path, recorder)
+            elif finding is None:
+                bisect_command(request, rules, store_path, recorder)
+            else:
+                _bisect_finding(finding, request, rules, store_path, recorder)
     except UserError:
         # People read the error. A program still gets a verdict, and no culprit.
         _show(recorder.result, output_format if output_format != "text" else None, job_summary)
         if recorder.result and recorder.result.builds:
             click.echo(f"Logs: {recorder.result.logs}", err=True)
         raise
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     _show(recorder.result, output_format, job_summary)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from speedtrap.cli import run
+from speedtrap.cli.interrupts import exiting_on_signals
 from speedtrap.cli.options import document_format_option, posting_options, python_option, settings_option
 from speedtrap.core.errors import UserError
 
@@ -14,7 +15,6 @@ _AS_IN_RUN = (
     *("suites", "configs", "modes", "dtypes", "device", "plan_name", "select", "exclude", "no_skip"),
     *("batch_size", "threads", "timeout", "memory_cap_gb"),
 )
-_INTERRUPTED = 130
 
 
 @click.command("compare")
@@ -65,8 +65,6 @@ def command(
       speedtrap compare models.py --base git:main
       speedtrap compare timm_models:resnet50 --new config:freezing
     """
-    import signal
-
     from speedtrap.cli.printing import print_document
     from speedtrap.core.text import printable
     from speedtrap.formats import contest as contest_format
@@ -91,8 +89,7 @@ def command(
     def say(line: str) -> None:
         click.echo(printable(line), err=True)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with exiting_on_signals(lambda: say("Interrupted.")):
         contest = compare(
             specs,
             Staging(selection, python, extra, build),
@@ -102,13 +99,10 @@ def command(
             say,
             lambda contest, match: say(compare_view.progress_line(contest, match)),
         )
-    except KeyboardInterrupt:
-        say("Interrupted before anything was measured.")
-        raise SystemExit(_INTERRUPTED) from None
-    blocks = compare_view.document(contest)
-    print_document(output_format, contest_format.record(contest), lambda: blocks)
-    if contest.interrupted:
-        raise SystemExit(_INTERRUPTED)
+        blocks = compare_view.document(contest)
+        print_document(output_format, contest_format.record(contest), lambda: blocks)
+        if contest.interrupted:
+            raise KeyboardInterrupt
     # Without the revisions, so that each push to a pull request updates the same comment.
     sides = [text for text in (*base, *new) if not text.startswith("git:")]
     key = f"compare {plan_name} {sorted(chosen.items())} {sides}"

@@ -1,19 +1,21 @@
-"""Ends a run in order when the user or a scheduler asks."""
+"""Ends a command in order when the user or a scheduler asks."""
 
 from __future__ import annotations
 
 import contextlib
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import click
 
-from speedtrap.report.progress import ProgressView
+if TYPE_CHECKING:
+    from speedtrap.report.progress import ProgressView
 
 
 @contextlib.contextmanager
-def interruptible(progress: ProgressView) -> Iterator[None]:
-    """Ctrl-C and SIGTERM both exit with the shell's code for the signal, and say how to go on."""
+def exiting_on_signals(last_words: Callable[[], object]) -> Iterator[None]:
+    """Ctrl-C and SIGTERM both raise `KeyboardInterrupt`, and then exit with the shell's code for the signal."""
     received = [signal.SIGINT.value]
 
     def interrupt(number: int, _: object) -> None:
@@ -24,9 +26,18 @@ def interruptible(progress: ProgressView) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        advice = f" Finished cells are kept. For the rest: speedtrap run --resume --name {progress.run_name}"
-        click.echo("\nInterrupted." + advice * bool(progress.run_name), err=True)
+        last_words()
         raise SystemExit(128 + received[-1]) from None
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def interruptible(progress: ProgressView) -> contextlib.AbstractContextManager[None]:
+    """For a run, which says how to go on."""
+
+    def advise() -> None:
+        advice = f" Finished cells are kept. For the rest: speedtrap run --resume --name {progress.run_name}"
+        click.echo("\nInterrupted." + advice * bool(progress.run_name), err=True)
+
+    return exiting_on_signals(advise)

@@ -19,6 +19,11 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
+def precise_change(ratio: float) -> str:
+    """For a ratio that was measured with an interval."""
+    return f"{ratio:.2f}x" if ratio >= 2 else f"{round(ratio - 1, 3) + 0:+.1%}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 or noun.endswith('series') else 's'}"
 

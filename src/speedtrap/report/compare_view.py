@@ -10,7 +10,7 @@ from speedtrap.analysis import contrasts
 from speedtrap.analysis.matches import SIDES, Contest, Judged, Match, Result, SideFacts, rule_on
 from speedtrap.analysis.sequential import FALSE_ALARM_RATE, FEWEST_PAIRS, Verdict
 from speedtrap.core.metrics import describe
-from speedtrap.core.text import duration, listed, plural
+from speedtrap.core.text import duration, listed, plural, precise_change
 from speedtrap.report import document as doc
 from speedtrap.report.run_view import label, varying_fields
 
@@ -30,10 +30,6 @@ def _verdict(verdict: Verdict) -> doc.Span:
     return doc.Strong(verdict.value, _TONES[verdict]) if verdict in _TONES else verdict.value
 
 
-def _change(ratio: float) -> str:
-    return f"{ratio:.2f}x" if ratio >= 2 else f"{round(ratio - 1, 3) + 0:+.1%}"
-
-
 def _fields(contest: Contest) -> list[str]:
     return varying_fields([match.cell for match in contest.matches])
 
@@ -41,7 +37,7 @@ def _fields(contest: Contest) -> list[str]:
 def progress_line(contest: Contest, match: Match) -> str:
     judged = match.judged(contest.rule)
     figures = [
-        f"{describe(each.metric).label} {_change(each.estimate.ratio)}"
+        f"{describe(each.metric).label} {precise_change(each.estimate.ratio)}"
         + f" ({each.estimate.verdict})" * (each.estimate.verdict is not Verdict.INCONCLUSIVE)
         for each in judged
     ]
@@ -78,8 +74,14 @@ def _headline(contest: Contest, results: Sequence[Result]) -> doc.Line:
 
 def _row(name: str, each: Judged) -> list[doc.Span]:
     metric, estimate = describe(each.metric), each.estimate
-    interval = " to ".join(map(_change, estimate.interval)) if estimate.interval else "too few pairs"
-    figures = [metric.format(each.base), metric.format(each.new), _change(estimate.ratio), interval, str(each.pairs)]
+    interval = " to ".join(map(precise_change, estimate.interval)) if estimate.interval else "too few pairs"
+    figures = [
+        metric.format(each.base),
+        metric.format(each.new),
+        precise_change(estimate.ratio),
+        interval,
+        str(each.pairs),
+    ]
     return [name, metric.label, _verdict(estimate.verdict), *figures]
 
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 from repositories import linear, snapshot
 
-from speedtrap.analysis.matches import Contest, Match, Pair, Reading, SideFacts
+from speedtrap.analysis.matches import Contest, Match, Pair, Sample, SideFacts
 from speedtrap.analysis.sequential import Rule, Verdict, critical_t
 from speedtrap.cli import bisect
 from speedtrap.core.cell import Cell, Outcome, Status
@@ -67,9 +67,9 @@ def test_a_few_pairs_that_agree_by_luck_raise_no_alarm():
 def reading(status="pass", samples=(1.0,), undisturbed=None, **fields):
     outcome = Outcome(CELL, Status(status), "why" * (status != "pass"), **fields)
     if status != "pass":
-        return Reading(outcome)
+        return Sample(outcome)
     outcome.metrics["latency_ms"] = statistics.median(samples)
-    return Reading(outcome, turns={"latency_ms": list(map(Turn, samples, undisturbed or [None] * len(samples)))})
+    return Sample(outcome, turns={"latency_ms": list(map(Turn, samples, undisturbed or [None] * len(samples)))})
 
 
 def contest_of(*pairs):

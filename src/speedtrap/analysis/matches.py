@@ -19,7 +19,7 @@ _FAILURES_THAT_COUNT = 2
 
 
 @dataclass
-class Reading:
+class Sample:
     """What one process gave."""
 
     outcome: Outcome
@@ -31,7 +31,7 @@ class Reading:
 
 @dataclass
 class Pair:
-    readings: dict[str, Reading]
+    samples: dict[str, Sample]
     """By side. A side that lacks the cell is absent."""
     ratios: dict[str, float]
     """New over base, by metric."""
@@ -66,16 +66,16 @@ class Match:
     def cell(self) -> Cell:
         return self.cells.get("new") or self.cells["base"]
 
-    def readings(self, side: str) -> list[Reading]:
-        return [pair.readings[side] for pair in self.pairs if side in pair.readings]
+    def samples(self, side: str) -> list[Sample]:
+        return [pair.samples[side] for pair in self.pairs if side in pair.samples]
 
-    def failures(self, side: str) -> list[Reading]:
-        return [reading for reading in self.readings(side) if reading.outcome.status.failed]
+    def failures(self, side: str) -> list[Sample]:
+        return [sample for sample in self.samples(side) if sample.outcome.status.failed]
 
     def outcome(self, side: str) -> Outcome | None:
         """The one that stands for the side: a failure only if it came again, or nothing else came."""
         failures = self.failures(side)
-        others = [reading for reading in self.readings(side) if not reading.outcome.status.failed]
+        others = [sample for sample in self.samples(side) if not sample.outcome.status.failed]
         standing = failures if len(failures) >= _FAILURES_THAT_COUNT or not others else others
         return standing[0].outcome if standing else None
 
@@ -89,8 +89,8 @@ class Match:
 
     @property
     def has_unconfirmed_failure(self) -> bool:
-        latest = self.pairs[-1].readings if self.pairs else {}
-        failed = [side for side, reading in latest.items() if reading.outcome.status.failed]
+        latest = self.pairs[-1].samples if self.pairs else {}
+        failed = [side for side, sample in latest.items() if sample.outcome.status.failed]
         return any(len(self.failures(side)) < _FAILURES_THAT_COUNT for side in failed)
 
     def ratios(self) -> dict[str, list[float]]:
@@ -103,7 +103,7 @@ class Match:
     def level(self, side: str, metric: str) -> float:
         """The new side's follows from the ratios. Its own median would hold the drift that pairing takes out."""
         pairs = [pair for pair in self.pairs if metric in pair.ratios]
-        base = statistics.median(pair.readings["base"].outcome.metrics[metric] for pair in pairs)
+        base = statistics.median(pair.samples["base"].outcome.metrics[metric] for pair in pairs)
         return base if side == "base" else base * statistics.geometric_mean(pair.ratios[metric] for pair in pairs)
 
     def expected_seconds(self, cold: bool) -> float:
@@ -111,7 +111,7 @@ class Match:
         if alike := [pair for pair in self.pairs if pair.cold == cold]:
             return alike[-1].seconds
         last = self.pairs[-1]
-        return last.seconds - sum(reading.outcome.metrics.get("compile_s", 0) for reading in last.readings.values())
+        return last.seconds - sum(sample.outcome.metrics.get("compile_s", 0) for sample in last.samples.values())
 
     def judged(self, rule: Rule) -> list[Judged]:
         return [
@@ -128,7 +128,7 @@ class Match:
         return sorted(found, key=lambda kernel: -abs(kernel.new_ms - kernel.base_ms))
 
     def _kernel_ms(self, side: str) -> dict[str, float]:
-        profiles = [reading.kernel_shares for reading in self.readings(side) if reading.kernel_shares]
+        profiles = [sample.kernel_shares for sample in self.samples(side) if sample.kernel_shares]
         names = {name for profile in profiles for name in profile}
         shares = {name: statistics.median(profile.get(name, 0) for profile in profiles) for name in sorted(names)}
         if shares:
@@ -176,7 +176,7 @@ def rule_on(match: Match, judged: Sequence[Judged]) -> Ruling:
     return Ruling(verdict, regression=verdict is Verdict.WORSE)
 
 
-class Result(NamedTuple):
+class Standing(NamedTuple):
     match: Match
     metrics: list[Judged]
     ruling: Ruling
@@ -208,11 +208,11 @@ class Contest:
     def rule(self) -> Rule:
         return Rule(self.tolerance, max(sum(len(match.ratios()) for match in self.matches), 1))
 
-    def results(self) -> list[Result]:
+    def results(self) -> list[Standing]:
         """Gravest first."""
         rule = self.rule
         judged = [(match, match.judged(rule)) for match in self.matches]
-        results = [Result(match, metrics, rule_on(match, metrics)) for match, metrics in judged]
+        results = [Standing(match, metrics, rule_on(match, metrics)) for match, metrics in judged]
         return sorted(results, key=lambda each: (not each.ruling.regression, list(Verdict).index(each.ruling.verdict)))
 
     @property

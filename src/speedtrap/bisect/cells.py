@@ -7,11 +7,11 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from speedtrap.bisect.bisection import Bisection
 from speedtrap.bisect.chain import Chain, Site, Unbuildable, short
 from speedtrap.bisect.commands import append
 from speedtrap.bisect.readings import Figure, Reading
 from speedtrap.bisect.result import Observer
-from speedtrap.bisect.session import Session
 from speedtrap.bisect.workspace import Workspace, digest
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
@@ -89,15 +89,15 @@ class CellSubject:
         return Reading("passed", Figure(value * factor, unit, 1))
 
 
-def name_guilty_pass(session: Session, chain: Chain, subject: CellSubject, observer: Observer) -> None:
-    if session.is_cut_short or session.workspace.seconds_left() <= 0:
+def name_guilty_pass(bisection: Bisection, chain: Chain, subject: CellSubject, observer: Observer) -> None:
+    if bisection.is_cut_short or bisection.workspace.seconds_left() <= 0:
         return
-    culprit = session.result.culprits[-1]
+    culprit = bisection.result.culprits[-1]
     revision = culprit if culprit in chain.revisions else chain.revisions[-1]
     observer.say(f"Looking for the guilty pass in {short(revision)}, with torch's compiler bisector.")
     try:
-        chain.builder.build(revision, session.workspace.log(revision))
+        chain.builder.build(revision, bisection.workspace.log(revision))
         with chain.builder.site(revision) as site:
-            session.result.guilt = str(subject.find_guilt(site))
+            bisection.result.guilt = str(subject.find_guilt(site))
     except (UserError, Unbuildable, TimeoutError) as error:
-        session.result.notes.append(f"No pass could be named: {error}")
+        bisection.result.notes.append(f"No pass could be named: {error}")

@@ -11,13 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from speedtrap.analysis.findings import Finding
+from speedtrap.bisect.bisection import DEFAULT_THRESHOLD_PERCENT, Bisection, Rules, bisecting
 from speedtrap.bisect.cells import STATUS, CellSubject, name_guilty_pass
 from speedtrap.bisect.chain import Chain
 from speedtrap.bisect.commits import Commits
 from speedtrap.bisect.installs import Packages, Wheels, name_of
 from speedtrap.bisect.request import Request
 from speedtrap.bisect.result import Observer, Result
-from speedtrap.bisect.session import DEFAULT_THRESHOLD_PERCENT, Rules, Session, bisection
 from speedtrap.bisect.trees import Trees
 from speedtrap.bisect.workspace import Workspace, default_logs, digest
 from speedtrap.core.cell import Cell, Status
@@ -57,17 +57,17 @@ def bisect_finding(
     threshold = rules.threshold_percent or min(DEFAULT_THRESHOLD_PERCENT, 100 * math.expm1(worst.size / 2))
     rules = replace(rules, kind="functional" if worst.metric == STATUS else "performance", threshold_percent=threshold)
     observer = observer or Observer()
-    with bisection(rules.logs or default_logs(store.path, finding.id), rules, observer) as session:
-        causes = _Causes(store, worst.base_run, worst.first_run, worst.cell, request, session.workspace)
+    with bisecting(rules.logs or default_logs(store.path, finding.id), rules, observer) as bisection:
+        causes = _Causes(store, worst.base_run, worst.first_run, worst.cell, request, bisection.workspace)
         chains, plan = causes.chains(), causes.new.plan
         project = causes.repository.root if causes.repository else None
-        subject = CellSubject(plan, worst.cell, worst.metric, causes.python, project, session.workspace)
-        session.start(subject, digest(subject.title, worst.base_run, worst.first_run, request, threshold))
+        subject = CellSubject(plan, worst.cell, worst.metric, causes.python, project, bisection.workspace)
+        bisection.start(subject, digest(subject.title, worst.base_run, worst.first_run, request, threshold))
         with turn(worst.cell.device, plan.options.device_indices[:1], lambda: observer.say(WAITING)):
-            chain = _search_each(session, chains)
+            chain = _search_each(bisection, chains)
             if chain and worst.after in (Status.WRONG, Status.COMPILE_ERROR):
-                name_guilty_pass(session, chain, subject, observer)
-    result = session.result
+                name_guilty_pass(bisection, chain, subject, observer)
+    result = bisection.result
     note, culprits = f"{result.message} {result.guilt}".strip(), result.culprits[:_MOST_CULPRITS_STORED]
     store.decide(
         finding.decision(BISECTED, note, as_of or store.names()[-1], verdict=result.verdict, culprits=culprits)
@@ -75,17 +75,17 @@ def bisect_finding(
     return result
 
 
-def _search_each(session: Session, chains: dict[str, Callable[[], Chain]]) -> Chain | None:
+def _search_each(bisection: Bisection, chains: dict[str, Callable[[], Chain]]) -> Chain | None:
     """The first in which the change shows."""
-    result = session.result
+    result = bisection.result
     tried: dict[str, UserError | str] = {}
     for name, make in chains.items():
         try:
-            session.search(chain := make())
+            bisection.search(chain := make())
         except UserError as error:
             tried[name] = error
             continue
-        if result.changes or session.is_cut_short:
+        if result.changes or bisection.is_cut_short:
             result.notes += [f"In {other}: {why}" for other, why in tried.items()]
             return chain if result.changes else None
         tried[name] = result.message

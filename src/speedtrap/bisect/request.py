@@ -8,12 +8,12 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from speedtrap.bisect.bisection import Rules, bisecting
 from speedtrap.bisect.chain import Chain
 from speedtrap.bisect.commands import Command
 from speedtrap.bisect.commits import Commits
 from speedtrap.bisect.installs import Packages, Releases, Wheels, name_of
 from speedtrap.bisect.result import Observer, Result
-from speedtrap.bisect.session import Rules, bisection
 from speedtrap.bisect.trees import Trees
 from speedtrap.bisect.versions import Versions
 from speedtrap.bisect.workspace import Workspace, default_logs, digest
@@ -70,21 +70,21 @@ class Request:
 
 def bisect_command(request: Request, rules: Rules, store: Path, observer: Observer) -> Result:
     name = digest(request, rules.kind, rules.threshold_percent, rules.timeout_s, Path.cwd())
-    with bisection(rules.logs or default_logs(store, name), rules, observer) as session:
+    with bisecting(rules.logs or default_logs(store, name), rules, observer) as bisection:
         check(request)
         command = Command(request.command)
         if request.repo and not (request.build or request.recipe or request.requirements):
             command.check_program()
-        chain = _chain(request, session.workspace)
+        chain = _chain(request, bisection.workspace)
         if isinstance(chain, Commits):
             command.carry_scripts(chain.repository)
-        session.start(command, digest(name, chain.revisions[0], chain.revisions[-1], command.fingerprint()))
-        session.search(chain)
-        if request.package and session.result.verdict == "no_change":
+        bisection.start(command, digest(name, chain.revisions[0], chain.revisions[-1], command.fingerprint()))
+        bisection.search(chain)
+        if request.package and bisection.result.verdict == "no_change":
             _check_python(command, chain)
-        if name_of(request.package or "") == "torch" and session.result.culprits and not request.source:
-            session.result.notes.append(_DEEPER)
-    return session.result
+        if name_of(request.package or "") == "torch" and bisection.result.culprits and not request.source:
+            bisection.result.notes.append(_DEEPER)
+    return bisection.result
 
 
 def _check_python(command: Command, chain: Chain) -> None:

@@ -6,13 +6,13 @@ import importlib.metadata
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from speedtrap.bisect.bisection import Rules, bisecting
 from speedtrap.bisect.cells import STATUS, CellSubject, name_guilty_pass
 from speedtrap.bisect.chain import Chain
 from speedtrap.bisect.commits import Commits
 from speedtrap.bisect.installs import name_of
 from speedtrap.bisect.request import Request, check
 from speedtrap.bisect.result import Observer, Result
-from speedtrap.bisect.session import Rules, bisection
 from speedtrap.bisect.trees import Trees
 from speedtrap.bisect.workspace import Workspace, default_logs, digest
 from speedtrap.core.cell import Status
@@ -22,11 +22,11 @@ from speedtrap.core.run import Plan
 from speedtrap.core.text import listed
 from speedtrap.plan.selection import Selection, Source
 from speedtrap.plan.settings import load_settings
-from speedtrap.runner import session as running
 from speedtrap.runner.checkouts import Repository
 from speedtrap.runner.environments_torch import has_accelerator
 from speedtrap.runner.interpreter import Interpreter
 from speedtrap.runner.layers import Installation
+from speedtrap.runner.session import Session
 from speedtrap.runner.turns import WAITING, turn
 
 
@@ -57,7 +57,7 @@ class Chosen:
             threads=self.threads,
             warm_compile=self.metric == "warm_compile_s",
         )
-        with running.Session(selection, load_settings(self.settings_path), python) as session:
+        with Session(selection, load_settings(self.settings_path), python) as session:
             plan = session.plan()
         if len(plan.cells) != 1:
             raise UserError(
@@ -75,12 +75,12 @@ def bisect_workload(chosen: Chosen, request: Request, rules: Rules, store: Path,
     metric = chosen.metric or (STATUS if rules.kind == "functional" else "latency_ms")
     name = digest(chosen, metric, request, rules.threshold_percent, rules.timeout_s, Path.cwd())
     rules = replace(rules, kind="functional" if metric == STATUS else "performance")
-    with bisection(rules.logs or default_logs(store, name), rules, observer) as session:
+    with bisecting(rules.logs or default_logs(store, name), rules, observer) as bisection:
         check(request)
         require_known("metric", [metric], [*METRICS, STATUS])
         if request.command or request.recipe or (request.repo and request.requirements):
             raise UserError("--workload takes the place of a command, of --recipe, and of --with on a repository.")
-        python, workspace = Interpreter.find(chosen.python), session.workspace
+        python, workspace = Interpreter.find(chosen.python), bisection.workspace
         repository = Repository.find(Path(request.repo).expanduser()) if request.repo else None
         if repository:
             trees = Trees(repository, workspace, request.build, python.path)
@@ -90,13 +90,13 @@ def bisect_workload(chosen: Chosen, request: Request, rules: Rules, store: Path,
             chain, plan = _versions(chosen, request, python, workspace)
         (cell,) = plan.cells
         subject = CellSubject(plan, cell, metric, python, repository.root if repository else None, workspace)
-        session.start(subject, digest(name, chain.revisions[0], chain.revisions[-1], chosen.fingerprint()))
+        bisection.start(subject, digest(name, chain.revisions[0], chain.revisions[-1], chosen.fingerprint()))
         with turn(cell.device, plan.options.device_indices[:1], lambda: observer.say(WAITING)):
-            session.search(chain)
-            errors = " ".join(change.error for change in session.result.changes if not change.is_fix)
+            bisection.search(chain)
+            errors = " ".join(change.error for change in bisection.result.changes if not change.is_fix)
             if f"({Status.WRONG}" in errors or f"({Status.COMPILE_ERROR}" in errors:
-                name_guilty_pass(session, chain, subject, observer)
-    return session.result
+                name_guilty_pass(bisection, chain, subject, observer)
+    return bisection.result
 
 
 def _versions(chosen: Chosen, request: Request, python: Interpreter, workspace: Workspace) -> tuple[Chain, Plan]:

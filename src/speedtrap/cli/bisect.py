@@ -11,9 +11,9 @@ from speedtrap.cli.options import document_format_option, python_option, setting
 from speedtrap.core.errors import UserError
 
 if TYPE_CHECKING:
+    from speedtrap.bisect.bisection import Rules
     from speedtrap.bisect.request import Request
     from speedtrap.bisect.result import Observer, Result
-    from speedtrap.bisect.session import Rules
 
 _CELL_OPTIONS = (
     *("workload", "metric", "config", "mode", "dtype", "device"),
@@ -99,8 +99,8 @@ def command(
       speedtrap bisect --package torch --good 2.6.0 --bad 2.9.1 --workload models.py:Mlp
       speedtrap bisect --finding 3fa9c2d1
     """
+    from speedtrap.bisect.bisection import Rules
     from speedtrap.bisect.request import Request, bisect_command
-    from speedtrap.bisect.session import Rules
     from speedtrap.report.bisect_view import Recorder
 
     cell = {name: searched.pop(name) for name in _CELL_OPTIONS}

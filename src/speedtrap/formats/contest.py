@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from speedtrap.analysis import contrasts
-from speedtrap.analysis.matches import SIDES, Contest, Match, Result, SideFacts
+from speedtrap.analysis import disparities
+from speedtrap.analysis.matches import SIDES, Contest, Match, SideFacts, Standing
 
 _MOST_KERNELS = 20
 
@@ -34,7 +34,7 @@ def _cell_side(match: Match, side: str) -> dict[str, Any] | None:
     }
 
 
-def _cell(result: Result) -> dict[str, Any]:
+def _cell(result: Standing) -> dict[str, Any]:
     match, ratios = result.match, result.match.ratios()
     return {
         **dataclasses.asdict(match.cell),
@@ -50,8 +50,8 @@ def _cell(result: Result) -> dict[str, Any]:
             for each in result.metrics
         },
         "kernels": [kernel._asdict() for kernel in match.kernels()[:_MOST_KERNELS]],
-        "graph_breaks": [each._asdict() for each in contrasts.graph_breaks(match)],
-        "notes": contrasts.notes(match),
+        "graph_breaks": [each._asdict() for each in disparities.graph_breaks(match)],
+        "notes": disparities.notes(match),
     }
 
 
@@ -65,6 +65,6 @@ def record(contest: Contest) -> dict[str, Any]:
         "interrupted": contest.interrupted,
         "next_command": contest.next_command or None,
         "cells": list(map(_cell, results)),
-        "packages": [each._asdict() for each in contrasts.packages(contest)],
-        "compiler_defaults": [each._asdict() for each in contrasts.compiler_defaults(contest)],
+        "packages": [each._asdict() for each in disparities.packages(contest)],
+        "compiler_defaults": [each._asdict() for each in disparities.compiler_defaults(contest)],
     }

@@ -6,8 +6,8 @@ import collections
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from speedtrap.analysis import contrasts
-from speedtrap.analysis.matches import SIDES, Contest, Judged, Match, Result, SideFacts, rule_on
+from speedtrap.analysis import disparities
+from speedtrap.analysis.matches import SIDES, Contest, Judged, Match, SideFacts, Standing, rule_on
 from speedtrap.analysis.sequential import FALSE_ALARM_RATE, FEWEST_PAIRS, Verdict
 from speedtrap.core.metrics import describe
 from speedtrap.core.text import duration, listed, plural, precise_change
@@ -17,7 +17,7 @@ from speedtrap.report.run_view import label, varying_fields
 _MOST_KERNELS = 5
 # Of the change in a step's time; smaller parts are the profiler's noise.
 _KERNEL_SHARE_SHOWN = 0.05
-_MOST_CONTRASTS = 25
+_MOST_DISPARITIES = 25
 _LOG_LINES = 15
 _TONES: dict[Verdict, Literal["", "good", "bad", "doubt"]] = {
     Verdict.BETTER: "good",
@@ -50,7 +50,7 @@ def _side(facts: SideFacts) -> str:
     return f"{facts.label} (torch {facts.environment.torch_version}{commit})"
 
 
-def _headline(contest: Contest, results: Sequence[Result]) -> doc.Line:
+def _headline(contest: Contest, results: Sequence[Standing]) -> doc.Line:
     """Counts of cells that could not be compared are never left out, since no regression is no news of them."""
     fields = _fields(contest)
     regressed = [label(each.match.cell, fields) for each in results if each.ruling.regression]
@@ -85,19 +85,19 @@ def _row(name: str, each: Judged) -> list[doc.Span]:
     return [name, metric.label, _verdict(estimate.verdict), *figures]
 
 
-def _rows(name: str, result: Result) -> list[list[doc.Span]]:
+def _rows(name: str, result: Standing) -> list[list[doc.Span]]:
     if result.metrics:
         return [_row(name, each) for each in result.metrics]
     statuses = [outcome.status.value if outcome else "none" for outcome in map(result.match.outcome, SIDES)]
     return [[name, "status", _verdict(result.ruling.verdict), *statuses, "", "", str(len(result.match.pairs))]]
 
 
-def _contrast_table(heading: str, found: Sequence[contrasts.Contrast], absent: str = "none") -> doc.Table:
-    rows = [[each.name, each.base or absent, each.new or absent] for each in found[:_MOST_CONTRASTS]]
+def _disparity_table(heading: str, found: Sequence[disparities.Disparity], absent: str = "none") -> doc.Table:
+    rows = [[each.name, each.base or absent, each.new or absent] for each in found[:_MOST_DISPARITIES]]
     return doc.Table([heading, *SIDES], rows, total=len(found))
 
 
-def _kernel_table(result: Result) -> Iterator[doc.Block]:
+def _kernel_table(result: Standing) -> Iterator[doc.Block]:
     for each in result.metrics:
         if each.metric == "latency_ms" and each.estimate.verdict in (Verdict.WORSE, Verdict.BETTER):
             least, shown = _KERNEL_SHARE_SHOWN * abs(each.new - each.base), describe(each.metric).format
@@ -110,31 +110,31 @@ def _kernel_table(result: Result) -> Iterator[doc.Block]:
                 yield doc.Table(["kernel", *SIDES, "change"], rows, numbers_from=1)
 
 
-def _explanation(result: Result) -> Iterator[doc.Block]:
+def _explanation(result: Standing) -> Iterator[doc.Block]:
     match = result.match
     if result.ruling.reason:
         yield doc.Paragraph(result.ruling.reason)
     yield from _kernel_table(result)
-    if breaks := contrasts.graph_breaks(match):
-        yield _contrast_table("graph break", breaks, absent="0")
-    if notes := contrasts.notes(match):
+    if breaks := disparities.graph_breaks(match):
+        yield _disparity_table("graph break", breaks, absent="0")
+    if notes := disparities.notes(match):
         yield doc.Bullets(notes)
     if result.ruling.regression and (failures := match.failures("new")) and failures[0].log.strip():
         yield doc.Code("\n".join(failures[0].log.strip().splitlines()[-_LOG_LINES:]))
 
 
 def _differences(contest: Contest) -> Iterator[doc.Block]:
-    if packages := contrasts.packages(contest):
-        yield doc.Details(f"Packages that differ: {len(packages)}", [_contrast_table("package", packages)])
-    if defaults := contrasts.compiler_defaults(contest):
+    if packages := disparities.packages(contest):
+        yield doc.Details(f"Packages that differ: {len(packages)}", [_disparity_table("package", packages)])
+    if defaults := disparities.compiler_defaults(contest):
         changed = [each for each in defaults if None not in each]
         added, gone = sum(each.base is None for each in defaults), sum(each.new is None for each in defaults)
-        blocks: list[doc.Block] = [_contrast_table("setting", changed)] if changed else []
+        blocks: list[doc.Block] = [_disparity_table("setting", changed)] if changed else []
         blocks.append(doc.Paragraph(f"{added} added and {gone} removed; --format json lists them."))
         yield doc.Details(f"Compiler defaults that changed: {len(changed)}", blocks)
 
 
-def _method(contest: Contest, results: Sequence[Result]) -> str:
+def _method(contest: Contest, results: Sequence[Standing]) -> str:
     text = (
         f"{'Interrupted after' if contest.interrupted else 'Measured for'} {duration(contest.seconds)}, "
         f"of a budget of {duration(contest.budget_s)}. Tolerance {contest.tolerance * 100:g}%; "

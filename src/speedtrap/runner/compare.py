@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from speedtrap.analysis.matches import Contest, Match, Pair, Reading
+from speedtrap.analysis.matches import Contest, Match, Pair, Sample
 from speedtrap.analysis.sequential import FEWEST_PAIRS, Rule, Verdict
 from speedtrap.core import jobs
 from speedtrap.core.cell import Outcome, Status
@@ -140,31 +140,31 @@ class _Rounds:
     def _may_reuse_code(self, match: Match) -> bool:
         """A cache also holds what autotuning chose, and one lucky choice must not stand for every process."""
         configs = [self._lineups[side].plan.configs[cell.config] for side, cell in match.cells.items()]
-        evidence = [reading.outcome.evidence.get("inductor_options") for reading in match.pairs[0].readings.values()]
+        evidence = [sample.outcome.evidence.get("inductor_options") for sample in match.pairs[0].samples.values()]
         tunes = any(word in f"{configs}{evidence}" for word in ("autotune", "tuning", "benchmark"))
         return match.cell.device == "cpu" and not tunes and not any(map(match.failures, match.cells))
 
     def _add_pair(self, match: Match, benches: Mapping[str, Bench], cold: bool) -> None:
         start = time.monotonic()
-        readings = self._measure(match, benches, cold)
-        if not match.apart and len(readings) > 1 and any(r.outcome.status is Status.OOM for r in readings.values()):
+        samples = self._measure(match, benches, cold)
+        if not match.apart and len(samples) > 1 and any(r.outcome.status is Status.OOM for r in samples.values()):
             match.apart, cold = True, True
-            readings = self._measure(match, benches, cold)
-        match.pairs.append(Pair(readings, pairing.ratios(readings, cold), time.monotonic() - start, cold))
+            samples = self._measure(match, benches, cold)
+        match.pairs.append(Pair(samples, pairing.ratios(samples, cold), time.monotonic() - start, cold))
         self._on_pair(self._contest, match)
 
-    def _measure(self, match: Match, benches: Mapping[str, Bench], cold: bool) -> dict[str, Reading]:
-        readings, entrants = {}, {}
+    def _measure(self, match: Match, benches: Mapping[str, Bench], cold: bool) -> dict[str, Sample]:
+        samples, entrants = {}, {}
         for side in filter(match.cells.__contains__, self._order):
             if reason := self._lineups[side].plan.skip_reason(match.cells[side]):
-                readings[side] = Reading(Outcome(match.cells[side], Status.SKIPPED, reason))
+                samples[side] = Sample(Outcome(match.cells[side], Status.SKIPPED, reason))
             else:
                 entrants[side] = self._entrant(match, side, benches[side], cold)
         # A failure is confirmed without the other process there, which may have caused it.
         apart = match.apart or match.has_unconfirmed_failure
         for group in [{side: entrant} for side, entrant in entrants.items()] if apart else filter(None, [entrants]):
-            readings |= pairing.measure_together(group, cold, profile=len(match.pairs) < FEWEST_PAIRS)
-        return readings
+            samples |= pairing.measure_together(group, cold, profile=len(match.pairs) < FEWEST_PAIRS)
+        return samples
 
     def _entrant(self, match: Match, side: str, bench: Bench, cold: bool) -> pairing.Entrant:
         plan = self._lineups[side].plan

@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from speedtrap.analysis.matches import Reading
+from speedtrap.analysis.matches import Sample
 from speedtrap.core import jobs
 from speedtrap.core.cell import Cell
 from speedtrap.core.intervals import FEWEST_SAMPLES, median_interval
@@ -106,12 +106,12 @@ class _Process:
         for metric, turn in (self._ask(jobs.Order.TIME) or {}).items():
             self.turns.setdefault(metric, []).append(jobs.Turn(*turn))
 
-    def finish(self, profile: bool) -> Reading:
+    def finish(self, profile: bool) -> Sample:
         shares = self._ask(jobs.Order.PROFILE) if profile and self.live else None
         self._send(jobs.Order.FINISH)
         measured = self._measured.result()
         log = measured.log if measured.outcome.status.failed else ""
-        return Reading(measured.outcome, log, shares or {}, self.turns)
+        return Sample(measured.outcome, log, shares or {}, self.turns)
 
 
 def _open_pipe(path: Path, cleanup: contextlib.ExitStack) -> int:
@@ -160,7 +160,7 @@ def _time_in_turns(processes: Sequence[_Process], longest_s: float) -> None:
             return
 
 
-def measure_together(entrants: Mapping[str, Entrant], cold: bool, profile: bool) -> dict[str, Reading]:
+def measure_together(entrants: Mapping[str, Entrant], cold: bool, profile: bool) -> dict[str, Sample]:
     """A cold compile is timed, so then the entrants get ready one after the other, in the order given."""
     start, processes = time.monotonic(), {}
     with contextlib.ExitStack() as cleanup, threads_for([each.bench for each in entrants.values()]) as pool:
@@ -175,11 +175,11 @@ def measure_together(entrants: Mapping[str, Entrant], cold: bool, profile: bool)
         return {side: process.finish(profile) for side, process in processes.items()}
 
 
-def ratios(readings: Mapping[str, Reading], cold: bool) -> dict[str, float]:
+def ratios(samples: Mapping[str, Sample], cold: bool) -> dict[str, float]:
     """New over base, by metric."""
-    if len(readings) < 2:
+    if len(samples) < 2:
         return {}
-    base, new = readings["base"], readings["new"]
+    base, new = samples["base"], samples["new"]
     before, after = base.outcome.metrics, new.outcome.metrics
     metrics = (*new.turns, *["compile_s"] * cold, "peak_memory_bytes")
     found = {metric: after[metric] / before[metric] for metric in metrics if before.get(metric) and after.get(metric)}

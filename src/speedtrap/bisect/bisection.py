@@ -39,30 +39,30 @@ DEFAULT_THRESHOLD_PERCENT = 10.0
 
 
 @contextlib.contextmanager
-def bisection(logs: Path, rules: Rules, observer: Observer) -> Iterator[Session]:
+def bisecting(logs: Path, rules: Rules, observer: Observer) -> Iterator[Bisection]:
     """However the block ends, the observer gets a result that says so."""
     with Workspace(logs, rules.budget_s) as workspace:
-        session = Session(workspace, rules, observer)
-        observer.keep(session.result)
+        bisection = Bisection(workspace, rules, observer)
+        observer.keep(bisection.result)
         try:
-            yield session
+            yield bisection
         except UserError as error:
-            session.result.verdict, session.result.message = "inconclusive", without_secrets(str(error))
-            if session.trials:
+            bisection.result.verdict, bisection.result.message = "inconclusive", without_secrets(str(error))
+            if bisection.trials:
                 workspace.finish()
             raise
         except TimeoutError:
-            session.result.message = "The budget was spent before the search could start."
+            bisection.result.message = "The budget was spent before the search could start."
         else:
-            if not session.is_cut_short:
+            if not bisection.is_cut_short:
                 workspace.finish()
         finally:
-            observer.keep(session.tally())
-        if session.trials and session.trials.interrupted:
+            observer.keep(bisection.tally())
+        if bisection.trials and bisection.trials.interrupted:
             raise KeyboardInterrupt
 
 
-class Session:
+class Bisection:
     def __init__(self, workspace: Workspace, rules: Rules, observer: Observer) -> None:
         self.workspace, self._rules, self._observer = workspace, rules, observer
         self.result = Result(message=f"The search has not finished. {_GO_ON}", logs=str(workspace.logs))

@@ -22,8 +22,10 @@ def scale():
 def test_a_wrong_result_is_traced_to_the_projects_commit_and_to_a_backend(tmp_path):
     repo = Repo(tmp_path / "project")
     for offset in (0, 1):
-        repo.commit({"models.py": MODELS, "shop.py": f"OFFSET = {offset}"})
+        repo.commit({"shop.py": f"OFFSET = {offset}"})
     commits, cli = repo.write(), Cli(repo.folder)
+    # No commit has it, so it must be taken along to each.
+    (repo.folder / "models.py").write_text(MODELS)
     for commit, code in ((commits[0], 0), (commits[1], 1)):
         git(repo.folder, "reset", "--quiet", "--hard", commit)
         cli.measure("models.py", "--config", "eager", "--threads", 1, code=code)

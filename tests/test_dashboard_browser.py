@@ -319,3 +319,21 @@ def test_two_clicks_lead_from_the_collapse_of_2023_to_resnet50(browser, tmp_path
         visit.click("resnet50")
         assert re.search(r"30 Mar 2023 cudagraphs latency 22\.\d ms 841 ms", visit.text("#changes"))
         assert re.fullmatch(r"22\.\d\sms → 841\sms", page.text_content("#metric-1 .callout"))
+
+
+def test_a_later_plans_green_run_does_not_hide_a_night_that_lost_cells(browser, tmp_path):
+    store, lost = (
+        Store(tmp_path / "store"),
+        Outcome(Cell("s", "b", "default", "training", "amp", "cpu"), Status.MISSING),
+    )
+    for day, (plan, hour) in itertools.product((1, 2), (("nightly", 7), ("micro", 8))):
+        outcomes = [Outcome(Cell(plan, "a", "default", "training", "amp", "cpu"), Status.PASS, metrics={"speedup": 2})]
+        outcomes += [lost] * (plan == "nightly")
+        started = f"2025-01-0{day}T0{hour}:00:00+00:00"
+        showcase.add_run(store, f"{plan}-{day}", started, outcomes, plan, "0 7 * * *", trigger="schedule")
+    with visiting(browser, export_site(store, tmp_path / "site").as_uri()) as visit:
+        visit.open()
+        assert "No new regression" in visit.text(".verdict")
+        assert "nightly-2 has reported 1 of its 2 cells" in visit.text(".banner.bad")
+        visit.open("overview?to=2025-01-02T07:30:00")
+        assert "Incomplete" in visit.text(".verdict")

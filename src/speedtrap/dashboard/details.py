@@ -66,8 +66,9 @@ def _samples(outcome: Outcome) -> list[dict[str, Any]]:
     ]
 
 
-def _facts(outcome: Outcome) -> list[tuple[str, str]]:
+def _facts(outcome: Outcome, private: bool) -> list[tuple[str, str]]:
     accuracy = outcome.accuracy
+    evidence = [f"{name}={value}" for name, value in outcome.evidence.items() if private or name != "host"]
     rows = [
         (
             "Accuracy",
@@ -75,7 +76,7 @@ def _facts(outcome: Outcome) -> list[tuple[str, str]]:
         ),
         ("Batch size", str(outcome.batch_size or "")),
         ("Notes", "\n".join(remarks(outcome))),
-        ("Evidence", ", ".join(f"{name}={value}" for name, value in outcome.evidence.items())),
+        ("Evidence", ", ".join(evidence)),
     ]
     return [(label, text) for label, text in rows if text]
 
@@ -87,7 +88,7 @@ def _source(run: Run, cell: Cell) -> str | None:
 
 
 def details(store: Store, run: Run, part: str, private: bool) -> list[dict[str, Any]]:
-    """Unless `private`, without logs, and without the interpreter and variables of the machine that measured it."""
+    """Unless `private`, without logs, or the name, interpreter and variables of the machine that measured it."""
     shown = run if private else replace(run, environment=replace(run.environment, variables={}))
 
     def of(number: int, outcome: Outcome) -> dict[str, Any]:
@@ -99,7 +100,7 @@ def details(store: Store, run: Run, part: str, private: bool) -> list[dict[str, 
             "metrics": _metrics(outcome),
             "samples": _samples(outcome),
             "graph_breaks": list(outcome.graph_break_reasons.items()),
-            "facts": _facts(outcome),
+            "facts": _facts(outcome, private),
             "source": _source(run, cell),
             "reproduce": None if UNKNOWN in vars(cell).values() else reproduce_command(shown, cell, not private),
             "log": log_name(run, number) if has_log and private else None,

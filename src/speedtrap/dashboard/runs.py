@@ -18,7 +18,7 @@ from speedtrap.core.history import RunInfo
 from speedtrap.core.run import Environment, Machine, Plan, Run
 from speedtrap.dashboard.encoding import file_id
 from speedtrap.dashboard.lines import Json
-from speedtrap.dashboard.verdicts import verdicts
+from speedtrap.dashboard.verdicts import is_incomplete, verdicts
 from speedtrap.store import Store
 from speedtrap.store.history import STATUSES, History
 
@@ -128,6 +128,7 @@ def schedules(runs: Sequence[RunInfo]) -> list[Json]:
         {
             "plan": each.plan,
             "last": each.last_run,
+            "incomplete": is_incomplete(runs[each.last_run]),
             "due": 1000 * each.due.timestamp(),
             "silent_after": 1000 * each.silent_after.timestamp(),
         }

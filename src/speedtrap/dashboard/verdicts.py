@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from speedtrap.analysis import timeline
 from speedtrap.analysis.review import Review
 from speedtrap.analysis.two_runs import judge_runs
+from speedtrap.core.cell import Status
+from speedtrap.core.history import RunInfo
 from speedtrap.core.text import plural
 from speedtrap.dashboard.lines import Json
 from speedtrap.report.model import make_report
@@ -18,6 +20,11 @@ _JUDGED_APART = 10
 
 def _verdict(tone: str, text: str) -> Json:
     return {"tone": tone, "text": text}
+
+
+def is_incomplete(run: RunInfo) -> bool:
+    """Upstream's files have rows that are absent every night, so an import never counts."""
+    return Status.MISSING in run.statuses and not run.imported
 
 
 def _reported(store: Store, review: Review, run: str) -> Json:
@@ -43,11 +50,15 @@ def _against_base(store: Store, review: Review, base: str, run: str) -> Json:
 
 def verdicts(store: Store, review: Review, bases: Mapping[int, int | None]) -> list[Json]:
     """For every run. Branch and manual runs have no findings, so the newest few are held against their bases."""
-    names, main_line = [run.name for run in review.everything.runs], timeline.main_line(review.everything.runs)
+    runs = review.everything.runs
+    names, main_line = [run.name for run in runs], timeline.main_line(runs)
     found = {index: _with_hindsight(review, names[index]) for index in main_line}
     for index in sorted(bases.keys() - found.keys())[-_JUDGED_APART:]:
         if (base := bases[index]) is not None:
             found[index] = _against_base(store, review, names[base], names[index])
+    for index, run in enumerate(runs):
+        if is_incomplete(run) and found.get(index, {}).get("tone") != "bad":
+            found[index] = _verdict("bad", "Incomplete")
     for index in main_line[-1:]:
         found[index] = _reported(store, review, names[index])
     return [found.get(index, _verdict("plain", "Outside the main line's history")) for index in range(len(names))]

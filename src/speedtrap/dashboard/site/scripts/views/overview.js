@@ -22,6 +22,22 @@
       );
   }
 
+  /** A short plan often runs after a long one, and its verdict must not hide that the long one lost cells. */
+  function shortfalls(latest) {
+    return site.schedules
+      .filter((schedule) => schedule.incomplete && schedule.last !== latest.index)
+      .map((schedule) => {
+        const run = site.runs[schedule.last];
+        return html(
+          "p.banner.bad",
+          { role: "alert" },
+          html("strong", `The last ${schedule.plan} run is incomplete. `),
+          `${run.name} has reported ${format.count(run.reported)} of its ${format.count(run.planned)} cells. `,
+          html("a", { href: address.of("grid") }, "See which"),
+        );
+      });
+  }
+
   function verdict(run, open) {
     const link = (view, text) => html("a", { href: address.of(view) }, text);
     const compare = baseOf(run) && html("a", { href: address.of("compare", { new: run.name }) }, "See what moved");
@@ -162,7 +178,7 @@
       return {
         title: "Overview",
         content: [
-          scope.reachesPresent && silences(),
+          scope.reachesPresent && [silences(), shortfalls(scope.latest)],
           verdict(scope.latest, open.length),
           findings.length > 0 && html("div.columns.wide", lists),
           groups.length

@@ -8,18 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from speedtrap.analysis import noise, timeline
-from speedtrap.analysis.changes import Change
-from speedtrap.analysis.levels import SHORTEST_STRETCH
+from speedtrap.analysis import timeline
+from speedtrap.analysis.marks import Marks
 from speedtrap.analysis.review import Review
-from speedtrap.analysis.shifts import Detection
 from speedtrap.core.cell import Cell
 from speedtrap.core.metrics import METRICS, describe
 from speedtrap.dashboard.encoding import letters
-from speedtrap.store.history import Floats, Ints, Track
+from speedtrap.store.history import Ints, Track
 
 Json = dict[str, Any]
-_LEAST_NET = 0.02
 
 
 def track_fields(track: Track) -> Json:
@@ -29,56 +26,6 @@ def track_fields(track: Track) -> Json:
 def in_usual_order(names: Collection[str], usual: Iterable[str]) -> list[str]:
     """Built-in metrics or configs in their tables' order, then the others."""
     return [name for name in dict.fromkeys([*usual, *sorted(names)]) if name in names]
-
-
-def _moved(change: Change, higher_is_better: bool) -> Json:
-    worse = (change.after < change.before) == higher_is_better
-    return {"before": change.before, "after": change.after, "ratio": change.ratio, "worse": worse}
-
-
-class Marks:
-    """The bands and changes of series that were analysed together, over the runs of the main line."""
-
-    def __init__(self, values: Floats, detection: Detection, main_line: Ints) -> None:
-        self._values, self._main_line = values, main_line.tolist()
-        self._shifts = detection.shifts[detection.shifts.is_step | detection.shifts.suspected]
-        self._first_shift = np.searchsorted(self._shifts.row, np.arange(len(values) + 1)).tolist()
-        self.margins = noise.margins(values, detection.noise)
-
-    def _change(self, at: int, previous: int | None, margin: float, higher_is_better: bool) -> Json:
-        """`until` is the run at which a spike ended. `net` is what is left once a step has taken back the last one."""
-        shifts, runs = self._shifts, self._main_line
-        start, before, after = runs[shifts.start[at]], shifts.before[at], shifts.after[at]
-        net: Json | None = _moved(Change(start, before, after), higher_is_better)
-        is_gain = (after > before) == higher_is_better
-        # A gain that lasted does not excuse a later loss.
-        if (
-            previous is not None
-            and shifts.size[previous] * shifts.size[at] < 0
-            and (is_gain or shifts.points[previous] <= SHORTEST_STRETCH)
-        ):
-            is_undone = abs(shifts.size[previous] + shifts.size[at]) <= max(margin, _LEAST_NET)
-            net = None if is_undone else _moved(Change(start, shifts.before[previous], after), higher_is_better)
-        until = None if shifts.is_step[at] or shifts.end[at] == len(runs) else runs[shifts.end[at]]
-        return {"run": start, **_moved(Change(start, before, after), higher_is_better), "until": until, "net": net}
-
-    def of(self, row: int, higher_is_better: bool) -> Json:
-        shifts, runs, margin = self._shifts, self._main_line, self.margins[row]
-        steps: list[int] = []
-        changes: dict[int, Json] = {}
-        for at in range(self._first_shift[row], self._first_shift[row + 1]):
-            # A step whose first night overshoots is one change.
-            if shifts.suspected[at] and (shifts.is_step[at] or shifts.start[at] not in changes):
-                changes[shifts.start[at]] = self._change(at, steps[-1] if steps else None, margin, higher_is_better)
-            if shifts.is_step[at]:
-                steps.append(at)
-        bands = noise.bands(self._values[row], shifts.start[steps].tolist(), margin)
-        return {
-            "bands": [
-                (runs[first], runs[last], *(float(f"{edge:.5g}") for edge in edges)) for first, last, *edges in bands
-            ],
-            "changes": list(changes.values()),
-        }
 
 
 class Lines:

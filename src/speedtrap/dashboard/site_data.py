@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from speedtrap import __version__
+from speedtrap.analysis.marks import PASS_RATE
 from speedtrap.analysis.review import review
 from speedtrap.analysis.summary import SUMMARY_METRICS
 from speedtrap.analysis.tradeoffs import ConfigPairs
@@ -22,7 +23,7 @@ from speedtrap.dashboard import cells, comparisons, details, findings, runs
 from speedtrap.dashboard.encoding import file_id, script
 from speedtrap.dashboard.lines import Json, Lines, in_usual_order
 from speedtrap.dashboard.privacy import without_paths
-from speedtrap.dashboard.summaries import PASS_RATE, summaries
+from speedtrap.dashboard.summaries import summaries
 from speedtrap.report.advice import Adviser
 from speedtrap.store import Store
 from speedtrap.store.history import STATUSES

@@ -27,7 +27,8 @@ class Nights:
         metrics |= {"peak_memory_bytes": 1e9, "eager_peak_memory_bytes": 1.1e9, "graph_breaks": 2}
         metrics = {name: value * factors.get(name, 1) for name, value in metrics.items()}
         metrics["speedup"] = metrics["eager_latency_ms"] / metrics["latency_ms"]
-        return Outcome(cell, Status.PASS, metrics=metrics, workload_hash=workload_hash)
+        evidence = {"quiet_while_compiling": "busy" not in factors}
+        return Outcome(cell, Status.PASS, metrics=metrics, workload_hash=workload_hash, evidence=evidence)
 
     def add(self, count=1, changes=None, *, machine="A100", workload_hash="v1", plan="nightly", cells=None, **facts):
         """`changes` are by workload, config or both: a latency factor, factors by metric, or (status, reason)."""

@@ -92,6 +92,15 @@ def test_every_metric_is_watched(nights, factors, title, note):
     assert note in " ".join(finding.notes)
 
 
+def test_a_time_taken_on_a_busy_machine_is_only_suspected(nights):
+    nights.add(15)
+    nights.add(1, {"default": {"compile_s": 6, "busy": True}})
+    (finding,) = nights.findings()
+    assert (finding.state, finding.notes[0]) == ("suspected", "The machine was busy when this was measured.")
+    nights.add()
+    assert nights.findings() == []
+
+
 def test_an_improvement_is_no_finding(nights):
     nights.add(15)
     nights.add(8, {"default": 0.5})
@@ -318,7 +327,8 @@ pause.register_fake(torch.empty_like)
 
 class Model(torch.nn.Module):
     def forward(self, x):
-        return pause(x) + 1
+        time.sleep(0.004) if not torch.compiler.is_compiling() else None
+        return (pause(x) if torch.compiler.is_compiling() else x) + 1
 
     def get_example_inputs(self):
         return (torch.ones(4),)
@@ -331,10 +341,12 @@ def test_a_rerun_closes_a_fluke_and_confirms_a_real_change(cli):
     for seconds in ("0.004", "0.02"):
         (cli.folder / "pause").write_text(seconds)
         cli.measure("models.py", "--config", "eager", "--threads", 1)
-    (finding,) = json.loads(cli("findings", "--format", "json").stdout)
-    assert finding["state"] == "suspected"
+    finding = json.loads(cli("findings", "--format", "json").stdout)[0]
+    assert (finding["state"], finding["aspect"]) == ("suspected", "speed")
     assert cli("findings", "confirm", finding["id"]).stdout.endswith(f"Finding {finding['id']} is confirmed.\n")
     for decision in (cli.store / "decisions").iterdir():
         decision.unlink()
     (cli.folder / "pause").write_text("0.004")
-    assert cli("findings", "confirm", finding["id"]).stdout.endswith("is resolved.\n")
+    assert "1 cell of 1 no longer showed it" in cli("findings", "confirm", finding["id"]).stdout
+    after = json.loads(cli("findings", "--format", "json").stdout)
+    assert [each for each in after if each["state"] != "resolved" and each["aspect"] == "speed"] == []

@@ -11,6 +11,7 @@ from history_files import NIGHT, NIGHT_FILES, Tool, add_run, outcome, plan_run, 
 
 import speedtrap
 from speedtrap.core.errors import UserError
+from speedtrap.plan.durations import recent_durations
 
 SAMPLE = Path(__file__).parent / "stores" / "format-1"
 
@@ -93,7 +94,7 @@ def test_the_index_follows_the_files(tool):
     with tool.store.journal("run") as journal:
         journal.append(first)
         assert [each.status for each in tool.store.results()] == ["pass", "missing"]
-    assert tool.store.past_seconds([first.cell, second.cell]) == {first.cell: 7}
+    assert recent_durations(tool.store) == {first.cell: 7}
     shutil.rmtree(tool.store.folder("run"))
     assert tool.store.names() == []
 

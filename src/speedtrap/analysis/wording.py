@@ -151,6 +151,7 @@ class Narrator:
         others = sorted(by_config.keys() - {each.cell.config for each in regressions})
         still = [config for config in others if self._is_still(by_config[config], lead, first)]
         notes = [self._sides(own, first), self._breaks(own, first)] if lead[0].aspect is SPEED else []
+        notes.append(lead[0].reason * (lead[0].aspect is not STATUS))
         if still:
             verb = "did not fail" if lead[0].aspect is STATUS else "did not move"
             notes.append(f"The config{'s' * (len(still) > 1)} {listed(still, 6)} {verb}.")

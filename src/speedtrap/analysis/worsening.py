@@ -11,11 +11,10 @@ import numpy as np
 from speedtrap.analysis.levels import SHORTEST_STRETCH
 from speedtrap.analysis.regressions import Regression, cell_keys, thresholds, together, worse_sides
 from speedtrap.analysis.shifts import LARGE, Detection, Shifts
+from speedtrap.core.cell import WALL_CLOCK
 from speedtrap.store.history import Floats, History, Ints, Mask, last_true
 
 _MOST = 0.7
-# A busy machine moves these for every workload at once.
-_WALL_CLOCK = ("latency_ms", "eager_latency_ms", "compile_s", "warm_compile_s")
 # A small or doubtful change that so many points could not confirm is let go.
 _SUSPECT_POINTS = 12
 
@@ -95,7 +94,7 @@ def _past_brief_gains(shifts: Shifts, slack: Floats) -> Shifts:
 def _confirmed(history: History, shifts: Shifts, sizes: Floats) -> Mask:
     """By their own series, or by the many that show the same. `sizes` are in thresholds."""
     tracks, metrics, confirmed = history.track_of[shifts.row], history.metric_of[shifts.row], shifts.confirmed.copy()
-    is_telling = sizes >= np.array([LARGE**2 if name in _WALL_CLOCK else 1 for name in history.metrics])[metrics]
+    is_telling = sizes >= np.array([LARGE**2 if name in WALL_CLOCK else 1 for name in history.metrics])[metrics]
     for chosen in (is_telling, shifts.is_step & (shifts.points >= SHORTEST_STRETCH)):
         confirmed[chosen] |= together(history, tracks[chosen], shifts.start[chosen], metrics[chosen])
     return confirmed
@@ -116,6 +115,10 @@ def metric_regressions(history: History, detection: Detection) -> Iterator[Regre
     for at in np.flatnonzero(confirmed | ((ends == count) & is_worth_doubt)).tolist():
         row, level = shifts.row[at], levels[at] if ends[at] == count else shifts.after[at]
         track, metric = history.tracks[history.track_of[row]], history.metrics[history.metric_of[row]]
+        was_busy = metric in history.disturbed.get((history.track_of[row], names[shifts.start[at]]), ())
+        is_doubtful = was_busy and shifts.points[at] < SHORTEST_STRETCH
+        if is_doubtful and ends[at] < count:
+            continue
         yield Regression(
             track.cell,
             track.machine,
@@ -124,8 +127,9 @@ def metric_regressions(history: History, detection: Detection) -> Iterator[Regre
             float(f"{level:.7g}"),
             names[shifts.base[at]],
             names[shifts.start[at]],
-            bool(confirmed[at]),
+            bool(confirmed[at]) and not is_doubtful,
             names[ends[at]],
+            "The machine was busy when this was measured." * was_busy,
             smallest_change=float(smallest[row]),
             is_drift=bool(is_drift[at]),
         )

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from speedtrap.cli import completion
 from speedtrap.cli.options import format_option, store_option
 from speedtrap.core.errors import UserError
+from speedtrap.core.text import plural, printable
 
 if TYPE_CHECKING:
     from speedtrap.store import Store
@@ -16,8 +18,13 @@ _NEW_FILE = b"name,accuracy,graph_breaks\n"
 
 
 @click.command("check")
-@click.argument("run_name", metavar="[RUN]", required=False)
-@click.option("--base", metavar="RUN", help="The run to hold it against, as `report --base` compares them.")
+@click.argument("run_name", metavar="[RUN]", required=False, shell_complete=completion.runs)
+@click.option(
+    "--base",
+    metavar="RUN",
+    shell_complete=completion.runs,
+    help="The run to hold it against, as `report --base` compares them.",
+)
 @click.option("--expected", "paths", metavar="FILE", type=_FILE, multiple=True, help="Expected results; repeatable.")
 @click.option("--actual", metavar="FILE", type=_FILE, help="A result file to check, in place of a run.")
 @click.option("--update", is_flag=True, help="Write what was measured into the file, and create it if need be.")
@@ -59,10 +66,11 @@ def command(
     import msgspec
 
     from speedtrap.analysis.gate import Verdict
+    from speedtrap.cli.printing import print_text
     from speedtrap.formats import checking, importer
     from speedtrap.formats.expected import ExpectedFile
     from speedtrap.formats.table import in_file
-    from speedtrap.report import check_view, terminal
+    from speedtrap.report import check_view
     from speedtrap.store import Store
     from speedtrap.store.imported import Column
 
@@ -89,15 +97,15 @@ def command(
     if output_format == "json":
         click.echo(msgspec.json.encode(judgements))
     else:
-        check_view.print_judgements(terminal.console(), run.name, judgements, update)
+        print_text(check_view.judgement_blocks(run.name, judgements, update))
     if update:
         judgements = []
         for file in files:
-            click.echo(f"Updated {terminal.plural(file.save(), 'row')} of {file.path}.", err=True)
+            click.echo(f"Updated {plural(file.save(), 'row')} of {file.path}.", err=True)
             # An update cannot accept everything: a missing workload still fails.
             judgements += checking.check(run, ExpectedFile(file.path), filters, flaky) if file.path.exists() else []
         if left := sorted({each.workload for each in judgements if each.verdict is Verdict.FAILED}):
-            click.echo(terminal.printable(f"Still failing, since the run has no result: {', '.join(left)}."), err=True)
+            click.echo(printable(f"Still failing, since the run has no result: {', '.join(left)}."), err=True)
     verdicts = {judgement.verdict for judgement in judgements}
     if not verdicts - {Verdict.UNLISTED}:
         raise UserError(f"nothing was checked: the run {run.name} and the file have no workload to compare.")

@@ -55,7 +55,7 @@ def command(
     from speedtrap.automation.due import only_cycle
     from speedtrap.cli.interrupts import interruptible
     from speedtrap.plan.settings import load_settings
-    from speedtrap.report import report_view, terminal
+    from speedtrap.report import report_view
     from speedtrap.report.plain import to_plain
     from speedtrap.report.progress import ProgressView
     from speedtrap.store import Store
@@ -79,7 +79,7 @@ def command(
         if not alone:
             click.echo("Another cycle is at work on this store, so this one starts nothing.")
             return
-        with ProgressView(terminal.console(stderr=True), store) as progress, interruptible(progress):
+        with ProgressView(store) as progress, interruptible(progress):
             cycle = Cycle(store, settings, progress, python, testing)
             if merge and name:
                 cycle.merge(merge, name)

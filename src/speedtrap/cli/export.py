@@ -4,8 +4,10 @@ from pathlib import Path
 
 import click
 
+from speedtrap.cli import completion
 from speedtrap.cli.options import store_option
 from speedtrap.core.errors import UserError
+from speedtrap.core.text import plural
 
 
 @click.command("export")
@@ -16,7 +18,14 @@ from speedtrap.core.errors import UserError
     default="jsonl",
     help="jsonl (default), csv and parquet have a record for each cell. runner and v3 are PyTorch's.",
 )
-@click.option("--run", "run_names", metavar="RUN", multiple=True, help='A run or "latest"; repeatable.  [default: all]')
+@click.option(
+    "--run",
+    "run_names",
+    metavar="RUN",
+    shell_complete=completion.runs,
+    multiple=True,
+    help='A run or "latest"; repeatable.  [default: all]',
+)
 @click.option("--out", metavar="PATH", default="-", help="A file, or for runner a folder.  [default: standard output]")
 @store_option
 def command(output_format: str, run_names: tuple[str, ...], out: str, store_path: Path) -> None:
@@ -30,7 +39,6 @@ def command(output_format: str, run_names: tuple[str, ...], out: str, store_path
     import sys
 
     from speedtrap.formats import exporter, runner_folder
-    from speedtrap.report.terminal import plural
     from speedtrap.store import Store
     from speedtrap.store.disk import publishing
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from speedtrap.cli import completion
 from speedtrap.cli.options import format_option, python_option, repository_option, store_option
 from speedtrap.core.errors import UserError
 
@@ -27,7 +28,7 @@ def _open(store_path: Path, finding_id: str) -> tuple[Store, Review, Finding]:
 
 
 @click.group("findings", invoke_without_command=True)
-@click.option("--as-of", metavar="RUN", help="Use only what was known by this run.")
+@click.option("--as-of", metavar="RUN", shell_complete=completion.runs, help="Use only what was known by this run.")
 @click.option("--since", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="Only those that began since.")
 @format_option
 @store_option
@@ -143,7 +144,7 @@ def file(finding_id: str, repository: str | None, owners: tuple[str, ...], dry_r
 
 
 @command.command("pin")
-@click.argument("run_name", metavar="RUN")
+@click.argument("run_name", metavar="RUN", shell_complete=completion.runs)
 @store_option
 def pin(run_name: str, store_path: Path) -> None:
     """Watch for slow drift from this run's level, such as a release's.

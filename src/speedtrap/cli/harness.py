@@ -8,6 +8,7 @@ import click
 
 from speedtrap.cli.options import python_option, store_option
 from speedtrap.core.errors import UserError, unknown
+from speedtrap.core.text import printable
 
 if TYPE_CHECKING:
     from speedtrap.core.run import Plan
@@ -102,7 +103,6 @@ def command(suite: str | None, python: str | None, store_path: Path, **flags: An
     from speedtrap.core.cell import Status
     from speedtrap.formats import harness_flags
     from speedtrap.formats.harness_output import Output
-    from speedtrap.report import terminal
     from speedtrap.report.progress import ProgressView
     from speedtrap.store import Store
 
@@ -121,7 +121,7 @@ def command(suite: str | None, python: str | None, store_path: Path, **flags: An
     store, outcomes = Store(store_path), []
     for device in dict.fromkeys(flags["devices"] or [""]):
         with (
-            ProgressView(terminal.console(stderr=True), store) as progress,
+            ProgressView(store) as progress,
             interruptible(progress),
             _session(suite, flags, device, python) as session,
         ):
@@ -133,8 +133,8 @@ def command(suite: str | None, python: str | None, store_path: Path, **flags: An
     output.write(outcomes)
     for outcome in outcomes:
         if outcome.status.failed or outcome.status is Status.SKIPPED:
-            click.echo(terminal.printable(f"{outcome.cell.workload}: {outcome.status}: {outcome.reason}"), err=True)
-    click.echo(terminal.printable("\n".join(output.lines(outcomes, summary=not only))))
+            click.echo(printable(f"{outcome.cell.workload}: {outcome.status}: {outcome.reason}"), err=True)
+    click.echo(printable("\n".join(output.lines(outcomes, summary=not only))))
     if outcomes and all(outcome.status is Status.SKIPPED for outcome in outcomes):
         raise UserError("every model was skipped, so nothing was measured. If a list skips them, pass --no-skip.")
     raise SystemExit(int(any(outcome.status.failed for outcome in outcomes)))

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from speedtrap.cli.options import store_option
+from speedtrap.core.text import printable
 
 
 @click.command("import")
@@ -43,10 +44,11 @@ def command(
       speedtrap import archive/ artifacts/*.zip
       speedtrap import speedup_inductor.csv --suite timm_models --mode training --dtype amp
     """
+    from speedtrap.cli.printing import print_text
     from speedtrap.formats.found import iso_time
     from speedtrap.formats.importer import Given, Importer
     from speedtrap.formats.table import word
-    from speedtrap.report import import_view, terminal
+    from speedtrap.report import import_view
     from speedtrap.store import Store
     from speedtrap.store.imported import Column, Facts
 
@@ -56,10 +58,10 @@ def command(
         suite.strip(), config.strip(), mode or "", dtype and word(dtype, "dtype"), device and word(device, "device")
     )
     report = Importer(store, Given(name, column, Facts(date and iso_time(date), commit, branch, machine))).run(paths)
-    import_view.print_report(terminal.console(), report, store)
+    print_text(import_view.import_blocks(report, store))
     for earlier in report.superseded:
         advice = f"If this import replaces it, delete {store.folder(earlier)}."
-        click.echo(terminal.printable(f"The same files are also in the undated run {earlier}. {advice}"), err=True)
+        click.echo(printable(f"The same files are also in the undated run {earlier}. {advice}"), err=True)
     for problem in report.refused:
-        click.echo(terminal.printable(f"Error: {problem}"), err=True)
+        click.echo(printable(f"Error: {problem}"), err=True)
     raise SystemExit(2 if report.refused else 0)

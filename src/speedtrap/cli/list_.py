@@ -25,9 +25,10 @@ def command(
     """
     import msgspec
 
+    from speedtrap.cli.printing import print_text
     from speedtrap.plan.selection import Selection
     from speedtrap.plan.settings import load_settings
-    from speedtrap.report import catalog_view, terminal
+    from speedtrap.report import catalog_view
     from speedtrap.runner.session import Session
 
     settings = load_settings(settings_path)
@@ -39,4 +40,4 @@ def command(
     if output_format == "json":
         click.echo(msgspec.json.encode(sections))
     else:
-        catalog_view.print_sections(terminal.console(), sections)
+        print_text(catalog_view.section_blocks(sections))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import click
 import msgspec
@@ -27,3 +27,8 @@ def print_document(
         text = without_secrets(to_plain(blocks()))
         is_long = text.count("\n") >= shutil.get_terminal_size().lines
         (click.echo_via_pager if paged and is_long and sys.stdout.isatty() else click.echo)(text)
+
+
+def print_text(blocks: Iterable[Block]) -> None:
+    if text := to_plain(list(blocks)):
+        click.echo(text)

@@ -5,12 +5,18 @@ from typing import Any
 
 import click
 
+from speedtrap.cli import completion
 from speedtrap.cli.options import document_format_option, posting_options, settings_option, store_option
 
 
 @click.command("report")
-@click.argument("run_name", metavar="[RUN]", default="latest")
-@click.option("--base", metavar="RUN", help="Compare with this run alone, and not with the history.")
+@click.argument("run_name", metavar="[RUN]", default="latest", shell_complete=completion.runs)
+@click.option(
+    "--base",
+    metavar="RUN",
+    shell_complete=completion.runs,
+    help="Compare with this run alone, and not with the history.",
+)
 @document_format_option
 @click.option(
     "--out",

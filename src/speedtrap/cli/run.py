@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from speedtrap.cli import completion
 from speedtrap.cli.options import format_option, python_option, settings_option, store_option
 from speedtrap.core.errors import UserError
 
@@ -16,8 +17,22 @@ if TYPE_CHECKING:
 
 @click.command("run")
 @click.argument("suites", nargs=-1, metavar="[SUITE[:NAME] | FILE.py[:NAME]]...")
-@click.option("--config", "configs", metavar="NAME", multiple=True, help="A config or Dynamo backend; repeatable.")
-@click.option("--mode", "modes", metavar="MODE", multiple=True, help="inference (default) or training; repeatable.")
+@click.option(
+    "--config",
+    "configs",
+    metavar="NAME",
+    shell_complete=completion.configs,
+    multiple=True,
+    help="A config or Dynamo backend; repeatable.",
+)
+@click.option(
+    "--mode",
+    "modes",
+    metavar="MODE",
+    shell_complete=completion.one_of(["inference", "training"]),
+    multiple=True,
+    help="inference (default) or training; repeatable.",
+)
 @click.option(
     "--dtype", "dtypes", metavar="DTYPE", multiple=True, help="float32 (default), bfloat16, float16 or amp; repeatable."
 )
@@ -95,7 +110,6 @@ def command(
     from speedtrap.plan.selection import Selection
     from speedtrap.plan.settings import load_settings
     from speedtrap.plan.shards import Shard
-    from speedtrap.report import terminal
     from speedtrap.report.progress import ProgressView
     from speedtrap.runner import launch
     from speedtrap.runner.slurm import launch_on_slurm
@@ -127,7 +141,7 @@ def command(
         slurm = request.named_plan.slurm is not None and not request.shard
     if slurm and name and not (resume or request.shard):
         store.check_new_name(name)
-    with ProgressView(terminal.console(stderr=True), store) as progress, interruptible(progress):
+    with ProgressView(store) as progress, interruptible(progress):
         run = (launch_on_slurm if slurm else launch.resume if resume else launch.launch)(store, request, progress)
     # A shard answers for its own cells alone.
     own = part_of(run, request.shard_number)
@@ -138,26 +152,28 @@ def command(
 def _print_run(store: Store, run: Run, output_format: str) -> None:
     import json
 
+    from speedtrap.cli.printing import print_text
     from speedtrap.formats import tidy
-    from speedtrap.report import run_view, terminal
+    from speedtrap.report import run_view
 
     if output_format == "json":
         click.echo(json.dumps(tidy.records(run)))
         return
-    console = terminal.console()
-    run_view.print_run(console, run)
+    print_text(run_view.run_blocks(run))
     if run.plan.options.explain:
-        console.print(f"Traces and generated code: {store.folder(run.name) / 'explain'}", soft_wrap=True)
+        click.echo(f"Traces and generated code: {store.folder(run.name) / 'explain'}")
     if run.failed:
-        console.print(f"For a cell's details and log: speedtrap show {run.name} WORKLOAD", soft_wrap=True)
+        click.echo(f"For a cell's details and log: speedtrap show {run.name} WORKLOAD")
 
 
 def _print_plan(store: Store, request: Request, output_format: str) -> None:
     import dataclasses
     import json
 
+    from speedtrap.cli.printing import print_text
     from speedtrap.formats import tidy
-    from speedtrap.report import run_view, terminal
+    from speedtrap.plan.durations import recent_durations
+    from speedtrap.report import run_view
     from speedtrap.runner.launch import planned
 
     plan, selection = planned(store, request), request.selection
@@ -166,6 +182,4 @@ def _print_plan(store: Store, request: Request, output_format: str) -> None:
         click.echo(json.dumps([tidy.planned_record(request.name, cell) for cell in cells]))
     else:
         workers = selection.workers or len(selection.device_indices) or 1
-        run_view.print_plan(
-            terminal.console(), dataclasses.replace(plan, cells=cells), store.past_seconds(cells), workers
-        )
+        print_text(run_view.plan_blocks(dataclasses.replace(plan, cells=cells), recent_durations(store), workers))

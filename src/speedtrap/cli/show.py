@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from speedtrap.cli import completion
 from speedtrap.cli.options import format_option, store_option
 from speedtrap.core.errors import UserError, require_known, unknown
+from speedtrap.core.text import printable
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -19,9 +21,9 @@ _RECENT_RUNS = 10
 
 
 @click.command("show")
-@click.argument("run_name", metavar="[RUN [WORKLOAD]]", required=False)
+@click.argument("run_name", metavar="[RUN [WORKLOAD]]", required=False, shell_complete=completion.runs)
 @click.argument("workload", metavar="", required=False)
-@click.option("--config", metavar="NAME", help="Only this config's cells.")
+@click.option("--config", metavar="NAME", shell_complete=completion.configs, help="Only this config's cells.")
 @click.option("--metric", metavar="NAME", help='In a history: only this metric, or "all".')
 @click.option("--log", is_flag=True, help="Print the cells' whole logs, and nothing else.")
 @format_option
@@ -64,14 +66,15 @@ def command(
 def _list_runs(store: Store, as_json: bool) -> None:
     import msgspec
 
-    from speedtrap.report import history_view, terminal
+    from speedtrap.cli.printing import print_text
+    from speedtrap.report import history_view
 
     runs = store.runs()
     if as_json:
         rows = [dict(zip(history_view.RUN_HEADERS, history_view.run_row(run), strict=True)) for run in runs]
         click.echo(msgspec.json.encode(rows))
     elif runs:
-        history_view.print_runs(terminal.console(), runs)
+        print_text([history_view.runs_table(runs)])
     else:
         click.echo(f"No runs in {store.path}. Start one with `speedtrap run`, or bring some with `speedtrap import`.")
 
@@ -83,7 +86,8 @@ def _require_metric(metric: str, series: Iterable[Series]) -> None:
 def _show_history(store: Store, workload: str, config: str | None, metric: str | None, as_json: bool) -> None:
     import msgspec
 
-    from speedtrap.report import history_view, terminal
+    from speedtrap.cli.printing import print_text
+    from speedtrap.report import history_view
 
     if not (series := list(store.series(workload))):
         raise unknown("workload", workload, store.workloads())
@@ -96,7 +100,7 @@ def _show_history(store: Store, workload: str, config: str | None, metric: str |
     if as_json:
         click.echo(msgspec.json.encode([vars(each) | {"runs": [run.name for run in each.runs]} for each in series]))
     else:
-        history_view.print_history(terminal.console(), series, None, every_metric=bool(metric))
+        print_text(history_view.history_blocks(series, None, every_metric=bool(metric)))
 
 
 def _show_run(
@@ -104,9 +108,10 @@ def _show_run(
 ) -> None:
     import msgspec
 
-    from speedtrap.report import cell_view, history_view, run_view, terminal
+    from speedtrap.cli.printing import print_text
+    from speedtrap.report import cell_view, document, history_view, run_view
 
-    run, console = store.read(name), terminal.console()
+    run = store.read(name)
     for field, wanted in (("workload", workload), ("config", config)):
         known = {getattr(outcome.cell, field) for outcome in run.outcomes}
         if wanted and wanted not in known:
@@ -117,7 +122,7 @@ def _show_run(
     if log:
         logs = [folder / outcome.log for outcome in run.outcomes if outcome.log and (folder / outcome.log).is_file()]
         for path in logs:
-            click.echo(terminal.printable(path.read_text("utf-8", "replace")), nl=False)
+            click.echo(printable(path.read_text("utf-8", "replace")), nl=False)
         if not logs:
             click.echo("There are no logs: the run was imported, pruned, or has not reported yet.", err=True)
     elif as_json:
@@ -126,13 +131,12 @@ def _show_run(
         if metric and metric != "all":
             _require_metric(metric, store.series(workload))
         so_far = [each for each in store.runs() if (each.started, each.name) <= (run.started, run.name)]
+        blocks: list[document.Block] = []
         for outcome in run.outcomes:
-            cell_view.print_cell(console, run, outcome, folder)
-            console.print()
+            blocks += cell_view.cell_blocks(run, outcome, folder)
             series = store.series(metric=None if metric == "all" else metric, runs=so_far, **vars(outcome.cell))
             current = (each for each in series if len(each.runs) > 1 and each.runs[-1].name == run.name)
-            history_view.print_history(console, current, _RECENT_RUNS, every_metric=bool(metric))
+            blocks += history_view.history_blocks(current, _RECENT_RUNS, every_metric=bool(metric))
+        print_text(blocks)
     else:
-        run_view.print_run(console, run)
-        console.print()
-        run_view.print_provenance(console, run)
+        print_text([*run_view.run_blocks(run), document.facts(run_view.provenance(run))])

@@ -10,6 +10,13 @@ MODES = ("inference", "training")
 DTYPES = ("float32", "bfloat16", "float16", "amp")
 UNKNOWN = "unknown"
 """Stands for a field of a cell that an imported file did not give."""
+WALL_CLOCK = {
+    "latency_ms": "timing",
+    "eager_latency_ms": "timing",
+    "compile_s": "compiling",
+    "warm_compile_s": "warm_compiling",
+}
+"""The metrics that a busy machine moves, each with the activity that it is the time of."""
 
 
 class Status(str, Enum):
@@ -100,6 +107,11 @@ class Outcome:
     """The log's path, relative to the run's folder."""
     rows: list[Row] = field(default_factory=list)
     """What it was imported from."""
+
+    @property
+    def disturbed_metrics(self) -> list[str]:
+        """Those that other work on the machine may have raised. Speedup's two sides take turns, and suffer alike."""
+        return [name for name, activity in WALL_CLOCK.items() if self.evidence.get(f"quiet_while_{activity}") is False]
 
     @property
     def missed_targets(self) -> list[str]:

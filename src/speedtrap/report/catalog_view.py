@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
-
-from rich.console import Console
-from rich.text import Text
 
 from speedtrap.core.suite import Entry, Skip
 from speedtrap.plan.catalog import Catalog
 from speedtrap.plan.settings import Settings
-from speedtrap.report.terminal import printable, table
+from speedtrap.report import document as doc
 
 Sections = dict[str, list[dict[str, Any]]]
 
@@ -72,11 +69,13 @@ def workloads(entries: Mapping[str, Mapping[str, Entry]]) -> Sections:
     }
 
 
-def print_sections(console: Console, sections: Sections) -> None:
+def section_blocks(sections: Sections) -> Iterator[doc.Block]:
+    """Notes go below their table, which they would make too wide."""
     for title, rows in sections.items():
         if rows:
-            keys = [key for key in rows[0] if any(row[key] for row in rows)]
-            headers = [key.replace("_", " ") for key in keys]
-            console.print(Text(printable(title), "bold"))
-            console.print(table(headers, ([str(row[key] or "") for key in keys] for row in rows)))
-            console.print()
+            keys = [key for key in rows[0] if key != "notes" and any(row[key] for row in rows)]
+            yield doc.Heading(title, 3)
+            yield doc.Table(
+                [key.replace("_", " ") for key in keys], [[str(row[key] or "") for key in keys] for row in rows]
+            )
+            yield doc.Bullets([f"{row['name']}: {row['notes']}" for row in rows if row.get("notes")])

@@ -1,20 +1,19 @@
-"""All that is known of one cell, in the terminal."""
+"""All that is known of one cell."""
 
 from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
-
-from rich.console import Console
-from rich.text import Text
 
 from speedtrap.core.cell import UNKNOWN, Cell, Outcome
 from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
+from speedtrap.core.text import plural
 from speedtrap.plan.selection import Source
+from speedtrap.report import document as doc
 from speedtrap.report.run_view import remarks
-from speedtrap.report.terminal import facts, plural, printable, status_text
 
 _LOG_TAIL_LINES = 25
 
@@ -56,8 +55,8 @@ def _metric(outcome: Outcome, name: str) -> tuple[str, str]:
     return METRICS[name].label, text
 
 
-def print_cell(console: Console, run: Run, outcome: Outcome, folder: Path) -> None:
-    console.print(Text.assemble((printable(str(outcome.cell)), "bold"), "  ", status_text(outcome.status)))
+def cell_blocks(run: Run, outcome: Outcome, folder: Path) -> Iterator[doc.Block]:
+    yield doc.Paragraph((doc.Strong(str(outcome.cell)), "  ", doc.status_span(outcome.status)))
     accuracy = outcome.accuracy
     log = folder / outcome.log if outcome.log else None
     explained = folder / "explain" / Path(outcome.log).stem
@@ -77,14 +76,13 @@ def print_cell(console: Console, run: Run, outcome: Outcome, folder: Path) -> No
         ("workload hash", outcome.workload_hash),
         ("seconds", ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in outcome.seconds.items())),
     ]
-    console.print(facts(rows))
-    # Outside the table, so that they can be copied as one line.
-    if UNKNOWN not in vars(outcome.cell).values():
-        console.print(printable(f"reproduce: {reproduce_command(run, outcome.cell)}"), soft_wrap=True)
-    if outcome.log and explained.is_dir():
-        console.print(f"traces and generated code: {explained}", soft_wrap=True)
-    if log and log.is_file():
-        console.print(f"log: {log}", soft_wrap=True)
-        if outcome.status.failed:
-            tail = log.read_text("utf-8", "replace").splitlines()[-_LOG_TAIL_LINES:]
-            console.print(printable("\n".join(f"  {line}" for line in tail)), style="dim", soft_wrap=True)
+    yield doc.facts(rows)
+    has_log = bool(log and log.is_file())
+    places = {
+        "reproduce": "" if UNKNOWN in vars(outcome.cell).values() else reproduce_command(run, outcome.cell),
+        "traces and generated code": explained if outcome.log and explained.is_dir() else "",
+        "log": log if has_log else "",
+    }
+    yield doc.Bullets([f"{label}: {place}" for label, place in places.items() if place], "")
+    if log and has_log and outcome.status.failed:
+        yield doc.Code("\n".join(log.read_text("utf-8", "replace").splitlines()[-_LOG_TAIL_LINES:]))

@@ -1,18 +1,16 @@
-"""How a run held against its expected results, in the terminal."""
+"""How a run held against its expected results."""
 
 from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Sequence
-
-from rich.console import Console
-from rich.text import Text
+from collections.abc import Iterator, Sequence
 
 from speedtrap.analysis.gate import Judgement, Verdict
-from speedtrap.report.terminal import plural, printable, table
+from speedtrap.core.text import plural
+from speedtrap.report import document as doc
 
-_STYLES = {Verdict.FAILED: "bold red", Verdict.IMPROVED: "green"}
+_TONES: dict[Verdict, doc.Tone] = {Verdict.FAILED: "bad", Verdict.IMPROVED: "good"}
 _ADVICE = {
     Verdict.FAILED: "If a change is meant, accept it with --update.",
     Verdict.UNDECIDED: "Some graph breaks cannot be compared with this file. Once, on a run that you trust, add "
@@ -21,28 +19,27 @@ _ADVICE = {
 }
 
 
-def print_judgements(console: Console, run_name: str, judgements: Sequence[Judgement], updating: bool) -> None:
+def judgement_blocks(run_name: str, judgements: Sequence[Judgement], updating: bool) -> Iterator[doc.Block]:
     order = list(Verdict)
     for file, of_file in itertools.groupby(judgements, lambda each: each.file):
         checks = sorted(of_file, key=lambda each: order.index(each.verdict))
-        rows: list[list[str | Text]] = [
-            [
-                Text(each.verdict.value, _STYLES.get(each.verdict, "yellow")),
+        rows = [
+            (
+                doc.Strong(each.verdict.value, _TONES.get(each.verdict, "doubt")),
                 f"{each.workload} {each.dtype}".strip(),
                 each.subject,
                 each.expected,
                 each.actual,
                 each.note,
-            ]
+            )
             for each in checks
             if each.verdict is not Verdict.OK
         ]
         if rows:
-            console.print(table(["verdict", "workload", "what", "expected", "actual", ""], rows))
-            console.print()
+            yield doc.Table(["verdict", "workload", "what", "expected", "actual", ""], rows)
         counts = collections.Counter(each.verdict for each in checks)
         tally = ", ".join(f"{count} {verdict.value}" for verdict, count in counts.items())
-        console.print(printable(f"{run_name} against {file}: {plural(len(checks), 'check')}, {tally}."), soft_wrap=True)
+        yield doc.Paragraph(f"{run_name} against {file}: {plural(len(checks), 'check')}, {tally}.")
     verdicts = {each.verdict for each in judgements}
     if not updating and (advice := next((text for verdict, text in _ADVICE.items() if verdict in verdicts), "")):
-        console.print(advice)
+        yield doc.Paragraph(advice)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+from speedtrap.core.cell import Status
 
 Tone = Literal["", "good", "bad", "doubt"]
 
@@ -51,6 +53,8 @@ class Paragraph:
 @dataclass(frozen=True)
 class Bullets:
     lines: Sequence[Line]
+    marker: str = "- "
+    """In terminal text."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,15 @@ class Details:
 
 
 Block = Heading | Paragraph | Bullets | Table | Code | Image | Details
+
+
+def facts(rows: Iterable[tuple[str, str]]) -> Table:
+    """Labels beside values. A row without a value is left out."""
+    return Table(("", ""), [row for row in rows if row[1]])
+
+
+def status_span(status: Status) -> Strong:
+    return Strong(status.value, "bad" if status.failed else "good" if status is Status.PASS else "doubt")
 
 
 def spans(line: Line) -> Sequence[Span]:

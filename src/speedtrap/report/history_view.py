@@ -1,16 +1,13 @@
-"""A store's runs, and a workload's history, in the terminal."""
+"""A store's runs, and a workload's history."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
-
-from rich.console import Console
-from rich.text import Text
+from collections.abc import Iterable, Iterator, Sequence
 
 from speedtrap.core.history import RunInfo, Series
 from speedtrap.core.metrics import METRICS, describe
-from speedtrap.report.terminal import printable, status_text, table
+from speedtrap.report import document as doc
 
 RUN_HEADERS = ("run", "started", "torch", "cells")
 _USUAL_METRICS = (
@@ -29,11 +26,11 @@ def run_row(run: RunInfo) -> tuple[str, ...]:
     return run.name, run.started[:16].replace("T", " "), run.torch_version or run.torch_commit[:12], tally
 
 
-def print_runs(console: Console, runs: Sequence[RunInfo]) -> None:
+def runs_table(runs: Sequence[RunInfo]) -> doc.Table:
     rows = [run_row(run) for run in runs]
     used = [any(column) for column in zip(*rows, strict=True)]
     headers, *body = (list(itertools.compress(row, used)) for row in (RUN_HEADERS, *rows))
-    console.print(table(headers, body))
+    return doc.Table(headers, body)
 
 
 def _figure(series: Series, index: int) -> str:
@@ -41,21 +38,19 @@ def _figure(series: Series, index: int) -> str:
     return "" if value is None else describe(series.metric).format(value)
 
 
-def print_history(console: Console, series: Iterable[Series], last: int | None, every_metric: bool) -> None:
+def history_blocks(series: Iterable[Series], last: int | None, every_metric: bool) -> Iterator[doc.Block]:
     """A table for each cell; another machine, method or version of the workload starts another table."""
     for _, group in itertools.groupby(series, lambda each: (each.cell, each.machine, each.method, each.workload_hash)):
         by_metric = {each.metric: each for each in group}
         first = next(iter(by_metric.values()))
         usual = [name for name in _USUAL_METRICS if name in by_metric and not every_metric]
         names = usual or [name for name in {**METRICS, **by_metric} if name in by_metric]
-        rows: list[list[str | Text]] = [
-            [run.name, run.started[:10], status_text(status), *(_figure(by_metric[name], index) for name in names)]
+        rows: list[list[doc.Span]] = [
+            [run.name, run.started[:10], doc.status_span(status), *(_figure(by_metric[name], index) for name in names)]
             for index, (run, status) in enumerate(zip(first.runs, first.statuses, strict=True))
         ]
         shown = rows[-last:] if last else rows
         about = [first.machine, f"method {first.method}", first.workload_hash and f"workload {first.workload_hash}"]
         about.append(f"the last {len(shown)} of {len(rows)} runs" * (len(shown) < len(rows)))
-        heading = (printable(f"History of {first.cell}"), "bold")
-        console.print(Text.assemble(heading, printable(f" ({', '.join(filter(None, about))})")))
-        console.print(table(["run", "date", "status", *(printable(describe(name).label) for name in names)], shown, 3))
-        console.print()
+        yield doc.Paragraph((doc.Strong(f"History of {first.cell}"), f" ({', '.join(filter(None, about))})"))
+        yield doc.Table(["run", "date", "status", *(describe(name).label for name in names)], shown, 3)

@@ -31,19 +31,19 @@ def _line(line: doc.Line) -> str:
 
 def _table(table: doc.Table) -> str:
     rows = [table.headers, *table.rows]
-    texts = [[_text(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-    first_number = len(widths) if table.numbers_from is None else table.numbers_from
-
-    def padded(index: int, cell: doc.Span, text: str) -> str:
-        gap = " " * (widths[index] - len(text))
-        return gap + _styled(cell, text) if index >= first_number else _styled(cell, text) + gap
-
-    head, *lines = (
-        "  ".join(map(padded, range(len(widths)), row, text)).rstrip() for row, text in zip(rows, texts, strict=True)
-    )
+    columns, last = [], len(table.headers) - 1
+    for index, cells in enumerate(zip(*rows, strict=True)):
+        # Most columns repeat a few values, and a plan can have 100,000 rows.
+        texts = {cell: _text(cell) for cell in set(cells)}
+        width, is_number = max(map(len, texts.values())), table.numbers_from is not None and index >= table.numbers_from
+        shown = {}
+        for cell, text in texts.items():
+            gap = " " * (width - len(text)) * (is_number or index < last)
+            shown[cell] = gap + _styled(cell, text) if is_number else _styled(cell, text) + gap
+        columns.append(map(shown.__getitem__, cells))
+    head, *lines = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
     more = doc.left_out(len(table.rows), table.total or 0)
-    return "\n".join([click.style(head, dim=True), *lines, *[more] * bool(more)])
+    return "\n".join(filter(None, [head and click.style(head, dim=True), *lines, more]))
 
 
 def _block(block: doc.Block) -> str:
@@ -53,8 +53,8 @@ def _block(block: doc.Block) -> str:
             return click.style(_text(text), bold=True) + rule
         case doc.Paragraph(line):
             return _line(line)
-        case doc.Bullets(lines):
-            return "\n".join(f"- {_line(line)}" for line in lines)
+        case doc.Bullets(lines, marker):
+            return "\n".join(marker + _line(line) for line in lines)
         case doc.Table():
             return _table(block)
         case doc.Code(text):

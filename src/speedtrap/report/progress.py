@@ -13,8 +13,10 @@ from speedtrap.core.cell import Cell, Outcome
 from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
 from speedtrap.core.text import duration, plural, printable
+from speedtrap.plan.durations import recent_durations
+from speedtrap.report import document as doc
+from speedtrap.report.plain import to_plain
 from speedtrap.report.run_view import expected_seconds, label, varying_fields
-from speedtrap.report.terminal import status_text
 from speedtrap.runner.execute import Observer
 from speedtrap.store import Store
 
@@ -29,7 +31,8 @@ class _TimeLeft(ProgressColumn):
 
 
 class ProgressView(Observer):
-    def __init__(self, console: Console, store: Store) -> None:
+    def __init__(self, store: Store) -> None:
+        console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._console, self._store = console, store
         self.run_name = ""
         self._finish_at: float | None = None
@@ -59,7 +62,7 @@ class ProgressView(Observer):
         self._fields = varying_fields(run.plan.cells)
         self._total, self._done = len(run.plan.cells), len(run.plan.cells) - len(waiting)
         self._waiting = {cell for cell in waiting if not run.plan.skip_reason(cell)}
-        self._past = self._store.past_seconds(self._waiting)
+        self._past = {cell: seconds for cell, seconds in recent_durations(self._store).items() if cell in self._waiting}
         self._estimate()
         self._bar.update(self._task, total=self._total, completed=self._done)
         self._console.print(f"Run {run.name}: {plural(len(waiting), 'cell')} to measure")
@@ -82,4 +85,5 @@ class ProgressView(Observer):
             details.append(f"({self.time_left()})")
         self._bar.update(self._task, completed=self._done)
         heading = f"[{self._done}/{self._total}] {label(outcome.cell, self._fields)}: "
-        self._console.print(Text.assemble(heading, status_text(outcome.status), *(f" {each}" for each in details)))
+        line = doc.Paragraph([heading, doc.status_span(outcome.status), *(f" {each}" for each in details)])
+        self._console.print(Text.from_ansi(to_plain([line])))

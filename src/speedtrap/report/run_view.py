@@ -1,19 +1,16 @@
-"""A run, or a plan, in the terminal."""
+"""A run, or a plan, as a document."""
 
 from __future__ import annotations
 
 import collections
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
-
-from rich.console import Console
-from rich.text import Text
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status
 from speedtrap.core.metrics import METRICS, format_bytes
 from speedtrap.core.run import Plan, Run
 from speedtrap.core.text import duration, plural, printable
-from speedtrap.report.terminal import facts, status_text, table
+from speedtrap.report import document as doc
 
 _CELL_FIELDS = ("suite", "workload", "config", "mode", "dtype", "device")
 # Two tables, because one would not fit a terminal.
@@ -48,20 +45,17 @@ def tally(outcomes: Iterable[Outcome]) -> str:
     return ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
 
 
-def _print_metrics(
-    console: Console, outcomes: Sequence[Outcome], fields: list[str], columns: Mapping[str, str]
-) -> None:
+def _metrics_table(outcomes: Sequence[Outcome], fields: list[str], columns: Mapping[str, str]) -> doc.Table:
     present = [name for name in columns if any(name in outcome.metrics for outcome in outcomes)]
     rows = [
         [
             *(getattr(outcome.cell, name) for name in fields),
-            status_text(outcome.status),
+            doc.status_span(outcome.status),
             *(METRICS[name].format(outcome.metrics[name]) if name in outcome.metrics else "" for name in present),
         ]
         for outcome in outcomes
     ]
-    console.print(table([*fields, "status", *(columns[name] for name in present)], rows, len(fields) + 1))
-    console.print()
+    return doc.Table([*fields, "status", *(columns[name] for name in present)], rows, len(fields) + 1)
 
 
 def remarks(outcome: Outcome) -> list[str]:
@@ -73,25 +67,26 @@ def remarks(outcome: Outcome) -> list[str]:
     return [*missed, *outcome.notes, *(f"{name} not measured: {why}" for name, why in outcome.not_measured.items())]
 
 
-def print_run(console: Console, run: Run) -> None:
-    cells, environment = run.plan.cells, run.environment
-    fields = varying_fields(cells)
-    torch = f"torch {environment.torch_version}" if environment.torch_version else ""
-    heading = ", ".join(filter(None, [_shared(cells), torch]))
-    console.print(Text.assemble((f"Run {run.name}", "bold"), printable(f": {heading}" if heading else ""), "\n"))
-    _print_metrics(console, run.outcomes, fields, _MODEL_COLUMNS)
-    if with_rates := [outcome for outcome in run.outcomes if outcome.metrics.keys() & _RATE_METRICS]:
-        _print_metrics(console, with_rates, fields, {name: METRICS[name].label for name in _RATE_METRICS})
+def _remark_lines(outcomes: Sequence[Outcome], fields: Sequence[str]) -> Iterator[doc.Line]:
     cells_of_remark: dict[str, list[Cell]] = {}
-    for outcome in run.outcomes:
+    for outcome in outcomes:
         for remark in [f"{outcome.status}: {outcome.reason}"] * bool(outcome.reason) + remarks(outcome):
             cells_of_remark.setdefault(remark, []).append(outcome.cell)
     for remark, affected in cells_of_remark.items():
         others = f" and {len(affected) - 1} more" if len(affected) > 1 else ""
-        console.print(Text.assemble((label(affected[0], fields) + others, "bold"), ": ", printable(remark)))
-    console.print("\n" * bool(cells_of_remark) + f"{plural(len(cells), 'cell')}: {tally(run.outcomes)}.")
-    if all(outcome.status is Status.SKIPPED for outcome in run.outcomes):
-        console.print("Nothing was measured.")
+        yield doc.Strong(label(affected[0], fields) + others), ": ", remark
+
+
+def run_blocks(run: Run) -> Iterator[doc.Block]:
+    cells, version = run.plan.cells, run.environment.torch_version
+    fields, about = varying_fields(cells), ", ".join(filter(None, [_shared(cells), version and f"torch {version}"]))
+    yield doc.Paragraph((doc.Strong(f"Run {run.name}"), about and f": {about}"))
+    yield _metrics_table(run.outcomes, fields, _MODEL_COLUMNS)
+    if with_rates := [outcome for outcome in run.outcomes if outcome.metrics.keys() & _RATE_METRICS]:
+        yield _metrics_table(with_rates, fields, {name: METRICS[name].label for name in _RATE_METRICS})
+    yield doc.Bullets(list(_remark_lines(run.outcomes, fields)), "")
+    is_idle = all(outcome.status is Status.SKIPPED for outcome in run.outcomes)
+    yield doc.Paragraph(f"{plural(len(cells), 'cell')}: {tally(run.outcomes)}." + " Nothing was measured." * is_idle)
 
 
 def provenance(run: Run) -> list[tuple[str, str]]:
@@ -117,31 +112,24 @@ def provenance(run: Run) -> list[tuple[str, str]]:
     ]
 
 
-def print_provenance(console: Console, run: Run) -> None:
-    console.print(facts(provenance(run)))
-
-
 def expected_seconds(cells: Sequence[Cell], past: Mapping[Cell, float]) -> float | None:
     """A cell without a history is taken to be as long as the average of the others."""
-    if not past:
-        return None
-    average = statistics.fmean(past.values())
-    return sum(past.get(cell, average) for cell in cells)
+    known = [past[cell] for cell in cells if cell in past] or past.values()
+    return statistics.fmean(known) * len(cells) if known else None
 
 
-def print_plan(console: Console, plan: Plan, past: Mapping[Cell, float], workers: int) -> None:
-    """As plain lines, because a plan can hold many thousands of cells."""
+def plan_blocks(plan: Plan, past: Mapping[Cell, float], workers: int) -> Iterator[doc.Block]:
     skips = {cell: plan.skip_reason(cell) for cell in plan.cells}
-    rows = [[*_CELL_FIELDS, "expected"]]
-    for cell, skip in skips.items():
-        expected = f"skipped: {skip}" if skip else duration(past[cell]) if cell in past else ""
-        rows.append([*map(printable, vars(cell).values()), printable(expected)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    console.out("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+    rows = [
+        [*vars(cell).values(), f"skipped: {skip}" if skip else duration(past[cell]) if cell in past else ""]
+        for cell, skip in skips.items()
+    ]
+    yield doc.Table([*_CELL_FIELDS, "expected"], rows)
     runnable = [cell for cell, skip in skips.items() if not skip]
     skipped = f", of which {len(skips) - len(runnable)} skipped" if len(runnable) < len(skips) else ""
-    total, known = expected_seconds(runnable, past), sum(cell in past for cell in runnable)
+    known = sum(cell in past for cell in runnable)
+    total = known and expected_seconds(runnable, past)
     estimate = (
         f"About {duration(total / workers)}, from the history of {known}." if total else "No history to time it by."
     )
-    console.print(f"\n{plural(len(skips), 'cell')}{skipped}. {estimate}")
+    yield doc.Paragraph(f"{plural(len(skips), 'cell')}{skipped}. {estimate}")

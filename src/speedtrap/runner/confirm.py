@@ -39,7 +39,8 @@ def _shows(regression: Regression, outcome: Outcome, workload_hash: str) -> bool
     if value is None or outcome.status.failed or outcome.workload_hash != workload_hash:
         return None
     middle = math.sqrt(before * after) if min(before, after) > 0 else (before + after) / 2
-    return (value - middle) * (after - before) > 0
+    shows = (value - middle) * (after - before) > 0
+    return None if shows and regression.metric in outcome.disturbed_metrics else shows
 
 
 def _run_to_repeat(store: Store, reviewed: Review, finding: Finding) -> Run:
@@ -81,6 +82,12 @@ def confirm(
     run = _run_to_repeat(store, reviewed, finding)
     interpreter, planned = Interpreter.find(python or run.environment.python), set(run.plan.cells)
     worst = {each.cell: each for each in reversed(finding.regressions) if each.cell in planned}
+    # Unlike latency, it can be trusted on a machine that has become busier.
+    worst |= {
+        each.cell: each
+        for each in finding.regressions
+        if each.metric == "speedup" and each.cell in planned and worst[each.cell].aspect is each.aspect
+    }
     suspects = [worst[cell] for cell in finding.cells if cell in worst][:MOST_CELLS]
     with turn(run.plan.cells[0].device, run.plan.options.device_indices[:1]):
         _check_machine(run, interpreter)
@@ -94,5 +101,7 @@ def confirm(
                 alike = [each.cell for each in cells if each.aspect is aspect]
                 decision = finding.decision(kind, f"{told[-1]}.", reviewed.latest_run)
                 store.decide(dataclasses.replace(decision, cells=alike, aspect=aspect.name))
-    undecided = "No rerun could tell: the time ran out, the cells failed, or the workload has been edited"
+    undecided = (
+        "No rerun could tell: the time ran out, the machine was busy, the cells failed, or the workload has been edited"
+    )
     return f"{'; '.join(told) or undecided}."

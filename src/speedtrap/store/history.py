@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,8 @@ class History:
     """Series × run. NaN where it was not measured, or the cell failed."""
     reasons: Mapping[tuple[int, str], str]
     """Of failures, by track and run's name."""
+    disturbed: Mapping[tuple[int, str], Sequence[str]] = field(default_factory=dict)
+    """Likewise, the metrics that were taken while the machine was busy."""
 
     @functools.cached_property
     def planned(self) -> Mask:
@@ -94,8 +96,8 @@ def last_true(mask: Mask) -> Ints:
     return np.maximum.accumulate(np.where(mask, np.arange(mask.shape[1]), -1), axis=1)
 
 
-def _joined(columns: Sequence[Columns], field: str, kind: type[np.generic]) -> NDArray[Any]:
-    return np.frombuffer(b"".join(getattr(each, field) for each in columns), kind)
+def _joined(columns: Sequence[Columns], name: str, kind: type[np.generic]) -> NDArray[Any]:
+    return np.frombuffer(b"".join(getattr(each, name) for each in columns), kind)
 
 
 def _versions(columns: Sequence[Columns], cell_of: Ints, run_of: Ints) -> tuple[list[str], Ints]:
@@ -143,10 +145,8 @@ def assemble(runs: list[RunInfo], columns: Sequence[Columns], words_of: Mapping[
     statuses[track_of, run_of] = _joined(columns, "statuses", np.int8)
 
     tracks_by_run = np.split(track_of, np.cumsum(sizes)[:-1])
-    reasons = {
-        (int(tracks[place]), run.name): reason
-        for run, each, tracks in zip(runs, columns, tracks_by_run, strict=True)
-        for place, reason in each.reasons.items()
-    }
+    in_step = list(zip(runs, columns, tracks_by_run, strict=True))
+    reasons = {(int(at[place]), run.name): why for run, each, at in in_step for place, why in each.reasons.items()}
+    busy = {(int(at[place]), run.name): names for run, each, at in in_step for place, names in each.disturbed.items()}
     sorted_tracks = [Track(Cell(*words[index][:6]), *words[index][6:]) for index in order]
-    return History(runs, sorted_tracks, statuses, *_series(columns, tracks_by_run, len(words)), reasons)
+    return History(runs, sorted_tracks, statuses, *_series(columns, tracks_by_run, len(words)), reasons, busy)

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from speedtrap.core.cell import Status
+from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.history import Result, RunInfo
 from speedtrap.core.run import Environment, Run
 from speedtrap.store.files import DamagedRun, Files
@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the tables, or the way in which files become results, change.
-_VERSION = 6
+_VERSION = 7
 _BUSY_TIMEOUT_S = 120
 # A track is a cell on one kind of machine by one method. Results are ordered by run, so a night is one append,
 # and a track's history is a look-up for each run. Each run is also kept whole, which reads several times faster,
@@ -64,6 +64,7 @@ class Columns(msgspec.Struct, array_like=True, gc=False):
     """The places of the results that have the metric and did not fail, and its values."""
     reasons: dict[int, str]
     """By place."""
+    disturbed: dict[int, list[str]]
 
 
 def identifier(*words: str) -> int:
@@ -150,7 +151,7 @@ def _results(run: Run) -> list[Result]:
     ]
 
 
-def _columns(results: list[Result], track_ids: list[int]) -> Columns:
+def _columns(results: list[Outcome], track_ids: list[int]) -> Columns:
     metrics: dict[str, tuple[array.array[int], array.array[float]]]
     metrics = collections.defaultdict(lambda: (array.array("i"), array.array("d")))
     for place, result in enumerate(results):
@@ -165,6 +166,7 @@ def _columns(results: list[Result], track_ids: list[int]) -> Columns:
         [result.workload_hash for result in results],
         {name: (places.tobytes(), values.tobytes()) for name, (places, values) in metrics.items()},
         {place: each.reason for place, each in enumerate(results) if each.reason and each.status.failed},
+        {place: names for place, each in enumerate(results) if each.evidence and (names := each.disturbed_metrics)},
     )
 
 
@@ -238,7 +240,7 @@ class Index:
             tracks.append((track_id := identifier(*track), *track))
             rows.append((run_id, track_id, _seal(Stored(result.status, result.workload_hash, result.metrics))))
         whole = zlib.compress(msgspec.msgpack.encode(results), 1)
-        columns = _seal(_columns(results, [int(track[0]) for track in tracks]))
+        columns = _seal(_columns(run.outcomes if run else [], [int(track[0]) for track in tracks]))
         with database:
             for table in ("runs", "whole_runs", "columns"):
                 database.execute(f"DELETE FROM {table} WHERE id = ?", (run_id,))

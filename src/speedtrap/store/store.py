@@ -8,7 +8,7 @@ import json
 import logging
 import os
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from speedtrap.core.cell import Cell, Status
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from speedtrap.store.history import History
 
 _log = logging.getLogger(__name__)
-_RECENT_RUNS = 10
 _TRACK = "suite, workload, config, mode, dtype, device, machine, method"
 _FAILED = frozenset(status for status in Status if status.failed)
 
@@ -154,16 +153,6 @@ class Store(Files):
 
     def decide(self, decision: Decision) -> None:
         decisions.append(self, decision)
-
-    def past_seconds(self, cells: Collection[Cell]) -> dict[Cell, float]:
-        """How long each of these cells took when it was last measured, if that was in a recent run."""
-        wanted, found = set(cells), {}
-        for run in reversed([run for run in self.runs() if not run.imported][-_RECENT_RUNS:]):
-            for result in self.results(run.name) if wanted else ():
-                if result.cell in wanted and result.seconds is not None:
-                    found[result.cell] = result.seconds
-                    wanted.remove(result.cell)
-        return found
 
 
 _Points = list[tuple[RunInfo, Stored]]

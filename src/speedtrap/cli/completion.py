@@ -1,0 +1,27 @@
+"""What the shell offers for an option's value. Each must answer at once, so none opens the index."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import click
+
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+
+def one_of(choices: Iterable[str]) -> Completer:
+    return lambda _, __, typed: [each for each in choices if each.startswith(typed)]
+
+
+def runs(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    store = context.params.get("store_path") or os.environ.get("SPEEDTRAP_STORE") or ".speedtrap"
+    names = sorted(path.name for path in Path(store).glob("runs/[!.]*"))
+    return [name for name in ("latest", *names) if name.startswith(typed)]
+
+
+def configs(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    from speedtrap.core.config import BUILT_IN_CONFIGS
+
+    return [name for name in BUILT_IN_CONFIGS if name.startswith(typed)]

@@ -51,3 +51,10 @@ def test_a_runs_files_are_found_in_another_clone(project, tmp_path, monkeypatch)
     assert builders(clone)[0] == f"{project.folder}/models.py:Net"
     shutil.rmtree(project.folder)
     assert builders(clone)[0] == f"{clone}/models.py:Net"
+
+
+def test_a_git_hooks_variables_do_not_lead_to_another_repository(project, tmp_path, monkeypatch):
+    commit = git(project.folder, "rev-parse", "HEAD")
+    git(tmp_path, "init", "other")
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "other/.git"))
+    assert find_project([project.folder / "models.py"]).commit == commit

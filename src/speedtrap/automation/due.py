@@ -15,7 +15,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.plan.schedule import latest_slot
 from speedtrap.plan.settings import Settings
 from speedtrap.store import Store
-from speedtrap.store.disk import publish
+from speedtrap.store.disk import locked, publish
 from speedtrap.store.files import as_name
 
 # A cell that takes the machine down would otherwise do so for ever.
@@ -84,10 +84,10 @@ def only_cycle(store: Store, wait: bool) -> Iterator[bool]:
     """Whether no other cycle is at work on this store. Another's update or build would spoil this one's run."""
     store.prepare()
     publish(store.path / ".cycle" / ".gitignore", b"*\n")
-    with (store.path / ".cycle" / "lock").open("a") as lock:
+    with contextlib.ExitStack() as lock:
         alone = True
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            lock.enter_context(locked(store.path / ".cycle" / "lock", fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB)))
         except BlockingIOError:
             alone = False
         yield alone

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import fcntl
 import hashlib
 import os
 import random
@@ -16,7 +15,8 @@ from pathlib import Path
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.runner.checkouts import GitError, git
-from speedtrap.store.disk import publish
+from speedtrap.runner.variables import with_variables
+from speedtrap.store.disk import locked, publish
 from speedtrap.store.files import MARKER
 from speedtrap.store.places import Directory, find_place
 from speedtrap.store.sharing import Transfer, copy_store
@@ -34,27 +34,18 @@ def is_branch(address: str) -> bool:
     return address.startswith("git:") and not address.startswith("git://")
 
 
-@contextlib.contextmanager
-def _authorised() -> Iterator[None]:
+def _authorisation() -> dict[str, str]:
     """Git gets the job's token for this GitHub server alone, and not through a file or a command line."""
     server, token = os.environ.get("GITHUB_SERVER_URL"), os.environ.get("GITHUB_TOKEN")
-    added = {}
-    if server and token:
-        count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-        credentials = base64.b64encode(f"x-access-token:{token}".encode()).decode()
-        added = {
-            "GIT_CONFIG_COUNT": str(count + 1),
-            f"GIT_CONFIG_KEY_{count}": f"http.{server.rstrip('/')}/.extraHeader",
-            f"GIT_CONFIG_VALUE_{count}": f"Authorization: Basic {credentials}",
-        }
-    before = {name: os.environ[name] for name in added if name in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            del os.environ[name]
-        os.environ.update(before)
+    if not (server and token):
+        return {}
+    count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    credentials = base64.b64encode(f"x-access-token:{token}".encode()).decode()
+    return {
+        "GIT_CONFIG_COUNT": str(count + 1),
+        f"GIT_CONFIG_KEY_{count}": f"http.{server.rstrip('/')}/.extraHeader",
+        f"GIT_CONFIG_VALUE_{count}": f"Authorization: Basic {credentials}",
+    }
 
 
 class _Branch(Directory):
@@ -88,8 +79,7 @@ class _Branch(Directory):
     def opened(self) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
         publish(self.path.parent / ".gitignore", b"*\n")
-        with self.path.with_suffix(".lock").open("a") as lock, _authorised():
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(self.path.with_suffix(".lock")), with_variables(_authorisation()):
             # Nobody else is in here, so such a lock was left by a kill.
             for stale in self.path.glob(".git/*.lock"):
                 stale.unlink()

@@ -7,13 +7,14 @@ import dataclasses
 import functools
 import json
 import os
-import subprocess
 from datetime import datetime, timezone
 from pathlib import Path
 
+from speedtrap.core.errors import UserError
 from speedtrap.core.run import Plan, Project, Run
 from speedtrap.core.suite import Entry
 from speedtrap.plan.selection import Source
+from speedtrap.runner.checkouts import git
 
 _USUAL_DEFAULT_BRANCHES = ("main", "master")
 
@@ -23,13 +24,11 @@ def now() -> datetime:
 
 
 def _git(folder: Path, *arguments: str) -> str:
-    try:
-        result = subprocess.run(
-            ["git", "--no-optional-locks", "-C", folder, *arguments], capture_output=True, check=True
-        )
-    except (OSError, subprocess.CalledProcessError):
-        return ""
-    return result.stdout.decode(errors="replace").strip()
+    """Empty outside a repository, and without git."""
+    with contextlib.suppress(UserError):
+        # A branch's name need not be valid UTF-8, and what is stored must be.
+        return os.fsencode(git(folder, *arguments)).decode(errors="replace")
+    return ""
 
 
 def _references(folder: Path, branch: str) -> list[str]:

@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote
 
+from speedtrap.runner.variables import with_variables
+
 # Not TMPDIR, which CI runners set for each job.
 _FOLDER = "/tmp"
 _HELD = "SPEEDTRAP_TURNS_HELD"
@@ -71,8 +73,5 @@ def turn(device: str, indices: Sequence[int] = (), on_wait: Callable[[], object]
                 on_wait()
             while not _take_all(file, units):
                 time.sleep(_POLL_S)
-        os.environ[_HELD] = f"{held} {device}".strip()
-        try:
+        with with_variables({_HELD: f"{held} {device}".strip()}):
             yield
-        finally:
-            os.environ[_HELD] = held

@@ -1,13 +1,23 @@
-"""Writes that a kill, a full disk or a power cut cannot leave half done."""
+"""Writes that a kill, a full disk or a power cut cannot leave half done, and locks that a kill frees."""
 
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+
+@contextlib.contextmanager
+def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """With `LOCK_NB` it raises `BlockingIOError` where it would wait."""
+    # NFS grants a shared lock only to a reader, and an exclusive one only to a writer.
+    with path.open("a+b") as file:
+        fcntl.flock(file, how)
+        yield
 
 
 def sync_folder(folder: Path) -> None:

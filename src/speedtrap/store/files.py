@@ -22,7 +22,7 @@ import msgspec
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
-from speedtrap.store.disk import publish, sync_folder
+from speedtrap.store.disk import locked, publish, sync_folder
 from speedtrap.store.imported import Part, merge, merge_facts, repeated_cells
 from speedtrap.store.journal import Journal, read_journal
 
@@ -32,7 +32,7 @@ MARKER = "store.json"
 PLAN = "plan.json"
 RUN_FILE = re.compile(r"plan\.json|journal-.+\.jsonl|import-.+\.json")
 _RUN_NAME = re.compile(r"\w[\w.+=@-]{0,199}")
-NOT_FOR_GIT = b"index.sqlite*\n.lock*\n.new-*\n.pruned\n/slurm/\n"
+NOT_FOR_GIT = b"index.sqlite*\n.lock*\n.new-*\n.pruned\n/slurm/\n/reports/\n/dashboard/\n"
 _log = logging.getLogger(__name__)
 
 
@@ -174,11 +174,11 @@ class Files:
         folder = self.folder(name)
         if not (folder / PLAN).exists():
             raise UserError(f"run {name!r} was imported, so it cannot be measured further. Start a new run.")
-        with (folder / ".lock-0").open("a+") as whole, (folder / f".lock-{shard}").open("a+") as own:
+        with contextlib.ExitStack() as locks:
             try:
-                fcntl.flock(own, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                locks.enter_context(locked(folder / f".lock-{shard}", fcntl.LOCK_EX | fcntl.LOCK_NB))
                 if shard:
-                    fcntl.flock(whole, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    locks.enter_context(locked(folder / ".lock-0", fcntl.LOCK_SH | fcntl.LOCK_NB))
             except BlockingIOError:
                 raise UserError(f"run {name!r} is being measured by another process. Wait for it to end.") from None
             with (folder / f"journal-{time.time_ns()}-{secrets.token_hex(4)}.jsonl").open("xb", buffering=0) as file:
@@ -200,8 +200,7 @@ class Files:
         self.prepare()
         if (self.folder(name) / PLAN).exists():
             raise UserError("a measured run has that name. Import under another --name, or into another --store.")
-        with (self.path / ".lock-import").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(self.path / ".lock-import"):
             stored = self.parts(name)
             known = {part.digest() for part in stored}
             if not (new := {digest: part for part in parts if (digest := part.digest()) not in known}):

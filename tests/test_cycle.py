@@ -1,17 +1,24 @@
 """The night's steps, and what is left when one of them fails. Two whole weeks are in benchmarks/two_weeks.py."""
 
+import os
 import shutil
 import signal
 import subprocess
+import sys
+from datetime import datetime, timezone
+from types import SimpleNamespace
 
 import pytest
 from conftest import PYTHON_UNDER_TEST, WORKLOADS
-from history_files import Tool
+from history_files import Tool, outcome, plan_run
 from nights import Nights
 from projects import speedtrap_at
 from slurm_cluster import wait_until
 
 from speedtrap import Cell, Store
+from speedtrap.automation.due import due_slots
+from speedtrap.core.decision import BISECTED
+from speedtrap.plan.settings import load_settings
 
 SETTINGS = f"""
 [plans.nightly]
@@ -72,7 +79,9 @@ def test_failed_steps_cost_no_other_and_are_made_up_for(tool, merge, github, tmp
     (tmp_path / "site").unlink()
     assert "Saving the history failed" in tool(*merge, "--history", "speedtrap.toml/x", code=2).stderr
     assert "@ada" in github.comments[1][0]["body"]
-    assert (tmp_path / "site/index.html").exists()
+    # Without the history, a job's page would show one night alone.
+    assert not (tmp_path / "site").exists()
+    assert (tool.path / "dashboard/index.html").exists()
 
 
 def test_testing_sends_nothing(tool, merge, github, tmp_path, monkeypatch):
@@ -95,18 +104,65 @@ def test_a_finding_that_cannot_be_bisected_says_why_and_is_not_tried_again(tool,
     assert "Bisecting" not in tool(*merge, code=1).stderr
 
 
-def test_a_suspect_is_measured_again_and_the_report_knows_although_a_later_run_exists(tool, tmp_path, monkeypatch):
+@pytest.fixture
+def suspect(tmp_path, monkeypatch):
+    """The arguments that conclude a night with a suspect, although another plan's run has started since."""
     (nights := Nights(tmp_path / "shards", configs=["default"])).add(12)
     name = nights.add(changes={"bert": 1.16})
     nights.add(plan="micro", cells=[Cell("micro", "gemv", "default", "inference", "amp", "cuda")])
     assert [each.state for each in nights.open()] == ["suspected"]
-    again = [each for each in nights.store.read(name).outcomes if each.cell.workload == "bert"]
+
+    def sample(*_):
+        assert "GITHUB_TOKEN" not in os.environ
+        return [each for each in nights.store.read(name).outcomes if each.cell.workload == "bert"]
+
     # These nights are made up, on a GPU that is not here.
     monkeypatch.setattr("speedtrap.runner.confirm._check_machine", lambda *_: None)
-    monkeypatch.setattr("speedtrap.runner.confirm.sample", lambda *_: again)
-    (tmp_path / "speedtrap.toml").write_text(SETTINGS + 'build = "touch built"')
-    assert "confirmed" in tool("cycle", "--merge", "shards", "--name", name, code=1).stdout
+    monkeypatch.setattr("speedtrap.runner.confirm.sample", sample)
+    return "cycle", "--merge", "shards", "--name", name
+
+
+@pytest.mark.slow
+def test_a_suspect_is_confirmed_and_bisected_without_the_token_and_the_report_knows(
+    tool, suspect, github, tmp_path, monkeypatch
+):
+    (tmp_path / "speedtrap.toml").write_text(SETTINGS + 'build = "touch built"\nbisect_minutes = 1')
+    (summary := tmp_path / "summary").write_text("Written before.\n")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
+
+    def bisect_finding(store, finding, *_, **__):
+        assert "GITHUB_TOKEN" not in os.environ
+        store.decide(finding.decision(BISECTED, "It was commit abc123", store.names()[-1]))
+        return SimpleNamespace(message="Found")
+
+    monkeypatch.setattr("speedtrap.automation.cycle.bisect_finding", bisect_finding)
+    assert "confirmed" in tool(*suspect, code=1).stdout
     assert (tmp_path / "built").exists()
+    assert "abc123" in github.comments[1][-1]["body"]
+    before, first_line, rest = summary.read_text().split("\n", 2)
+    assert (before, "abc123" in rest, first_line in rest) == ("Written before.", True, False)
+
+
+@pytest.mark.slow
+def test_the_report_does_not_wait_for_a_device_that_another_run_keeps(tool, suspect, github, tmp_path):
+    (tmp_path / "speedtrap.toml").write_text(SETTINGS + "confirm_minutes = 0.005")
+    hold = "from speedtrap.runner.turns import turn\nwith turn('cuda'): input('held\\n')"
+    with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        assert "kept the device" in tool(*suspect).stderr
+        other.communicate(b"\n")
+    assert "suspected" in github.comments[1][0]["body"]
+
+
+def test_a_night_that_keeps_killing_its_machine_is_saved_and_reported(tool, github, tmp_path):
+    (slot,) = due_slots(tool.store, load_settings(), datetime.now(timezone.utc))
+    plan_run(tool.store, slot.run_name, [outcome("a").cell])
+    slot.attempts = 3
+    slot.save(tool.store)
+    assert "killed 3 times" in tool("cycle", code=2).stderr
+    assert Store(tmp_path / "shared").names() == [slot.run_name]
+    assert "missing" in github.comments[1][0]["body"]
+    assert "Nothing is due" in tool("cycle").stdout
 
 
 def test_a_failed_build_measures_nothing_is_told_and_is_not_repeated(tool, github, tmp_path):

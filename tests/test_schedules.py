@@ -148,7 +148,7 @@ def test_a_slot_that_another_machine_ran_is_not_due(tool):
 
 def test_a_killed_cycle_is_taken_up_again_but_not_for_ever(tool):
     now = datetime(2026, 3, 7, 8, tzinfo=timezone.utc)
-    for attempt in range(3):
+    for attempt in range(4):
         (slot,) = (each for each in due_slots(tool.store, load_settings(), now) if each.plan == "micro")
         assert slot.attempts == attempt
         slot.attempts += 1

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from speedtrap.analysis.findings import Finding
-from speedtrap.analysis.review import review
+from speedtrap.analysis.review import Review, review
 from speedtrap.automation.due import Slot, due_slots
 from speedtrap.automation.history import is_branch, share
 from speedtrap.bisect.finding import bisect_finding
@@ -33,11 +33,20 @@ from speedtrap.runner.confirm import confirm
 from speedtrap.runner.execute import Observer
 from speedtrap.runner.launch import Request, launch, resume
 from speedtrap.runner.slurm import launch_on_slurm
+from speedtrap.runner.turns import Busy, turn
+from speedtrap.runner.variables import with_variables
 from speedtrap.store import Store
 from speedtrap.store.files import MARKER
 from speedtrap.store.sharing import NoStore
 
 _TESTING = "testing"
+_JOB_SUMMARY = "GITHUB_STEP_SUMMARY"
+
+
+def _job_summary_size() -> int:
+    with contextlib.suppress(KeyError, OSError):
+        return Path(os.environ[_JOB_SUMMARY]).stat().st_size
+    return 0
 
 
 @dataclasses.dataclass
@@ -51,6 +60,7 @@ class Cycle:
     problems: list[str] = dataclasses.field(default_factory=list)
     reports: list[Report] = dataclasses.field(default_factory=list)
     _built: bool = False
+    _lacks_history: bool = False
 
     def run_due(self) -> None:
         if due_slots(self.store, self.settings, provenance.now()):
@@ -69,11 +79,13 @@ class Cycle:
     def _run_slot(self, slot: Slot) -> None:
         slot.attempts += 1
         slot.save(self.store)
-        if not slot.measured:
+        if slot.is_given_up:
+            self.problems.append(f"The cycle of {slot.run_name} was killed {slot.attempts - 1} times, and is given up.")
+        elif not slot.measured:
             self._measure(slot.plan, slot.run_name, "schedule")
             slot.measured = True
             slot.save(self.store)
-        self._conclude(slot.run_name)
+        self._conclude(slot.run_name, may_measure=not slot.is_given_up)
         slot.done = True
         slot.save(self.store)
 
@@ -88,7 +100,7 @@ class Cycle:
 
     def merge(self, folder: Path, name: str) -> None:
         """For a run that other jobs measured, and whose stores are `folder` or directly in it."""
-        self._pull()
+        self._lacks_history = not self._pull()
         for marker in sorted([*folder.glob(MARKER), *folder.glob(f"*/{MARKER}")]):
             with self._step(f"Merging {marker.parent.name}"):
                 share(self.store.path, str(marker.parent), outward=False).refuse_conflicts(self.store.path)
@@ -105,12 +117,17 @@ class Cycle:
             self.problems.append(without_secrets(f"{title} failed: {cause}"))
             self.observer.note(self.problems[-1])
 
+    @contextlib.contextmanager
+    def _measuring(self, title: str) -> Iterator[None]:
+        """Builds, workloads and the packages that a bisection tries are not to have a token that can push."""
+        with self._step(title), with_variables({"GITHUB_TOKEN": None, "GH_TOKEN": None}):
+            yield
+
     def _shell(self, key: str, command: str) -> None:
         if command:
             self.observer.note(f"Running the {key} command")
-            variables = {name: value for name, value in os.environ.items() if name not in ("GITHUB_TOKEN", "GH_TOKEN")}
             # What it prints is progress, and goes to standard error.
-            ended = subprocess.run(command, shell=True, env=variables, stdin=subprocess.DEVNULL, stdout=2)
+            ended = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, stdout=2)
             if ended.returncode:
                 raise UserError(f"the {key} command of [cycle] exited with code {ended.returncode}.")
 
@@ -119,10 +136,13 @@ class Cycle:
             self._shell("build", self.settings.cycle.build)
             self._built = True
 
-    def _pull(self) -> None:
+    def _pull(self) -> bool:
+        """Whether all went well."""
+        known = len(self.problems)
         if history := self.settings.cycle.history:
             with self._step("Pulling the history"), contextlib.suppress(NoStore):
                 share(self.store.path, history, outward=False, logs=False).refuse_conflicts(self.store.path)
+        return len(self.problems) == known
 
     def _save(self) -> None:
         if (history := self.settings.cycle.history) and not self.testing:
@@ -133,7 +153,7 @@ class Cycle:
 
     def _measure(self, plan_name: str, name: str, trigger: str) -> None:
         request = Request(self.settings, plan_name, python=self.python, name=name, trigger=trigger)
-        with self._step(f"Measuring {plan_name}"):
+        with self._measuring(f"Measuring {plan_name}"):
             if not (begun := self.store.has(name)):
                 self._shell("update", self.settings.cycle.update)
                 self._built = False
@@ -142,19 +162,26 @@ class Cycle:
             start = launch_on_slurm if request.named_plan.slurm else resume if begun else launch
             start(self.store, request, self.observer)
 
-    def _conclude(self, name: str) -> None:
+    def _conclude(self, name: str, may_measure: bool = True) -> None:
         if not self.store.has(name):
             with self._step("Posting"):
                 notice = (doc.Heading(f"{name}: nothing was measured"), doc.Code("\n".join(self.problems)))
                 self._tell(send(notice, f"lost {name}", self._destination()))
             return
         self._save()
-        with self._step("Confirming suspects"):
-            self._confirm(name)
-        report = self._publish(name)
-        with self._step("Bisecting"):
-            if self._bisect(name):
-                report = self._publish(name) or report
+        if may_measure:
+            with self._measuring("Confirming suspects"):
+                self._confirm(name)
+        summary_start = _job_summary_size()
+        report, is_bisected = self._publish(name), False
+        if may_measure:
+            with self._measuring("Bisecting"):
+                is_bisected = self._bisect(name)
+        if is_bisected:
+            # A report with a culprit replaces the one without.
+            if _job_summary_size() > summary_start:
+                os.truncate(os.environ[_JOB_SUMMARY], summary_start)
+            report = self._publish(name) or report
         self.reports += [report] if report else []
 
     def _tell(self, sentences: Iterator[str]) -> None:
@@ -162,25 +189,28 @@ class Cycle:
             self.observer.note(sentence)
 
     def _destination(self) -> Destination:
-        in_job = bool(os.environ.get("GITHUB_STEP_SUMMARY"))
+        in_job = bool(os.environ.get(_JOB_SUMMARY))
         return Destination() if self.testing else Destination(self.settings.cycle.issue, job_summary=in_job)
+
+    def _review(self, name: str) -> Review:
+        """The runs up to this one, but every decision: another plan's run may have started while this one lasted."""
+        whole = review(self.store)
+        return Review(whole.as_of(name).everything, whole.decisions)
 
     def _publish(self, name: str) -> Report | None:
         report = None
         with self._step("Reporting"):
-            report = make_report(self.store, name, limits=self.settings.report)
+            report = make_report(self.store, name, limits=self.settings.report, reviewed=self._review(name))
             (path := self.store.path / "reports" / f"{name}.md").parent.mkdir(exist_ok=True)
             write_full_report(report, path)
             self.observer.note(f"Wrote {path}")
         if report:
             with self._step("Posting"):
-                if summary := os.environ.get("GITHUB_STEP_SUMMARY") if not self.testing else None:
-                    # It is this step's own file, and a report with a culprit replaces the one without.
-                    Path(summary).write_text("")
                 self._tell(post_report(self.store, report, self._destination()))
         self._save()
         with self._step("Publishing the dashboard"):
-            chosen = "" if self.testing else self.settings.cycle.dashboard
+            # A job's store starts empty, and one night's page must not replace that of all the nights.
+            chosen = "" if self.testing or self._lacks_history else self.settings.cycle.dashboard
             folder = Path(chosen).expanduser() if chosen else self.store.path / "dashboard"
             self.observer.note(f"Wrote {export_site(self.store, folder)}")
         return report
@@ -190,7 +220,7 @@ class Cycle:
 
     def _to_measure_again(self, name: str, wanted: Callable[[Finding], bool]) -> list[Finding]:
         """Most serious first. Only this run's cells, since another plan's may need another machine."""
-        reviewed, cells = review(self.store, name), set(self.store.heading(name).plan.cells)
+        reviewed, cells = self._review(name), set(self.store.heading(name).plan.cells)
         if self._named_plan(name).slurm or name not in (run.name for run in reviewed.history.runs):
             return []
         return [
@@ -204,17 +234,20 @@ class Cycle:
         if not budget_s or not (suspects := self._to_measure_again(name, lambda each: each.state == "suspected")):
             return
         self._build()
-        # As of this run, or its report would leave the reruns out whenever another plan's run has started since.
-        reviewed, deadline = review(self.store, name), time.monotonic() + budget_s
-        for finding in suspects:
-            if (left_s := deadline - time.monotonic()) <= 0:
-                return
-            self.observer.note(f"Measuring again: {finding.title}")
-            try:
-                python = self.python or self._named_plan(name).python
-                self.observer.note(confirm(self.store, reviewed, finding, left_s, python))
-            except UserError as error:
-                self.observer.note(f"It stays suspected: {error}")
+        reviewed, deadline = self._review(name), time.monotonic() + budget_s
+        plan, python = self.store.heading(name).plan, self.python or self._named_plan(name).python
+        # The report waits for this, and another plan may hold the device for longer than our job lasts.
+        with contextlib.suppress(Busy), turn(plan.cells[0].device, plan.options.device_indices[:1], None, budget_s):
+            for finding in suspects:
+                if (left_s := deadline - time.monotonic()) <= 0:
+                    break
+                self.observer.note(f"Measuring again: {finding.title}")
+                try:
+                    self.observer.note(confirm(self.store, reviewed, finding, left_s, python))
+                except UserError as error:
+                    self.observer.note(f"It stays suspected: {error}")
+            return
+        self.observer.note("The suspects were not measured again, since another speedtrap kept the device.")
 
     def _bisect(self, name: str) -> bool:
         """Whether a finding has gained a result."""

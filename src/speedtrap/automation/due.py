@@ -33,6 +33,11 @@ class Slot:
     done: bool = False
 
     @property
+    def is_given_up(self) -> bool:
+        """Then it is measured no further, and what it has is saved and reported."""
+        return self.attempts > _MOST_ATTEMPTS
+
+    @property
     def run_name(self) -> str:
         return f"{as_name(self.plan)}-{self.time:%Y-%m-%d_%H%M}"
 
@@ -73,7 +78,7 @@ def due_slots(store: Store, settings: Settings, now: datetime) -> list[Slot]:
         slot, begun = Slot(name, latest_slot(plan.schedule, now)), _recorded(store, name)
         # A later slot on record means that the clock or the schedule was set back.
         if begun and slot.time <= begun.time <= now:
-            due += [begun] * (not begun.done and begun.attempts < _MOST_ATTEMPTS)
+            due += [begun] * (not begun.done and not begun.is_given_up)
         elif not _is_served(store, settings, slot):
             due.append(slot)
     return sorted(due, key=lambda slot: sum(plan.covers(scheduled[slot.plan]) for plan in scheduled.values()))

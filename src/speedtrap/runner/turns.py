@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
+import math
 import os
 import tempfile
 import time
@@ -21,6 +22,10 @@ _FOLDER = "/tmp"
 _HELD = "SPEEDTRAP_TURNS_HELD"
 _POLL_S = 0.2
 WAITING = "Waiting for the device, which another speedtrap is using."
+
+
+class Busy(Exception):
+    """The device did not come free in the time allowed."""
 
 
 def _units(device: str, indices: Sequence[int]) -> set[int]:
@@ -60,18 +65,22 @@ def _take_all(file: BinaryIO, units: set[int]) -> bool:
 
 
 @contextlib.contextmanager
-def turn(device: str, indices: Sequence[int] = (), on_wait: Callable[[], object] | None = None) -> Iterator[None]:
+def turn(
+    device: str, indices: Sequence[int] = (), on_wait: Callable[[], object] | None = None, most_wait_s: float = math.inf
+) -> Iterator[None]:
     """Holds the device for the block, and for the processes started in it. A kill frees it."""
     held = os.environ.get(_HELD, "")
     if device in held.split():
         yield
         return
-    units = _units(device, indices)
+    units, deadline = _units(device, indices), time.monotonic() + most_wait_s
     with _open(device) as file:
         if not _take_all(file, units):
             if on_wait:
                 on_wait()
             while not _take_all(file, units):
+                if time.monotonic() > deadline:
+                    raise Busy(device)
                 time.sleep(_POLL_S)
         with with_variables({_HELD: f"{held} {device}".strip()}):
             yield

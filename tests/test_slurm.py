@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from conftest import PYTHON_UNDER_TEST, WORKLOADS
+from conftest import PYTHON_UNDER_TEST, WORKLOADS, Cli
 from history_files import add_run, outcome
 from slurm_cluster import slurm_cluster, wait_until
 
@@ -39,11 +39,11 @@ def slurm():
 
 
 @contextlib.contextmanager
-def submit(cli, slurm, settings=SETTINGS):
+def submit(cli, slurm, settings=SETTINGS, **defaults):
     shutil.copy(WORKLOADS / "gated.py", cli.folder)
     (cli.folder / "speedtrap.toml").write_text(settings)
     command = cli.command("run", "--plan", "nightly", "--name", "night")
-    variables = cli.variables(slurm.env)
+    variables = cli.variables(slurm.env | defaults)
     with subprocess.Popen(command, cwd=cli.folder, env=variables, stderr=subprocess.PIPE, text=True) as run:
         try:
             yield run
@@ -89,14 +89,24 @@ def test_a_name_that_is_taken_is_refused(cli, slurm):
         assert "exists" in run.communicate()[1]
 
 
-def test_ctrl_c_cancels_the_jobs(cli, slurm):
-    with submit(cli, slurm, SETTINGS + 'options = { begin = "now+1hour" }') as run:
-        assert "Submitted 2 shards" in run.stderr.readline()
-        assert len(slurm("squeue", "--noheader", "--array").splitlines()) == 2
-        run.send_signal(signal.SIGINT)
-        run.communicate()
-    assert run.returncode == 130
-    assert slurm("squeue", "--noheader") == ""
+def test_ctrl_c_cancels_its_own_jobs_and_not_another_projects_of_the_same_name(cli, slurm):
+    def queued():
+        return len(slurm("squeue", "--noheader", "--array").splitlines())
+
+    settings = SETTINGS + 'options = { begin = "now+1hour" }'
+    (cli.folder / "other").mkdir()
+    with submit(Cli(cli.folder / "other"), slurm, settings) as other:
+        assert "Submitted 2 shards" in other.stderr.readline()
+        with submit(cli, slurm, settings, SQUEUE_STATES="RUNNING", SCANCEL_PARTITION="none") as run:
+            assert "Submitted 2 shards" in run.stderr.readline()
+            assert "pending" in run.stderr.readline()
+            assert queued() == 4
+            run.send_signal(signal.SIGINT)
+            run.communicate()
+        assert (run.returncode, queued()) == (130, 2)
+        other.terminate()
+        other.communicate()
+    assert queued() == 0
 
 
 @pytest.mark.parametrize(

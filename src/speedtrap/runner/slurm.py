@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import hashlib
 import math
 import os
 import re
@@ -37,10 +38,15 @@ _MOST_ATTEMPTS = 3
 # The controller serves the whole cluster, so it is asked less often the longer the run takes.
 _LEAST_POLL_S, _MOST_POLL_S = 0.5, 30
 _MOST_SILENCE_S = 1800
+_DEFAULTS_OF_COMMANDS = ("SQUEUE_", "SCANCEL_", "SINFO_")
 
 
 def _slurm(*command: str) -> str:
-    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    # A user's defaults, such as SQUEUE_PARTITION, would hide our jobs, and we would take them for killed.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(_DEFAULTS_OF_COMMANDS)}
+    result = subprocess.run(
+        command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
     if result.returncode:
         raise UserError(f"{command[0]} failed: {result.stderr.strip() or result.stdout.strip()}")
     return result.stdout
@@ -84,10 +90,15 @@ def _check_partition(request: Request, slurm: Slurm, minutes: int) -> None:
                     )
 
 
-def _executor(folder: Path, name: str, slurm: Slurm, minutes: int) -> SlurmExecutor:
+def _job_name(store: Store, run: str) -> str:
+    """Jobs are awaited and cancelled by name, and two projects on one schedule give their runs the same name."""
+    return f"speedtrap-{run}-{hashlib.sha256(os.fsencode(store.path.resolve())).hexdigest()[:6]}"
+
+
+def _executor(store: Store, name: str, slurm: Slurm, minutes: int) -> SlurmExecutor:
     import submitit
 
-    executor = submitit.SlurmExecutor(folder)
+    executor = submitit.SlurmExecutor(store.path / "slurm" / as_name(name))
     options = {"requeue": True} | slurm.options
     wanted = {
         "partition": slurm.partition,
@@ -98,7 +109,7 @@ def _executor(folder: Path, name: str, slurm: Slurm, minutes: int) -> SlurmExecu
         "srun_args": slurm.cpus and [f"--cpus-per-task={slurm.cpus}"],
     }
     executor.update_parameters(
-        job_name=f"speedtrap-{name}",
+        job_name=_job_name(store, name),
         time=minutes,
         wckey=None,
         stderr_to_stdout=True,
@@ -114,6 +125,7 @@ class _Array:
     def __init__(self, store: Store, request: Request, executor: SlurmExecutor, observer: Observer) -> None:
         self._store, self._request, self._executor, self._observer = store, request, executor, observer
         self._name = str(request.name)
+        self._ours = (f"--user={os.getuid()}", f"--name={_job_name(store, self._name)}")
         self._jobs: dict[Shard, Job[str]] = {}
         self._attempts: Counter[Shard] = Counter()
         self._states: dict[Shard, str] = {}
@@ -135,12 +147,12 @@ class _Array:
     def cancel(self) -> None:
         """By name, so that a job is found even if the interrupt came before sbatch had answered."""
         with contextlib.suppress(UserError):
-            _slurm("scancel", f"--user={os.getuid()}", f"--name=speedtrap-{self._name}")
+            _slurm("scancel", *self._ours)
             self._observer.note("Cancelled the Slurm jobs")
 
     def _queue(self) -> dict[str, str]:
         """From squeue, since submitit's own look-up needs the accounting that some clusters lack."""
-        arguments = ("--noheader", "--array", "--all", f"--user={os.getuid()}", f"--name=speedtrap-{self._name}")
+        arguments = ("--noheader", "--array", "--all", *self._ours)
         lines = (line.partition(" ") for line in _slurm("squeue", *arguments, "--format=%i %T %R").splitlines())
         return {job: state.replace(" (None)", "").replace("RUNNING", "running on").lower() for job, _, state in lines}
 
@@ -241,7 +253,7 @@ def launch_on_slurm(store: Store, request: Request, observer: Observer) -> Run:
         trigger=request.trigger or provenance.find_trigger(),
         overrides=dataclasses.replace(request.overrides, time_limit_minutes=limit),
     )
-    array = _Array(store, request, _executor(store.path / "slurm" / as_name(name), name, slurm, minutes), observer)
+    array = _Array(store, request, _executor(store, name, slurm, minutes), observer)
     try:
         array.wait_for_earlier_jobs()
         if shards := _shards_to_run(store, request):

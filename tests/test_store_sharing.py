@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -51,8 +52,12 @@ def endpoint(tmp_path_factory):
 
 
 @pytest.fixture
-def bucket(endpoint, monkeypatch):
-    for name, value in (KEYS | {"NO_PROXY": "127.0.0.1"}).items():
+def bucket(endpoint, monkeypatch, tmp_path):
+    """No key comes from this machine's own profiles or roles."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    files = dict.fromkeys(["AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "BOTO_CONFIG"], str(tmp_path / "profiles"))
+    for name, value in (KEYS | files | {"NO_PROXY": "127.0.0.1", "AWS_EC2_METADATA_DISABLED": "true"}).items():
         monkeypatch.setenv(name, value)
     return [f"s3://team/{uuid.uuid4().hex}", "--endpoint", endpoint]
 
@@ -150,6 +155,21 @@ def test_wrong_or_absent_keys_are_named_and_never_shown(one, bucket, monkeypatch
     assert "SignatureDoesNotMatch" in printed and "a-wrong-secret" not in printed
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     assert "Set AWS_SECRET_ACCESS_KEY" in one("store", "push", *bucket, code=2).stderr
+
+
+@pytest.mark.slow
+def test_without_keys_in_variables_a_profile_has_them(one, other, bucket, monkeypatch, tmp_path):
+    add_run(one.store, "run", [outcome("a")])
+    # As a workflow passes on secrets that nobody has set.
+    for name in KEYS:
+        monkeypatch.setenv(name, "")
+    assert "no profile or role" in one("store", "push", *bucket, code=2).stderr
+    monkeypatch.setenv("AWS_PROFILE", "team")
+    assert "(team) could not be found" in one("store", "push", *bucket, code=2).stderr
+    write(tmp_path, {"profiles": "[team]\n" + "".join(f"{name.lower()} = {key}\n" for name, key in KEYS.items())})
+    one("store", "push", *bucket)
+    other("store", "pull", *bucket)
+    assert other.statuses() == {"a": "pass"}
 
 
 @pytest.mark.parametrize(

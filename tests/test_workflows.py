@@ -168,10 +168,11 @@ def test_what_github_cannot_do_is_refused(tool, tmp_path, text, message):
             "git+https://git.example.org/st@abc",
         ),
         (
-            {"url": "ssh://git@git.example.org/st", "vcs_info": {"commit_id": "abc"}},
+            {"url": "ssh://git@git.example.org:2222/st", "vcs_info": {"commit_id": "abc"}},
             "git+https://git.example.org/st@abc",
         ),
-        ({"url": "https://example.org/st.whl", "archive_info": {}}, "https://example.org/st.whl"),
+        ({"url": "git@git.example.org:st", "vcs_info": {"commit_id": "abc"}}, "git+https://git.example.org/st@abc"),
+        ({"url": "https://example.org:8443/st.whl", "archive_info": {}}, "https://example.org:8443/st.whl"),
         ({"url": "file:///nowhere/st.whl", "archive_info": {}}, None),
     ],
 )

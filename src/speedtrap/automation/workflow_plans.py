@@ -139,7 +139,9 @@ class _Family:
         return {"HISTORY": self._history, **steps.GITHUB_TOKEN, **(_BUCKET_VARIABLES if self._in_bucket else {})}
 
     def _install(self) -> steps.Step:
-        return steps.install(self._settings, *["obstore"] * self._in_bucket, *["submitit"] * bool(self._first.slurm))
+        return steps.install(
+            self._settings, *["obstore", "boto3"] * self._in_bucket, *["submitit"] * bool(self._first.slurm)
+        )
 
     def _divide(self) -> dict[str, Any]:
         """Shards start hours apart, and must all be balanced by the same history."""

@@ -57,6 +57,11 @@ def as_text(settings: Settings, text: str, *table: str, key: str = "") -> str:
     return text
 
 
+def _over_https(url: str) -> str:
+    """A runner has no SSH key. The port of SSH says nothing of the web server's."""
+    return re.sub(r"^(?:ssh://git@([^/:]+)(?::\d+)?/|git@([^/:]+):)", r"https://\1\2/", url)
+
+
 def _own_source() -> str:
     """Where this copy was installed from, if a runner could get it there too."""
     with contextlib.suppress(metadata.PackageNotFoundError, GitError, KeyError):
@@ -64,8 +69,8 @@ def _own_source() -> str:
         url, commit = origin["url"], origin.get("vcs_info", {}).get("commit_id")
         if url.startswith("file:") and ((clone := Path(unquote(urlsplit(url).path))) / ".git").exists():
             url, commit = git(clone, "remote", "get-url", "origin"), git(clone, "rev-parse", "@{upstream}")
-        if public := re.fullmatch(r"(?:https://(?:[^/@]*@)?|(?:ssh://)?git@)([^/:]+)[/:]([^?#]+)", url):
-            address = f"https://{public[1]}/{public[2]}"
+        if public := re.fullmatch(r"https://(?:[^/@]*@)?([^?#]+)", _over_https(url)):
+            address = f"https://{public[1]}"
             return f"git+{address}@{commit}" if commit else address
     return ""
 

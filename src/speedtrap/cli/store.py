@@ -41,7 +41,7 @@ def _sharing_options(function: Callable[..., None]) -> Callable[..., None]:
 @command.command("push")
 @_sharing_options
 def push(**options: Any) -> None:
-    """Copy to a shared store what it lacks. A bucket's keys come from AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."""
+    """Copy to a shared store what it lacks. A bucket's keys come from AWS's variables, a profile or a role."""
     _share(outward=True, **options)
 
 

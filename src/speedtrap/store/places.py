@@ -61,15 +61,34 @@ class Directory:
             publish(self.path / key, content, replace=False)
 
 
+def _usual_keys(advice: str) -> object:
+    """Those of a profile, a sign-on or a role, as AWS's own tools find them. obstore alone reads no profile."""
+    try:
+        import boto3
+        from botocore.exceptions import BotoCoreError, ClientError
+        from obstore.auth.boto3 import Boto3CredentialProvider
+    except ImportError:
+        raise UserError(
+            f"a bucket needs keys. {advice}; or for a profile or a role, run `pip install boto3`."
+        ) from None
+    try:
+        session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
+        if not session.get_credentials():
+            raise UserError(f"a bucket needs keys, and no profile or role has any. {advice}, or AWS_PROFILE.")
+        # boto3 hands out keys that last ten minutes more, at the least.
+        provider = Boto3CredentialProvider(session, ttl=timedelta(minutes=10))
+        provider()
+    except (BotoCoreError, ClientError) as error:
+        raise UserError(f"cannot get a bucket's keys: {str(error).rstrip('.')}. {advice}, or mend that.") from None
+    return provider
+
+
 class Bucket:
     def __init__(self, address: str, endpoint: str) -> None:
         try:
             from obstore.store import S3Store
         except ImportError:
             raise UserError("a bucket needs obstore. Run `pip install obstore`.") from None
-        # Without keys the client would go looking for a cloud's metadata service, and hang where there is none.
-        if lacking := [name for name in _KEYS if not os.environ.get(name)]:
-            raise UserError(f"a bucket needs its keys. Set {' and '.join(lacking)}.")
         # A workflow passes an unset variable on as an empty one, which the client would take at its word.
         for name in [name for name, value in os.environ.items() if name.startswith("AWS_") and not value]:
             del os.environ[name]
@@ -79,6 +98,8 @@ class Bucket:
         if endpoint and not re.fullmatch(r"https?://[^/@\s]+(/\S*)?", endpoint):
             raise UserError("write the endpoint like https://host:9000, with no keys in it.")
         settings: dict[str, Any] = {"endpoint": endpoint} if endpoint else {}
+        if lacking := [name for name in _KEYS if name not in os.environ]:
+            settings["credential_provider"] = _usual_keys(f"Set {' and '.join(lacking)}")
         with self._explaining():
             self._store = S3Store(
                 bucket,

@@ -234,20 +234,24 @@ class Cycle:
         if not budget_s or not (suspects := self._to_measure_again(name, lambda each: each.state == "suspected")):
             return
         self._build()
-        reviewed, deadline = self._review(name), time.monotonic() + budget_s
-        plan, python = self.store.heading(name).plan, self.python or self._named_plan(name).python
-        # The report waits for this, and another plan may hold the device for longer than our job lasts.
-        with contextlib.suppress(Busy), turn(plan.cells[0].device, plan.options.device_indices[:1], None, budget_s):
-            for finding in suspects:
-                if (left_s := deadline - time.monotonic()) <= 0:
-                    break
-                self.observer.note(f"Measuring again: {finding.title}")
-                try:
-                    self.observer.note(confirm(self.store, reviewed, finding, left_s, python))
-                except UserError as error:
-                    self.observer.note(f"It stays suspected: {error}")
-            return
-        self.observer.note("The suspects were not measured again, since another speedtrap kept the device.")
+        plan, deadline = self.store.heading(name).plan, time.monotonic() + budget_s
+        try:
+            # The report waits for this, and another plan may hold the device for longer than our job lasts.
+            with turn(plan.cells[0].device, plan.options.device_indices[:1], most_wait_s=budget_s):
+                self._confirm_each(name, suspects, deadline)
+        except Busy:
+            self.observer.note("The suspects were not measured again, since another speedtrap kept the device.")
+
+    def _confirm_each(self, name: str, suspects: list[Finding], deadline: float) -> None:
+        reviewed, python = self._review(name), self.python or self._named_plan(name).python
+        for finding in suspects:
+            if (left_s := deadline - time.monotonic()) <= 0:
+                return
+            self.observer.note(f"Measuring again: {finding.title}")
+            try:
+                self.observer.note(confirm(self.store, reviewed, finding, left_s, python))
+            except UserError as error:
+                self.observer.note(f"It stays suspected: {error}")
 
     def _bisect(self, name: str) -> bool:
         """Whether a finding has gained a result."""

@@ -8,6 +8,7 @@ from history_files import Tool, add_run, outcome
 from projects import Project, git
 
 from speedtrap.automation import history
+from speedtrap.runner.variables import with_variables
 
 
 @pytest.fixture
@@ -67,7 +68,7 @@ def test_the_token_goes_to_its_own_server_alone(monkeypatch):
     def header(url):
         return subprocess.run(["git", "config", "--get-urlmatch", "http.extraHeader", url], capture_output=True).stdout
 
-    with history._authorised():
+    with with_variables(history._authorisation()):
         assert base64.b64encode(b"x-access-token:ghs_secret") in header("https://github.example.org/acme/compiler")
         assert not header("https://elsewhere.example.org/acme/compiler")
     assert not header("https://github.example.org/acme/compiler")

@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import os
 import random
-import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -72,8 +71,7 @@ class _Branch(Directory):
         try:
             return git(self.path, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments)
         except GitError as error:
-            cause = re.sub(r"://[^/@\s]+@", "://", without_secrets(str(error)))
-            raise GitError(f"cannot use {self}: {cause}") from None
+            raise GitError(f"cannot use {self}: {without_secrets(str(error))}") from None
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:

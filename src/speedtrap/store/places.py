@@ -88,7 +88,7 @@ class Bucket:
         try:
             from obstore.store import S3Store
         except ImportError:
-            raise UserError("a bucket needs obstore. Run `pip install obstore`.") from None
+            raise UserError("a bucket needs obstore. Run `pip install obstore boto3`.") from None
         # A workflow passes an unset variable on as an empty one, which the client would take at its word.
         for name in [name for name, value in os.environ.items() if name.startswith("AWS_") and not value]:
             del os.environ[name]

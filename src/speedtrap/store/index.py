@@ -6,7 +6,6 @@ import array
 import collections
 import contextlib
 import dataclasses
-import fcntl
 import hashlib
 import logging
 import sqlite3
@@ -20,6 +19,7 @@ import msgspec
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.history import Result, RunInfo
 from speedtrap.core.run import Environment, Run
+from speedtrap.store.disk import locked
 from speedtrap.store.files import DamagedRun, Files
 
 _T = TypeVar("_T")
@@ -203,8 +203,7 @@ class Index:
                 database.execute("BEGIN")
                 if _version(database) == _VERSION and (not refresh or _indexed(database) == fingerprints):
                     return ask(database)
-        with (self._files.path / ".lock-index").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(self._files.path / ".lock-index"):
             if mend:
                 # Another process may have mended it while we waited.
                 with contextlib.suppress(sqlite3.DatabaseError, UnicodeError), self._connect() as database:

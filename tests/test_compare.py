@@ -103,6 +103,10 @@ def test_workloads_that_one_side_lacks_are_not_passed_over(against_head):
     assert (cells["added"]["verdict"], cells["added"]["new"]["status"]) == ("inconclusive", "pass")
 
 
+def test_no_bisection_is_offered_for_changes_that_are_not_committed(against_head):
+    assert against_head[0]["next_command"] is None
+
+
 def test_the_users_checkout_is_left_as_it_was(module_cli, against_head):
     assert git(module_cli.folder, "status", "--porcelain").split() == ["M", "models.py", "M", "src/shop/sizes.py"]
 

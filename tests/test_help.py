@@ -24,7 +24,7 @@ def commands(group=main, words=("speedtrap",)):
 def unknown_options(line):
     command, unknown = main, []
     for word in shlex.split(line, comments=True)[1:]:
-        if word == "--":
+        if word in ("--", "&&"):
             break
         if isinstance(command, click.Group) and (inner := command.get_command(None, word)):
             command = inner

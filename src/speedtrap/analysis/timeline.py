@@ -14,10 +14,10 @@ import numpy as np
 from speedtrap.analysis.summary import HELD_RUNS
 from speedtrap.core.cell import Status
 from speedtrap.core.history import RunInfo
+from speedtrap.core.run import USUAL_DEFAULT_BRANCHES
 from speedtrap.store.history import STATUSES, History
 
 Kind = Literal["nightly", "weekly", "manual", "branch"]
-_USUAL_MAIN_BRANCHES = ("main", "master", "trunk")
 _SCHEDULE_LAPSES = timedelta(days=14)
 
 
@@ -29,7 +29,7 @@ def _main_branch(runs: Sequence[RunInfo]) -> str:
     """For runs that do not say which is their repository's."""
     counts = collections.Counter(filter(None, map(_branch, runs)))
     return next(
-        (name for name in _USUAL_MAIN_BRANCHES if name in counts), max(counts, key=counts.__getitem__, default="")
+        (name for name in USUAL_DEFAULT_BRANCHES if name in counts), max(counts, key=counts.__getitem__, default="")
     )
 
 

@@ -41,14 +41,24 @@ def _sharing_options(function: Callable[..., None]) -> Callable[..., None]:
 @command.command("push")
 @_sharing_options
 def push(**options: Any) -> None:
-    """Copy to a shared store what it lacks. A bucket's keys come from AWS's variables, a profile or a role."""
+    """Copy to a shared store what it lacks. A bucket's keys come from AWS's variables, a profile or a role.
+
+    \b
+    Example:
+      speedtrap store push s3://benchmarks/nightly
+    """
     _share(outward=True, **options)
 
 
 @command.command("pull")
 @_sharing_options
 def pull(**options: Any) -> None:
-    """Copy from a shared store what this one lacks."""
+    """Copy from a shared store what this one lacks.
+
+    \b
+    Example:
+      speedtrap store pull /mnt/team/speedtrap --no-logs
+    """
     _share(outward=False, **options)
 
 
@@ -86,7 +96,12 @@ def durations(store_path: Path) -> None:
 @_dry_run_option
 @store_option
 def prune(days: int, dry_run: bool, store_path: Path) -> None:
-    """Delete the logs and traces of old runs. Results and imported files stay."""
+    """Delete the logs and traces of old runs. Results and imported files stay.
+
+    \b
+    Example:
+      speedtrap store prune --older-than 30
+    """
     from speedtrap.core.metrics import format_bytes
     from speedtrap.core.text import plural
     from speedtrap.store import Store, pruning

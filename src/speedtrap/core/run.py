@@ -12,6 +12,8 @@ METHOD = "speedtrap-1"
 """How our figures are measured. It is part of a series' identity: change it when a metric changes meaning."""
 UPSTREAM_METHOD = "upstream"
 """The method of figures that PyTorch's own tools measured."""
+USUAL_DEFAULT_BRANCHES = ("main", "master", "trunk")
+"""For a repository or a run that does not say which is its default branch."""
 
 
 @dataclass(frozen=True)

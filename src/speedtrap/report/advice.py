@@ -43,9 +43,10 @@ class Adviser:
         if self._is_kept and is_measured:
             if finding.state == "suspected":
                 return ["findings", "confirm", finding.id]
-            if finding.last(BISECTED) and not finding.last(FILED):
+            is_blamed = (bisected := finding.last(BISECTED)) and bisected.details.get("verdict") == "found"
+            if is_blamed and not finding.last(FILED):
                 return ["findings", "file", finding.id]
-            if differed and not finding.last(BISECTED):
+            if differed and not is_blamed:
                 return ["bisect", "--finding", finding.id]
         run = finding.first_run if worst.metric == "status" or not self._is_kept else "all"
         return ["show", run, worst.cell.workload, "--config", worst.cell.config]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import logging
 import math
 import time
 from collections.abc import Sequence
@@ -34,7 +36,9 @@ def _shows(regression: Regression, outcome: Outcome, workload_hash: str) -> bool
     """Whether it is nearer to the new level than to the old. None if this outcome cannot say."""
     before, after = regression.before, regression.after
     if isinstance(before, str) or isinstance(after, str):
-        return outcome.status not in (Status.PASS, Status.UNCHECKED)
+        # Another failure says nothing of this one.
+        is_gone = outcome.status in (Status.PASS, Status.UNCHECKED, before)
+        return outcome.status == after if is_gone or outcome.status == after else None
     value = outcome.metrics.get(regression.metric)
     if value is None or outcome.status.failed or outcome.workload_hash != workload_hash:
         return None
@@ -89,7 +93,8 @@ def confirm(
         if each.metric == "speedup" and each.cell in planned and worst[each.cell].aspect is each.aspect
     }
     suspects = [worst[cell] for cell in finding.cells if cell in worst][:MOST_CELLS]
-    with turn(run.plan.cells[0].device, run.plan.options.device_indices[:1]):
+    waiting = functools.partial(logging.getLogger(__name__).warning, "Waiting for another measurement")
+    with turn(run.plan.cells[0].device, run.plan.options.device_indices[:1], waiting):
         _check_machine(run, interpreter)
         votes = _vote(run, suspects, interpreter, time.monotonic() + (budget_s or math.inf))
     told = []

@@ -28,6 +28,7 @@ from speedtrap.core.secrets import without_secrets
 from speedtrap.runner import environments_torch
 from speedtrap.runner.environments_index import Indexes, local_path
 from speedtrap.runner.interpreter import OWN_CACHE, Interpreter
+from speedtrap.store.disk import locked
 
 _DEFAULT_LIMIT_GB = 30
 # Written last, so a folder without it was cut short. It holds the bytes of each package, by pin.
@@ -104,8 +105,8 @@ class Environments:
         """Installs it unless it is cached. Nothing evicts it during the block, and nobody may change it."""
         folder = self.folder / resolution.key
         self.folder.mkdir(parents=True, exist_ok=True)
-        with _locked(folder.with_suffix(".use"), fcntl.LOCK_SH):
-            with _locked(folder.with_suffix(".make"), fcntl.LOCK_EX):
+        with locked(folder.with_suffix(".use"), fcntl.LOCK_SH):
+            with locked(folder.with_suffix(".make"), fcntl.LOCK_EX):
                 if is_new := not (folder / _READY).exists():
                     self._create(resolution, folder)
             os.utime(folder / _READY)
@@ -164,7 +165,7 @@ class Environments:
 
     def _evict(self) -> None:
         """Least recently used first. Environments share the files of a package, so each pin counts once."""
-        with _locked(self.folder / "evict", fcntl.LOCK_EX):
+        with locked(self.folder / "evict", fcntl.LOCK_EX):
             for cut_short in (mark.parent for mark in self.folder.glob("*/pyvenv.cfg")):
                 if not (cut_short / _READY).exists():
                     _remove_unless_in_use(cut_short)
@@ -193,16 +194,9 @@ def _check_pins(resolution: Resolution, requirements: Sequence[str]) -> None:
             )
 
 
-@contextlib.contextmanager
-def _locked(path: Path, kind: int) -> Iterator[None]:
-    with path.open("ab") as file:
-        fcntl.flock(file, kind)
-        yield
-
-
 def _remove_unless_in_use(folder: Path) -> bool:
     try:
-        with _locked(folder.with_suffix(".use"), fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with locked(folder.with_suffix(".use"), fcntl.LOCK_EX | fcntl.LOCK_NB):
             (folder / _READY).unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
     except BlockingIOError:

@@ -11,12 +11,10 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from speedtrap.core.errors import UserError
-from speedtrap.core.run import Plan, Project, Run
+from speedtrap.core.run import USUAL_DEFAULT_BRANCHES, Plan, Project, Run
 from speedtrap.core.suite import Entry
 from speedtrap.plan.selection import Source
 from speedtrap.runner.checkouts import git
-
-_USUAL_DEFAULT_BRANCHES = ("main", "master")
 
 
 def now() -> datetime:
@@ -42,7 +40,7 @@ def _default_branch(folder: Path) -> str:
         return head.removeprefix("refs/remotes/origin/")
     with contextlib.suppress(KeyError, OSError, TypeError, ValueError):
         return str(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["repository"]["default_branch"])
-    return next((name for name in _USUAL_DEFAULT_BRANCHES if _references(folder, name)), "")
+    return next((name for name in USUAL_DEFAULT_BRANCHES if _references(folder, name)), "")
 
 
 def _project_at(folder: Path, commit: str) -> Project:

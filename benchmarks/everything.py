@@ -68,12 +68,13 @@ def commands(store: Path, size: Size, scratch: Path) -> Iterator[str]:
     """In order, since some use what others leave. Those without --store work in a new one."""
     big = f"--store {shlex.quote(str(store))}"
     write_models(scratch / "few.py", size.measured_workloads)
-    write_models(scratch / "many.py", size.planned_workloads)
+    suites = [f"timm_models:model{number}" for number in range(size.planned_workloads)]
+    (scratch / "many.toml").write_text(f"[plans.many]\nsuites = {json.dumps(suites)}")
     write_repository(scratch / "repository", size.commits)
     night = history.upstream_night(scratch, 0).name
     configs = " ".join(f"--config {name}" for name in ("default", "dynamic", "freezing", "cpp_wrapper", "eager"))
     yield from ("--help", "list", "doctor", "init", "workflows", "cycle --dry-run")
-    yield f"run many.py {configs} --mode inference --mode training --device cpu --dry-run"
+    yield f"run --plan many --settings many.toml {configs} --mode inference --mode training --device cpu --dry-run"
     yield f"run few.py {LIGHT}"
     yield "compare few.py --base config:eager --new config:aot_eager --device cpu --threads 1 --budget 1"
     yield "harness --only path:few.py,class:Model0 --performance --inference --backend eager -d cpu -t 1"

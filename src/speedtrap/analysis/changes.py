@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from speedtrap.analysis.levels import SHORTEST_STRETCH, find_levels
 from speedtrap.analysis.shifts import LARGE, Scale, detect
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import SPEED
-from speedtrap.store.history import Floats
+
+if TYPE_CHECKING:
+    from speedtrap.store.history import Floats
 
 _RIPPLE_POINTS = 7
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from speedtrap.store.history import Floats, Ints, Mask
+if TYPE_CHECKING:
+    from speedtrap.store.history import Floats, Ints, Mask
 
 # All sizes are of logarithms, so 0.02 is 2%. "Noise" is a standard deviation, estimated from a median.
 LEAST_NOISE = 0.0004

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from speedtrap.store.history import Floats, Ints, Mask
+if TYPE_CHECKING:
+    from speedtrap.store.history import Floats, Ints, Mask
 
 _BORROWED_DRAWS = 3.0
 _MOST_ARE_STRAYS = 0.7

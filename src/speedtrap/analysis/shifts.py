@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from speedtrap.analysis import odds
 from speedtrap.analysis.levels import PLAIN_NOISES, SHORTEST_STRETCH, Levels, find_levels, stretch_medians
-from speedtrap.store.history import Floats, Ints, Mask, last_true
+
+if TYPE_CHECKING:
+    from speedtrap.store.history import Floats, Ints, Mask
 
 LEAST_SIZE = 0.003
 LARGE = 2.5
@@ -28,7 +31,8 @@ _POINTS_REMEMBERED = 200
 _NEAR = 0.8
 _SUSPECT_CHANCE, _PERSISTENT_SUSPECT_CHANCE = 0.01, 0.03
 _SUSPECT_ODDS = 0.1
-_POINTS_AT_ONCE = 200_000
+_POINTS_AT_ONCE = 100_000
+_THREADS = 4
 _Candidates = tuple[NDArray[Any], ...]
 """Their rows, starts and ends, and the levels before and after."""
 
@@ -97,7 +101,10 @@ def _is_way_back(row: Ints, before: Floats, after: Floats, is_step: Mask, confir
     """A step back from levels that noise explains is no news, however long it lasts. Steps come first, in order."""
     is_first = np.diff(row, prepend=-1) != 0
     is_trusted = is_first | np.append(False, confirmed)[:-1]
-    earlier_levels = before[last_true(is_trusted[None])[0]], np.where(is_trusted, before, np.roll(before, 1))
+    earlier_levels = (
+        before[np.flatnonzero(is_trusted)[is_trusted.cumsum() - 1]],
+        np.where(is_trusted, before, np.roll(before, 1)),
+    )
     return is_step & ((after - earlier_levels) / (after - before) < _NEAR).any(axis=0)
 
 
@@ -234,9 +241,16 @@ def detect(values: Floats, kinds: Ints, thresholds: Floats, least_size: float = 
     known = np.isfinite(values)
     points = np.array([known[kinds == kind].sum(axis=0) for kind in range(len(thresholds))], np.intp)
     points = points.reshape(len(thresholds), values.shape[1])
-    batches = [_Batch(values, rows, kinds, thresholds, least_size) for rows in _alike_rows(known.sum(axis=1))]
     pool, series_by_run, (noise, smallest) = odds.Pool(points), points.sum(axis=0), np.full((2, len(values)), np.nan)
-    for batch in batches:
-        batch.add_to(pool)
-        noise[batch.rows], smallest[batch.rows] = batch.noise, batch.smallest_change()
-    return Detection(Shifts.joined([batch.shifts(pool, series_by_run) for batch in batches]), noise, smallest)
+    # NumPy lets go of the interpreter's lock, which pays once the arrays are large.
+    with ThreadPoolExecutor(_THREADS) as threads:
+        each_of: Callable[..., Iterable[Any]] = threads.map if values.size > 10 * _POINTS_AT_ONCE else map
+        alike = _alike_rows(known.sum(axis=1))
+        batches: list[_Batch] = list(each_of(lambda rows: _Batch(values, rows, kinds, thresholds, least_size), alike))
+        for batch in batches:
+            batch.add_to(pool)
+        noises = each_of(_Batch.smallest_change, batches)
+        for batch, sizes in zip(batches, noises, strict=True):
+            noise[batch.rows], smallest[batch.rows] = batch.noise, sizes
+        parts = list(each_of(lambda batch: batch.shifts(pool, series_by_run), batches))
+    return Detection(Shifts.joined(parts), noise, smallest)

@@ -179,7 +179,9 @@ class SiteData:
     def _script(self, name: str) -> bytes:
         """Raises `FileNotFoundError` for a name that is no file's."""
         content = self._makers[name]() if name in self._makers else self._log(name)
-        return script(self.version, content if self._private else without_paths(content))
+        whole = script(self.version, content)
+        # Most files are figures alone, and walking those took a fifth of an export's time.
+        return whole if self._private or b"/" not in whole else script(self.version, without_paths(content))
 
     def names(self) -> Iterator[str]:
         for index in sorted(self._detailed) if self._private else ():

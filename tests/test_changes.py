@@ -87,6 +87,16 @@ def test_a_series_gets_the_same_steps_alone_and_among_others():
     assert [steps.start[steps.row == row].tolist() for row in range(40)] == [indexes(row) for row in rows]
 
 
+def test_the_way_back_from_a_cluster_of_spikes_is_no_regression():
+    logs = np.random.default_rng(2).normal(0, 0.01, (3000, 200))
+    logs[0, 5:140:5] -= 0.8
+    logs[0, 10:140:30] -= 4.3
+    logs[0, 145:153] += [-4.4, -4.3, -4.3, -0.8, -0.8, -0.8, -0.8, -0.8]
+    shifts = detect(np.exp(logs), np.zeros(3000, int), np.array([0.1])).shifts
+    assert (shifts.is_step & (shifts.start == 153)).any()
+    assert not (shifts.confirmed & (shifts.size > 0)).any()
+
+
 def test_heavy_tailed_noise_in_thousands_of_series_is_seldom_confirmed_and_a_step_is_caught():
     draw = np.random.default_rng(1)
     noise = draw.uniform(0.002, 0.02, (3000, 1))

@@ -219,8 +219,10 @@ class _Batch:
             | ((thresholds >= 1) & ((start < SHORTEST_STRETCH) | (is_plain & (at_best <= _SUSPECT_CHANCE))))
         )
         confirmed &= suspected & (start >= PERSISTS)
-        suspected &= ~_is_way_back(row, before, after, is_step, confirmed)
-        confirmed &= suspected
+        # The way back may take several steps, and each one that is doubted casts doubt on the next.
+        while (going_back := _is_way_back(row, before, after, is_step, confirmed) & suspected).any():
+            suspected &= ~going_back
+            confirmed &= suspected
         is_plain &= start >= PERSISTS
         ends = np.where(end < self._width, self._runs[row, np.minimum(end, self._width - 1)], self._run_count)
         values = self._scale.value(row, before), self._scale.value(row, after)

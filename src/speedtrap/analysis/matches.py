@@ -81,7 +81,7 @@ class Match:
 
     def runs_on(self, side: str) -> bool:
         outcome = self.outcome(side)
-        return outcome is not None and outcome.status in (Status.PASS, Status.UNCHECKED)
+        return outcome is not None and outcome.status.worked
 
     @property
     def comparable(self) -> bool:

@@ -16,10 +16,9 @@ from speedtrap.analysis.review import Review
 from speedtrap.core.cell import Status
 from speedtrap.core.history import Result
 from speedtrap.core.metrics import describe
-from speedtrap.store.history import Floats, Track
+from speedtrap.store.history import Floats
 
 _FALSE_ALARMS = 0.01
-_WORKS = (Status.PASS, Status.UNCHECKED)
 
 
 @dataclass
@@ -60,15 +59,15 @@ def limits(reviewed: Review) -> Floats:
 
 def _judge_pair(judged: Judged, pair: Pair, limit_of: Mapping[str, float]) -> None:
     base, new, runs = pair.base, pair.new, (judged.base, judged.run)
-    if base.status in _WORKS and new.status not in _WORKS:
+    if base.status.worked and not new.status.worked:
         judged.newly_failing.append(
             Regression(new.cell, new.machine, "status", base.status, new.status, *runs, True, reason=new.reason)
         )
-    elif base.status.failed and new.status in _WORKS:
+    elif base.status.failed and new.status.worked:
         judged.fixed += 1
-    elif new.status in _WORKS and pair.unlike:
+    elif new.status.worked and pair.unlike:
         judged.unlike[pair.unlike] = judged.unlike.get(pair.unlike, 0) + 1
-    elif new.status in _WORKS:
+    elif new.status.worked:
         judged.compared += 1
     for metric, each in pair.differences.items():
         limit = limit_of.get(metric, describe(metric).aspect.threshold)
@@ -84,17 +83,14 @@ def judge_runs(
 ) -> Judged:
     """`strictly`: an imported run must have every cell of its base, and not only every model in the files it has."""
     history, comparison, judged = reviewed.history, compare_results(base, new), Judged(*names)
-    number, by_series = {track: index for index, track in enumerate(history.tracks)}, limits(reviewed).tolist()
-    rows_by_track, pairs = history.rows.T.tolist(), comparison.pairs
+    by_series, pairs = limits(reviewed).tolist(), comparison.pairs
     if any(run.imported and run.name == judged.run for run in reviewed.everything.runs):
         # It has no plan to show that a model was left out on purpose.
         scopes, is_gate = {scope_of(result.cell) for result in new}, strictly and bool(pairs)
         lost = (each for each in comparison.dropped if is_gate or scope_of(each.cell) in scopes)
         pairs = [*pairs, *(Pair(each, replace(each, status=Status.MISSING, reason="it has no row")) for each in lost)]
     for pair in pairs:
-        track = number.get(Track(pair.base.cell, pair.base.machine, pair.base.method, pair.base.workload_hash))
-        rows = zip(history.metrics, rows_by_track[track], strict=True) if track is not None else ()
-        _judge_pair(judged, pair, {metric: by_series[row] for metric, row in rows if row >= 0})
+        _judge_pair(judged, pair, {metric: by_series[row] for metric, row in history.rows_of(pair.base).items()})
     judged.dropped = len(comparison.dropped) - (len(pairs) - len(comparison.pairs))
     for changes in (judged.worse, judged.better):
         changes.sort(key=lambda each: -each.thresholds)

@@ -37,6 +37,11 @@ class Status(str, Enum):
         return self.value
 
     @property
+    def worked(self) -> bool:
+        """A skipped cell has neither worked nor failed."""
+        return self in (Status.PASS, Status.UNCHECKED)
+
+    @property
     def failed(self) -> bool:
         return self not in (Status.PASS, Status.UNCHECKED, Status.SKIPPED)
 

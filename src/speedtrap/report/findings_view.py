@@ -15,7 +15,7 @@ from speedtrap.core.metrics import describe
 from speedtrap.core.text import plural
 from speedtrap.report import document as doc
 from speedtrap.report.advice import Advice
-from speedtrap.report.run_view import varying_fields
+from speedtrap.report.run_view import CELL_FIELDS, varying_fields
 
 _MOST_ALTERED = 8
 _REASON_LENGTH = 160
@@ -42,9 +42,7 @@ def state_span(finding: Finding) -> doc.Strong:
 def changes_table(changes: Sequence[Regression], most: int | None = None) -> doc.Table:
     shown = changes[:most]
     fields = varying_fields([each.cell for each in shown]) if shown else []
-    fields = [
-        name for name in ("suite", "workload", "config", "mode", "dtype", "device") if name in (*fields, "config")
-    ]
+    fields = [name for name in CELL_FIELDS if name in (*fields, "config")]
     if all(each.metric == "status" for each in shown):
         headers, numbers_from = ["before", "now", "reason"], None
         details = [[str(each.before), str(each.after), short_reason(each.reason)] for each in shown]

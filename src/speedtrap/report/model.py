@@ -21,7 +21,7 @@ from speedtrap.core.run import Run
 from speedtrap.report.advice import Advice, Adviser
 from speedtrap.report.run_view import provenance
 from speedtrap.store import Store
-from speedtrap.store.history import STATUSES, History, Track
+from speedtrap.store.history import STATUSES, History
 
 Verdict = Literal["regressed", "incomplete", "suspected", "not compared", "no new regression"]
 _RUNS_GRAPHED = 90
@@ -150,11 +150,9 @@ def _targets(run: Run) -> Iterator[Flagged]:
 
 def _workloads(reviewed: Review, run: Run, results: Sequence[Result]) -> Iterator[WorkloadRow]:
     history, smallest = reviewed.history, reviewed.detection.smallest_change.tolist()
-    rows_of = dict(zip(history.tracks, history.rows.T.tolist(), strict=True))
     batch_sizes = {outcome.cell: outcome.batch_size for outcome in run.outcomes}
     for each in results:
-        rows = rows_of.get(Track(each.cell, each.machine, each.method, each.workload_hash), ())
-        known = ((metric, smallest[row]) for metric, row in zip(history.metrics, rows, strict=False) if row >= 0)
+        known = ((metric, smallest[row]) for metric, row in history.rows_of(each).items())
         caught = {metric: round(size, 4) for metric, size in known if math.isfinite(size)}
         yield WorkloadRow(each.cell, each.status, batch_sizes.get(each.cell), _metrics(each), caught)
 

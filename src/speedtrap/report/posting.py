@@ -44,6 +44,11 @@ def marked_body(blocks: Sequence[doc.Block], key: str, notified: Collection[str]
     return first_line + without_secrets(to_markdown(blocks, _BODY_BYTES - len(first_line)))
 
 
+def _new_body(blocks: Sequence[doc.Block], key: str, news: Collection[str], call: Sequence[doc.Block]) -> str:
+    """The call goes below the title and the verdict."""
+    return marked_body([*blocks[:2], *call, *blocks[2:]] if news else blocks, key, news)
+
+
 def _notified_by(item: Item) -> set[str]:
     return set(item["body"].partition("-->")[0].split()[3:])
 
@@ -81,7 +86,7 @@ def _comment(
         updated = github.update(f"issues/comments/{int(earlier[-1]['id'])}", {"body": body})
         return f"Updated {updated.get('html_url', '')}"
     known = {each["id"] for each in earlier}
-    body = marked_body([*blocks[:2], *call, *blocks[2:]] if news else blocks, key, news)
+    body = _new_body(blocks, key, news, call)
     made = github.create(
         path,
         {"body": body},
@@ -97,7 +102,7 @@ def send(
     if to.job_summary:
         yield _write_job_summary(blocks, to.dry_run)
     if to.comment and to.dry_run:
-        body = marked_body([*blocks[:2], *call, *blocks[2:]] if news else blocks, key, news)
+        body = _new_body(blocks, key, news, call)
         yield f"Would {'post' if news else 'post or update'} this comment on #{to.comment}:\n\n{body}"
     elif to.comment:
         with connect(to.repository) as github:
@@ -109,6 +114,8 @@ def post_report(store: Store, report: Report, to: Destination) -> Iterator[str]:
     from speedtrap.report.findings_view import owners_paragraph
     from speedtrap.report.report_view import blocks
 
+    if not (to.comment or to.job_summary):
+        return
     # Another plan's findings are for its own report and owners, which may be posting at this moment.
     own = {row.cell for row in report.workloads}
     kept = [each for each in report.findings if report.in_history and own.intersection(each.cells)]

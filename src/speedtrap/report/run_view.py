@@ -12,7 +12,7 @@ from speedtrap.core.run import Plan, Run
 from speedtrap.core.text import duration, plural, printable
 from speedtrap.report import document as doc
 
-_CELL_FIELDS = ("suite", "workload", "config", "mode", "dtype", "device")
+CELL_FIELDS = ("suite", "workload", "config", "mode", "dtype", "device")
 # Two tables, because one would not fit a terminal.
 _MODEL_COLUMNS = {
     "speedup": "speedup",
@@ -27,7 +27,7 @@ _RATE_METRICS = ("tokens_s", "first_token_ms", "bandwidth_gb_s", "peak_bandwidth
 
 def varying_fields(cells: Sequence[Cell]) -> list[str]:
     """The fields that tell these cells apart, and always the workload."""
-    return [name for name in _CELL_FIELDS if name == "workload" or len({getattr(cell, name) for cell in cells}) > 1]
+    return [name for name in CELL_FIELDS if name == "workload" or len({getattr(cell, name) for cell in cells}) > 1]
 
 
 def label(cell: Cell, fields: Sequence[str]) -> str:
@@ -36,7 +36,7 @@ def label(cell: Cell, fields: Sequence[str]) -> str:
 
 def _shared(cells: Sequence[Cell]) -> str:
     varying = varying_fields(cells)
-    shared = (getattr(cell, name) for cell in cells[:1] for name in _CELL_FIELDS if name not in varying)
+    shared = (getattr(cell, name) for cell in cells[:1] for name in CELL_FIELDS if name not in varying)
     return ", ".join(value for value in shared if value != UNKNOWN)
 
 
@@ -124,7 +124,7 @@ def plan_blocks(plan: Plan, past: Mapping[Cell, float], workers: int) -> Iterato
         [*vars(cell).values(), f"skipped: {skip}" if skip else duration(past[cell]) if cell in past else ""]
         for cell, skip in skips.items()
     ]
-    yield doc.Table([*_CELL_FIELDS, "expected"], rows)
+    yield doc.Table([*CELL_FIELDS, "expected"], rows)
     runnable = [cell for cell, skip in skips.items() if not skip]
     skipped = f", of which {len(skips) - len(runnable)} skipped" if len(runnable) < len(skips) else ""
     known = sum(cell in past for cell in runnable)

@@ -13,7 +13,7 @@ from speedtrap.analysis.findings import Finding
 from speedtrap.analysis.regressions import Regression
 from speedtrap.analysis.review import Review
 from speedtrap.analysis.wording import figure
-from speedtrap.core.cell import Outcome, Status
+from speedtrap.core.cell import Outcome
 from speedtrap.core.decision import CONFIRMED, REFUTED
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
@@ -36,9 +36,10 @@ def _shows(regression: Regression, outcome: Outcome, workload_hash: str) -> bool
     """Whether it is nearer to the new level than to the old. None if this outcome cannot say."""
     before, after = regression.before, regression.after
     if isinstance(before, str) or isinstance(after, str):
+        if outcome.status == after:
+            return True
         # Another failure says nothing of this one.
-        is_gone = outcome.status in (Status.PASS, Status.UNCHECKED, before)
-        return outcome.status == after if is_gone or outcome.status == after else None
+        return False if outcome.status.worked or outcome.status == before else None
     value = outcome.metrics.get(regression.metric)
     if value is None or outcome.status.failed or outcome.workload_hash != workload_hash:
         return None
@@ -68,11 +69,11 @@ def _check_machine(run: Run, python: Interpreter) -> None:
 
 
 def _vote(run: Run, suspects: Sequence[Regression], python: Interpreter, deadline: float) -> list[list[bool | None]]:
-    hashes = {outcome.cell: outcome.workload_hash for outcome in run.outcomes}
+    plan, hashes = plan_here(run), {outcome.cell: outcome.workload_hash for outcome in run.outcomes}
     votes: list[list[bool | None]] = [[] for _ in suspects]
     for regression, own in zip(suspects, votes, strict=True):
         while None not in own and _AGREEING not in map(own.count, (True, False)) and time.monotonic() < deadline:
-            (outcome,) = sample(plan_here(run), [regression.cell], python)
+            (outcome,) = sample(plan, [regression.cell], python)
             own.append(_shows(regression, outcome, hashes[regression.cell]))
     return votes
 

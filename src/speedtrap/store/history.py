@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speedtrap.core.cell import Cell, Status
-from speedtrap.core.history import RunInfo
+from speedtrap.core.history import Result, RunInfo
 from speedtrap.store.index import Columns
 
 Floats = NDArray[np.float64]
@@ -20,7 +20,7 @@ Mask = NDArray[np.bool_]
 STATUSES = tuple(Status)
 NOT_PLANNED = -1
 _FAILED = np.array([*(status.failed for status in STATUSES), False])
-_WORKED = np.array([*(status in (Status.PASS, Status.UNCHECKED) for status in STATUSES), False])
+_WORKED = np.array([*(status.worked for status in STATUSES), False])
 
 
 @dataclass(frozen=True, order=True)
@@ -71,6 +71,15 @@ class History:
     def track_of(self) -> Ints:
         """By series."""
         return np.nonzero(self.rows >= 0)[1]
+
+    @functools.cached_property
+    def _rows_by_track(self) -> dict[Track, list[int]]:
+        return dict(zip(self.tracks, self.rows.T.tolist(), strict=True))
+
+    def rows_of(self, result: Result) -> dict[str, int]:
+        """By metric, the series that it belongs to."""
+        rows = self._rows_by_track.get(Track(result.cell, result.machine, result.method, result.workload_hash), ())
+        return {metric: row for metric, row in zip(self.metrics, rows, strict=False) if row >= 0}
 
     def row(self, track: int, metric: str) -> int:
         return int(self.rows[self.metrics.index(metric), track]) if metric in self.metrics else -1

@@ -117,7 +117,7 @@ def test_inductors_cpu_kernel_is_named_and_a_spent_budget_is_inconclusive(cli, g
         cli, "models.py:tanh", "--base=config:eager", "--budget=0.1", "--comment=7", code=0, env=github.env
     )
     [comment] = github.comments[7]
-    assert "not everything was decided" in comment["body"]
+    assert "Undecided: " in comment["body"]
     [cell] = cells.values()
     assert (cell["base"]["config"], cell["new"]["config"], cell["verdict"]) == ("eager", "default", "inconclusive")
     kernels = {kernel["name"]: kernel for kernel in cell["kernels"]}
@@ -127,6 +127,8 @@ def test_inductors_cpu_kernel_is_named_and_a_spent_budget_is_inconclusive(cli, g
 
 def test_sides_that_do_not_fit_in_memory_together_are_not_called_broken(cli):
     (cli.folder / "models.py").write_text(TOO_LARGE_FOR_TWO)
-    _, cells = compare(cli, "models.py", "--base=config:eager", "--new=config:eager", "--budget=0.1", code=0)
+    sides = ("--base=config:eager", "--new=config:eager")
+    record, cells = compare(cli, "models.py", *sides, "--budget=0.1", "--strict", code=1)
+    assert (record["regression"], record["undecided"]) == (False, True)
     assert "latency_ms" in cells["large"]["metrics"]
     assert "do not fit in memory together" in cells["large"]["notes"][0]

@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 
+import click
 import pytest
 from repositories import linear, snapshot
 
@@ -106,6 +107,8 @@ def test_steps_that_waited_for_a_core_are_left_out_if_enough_others_remain(undis
         ("crash pass", "crash crash", "broken", True, True),
         ("compile_error compile_error", "wrong wrong", "wrong", True, True),
         ("wrong wrong", "pass pass", "better", False, False),
+        ("wrong wrong", "unchecked unchecked", "inconclusive", False, False),
+        ("pass pass", "unchecked unchecked", "inconclusive", False, False),
         ("eager_error eager_error", "pass pass", "inconclusive", False, False),
         ("pass pass pass pass", "crash pass pass pass", "same", False, False),
     ],
@@ -124,7 +127,7 @@ def test_a_failure_that_does_not_come_again_is_still_told():
     pairs = [{"base": reading(), "new": reading(status)} for status in ("wrong", "pass", "pass", "pass")]
     text = to_plain(compare_view.document(contest_of(*pairs)))
     assert "new: 1 of 4 processes failed, with wrong" in text
-    assert "not everything was decided" in text
+    assert "Undecided: " in text
 
 
 @pytest.mark.parametrize(("new", "again"), [("pass pass wrong", True), ("wrong pass", False), ("wrong wrong", False)])
@@ -146,6 +149,38 @@ def test_the_report_shows_what_differs_and_keeps_users_text_as_text():
         assert shown in text
     assert r"| print \| &lt;b&gt;@" in text
     assert not [hidden for hidden in ("aten::mm", "numpy", "inductor.debug", "@team") if hidden in text]
+
+
+@pytest.mark.parametrize(("before", "after", "failed"), [(0, 1, True), (2, 3, True), (2, 2, False), (2, 0, False)])
+def test_a_new_graph_break_fails_and_heads_the_comparison(before, after, failed):
+    base, new = (reading(metrics={"graph_breaks": count}) for count in (before, after))
+    contest = contest_of(*[{"base": base, "new": new}] * 3)
+    assert (contest.failed, contest.undecided) == (failed, False)
+    assert (
+        "Regressed: net. 1 new graph break in net." in click.unstyle(to_plain(compare_view.document(contest)))
+    ) == failed
+
+
+def partly_compiled(latency):
+    sample = reading(samples=[latency])
+    sample.outcome.status = Status.NOT_COMPILED
+    return sample
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "verdict"),
+    [
+        (reading(), partly_compiled(1), "broken"),
+        (partly_compiled(1), reading("crash"), "broken"),
+        (partly_compiled(1), partly_compiled(1), "same"),
+        (partly_compiled(1), partly_compiled(3), "worse"),
+        (partly_compiled(1), reading(samples=[3]), "worse"),
+        (partly_compiled(1), reading(), "better"),
+    ],
+)
+def test_a_partly_compiled_cell_is_still_compared(base, new, verdict):
+    contest = contest_of(*[{"base": base, "new": new}] * 3)
+    assert (contest.results()[0].ruling.verdict, contest.failed) == (verdict, verdict in ("broken", "worse"))
 
 
 def next_command(contest, base, new, **staged):

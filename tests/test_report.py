@@ -4,6 +4,7 @@ import json
 import re
 from xml.etree import ElementTree
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +12,7 @@ from markdown_it import MarkdownIt
 from nights import Nights
 
 from speedtrap import Status
+from speedtrap.core.cell import Outcome
 from speedtrap.core.run import Project
 from speedtrap.report import document as doc
 from speedtrap.report.markdown import to_markdown
@@ -34,7 +36,7 @@ def test_the_verdict_and_findings_come_first_and_then_every_table(cli, nights):
         "92% (11/12)",
         "0.07x",
         "From night012 to night013",
-        "Passed before and fails now (1)",
+        "Passed before and does not now (1)",
         "over 120 s",
         "Build",
         "Workloads of zoo (24)",
@@ -121,6 +123,50 @@ def test_the_gate(cli, nights, changes, code):
     nights.add()
     nights.add(1, changes)
     assert ("gpt" in cli("check", "--base", "night001", code=code).stdout) == bool(code)
+
+
+def test_the_gate_fails_when_a_cell_loses_its_check(cli, nights):
+    unchecked = {"gpt": (Status.UNCHECKED, "no float64")}
+    nights.add()
+    nights.add(2, unchecked)
+    assert "now unchecked" in cli("check", "night002", "--base", "night001", code=1).stdout
+    cli("check", "night003", "--base", "night002")
+
+
+@pytest.mark.parametrize(
+    ("factors", "code"),
+    [
+        ({"eager_latency_ms": 0.6}, 0),
+        ({"eager_peak_memory_bytes": 0.6}, 0),
+        ({"eager_latency_ms": 0.5, "latency_ms": 0.8}, 0),
+        ({"eager_latency_ms": 0.6, "latency_ms": 1.2}, 1),
+    ],
+)
+def test_the_gate_passes_when_only_eager_got_better(cli, nights, factors, code):
+    nights.add()
+    nights.add(1, {"gpt": factors})
+    assert ("gpt" in cli("check", "--base", "night001", code=code).stdout) == bool(code)
+
+
+@pytest.mark.parametrize(
+    ("metric", "value", "missed"),
+    [("latency_ms", 4, False), ("latency_ms", 6, True), ("tokens_s", 4, True), ("tokens_s", 6, False)],
+)
+def test_a_target_reads_alike_in_the_outcome_and_the_report(cli, nights, metric, value, missed):
+    name = nights.add(cells=nights.cells[:1])
+    outcome = Outcome(nights.cells[0], Status.PASS, metrics={metric: value}, targets={metric: 5})
+    (nights.store.folder(name) / "journal-0.jsonl").write_bytes(msgspec.json.encode(outcome) + b"\n")
+    assert outcome.failed == missed
+    assert ("this device's target" in cli("show", name).stdout) == missed
+    assert (": missed" if missed else ": met") in cli("report").stdout
+
+
+def test_an_imported_target_has_its_metrics_direction(cli):
+    (cli.folder / "gpt_fast_benchmark.csv").write_text(
+        "name,metric,target,actual,dtype,device,arch,is_model\ngemv,memory_bandwidth(GB/s),9,8.5,int8,cuda,G,False\n"
+    )
+    cli("import", "gpt_fast_benchmark.csv")
+    assert "9.00 GB/s: missed" in cli("report").stdout
 
 
 def test_the_gate_allows_for_the_noise_of_many_series(tmp_path):

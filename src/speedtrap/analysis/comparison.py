@@ -22,7 +22,7 @@ class Difference:
 
     @property
     def worse(self) -> bool:
-        return self.new < self.base if describe(self.metric).higher_is_better else self.new > self.base
+        return bool(describe(self.metric).is_worse(self.new, self.base))
 
 
 @dataclass(frozen=True)

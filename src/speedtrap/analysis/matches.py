@@ -11,6 +11,7 @@ from speedtrap.analysis.sequential import Estimate, Rule, Verdict
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.jobs import Turn
 from speedtrap.core.run import Environment
+from speedtrap.core.text import plural
 
 SIDES = ("base", "new")
 OUTSIDE_KERNELS = "(outside named kernels)"
@@ -27,6 +28,10 @@ class Sample:
     kernel_shares: dict[str, float] = field(default_factory=dict)
     turns: dict[str, list[Turn]] = field(default_factory=dict)
     """By metric."""
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome.status.failed and not self.outcome.ran
 
 
 @dataclass
@@ -70,18 +75,18 @@ class Match:
         return [pair.samples[side] for pair in self.pairs if side in pair.samples]
 
     def failures(self, side: str) -> list[Sample]:
-        return [sample for sample in self.samples(side) if sample.outcome.status.failed]
+        return [sample for sample in self.samples(side) if sample.failed]
 
     def outcome(self, side: str) -> Outcome | None:
         """The one that stands for the side: a failure only if it came again, or nothing else came."""
         failures = self.failures(side)
-        others = [sample for sample in self.samples(side) if not sample.outcome.status.failed]
+        others = [sample for sample in self.samples(side) if not sample.failed]
         standing = failures if len(failures) >= _FAILURES_THAT_COUNT or not others else others
         return standing[0].outcome if standing else None
 
     def runs_on(self, side: str) -> bool:
         outcome = self.outcome(side)
-        return outcome is not None and outcome.status.worked
+        return outcome is not None and outcome.ran
 
     @property
     def comparable(self) -> bool:
@@ -90,8 +95,16 @@ class Match:
     @property
     def has_unconfirmed_failure(self) -> bool:
         latest = self.pairs[-1].samples if self.pairs else {}
-        failed = [side for side, sample in latest.items() if sample.outcome.status.failed]
+        failed = [side for side, sample in latest.items() if sample.failed]
         return any(len(self.failures(side)) < _FAILURES_THAT_COUNT for side in failed)
+
+    @property
+    def added_graph_breaks(self) -> int:
+        """A count has no noise, so one process of each side decides it."""
+        # Where Dynamo gave up on a part of the model, that part's breaks were never counted.
+        whole = [outcome for outcome in map(self.outcome, SIDES) if outcome and outcome.status.worked]
+        counts = [outcome.metrics["graph_breaks"] for outcome in whole if "graph_breaks" in outcome.metrics]
+        return int(counts[1] - counts[0]) if len(counts) == len(SIDES) else 0
 
     def ratios(self) -> dict[str, list[float]]:
         found: dict[str, list[float]] = {}
@@ -141,6 +154,8 @@ class Ruling(NamedTuple):
     verdict: Verdict
     reason: str = ""
     regression: bool = False
+    metric: str = "status"
+    """What decided it."""
 
 
 def _told(outcome: Outcome) -> str:
@@ -154,10 +169,12 @@ def rule_on(match: Match, judged: Sequence[Judged]) -> Ruling:
         return Ruling(Verdict.BROKEN, "only the base has this workload", regression=True)
     if new is None:
         return Ruling(Verdict.INCONCLUSIVE, "it was not measured")
-    if new.status.failed:
+    both_partly_compiled = match.comparable and base and base.status is new.status
+    if new.status.failed and not both_partly_compiled:
         verdict = Verdict.WRONG if new.status is Status.WRONG else Verdict.BROKEN
         # An error that has become a wrong answer is worse than it was: nobody will see it any more.
-        if base and base.status.failed and (new.status is not Status.WRONG or base.status is Status.WRONG):
+        newly_silent = new.status is Status.WRONG and base and base.status is not Status.WRONG
+        if base and base.status.failed and not base.ran and not newly_silent:
             return Ruling(verdict, f"{_told(new)} (the base fails too, with {base.status})")
         return Ruling(verdict, _told(new), regression=True)
     if new.status is Status.SKIPPED:
@@ -168,12 +185,17 @@ def rule_on(match: Match, judged: Sequence[Judged]) -> Ruling:
     if base.status in (Status.SKIPPED, Status.EAGER_ERROR):
         # Most often a missing package or build, and then nothing has been mended.
         return Ruling(Verdict.INCONCLUSIVE, f"it does not run on the base: {_told(base)}")
-    if base.status.failed:
-        return Ruling(Verdict.BETTER, f"it passes now; the base has {_told(base)}")
-    if not judged:
-        return Ruling(Verdict.SAME, "both sides run it, and there are no figures to compare")
-    verdict = min((each.estimate.verdict for each in judged), key=list(Verdict).index)
-    return Ruling(verdict, regression=verdict is Verdict.WORSE)
+    rulings = [
+        Ruling(each.estimate.verdict, "", each.estimate.verdict is Verdict.WORSE, each.metric) for each in judged
+    ]
+    if new.status is Status.UNCHECKED and base.status is not Status.UNCHECKED:
+        rulings.append(Ruling(Verdict.INCONCLUSIVE, "its results could be checked on the base only"))
+    elif base.status.failed and not both_partly_compiled:
+        rulings.append(Ruling(Verdict.BETTER, f"it passes now; the base has {_told(base)}"))
+    if (added := match.added_graph_breaks) > 0:
+        rulings.append(Ruling(Verdict.WORSE, f"it has {plural(added, 'new graph break')}", True, "graph_breaks"))
+    nothing = Ruling(Verdict.SAME, "both sides run it, and there are no figures to compare")
+    return min(rulings, key=lambda each: list(Verdict).index(each.verdict), default=nothing)
 
 
 class Standing(NamedTuple):
@@ -214,6 +236,14 @@ class Contest:
         judged = [(match, match.judged(rule)) for match in self.matches]
         results = [Standing(match, metrics, rule_on(match, metrics)) for match, metrics in judged]
         return sorted(results, key=lambda each: (not each.ruling.regression, list(Verdict).index(each.ruling.verdict)))
+
+    @property
+    def undecided(self) -> bool:
+        """Whether a regression could still be hiding: in an open figure, or a cell that did not run on both sides."""
+        return any(
+            result.ruling.verdict is Verdict.INCONCLUSIVE or not result.match.comparable or result.match.failures("new")
+            for result in self.results()
+        )
 
     @property
     def failed(self) -> bool:

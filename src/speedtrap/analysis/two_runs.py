@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from speedtrap.analysis.comparison import Pair, compare_results
+from speedtrap.analysis.comparison import Difference, Pair, compare_results
 from speedtrap.analysis.levels import SHORTEST_STRETCH
 from speedtrap.analysis.regressions import Regression, scope_of, thresholds
 from speedtrap.analysis.review import Review
@@ -57,9 +57,16 @@ def limits(reviewed: Review) -> Floats:
     return np.where(points >= SHORTEST_STRETCH, own, stated)
 
 
+def _is_beyond(difference: Difference, limit: float) -> bool:
+    # The edge is inside the limit, whichever way the quotient rounds.
+    size = abs(math.log(difference.ratio)) - 1e-12 if difference.ratio and difference.ratio > 0 else math.inf
+    return difference.new != difference.base and size > math.log1p(limit)
+
+
 def _judge_pair(judged: Judged, pair: Pair, limit_of: Mapping[str, float]) -> None:
     base, new, runs = pair.base, pair.new, (judged.base, judged.run)
-    if base.status.worked and not new.status.worked:
+    lost_its_check = base.status is Status.PASS and new.status is Status.UNCHECKED
+    if lost_its_check or (base.status.worked and not new.status.worked):
         judged.newly_failing.append(
             Regression(new.cell, new.machine, "status", base.status, new.status, *runs, True, reason=new.reason)
         )
@@ -69,11 +76,12 @@ def _judge_pair(judged: Judged, pair: Pair, limit_of: Mapping[str, float]) -> No
         judged.unlike[pair.unlike] = judged.unlike.get(pair.unlike, 0) + 1
     elif new.status.worked:
         judged.compared += 1
-    for metric, each in pair.differences.items():
+    differences = pair.differences
+    for metric, each in differences.items():
         limit = limit_of.get(metric, describe(metric).aspect.threshold)
-        # The edge is inside the limit, whichever way the quotient rounds.
-        size = abs(math.log(each.ratio)) - 1e-12 if each.ratio and each.ratio > 0 else math.inf
-        if each.new != each.base and size > math.log1p(limit):
+        # A speedup also falls when eager gets faster, and that is no regression.
+        own = differences.get(describe(metric).own_figure, each)
+        if _is_beyond(each, limit) and _is_beyond(own, limit) and own.worse == each.worse:
             change = Regression(new.cell, new.machine, metric, each.base, each.new, *runs, False, smallest_change=limit)
             (judged.worse if each.worse else judged.better).append(change)
 

@@ -26,6 +26,7 @@ _AS_IN_RUN = (
     "--tolerance", type=float, default=5, metavar="PERCENT", help="Smaller changes are the same.  [default: 5]"
 )
 @click.option("--budget", type=float, metavar="SECONDS", help="For measuring.  [default: 240 a cell, at least 480]")
+@click.option("--strict", is_flag=True, help="Also exit 1 if the comparison is undecided.")
 @python_option
 @document_format_option
 @posting_options
@@ -38,6 +39,7 @@ def command(
     build: str,
     tolerance: float,
     budget: float | None,
+    strict: bool,
     plan_name: str,
     python: str | None,
     output_format: str,
@@ -57,7 +59,7 @@ def command(
       git:REVISION             a revision of your project
       config:NAME              a config or Dynamo backend
 
-    Exits 1 on a regression.
+    Exits 1 on a regression, such as a wrong result, a slowdown or a new graph break.
 
     \b
     Examples:
@@ -108,7 +110,7 @@ def command(
     key = f"compare {plan_name} {sorted(chosen.items())} {sides}"
     for step in send(blocks, key, Destination(comment, repository, job_summary, dry_run)):
         say(step)
-    raise SystemExit(int(contest.failed))
+    raise SystemExit(int(contest.failed or (strict and contest.undecided)))
 
 
 command.params += [each for each in run.command.params if each.name in _AS_IN_RUN]

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
+from speedtrap.core.metrics import describe
+
 MODES = ("inference", "training")
 DTYPES = ("float32", "bfloat16", "float16", "amp")
 UNKNOWN = "unknown"
@@ -98,7 +100,7 @@ class Outcome:
     not_measured: dict[str, str] = field(default_factory=dict)
     """Why a metric that was wanted is absent."""
     targets: dict[str, float] = field(default_factory=dict)
-    """The least that a metric must reach on this run's device."""
+    """The worst that a metric may be on this run's device."""
     accuracy: Accuracy | None = None
     graph_break_reasons: dict[str, int] = field(default_factory=dict)
     evidence: dict[str, bool | int | float | str] = field(default_factory=dict)
@@ -120,7 +122,13 @@ class Outcome:
 
     @property
     def missed_targets(self) -> list[str]:
-        return [name for name, target in self.targets.items() if self.metrics.get(name, target) < target]
+        measured = (name for name in self.targets if name in self.metrics)
+        return [name for name in measured if describe(name).is_worse(self.metrics[name], self.targets[name])]
+
+    @property
+    def ran(self) -> bool:
+        """Its figures mean something: it worked, or it was timed with only a part of it compiled."""
+        return self.status.worked or (self.status is Status.NOT_COMPILED and "latency_ms" in self.metrics)
 
     @property
     def failed(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 
 def _figure(value: float) -> str:
@@ -60,25 +61,31 @@ class Metric:
     higher_is_better: bool
     format: Callable[[float], str]
     aspect: Aspect = OTHER
+    own_figure: str = ""
+    """For a ratio to eager or to the device's peak: the metric that holds the compiled side's part of it."""
+
+    def is_worse(self, value: Any, than: float) -> Any:
+        """For a number or an array of them. A target is missed by a value that is worse than it."""
+        return value < than if self.higher_is_better else value > than
 
 
 METRICS = {
     metric.name: metric
     for metric in (
-        Metric("speedup", "speedup", True, _times, SPEED),
+        Metric("speedup", "speedup", True, _times, SPEED, "latency_ms"),
         Metric("latency_ms", "latency", False, _in("ms"), SPEED),
         Metric("eager_latency_ms", "eager latency", False, _in("ms"), SPEED),
         Metric("compile_s", "compile time", False, _in("s"), COMPILE),
         Metric("warm_compile_s", "warm compile", False, _in("s"), COMPILE),
         Metric("peak_memory_bytes", "memory", False, format_bytes, MEMORY),
         Metric("eager_peak_memory_bytes", "eager memory", False, format_bytes, MEMORY),
-        Metric("compression_ratio", "memory compression", True, _times, MEMORY),
+        Metric("compression_ratio", "memory compression", True, _times, MEMORY, "peak_memory_bytes"),
         Metric("graph_breaks", "graph breaks", False, "{:.0f}".format, GRAPHS),
         Metric("cudagraph_skips", "CUDA graph skips", False, "{:.0f}".format, GRAPHS),
         Metric("bandwidth_gb_s", "bandwidth", True, _in("GB/s"), SPEED),
-        Metric("peak_bandwidth_share", "of peak bandwidth", True, "{:.0%}".format, SPEED),
+        Metric("peak_bandwidth_share", "of peak bandwidth", True, "{:.0%}".format, SPEED, "bandwidth_gb_s"),
         Metric("flop_s", "arithmetic", True, _scaled("FLOP/s"), SPEED),
-        Metric("peak_flop_share", "of peak arithmetic", True, "{:.0%}".format, SPEED),
+        Metric("peak_flop_share", "of peak arithmetic", True, "{:.0%}".format, SPEED, "flop_s"),
         Metric("tokens_s", "tokens", True, _in("tokens/s"), SPEED),
         Metric("first_token_ms", "first token", False, _in("ms"), SPEED),
         Metric("compile_time_instruction_count", "compile instructions", False, "{:,.0f}".format, COMPILE),

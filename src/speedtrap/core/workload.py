@@ -37,7 +37,7 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Target:
-    """The least that a metric must reach, on devices whose name contains `device`."""
+    """The worst that a metric may be, on devices whose name contains `device`."""
 
     device: str
     metric: str

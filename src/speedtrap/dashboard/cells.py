@@ -8,11 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from speedtrap.core.cell import Cell, Outcome
+from speedtrap.core.cell import Cell
+from speedtrap.core.metrics import describe
 from speedtrap.core.run import Run
 from speedtrap.dashboard.encoding import letters
 from speedtrap.dashboard.lines import Json, Lines
-from speedtrap.formats.rows import OUR_NAMES
+from speedtrap.formats.rows import targets_of
 from speedtrap.store.history import History
 
 # Each rate, with the metric that gives it as a share of the device's peak.
@@ -28,18 +29,12 @@ def grid(history: History, suite: str) -> list[Json]:
     ]
 
 
-def _targets(outcome: Outcome) -> dict[str, float]:
-    """An imported benchmark keeps its targets in its rows, under its own names."""
-    imported = {OUR_NAMES.get(name.lower(), name): least for row in outcome.rows for name, least in row.targets.items()}
-    return imported | outcome.targets
-
-
 def micro(history: History, lines: Lines, read: Callable[[str], Run]) -> list[Json]:
     """A line for each rate of each cell that has one. The target is that of the last run to measure it."""
 
     @functools.cache
     def targets(run: str) -> dict[Cell, dict[str, float]]:
-        return {outcome.cell: _targets(outcome) for outcome in read(run).outcomes}
+        return {outcome.cell: targets_of(outcome) for outcome in read(run).outcomes}
 
     def line(number: int, metric: str) -> Json:
         track = lines.track(number, metric)
@@ -49,7 +44,8 @@ def micro(history: History, lines: Lines, read: Callable[[str], Run]) -> list[Js
         target = targets(last).get(history.tracks[number].cell, {}).get(metric)
         with np.errstate(all="ignore"):
             peaks = np.where(values * shares > 0, values / shares, np.nan)
-        return {**track, **series, "shares": shares, "peaks": peaks, "target": target, "misses": values < (target or 0)}
+        misses = describe(metric).is_worse(values, target or 0)
+        return {**track, **series, "shares": shares, "peaks": peaks, "target": target, "misses": misses}
 
     return [
         line(number, metric)

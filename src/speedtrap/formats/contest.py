@@ -59,6 +59,7 @@ def record(contest: Contest) -> dict[str, Any]:
     results = contest.results()
     return {
         "regression": any(result.ruling.regression for result in results),
+        "undecided": contest.undecided,
         **{side: _side(contest.sides[side]) for side in SIDES},
         "tolerance": contest.tolerance,
         "seconds": round(contest.seconds, 1),

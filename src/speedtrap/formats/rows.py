@@ -33,6 +33,12 @@ VERDICT_COLUMNS = {ACCURACY: "accuracy", PERFORMANCE: "speedup"}
 _NO_REASON = "upstream gives no reason"
 
 
+def targets_of(outcome: Outcome) -> dict[str, float]:
+    """By our metrics' names. An imported benchmark keeps its targets in its rows, under its own."""
+    imported = {OUR_NAMES.get(name.lower(), name): goal for row in outcome.rows for name, goal in row.targets.items()}
+    return imported | outcome.targets
+
+
 def _metrics(row: Row, names: dict[str, str]) -> dict[str, float]:
     """A zero is upstream's padding, except in a count."""
     metrics = {}

@@ -54,19 +54,22 @@ def _headline(contest: Contest, results: Sequence[Standing]) -> doc.Line:
     """Counts of cells that could not be compared are never left out, since no regression is no news of them."""
     fields = _fields(contest)
     regressed = [label(each.match.cell, fields) for each in results if each.ruling.regression]
+    with_new_breaks = [label(each.match.cell, fields) for each in results if each.match.added_graph_breaks > 0]
+    new_breaks = sum(max(each.match.added_graph_breaks, 0) for each in results)
     missing = sum(not each.match.comparable for each in results)
     counts = collections.Counter(judged.estimate.verdict for each in results for judged in each.metrics)
     if regressed:
         answer = doc.Strong(f"Regressed: {listed(regressed)}.", "bad")
     elif contest.failed:
         answer = doc.Strong("Nothing runs on the new side.", "bad")
-    elif counts[Verdict.INCONCLUSIVE] or missing or any(each.match.failures("new") for each in results):
-        answer = doc.Strong("No regression found, but not everything was decided.", "doubt")
+    elif contest.undecided:
+        answer = doc.Strong("Undecided: a regression was neither found nor ruled out.", "doubt")
     else:
         answer = doc.Strong("No regression.", "good")
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
     return [
         answer,
+        f" {plural(new_breaks, 'new graph break')} in {listed(with_new_breaks)}." if new_breaks else "",
         f" Of {plural(counts.total(), 'figure')}: {tally}." if counts else "",
         f" {missing} of {plural(len(results), 'cell')} did not run on both sides." if missing else "",
     ]
@@ -86,10 +89,16 @@ def _row(name: str, each: Judged) -> list[doc.Span]:
 
 
 def _rows(name: str, result: Standing) -> list[list[doc.Span]]:
-    if result.metrics:
-        return [_row(name, each) for each in result.metrics]
-    statuses = [outcome.status.value if outcome else "none" for outcome in map(result.match.outcome, SIDES)]
-    return [[name, "status", _verdict(result.ruling.verdict), *statuses, "", "", str(len(result.match.pairs))]]
+    rows = [_row(name, each) for each in result.metrics]
+    outcomes, pairs = list(map(result.match.outcome, SIDES)), str(len(result.match.pairs))
+    if added := result.match.added_graph_breaks:
+        counts = [f"{outcome.metrics['graph_breaks']:.0f}" for outcome in outcomes if outcome]
+        verdict = _verdict(Verdict.WORSE if added > 0 else Verdict.BETTER)
+        rows.insert(0, [name, "graph breaks", verdict, *counts, f"{added:+}", "", pairs])
+    if result.ruling.metric == "status":
+        statuses = [outcome.status.value if outcome else "none" for outcome in outcomes]
+        rows.insert(0, [name, "status", _verdict(result.ruling.verdict), *statuses, "", "", pairs])
+    return rows
 
 
 def _disparity_table(heading: str, found: Sequence[disparities.Disparity], absent: str = "none") -> doc.Table:

@@ -18,6 +18,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.history import Result
 from speedtrap.core.limits import Limits
 from speedtrap.core.run import Run
+from speedtrap.formats.rows import targets_of
 from speedtrap.report.advice import Advice, Adviser
 from speedtrap.report.run_view import provenance
 from speedtrap.store import Store
@@ -116,7 +117,7 @@ def _summaries(history: History, line: Sequence[int], base: int | None) -> Itera
 
 
 def _metrics(result: Result) -> dict[str, float]:
-    metrics = {} if result.status.failed else result.metrics
+    metrics = {} if result.status.failed and result.status is not Status.NOT_COMPILED else result.metrics
     if (eager := metrics.get("eager_peak_memory_bytes")) and (compiled := metrics.get("peak_memory_bytes")):
         return {"compression_ratio": eager / compiled, **metrics}
     return metrics
@@ -140,12 +141,8 @@ def _warnings(results: Sequence[Result], limits: Limits) -> list[Flagged]:
 
 def _targets(run: Run) -> Iterator[Flagged]:
     for outcome in run.outcomes:
-        for metric, target in outcome.targets.items():
+        for metric, target in targets_of(outcome).items():
             yield Flagged(outcome.cell, metric, outcome.metrics.get(metric, outcome.status), target)
-        for row in outcome.rows:
-            yield from (
-                Flagged(outcome.cell, name, row.values.get(name, ""), goal) for name, goal in row.targets.items()
-            )
 
 
 def _workloads(reviewed: Review, run: Run, results: Sequence[Result]) -> Iterator[WorkloadRow]:

@@ -86,7 +86,7 @@ def _changes(report: Report) -> Iterator[doc.Block]:
         return
     if judged.newly_failing:
         yield doc.Details(
-            f"Passed before and fails now ({len(judged.newly_failing):,})", [changes_table(judged.newly_failing)]
+            f"Passed before and does not now ({len(judged.newly_failing):,})", [changes_table(judged.newly_failing)]
         )
     for word, changes in (("Worse", judged.worse), ("Better", judged.better)):
         if changes:
@@ -103,9 +103,9 @@ def _why(each: Flagged) -> str:
 
 def _target(each: Flagged) -> str:
     target = each.limit or 0
-    side = 1 if describe(each.metric).higher_is_better else -1
-    is_met = not isinstance(each.value, str) and side * each.value >= side * target
-    return f"{figure(each.metric, target)}: {'met' if is_met else 'missed'}"
+    if isinstance(each.value, str):
+        return f"{figure(each.metric, target)}: not measured"
+    return f"{figure(each.metric, target)}: {'missed' if describe(each.metric).is_worse(each.value, target) else 'met'}"
 
 
 def _flagged_table(flagged: Sequence[Flagged], header: str, remark: Callable[[Flagged], str]) -> doc.Table:

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status
-from speedtrap.core.metrics import METRICS, format_bytes
+from speedtrap.core.metrics import METRICS, describe, format_bytes
 from speedtrap.core.run import Plan, Run
 from speedtrap.core.text import duration, plural, printable
 from speedtrap.report import document as doc
@@ -58,13 +58,20 @@ def _metrics_table(outcomes: Sequence[Outcome], fields: list[str], columns: Mapp
     return doc.Table([*fields, "status", *(columns[name] for name in present)], rows, len(fields) + 1)
 
 
+def _target_remarks(outcome: Outcome) -> Iterator[str]:
+    for name, target in outcome.targets.items():
+        metric = describe(name)
+        if name in outcome.missed_targets:
+            side = "below" if metric.higher_is_better else "above"
+            value = metric.format(outcome.metrics[name])
+            yield f"{metric.label} is {value}, {side} this device's target of {metric.format(target)}"
+        elif name not in outcome.metrics and outcome.ran:
+            yield f"it has a target for {name}, which was not measured"
+
+
 def remarks(outcome: Outcome) -> list[str]:
-    missed = [
-        f"{METRICS[name].label} is {METRICS[name].format(outcome.metrics[name])}, "
-        f"below this device's target of {METRICS[name].format(outcome.targets[name])}"
-        for name in outcome.missed_targets
-    ]
-    return [*missed, *outcome.notes, *(f"{name} not measured: {why}" for name, why in outcome.not_measured.items())]
+    not_measured = [f"{name} not measured: {why}" for name, why in outcome.not_measured.items()]
+    return [*_target_remarks(outcome), *outcome.notes, *not_measured]
 
 
 def _remark_lines(outcomes: Sequence[Outcome], fields: Sequence[str]) -> Iterator[doc.Line]:

@@ -157,7 +157,7 @@ class Bench:
                 outcome = warm
             if plan.options.explain:
                 _copy_generated_code(Path(job.cache_dir), Path(job.explain_dir, "code"))
-            if outcome.status.failed or outcome.status is Status.SKIPPED:
+            if not outcome.ran:
                 # The speed of a wrong answer is not a result.
                 outcome.samples, outcome.intervals = {}, {}
                 outcome.metrics = {name: value for name, value in outcome.metrics.items() if name == "graph_breaks"}

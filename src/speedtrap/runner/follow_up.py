@@ -36,7 +36,7 @@ def bisect_command(contest: Contest, sides: Mapping[str, Side], staging: Staging
     options: _Options = [
         *ends,
         ("workload", f"{place}:{cell.workload}"),
-        ("metric", worse.metric if worse else "status"),
+        ("metric", worst.ruling.metric),
         ("threshold", percent < _SMALL and f"{percent / 2:.2g}"),
         *((name, getattr(cell, name)) for name in ("config", "mode", "dtype")),
         ("device", selection.device.partition(",")[0] or cell.device),

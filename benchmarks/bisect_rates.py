@@ -8,9 +8,9 @@ from collections import Counter
 
 from bisect_scenarios import FURTHER, STANDARD, History
 
-from speedtrap.bisect.failures import Failures
-from speedtrap.bisect.figures import Figures
-from speedtrap.bisect.search import search
+from speedtrap.bisect.search.failure_noise import Failures
+from speedtrap.bisect.search.figure_noise import Figures
+from speedtrap.bisect.search.locator import search
 
 
 def ours(history: History) -> list[range]:

@@ -11,7 +11,7 @@ import random
 import sys
 from collections.abc import Callable
 
-from speedtrap.analysis.sequential import Rule, Verdict
+from speedtrap.compare.sequential import Rule, Verdict
 
 FIGURES, MOST_PAIRS = 6, 30
 # The logarithm of one process's figure.

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from speedtrap import Cell, Status, find_changes
-from speedtrap.analysis.review import Review
+from speedtrap.analysis.findings.review import Review
 from speedtrap.core.history import RunInfo
 from speedtrap.store.history import STATUSES, History, Track
 

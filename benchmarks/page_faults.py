@@ -19,9 +19,10 @@ from speedtrap.core.cell import Cell
 from speedtrap.plan.selection import Source
 from speedtrap.plan.workload_file import WorkloadFile
 from speedtrap.suites import BUILT_IN_SUITES
-from speedtrap.worker import allocator, devices, host
-from speedtrap.worker.side import Side
-from speedtrap.worker.subject import Subject
+from speedtrap.worker import devices, host
+from speedtrap.worker.timing import allocator
+from speedtrap.worker.workload.prepared import Subject
+from speedtrap.worker.workload.side import Side
 
 
 def describe(step: Callable[[], object]) -> str:

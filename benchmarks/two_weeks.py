@@ -15,14 +15,14 @@ import time
 from datetime import date, timedelta
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 
 from dashboard_helpers import chromium, visiting
 from github_server import FakeGitHub
 from projects import Project, git, speedtrap_at
 
 from speedtrap import Store
-from speedtrap.analysis.review import review
+from speedtrap.analysis.findings.review import review
 
 MONDAY, PLANTED_ON_DAY, COMMITS_A_DAY = date(2026, 3, 2), 9, 4
 SETTINGS = """

@@ -6,10 +6,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from speedtrap.analysis.changes import Change as Change
-    from speedtrap.analysis.changes import find_changes as find_changes
     from speedtrap.analysis.comparison import Comparison as Comparison
     from speedtrap.analysis.comparison import compare_results as compare_results
+    from speedtrap.analysis.detect.single_series import Change as Change
+    from speedtrap.analysis.detect.single_series import find_changes as find_changes
     from speedtrap.core.cell import Cell as Cell
     from speedtrap.core.cell import Status as Status
     from speedtrap.core.config import Config as Config
@@ -35,7 +35,7 @@ __version__ = "0.1.0"
 # Loaded on first use: this file is imported both where torch is absent and where our dependencies are.
 _HOMES = {
     "Cell": "core.cell",
-    "Change": "analysis.changes",
+    "Change": "analysis.detect.single_series",
     "Comparison": "analysis.comparison",
     "Config": "core.config",
     "Context": "core.workload",
@@ -55,7 +55,7 @@ _HOMES = {
     "UserError": "core.errors",
     "Workload": "core.workload",
     "compare_results": "analysis.comparison",
-    "find_changes": "analysis.changes",
+    "find_changes": "analysis.detect.single_series",
     "workload": "core.workload",
 }
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from speedtrap.analysis.comparison import Difference, Pair, compare_results
-from speedtrap.analysis.levels import SHORTEST_STRETCH
-from speedtrap.analysis.regressions import Regression, scope_of, thresholds
-from speedtrap.analysis.review import Review
+from speedtrap.analysis.detect.segments import SHORTEST_STRETCH
+from speedtrap.analysis.findings.regressions import Regression, scope_of, thresholds
+from speedtrap.analysis.findings.review import Review
 from speedtrap.core.cell import Status
 from speedtrap.core.history import Result
 from speedtrap.core.metrics import describe

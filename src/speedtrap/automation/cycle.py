@@ -11,11 +11,11 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from speedtrap.analysis.findings import Finding
-from speedtrap.analysis.review import Review, review
+from speedtrap.analysis.findings.finding import Finding
+from speedtrap.analysis.findings.review import Review, review
 from speedtrap.automation.due import Slot, due_slots
-from speedtrap.automation.history import is_branch, share
-from speedtrap.bisect.finding import bisect_finding
+from speedtrap.bisect.of_finding import bisect_finding
+from speedtrap.compare.confirm import confirm
 from speedtrap.core.cell import Status
 from speedtrap.core.decision import BISECTED
 from speedtrap.core.errors import UserError
@@ -23,21 +23,21 @@ from speedtrap.core.secrets import without_secrets
 from speedtrap.dashboard.export import export_site
 from speedtrap.plan.named import NamedPlan
 from speedtrap.plan.settings import Settings
-from speedtrap.report import document as doc
-from speedtrap.report.bisect_view import Recorder
-from speedtrap.report.graphs import write_full_report
+from speedtrap.report.github.posting import Destination, post_report, send
 from speedtrap.report.model import Report, make_report
-from speedtrap.report.posting import Destination, post_report, send
+from speedtrap.report.render import document as doc
+from speedtrap.report.views.bisect_view import Recorder
+from speedtrap.report.views.graphs import write_full_report
 from speedtrap.runner import provenance
-from speedtrap.runner.confirm import confirm
+from speedtrap.runner.device_lock import Busy, turn
 from speedtrap.runner.execute import Observer
 from speedtrap.runner.launch import Request, launch, resume
 from speedtrap.runner.slurm import launch_on_slurm
-from speedtrap.runner.turns import Busy, turn
-from speedtrap.runner.variables import with_variables
 from speedtrap.store import Store
 from speedtrap.store.files import MARKER
-from speedtrap.store.sharing import NoStore
+from speedtrap.store.remotes.git_branch import is_branch, share
+from speedtrap.store.remotes.sharing import NoStore
+from speedtrap.system.variables import with_variables
 
 _TESTING = "testing"
 _JOB_SUMMARY = "GITHUB_STEP_SUMMARY"

@@ -15,8 +15,8 @@ from speedtrap.core.errors import UserError
 from speedtrap.plan.schedule import latest_slot
 from speedtrap.plan.settings import Settings
 from speedtrap.store import Store
-from speedtrap.store.disk import locked, publish
 from speedtrap.store.files import as_name
+from speedtrap.system.disk import locked, publish
 
 # A cell that takes the machine down would otherwise do so for ever.
 _MOST_ATTEMPTS = 3

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from speedtrap.bisect import wording
-from speedtrap.bisect.chain import Chain, Unbuildable, short
-from speedtrap.bisect.evidence import Answer
-from speedtrap.bisect.figures import Figures
-from speedtrap.bisect.judge import ChainProbe, Judge, Kind
+from speedtrap.bisect import messages
+from speedtrap.bisect.classify import ChainProbe, Judge, Kind
 from speedtrap.bisect.result import Change, Observer, Result, Tried
-from speedtrap.bisect.search import BudgetSpent, Found, Step, search
+from speedtrap.bisect.revisions.chain import Chain, Unbuildable, short
+from speedtrap.bisect.search.figure_noise import Figures
+from speedtrap.bisect.search.locator import BudgetSpent, Found, Step, search
+from speedtrap.bisect.search.noise_model import Answer
 from speedtrap.bisect.trials import Subject, Trials
 from speedtrap.bisect.workspace import Ran, Workspace
 from speedtrap.core.errors import UserError
@@ -89,7 +89,7 @@ class Bisection:
         result.culprits = list(dict.fromkeys(revision for change in result.changes for revision in change.suspects))
         if result.changes:
             result.verdict = "found" if all(change.is_culprit for change in result.changes) else "range"
-            result.message = " ".join(map(wording.sentence, result.changes))
+            result.message = " ".join(map(messages.sentence, result.changes))
         elif self.is_cut_short:
             result.verdict, result.message = "inconclusive", "The search ended before it could blame anything."
         else:
@@ -108,7 +108,7 @@ class Bisection:
     def _explain_no_culprit(self, found: Found, judge: Judge) -> None:
         assert found.ends and self.trials
         self.result.verdict = "inconclusive"
-        self.result.message = wording.without_culprit(found.ends, judge)
+        self.result.message = messages.without_culprit(found.ends, judge)
         is_figure = isinstance(judge.model, Figures)
         if found.ends.answer in (Answer.SAME, Answer.BETTER) and (is_figure or not judge.failures):
             unread = self.trials.runs[-1].reading
@@ -173,7 +173,7 @@ class Bisection:
             changes += self._changes(inner, found, [*within, newer])
             is_cleared &= bool(found.ends and found.ends.answer in (Answer.SAME, Answer.BETTER))
             if not found.steps:
-                self.result.notes.append(wording.not_narrowed(newer, inner, found, self._judge))
+                self.result.notes.append(messages.not_narrowed(newer, inner, found, self._judge))
         if is_cleared and step.bad - step.good == 1:
             # No branch of a merge has the change, so it came with the merge itself.
             change.suspects = [newer]

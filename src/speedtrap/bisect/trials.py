@@ -9,11 +9,11 @@ from collections import defaultdict, deque
 from pathlib import Path
 from typing import Protocol
 
-from speedtrap.bisect.chain import Builder, Site, Unbuildable, short
-from speedtrap.bisect.commands import append
-from speedtrap.bisect.readings import Reading
 from speedtrap.bisect.result import Observer
-from speedtrap.bisect.search import BudgetSpent
+from speedtrap.bisect.revisions.chain import Builder, Site, Unbuildable, short
+from speedtrap.bisect.search.locator import BudgetSpent
+from speedtrap.bisect.subjects.commands import append
+from speedtrap.bisect.subjects.readings import Reading
 from speedtrap.bisect.workspace import Built, Ran, Workspace
 from speedtrap.core.text import duration, plural
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from speedtrap.bisect.chain import short
-from speedtrap.bisect.readings import Reading
+from speedtrap.bisect.revisions.chain import short
+from speedtrap.bisect.subjects.readings import Reading
 from speedtrap.core.errors import UserError
 
 _FORMAT = 1

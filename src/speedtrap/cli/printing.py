@@ -10,9 +10,9 @@ import click
 import msgspec
 
 from speedtrap.core.secrets import without_secrets
-from speedtrap.report.document import Block
-from speedtrap.report.markdown import to_markdown
-from speedtrap.report.plain import to_plain
+from speedtrap.report.render.document import Block
+from speedtrap.report.render.markdown import to_markdown
+from speedtrap.report.render.plain import to_plain
 
 
 def print_document(

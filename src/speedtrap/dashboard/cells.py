@@ -13,7 +13,7 @@ from speedtrap.core.metrics import describe
 from speedtrap.core.run import Run
 from speedtrap.dashboard.encoding import letters
 from speedtrap.dashboard.lines import Json, Lines
-from speedtrap.formats.rows import targets_of
+from speedtrap.formats.upstream.rows import targets_of
 from speedtrap.store.history import History
 
 # Each rate, with the metric that gives it as a share of the device's peak.

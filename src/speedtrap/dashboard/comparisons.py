@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from speedtrap.analysis import noise
-from speedtrap.analysis.review import Review
-from speedtrap.analysis.tradeoffs import ConfigPairs, Tradeoff, totals
+from speedtrap.analysis.config_tradeoffs import ConfigPairs, Tradeoff, totals
+from speedtrap.analysis.detect import noise_bands
+from speedtrap.analysis.findings.review import Review
 from speedtrap.analysis.two_runs import limits
 from speedtrap.core.run import Run
 from speedtrap.dashboard.encoding import letters
@@ -56,7 +56,7 @@ def run_figures(review: Review, lines: Lines, index: int, read: Callable[[], Run
     def series(metric: str) -> Json:
         found = {"metric": metric, "values": _by_track(history, metric, column)[planned]}
         if intervals:
-            own = [noise.own_margin(intervals.get(history.tracks[each].cell, {}).get(metric)) for each in planned]
+            own = [noise_bands.own_margin(intervals.get(history.tracks[each].cell, {}).get(metric)) for each in planned]
             found["margins"] = np.where(np.isnan(_by_track(history, metric, lines.marks.margins)[planned]), own, np.nan)
         return found
 

@@ -14,8 +14,8 @@ from speedtrap.core.run import Run
 from speedtrap.core.text import printable
 from speedtrap.dashboard.encoding import file_id
 from speedtrap.plan.selection import Source
-from speedtrap.report.cell_view import reproduce_command
-from speedtrap.report.run_view import remarks
+from speedtrap.report.views.cell_view import reproduce_command
+from speedtrap.report.views.run_view import remarks
 from speedtrap.runner import logs
 from speedtrap.store import Store
 from speedtrap.store.history import STATUSES

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from speedtrap.analysis.findings import Finding, weight
-from speedtrap.analysis.regressions import Regression
+from speedtrap.analysis.findings.finding import Finding, weight
+from speedtrap.analysis.findings.regressions import Regression
 from speedtrap.core.decision import BISECTED, NOTIFIED
 from speedtrap.dashboard.lines import Json, Lines
 from speedtrap.report.advice import Adviser

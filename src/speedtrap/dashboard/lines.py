@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from speedtrap.analysis import timeline
-from speedtrap.analysis.marks import Marks
-from speedtrap.analysis.review import Review
+from speedtrap.analysis.chart_marks import Marks
+from speedtrap.analysis.findings.review import Review
 from speedtrap.core.cell import Cell
 from speedtrap.core.metrics import METRICS, describe
 from speedtrap.dashboard.encoding import letters

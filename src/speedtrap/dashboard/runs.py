@@ -10,8 +10,8 @@ from datetime import timedelta
 import numpy as np
 
 from speedtrap.analysis import timeline
-from speedtrap.analysis.review import Review
-from speedtrap.analysis.silence import expectations, start_of
+from speedtrap.analysis.findings.review import Review
+from speedtrap.analysis.overdue import expectations, start_of
 from speedtrap.analysis.surroundings import Altered, altered
 from speedtrap.core.cell import Status
 from speedtrap.core.history import RunInfo

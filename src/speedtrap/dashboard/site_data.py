@@ -12,10 +12,10 @@ from functools import partial
 from pathlib import Path
 
 from speedtrap import __version__
-from speedtrap.analysis.marks import PASS_RATE
-from speedtrap.analysis.review import review
+from speedtrap.analysis.chart_marks import PASS_RATE
+from speedtrap.analysis.config_tradeoffs import ConfigPairs
+from speedtrap.analysis.findings.review import review
 from speedtrap.analysis.summary import SUMMARY_METRICS
-from speedtrap.analysis.tradeoffs import ConfigPairs
 from speedtrap.core.config import BUILT_IN_CONFIGS
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import METRICS, Metric, describe

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from speedtrap.analysis.marks import CHARTED, marked_summaries
-from speedtrap.analysis.review import Review
+from speedtrap.analysis.chart_marks import CHARTED, marked_summaries
+from speedtrap.analysis.findings.review import Review
 from speedtrap.analysis.summary import Scope, Summary
 from speedtrap.dashboard.lines import Json
 from speedtrap.store.history import Ints

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from speedtrap.analysis import timeline
-from speedtrap.analysis.review import Review
+from speedtrap.analysis.findings.review import Review
 from speedtrap.analysis.two_runs import judge_runs
 from speedtrap.core.cell import Status
 from speedtrap.core.history import RunInfo

@@ -7,8 +7,9 @@ from typing import BinaryIO
 
 import msgspec
 
-from speedtrap.formats import parquet, tidy, v3_out
 from speedtrap.formats.table import csv_text
+from speedtrap.formats.tidy import parquet, tidy_records
+from speedtrap.formats.v3 import v3_writer
 from speedtrap.store import Store
 
 
@@ -17,12 +18,16 @@ def write(file: BinaryIO, output_format: str, store: Store, names: Sequence[str]
     if output_format in ("jsonl", "v3"):
         encoder = msgspec.json.Encoder()
         for run in runs:
-            file.write(encoder.encode_lines(tidy.records(run) if output_format == "jsonl" else v3_out.records(run)))
+            file.write(
+                encoder.encode_lines(tidy_records.records(run) if output_format == "jsonl" else v3_writer.records(run))
+            )
         return
-    metrics = tidy.metric_columns(metric for name in names for each in store.results(name) for metric in each.metrics)
+    metrics = tidy_records.metric_columns(
+        metric for name in names for each in store.results(name) for metric in each.metrics
+    )
     if output_format == "parquet":
         parquet.write(file, runs, metrics)
         return
-    file.write(csv_text([[*tidy.COLUMNS, *metrics.values()]]).encode())
+    file.write(csv_text([[*tidy_records.COLUMNS, *metrics.values()]]).encode())
     for run in runs:
-        file.write(csv_text(tidy.flat(record, metrics) for record in tidy.records(run)).encode())
+        file.write(csv_text(tidy_records.flat(record, metrics) for record in tidy_records.records(run)).encode())

@@ -16,14 +16,14 @@ from speedtrap.core.run import Run
 from speedtrap.formats import readers, sources
 from speedtrap.formats.found import Found
 from speedtrap.formats.json_values import Problems
-from speedtrap.formats.names import date_of_folder, parse_file_name
-from speedtrap.formats.runner_folder import MANIFEST, Manifest, read_manifest
 from speedtrap.formats.sources import Source
 from speedtrap.formats.table import NotResults
+from speedtrap.formats.upstream.names import date_of_folder, parse_file_name
+from speedtrap.formats.upstream.runner_folder import MANIFEST, Manifest, read_manifest
 from speedtrap.store import Store
-from speedtrap.store.disk import publish
 from speedtrap.store.files import as_name, check_name
 from speedtrap.store.imported import Column, Facts, Part, Sheet, merge
+from speedtrap.system.disk import publish
 
 _CI_FOLDER = re.compile(r"test|test[-_]reports")
 _CI_ARTIFACT = re.compile(r"test-(reports|jsons)-.+")

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 
 from speedtrap.core.errors import UserError
-from speedtrap.formats import benchmarks, expected, harness_csv, parquet, tidy, v3_in
 from speedtrap.formats.found import Found
 from speedtrap.formats.json_values import Problems, objects
-from speedtrap.formats.names import PLACEHOLDER, parse_file_name
 from speedtrap.formats.table import NotResults, Table
+from speedtrap.formats.tidy import parquet, tidy_records
+from speedtrap.formats.upstream import benchmarks, expected, harness_csv
+from speedtrap.formats.upstream.names import PLACEHOLDER, parse_file_name
+from speedtrap.formats.v3 import v3_reader
 from speedtrap.store.imported import Column
 
 _SIDE_FILES = {
@@ -50,12 +52,12 @@ def read(name: str, content: bytes, problems: Problems, stated: Column | None = 
 
 
 def _read_json(content: bytes, problems: Problems) -> list[Found]:
-    records, cells = v3_in.Reader(problems), tidy.Reader()
+    records, cells = v3_reader.Reader(problems), tidy_records.Reader()
     without_metric = []
     for line, item in objects(content, problems):
         if isinstance(item, dict) and "metric" in item:
             records.add(line, item)
-        elif isinstance(item, dict) and tidy.is_record(item):
+        elif isinstance(item, dict) and tidy_records.is_record(item):
             try:
                 cells.add(item)
             except UserError as error:
@@ -70,8 +72,8 @@ def _read_json(content: bytes, problems: Problems) -> list[Found]:
 
 
 def _read_csv(name: str, table: Table, stated: Column | None) -> list[Found]:
-    if header := table.header(tidy.is_record):
-        return tidy.read_csv(table, header)
+    if header := table.header(tidy_records.is_record):
+        return tidy_records.read_csv(table, header)
     if header := benchmarks.find_gpt_fast_header(table):
         return benchmarks.read_gpt_fast(table, header)
     file_name = parse_file_name(name)

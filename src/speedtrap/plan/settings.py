@@ -14,10 +14,10 @@ import msgspec
 
 from speedtrap.core.config import BUILT_IN_CONFIGS, Config
 from speedtrap.core.errors import UserError, unknown
-from speedtrap.core.limits import Limits
 from speedtrap.plan.named import CycleSettings, NamedPlan, Slurm, WorkflowSettings
 from speedtrap.plan.runners import check_time_limit
 from speedtrap.plan.toml_lines import line_of
+from speedtrap.plan.warning_limits import Limits
 
 FILE_NAME = "speedtrap.toml"
 MAX_BYTES = 4 << 20

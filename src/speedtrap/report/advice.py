@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from speedtrap.analysis.findings import Finding
+from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.surroundings import Altered, altered
 from speedtrap.core.cell import Status
 from speedtrap.core.decision import BISECTED, FILED

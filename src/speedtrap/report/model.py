@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from speedtrap.analysis import summary, timeline
-from speedtrap.analysis.findings import Finding, make_findings
-from speedtrap.analysis.review import Review, review
+from speedtrap.analysis.findings.finding import Finding, make_findings
+from speedtrap.analysis.findings.review import Review, review
 from speedtrap.analysis.surroundings import Altered, altered
 from speedtrap.analysis.two_runs import Judged, judge_runs
 from speedtrap.core.cell import Cell, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.history import Result
-from speedtrap.core.limits import Limits
 from speedtrap.core.run import Run
-from speedtrap.formats.rows import targets_of
+from speedtrap.formats.upstream.rows import targets_of
+from speedtrap.plan.warning_limits import Limits
 from speedtrap.report.advice import Advice, Adviser
-from speedtrap.report.run_view import provenance
+from speedtrap.report.views.run_view import provenance
 from speedtrap.store import Store
 from speedtrap.store.history import STATUSES, History
 

@@ -14,9 +14,9 @@ from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
 from speedtrap.core.text import duration, plural, printable
 from speedtrap.plan.durations import recent_durations
-from speedtrap.report import document as doc
-from speedtrap.report.plain import to_plain
-from speedtrap.report.run_view import expected_seconds, label, varying_fields
+from speedtrap.report.render import document as doc
+from speedtrap.report.render.plain import to_plain
+from speedtrap.report.views.run_view import expected_seconds, label, varying_fields
 from speedtrap.runner.execute import Observer
 from speedtrap.store import Store
 

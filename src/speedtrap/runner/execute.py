@@ -14,7 +14,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from speedtrap.core import jobs
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.run import Plan, Run
-from speedtrap.runner.bench import Bench, Measured
+from speedtrap.runner.worker_pool import Bench, Measured
 from speedtrap.store import Journal, Store
 
 # A scheduler ends a job by signalling all its processes, and a worker may die just before we do. That is no crash.

@@ -22,8 +22,8 @@ from speedtrap.core import jobs
 from speedtrap.core.cell import Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import format_bytes
-from speedtrap.runner import keeper, logs
-from speedtrap.runner.interpreter import Interpreter
+from speedtrap.envs.interpreter import Interpreter
+from speedtrap.runner import logs, watchdog
 
 # A process fills a few hundred MB in this time, which is how far past its cap it can get.
 _POLL_S = 0.05
@@ -65,7 +65,7 @@ class WorkerProcess:
         self.start_log = scratch / f"worker-{time.time_ns()}.log"
         ours, theirs = socket.socketpair()
         descriptor = str(theirs.fileno())
-        command = [sys.executable, keeper.__file__, str(scratch), ",".join(map(str, cores)), descriptor]
+        command = [sys.executable, watchdog.__file__, str(scratch), ",".join(map(str, cores)), descriptor]
         with theirs, self.start_log.open("ab") as log:
             self._keeper = subprocess.Popen(
                 [*command, *python.command("server", descriptor)],
@@ -97,13 +97,13 @@ class WorkerProcess:
             self._connection.send_bytes(pickle.dumps(request, jobs.PICKLE_PROTOCOL))
             breach = self._watch(log, limits, spare)
             if breach:
-                keeper.kill_descendants(self._tree, spare)
+                watchdog.kill_descendants(self._tree, spare)
             # A worker that is itself stuck is replaced.
             code = int(self._connection.recv_bytes()) if self._connection.poll(5) else None
         if code is None:
-            keeper.kill_descendants(self._tree)
+            watchdog.kill_descendants(self._tree)
             self.alive, code = False, self._hear_from_keeper()
-        keeper.kill_descendants(self._tree, self._pid)
+        watchdog.kill_descendants(self._tree, self._pid)
         answer = pickle.loads(answer_path.read_bytes()) if answer_path.exists() else None
         if isinstance(answer, jobs.Refusal):
             raise UserError(answer.message)
@@ -118,7 +118,7 @@ class WorkerProcess:
             if self._stop.is_set():
                 raise Stopped
             if not processes or now - listed > _RELIST_S:
-                processes, listed = keeper.living_descendants(self._tree, spare), now
+                processes, listed = watchdog.living_descendants(self._tree, spare), now
                 logs.trim(log)
             if _exceeds(processes, limits.memory_bytes):
                 return Status.OOM, f"went past the memory cap of {format_bytes(limits.memory_bytes)}"

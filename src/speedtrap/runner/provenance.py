@@ -14,7 +14,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.run import USUAL_DEFAULT_BRANCHES, Plan, Project, Run
 from speedtrap.core.suite import Entry
 from speedtrap.plan.selection import Source
-from speedtrap.runner.checkouts import git
+from speedtrap.system.git import git
 
 
 def now() -> datetime:

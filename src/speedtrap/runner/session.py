@@ -16,17 +16,17 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.likeness import unlikeness
 from speedtrap.core.run import Environment, Options, Plan, Project, Run, part_of
 from speedtrap.core.suite import Entry
+from speedtrap.envs.interpreter import Interpreter
 from speedtrap.plan.catalog import Catalog
 from speedtrap.plan.cells import chosen_entries, make_plan, options_for, workload_files
 from speedtrap.plan.selection import BUILT_IN_DEVICES, Selection, Source
 from speedtrap.plan.settings import Settings
 from speedtrap.plan.workload_file import WorkloadFile
 from speedtrap.runner import provenance, resources
-from speedtrap.runner.bench import Bench
+from speedtrap.runner.device_lock import turn
 from speedtrap.runner.execute import Execution, Observer, preparation
-from speedtrap.runner.interpreter import Interpreter
 from speedtrap.runner.time_limit import seconds_left
-from speedtrap.runner.turns import turn
+from speedtrap.runner.worker_pool import Bench
 from speedtrap.store import Journal, Store
 
 COMPILER_ADVICE = "Install one (`apt install g++`, with the Python headers), or name yours in the variable CXX."

@@ -9,8 +9,8 @@ import msgspec
 
 from speedtrap.core.decision import Decision
 from speedtrap.core.secrets import without_secrets
-from speedtrap.store.disk import publish
 from speedtrap.store.files import FORMAT_VERSION, Files, _Versioned, decode
+from speedtrap.system.disk import publish
 
 FOLDER = "decisions"
 

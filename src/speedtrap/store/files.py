@@ -22,9 +22,9 @@ import msgspec
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
-from speedtrap.store.disk import locked, publish, sync_folder
 from speedtrap.store.imported import Part, merge, merge_facts, repeated_cells
 from speedtrap.store.journal import Journal, read_journal
+from speedtrap.system.disk import locked, publish, sync_folder
 
 FORMAT_VERSION = 1
 LATEST = "latest"

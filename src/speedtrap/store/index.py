@@ -19,8 +19,8 @@ import msgspec
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.history import Result, RunInfo
 from speedtrap.core.run import Environment, Run
-from speedtrap.store.disk import locked
 from speedtrap.store.files import DamagedRun, Files
+from speedtrap.system.disk import locked
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)

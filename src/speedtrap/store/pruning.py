@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 from datetime import datetime, timedelta, timezone
 
-from speedtrap.store.sharing import PRUNED
+from speedtrap.store.remotes.sharing import PRUNED
 from speedtrap.store.store import Store
 
 _BULKY = ("logs", "explain")

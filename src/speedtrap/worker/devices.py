@@ -12,7 +12,9 @@ import torch
 
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.plugins import load_plugin, plugin_names
-from speedtrap.worker import host, internals, tensors
+from speedtrap.worker import host
+from speedtrap.worker.compiler import internals
+from speedtrap.worker.workload import tensors
 
 Step = Callable[[], object]
 

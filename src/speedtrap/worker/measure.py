@@ -13,15 +13,18 @@ import torch
 
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.jobs import Measure, Phase, Progress
-from speedtrap.worker import allocator, compiler, devices, explain, facts, host, inputs, internals, latency, toolchain
-from speedtrap.worker.activity import compiler_activity, counting_cuda_graph
-from speedtrap.worker.evidence import Evidence
-from speedtrap.worker.judge import Judge
+from speedtrap.worker import devices, environment, host
+from speedtrap.worker.accuracy.check import Trial
+from speedtrap.worker.accuracy.comparison import Judge
+from speedtrap.worker.accuracy.references import References
+from speedtrap.worker.compiler import configs, internals, toolchain
+from speedtrap.worker.compiler.activity import compiler_activity, counting_cuda_graph
+from speedtrap.worker.compiler.evidence import Evidence
 from speedtrap.worker.phases import Ended, Phases, describe_error
-from speedtrap.worker.reference import References
-from speedtrap.worker.side import Observation, Side
-from speedtrap.worker.subject import Case, Subject
-from speedtrap.worker.verdict import Trial
+from speedtrap.worker.timing import allocator, latency, profiles
+from speedtrap.worker.workload import inputs
+from speedtrap.worker.workload.prepared import Case, Subject
+from speedtrap.worker.workload.side import Observation, Side
 
 # Dynamo gives up on a function after 8 compiles, so a workload that is not steady by then never will be.
 _MOST_ROUNDS_TO_SETTLE = 12
@@ -53,23 +56,23 @@ class _Measurement:
         device.select(job.device_index)
         if job.options.threads:
             torch.set_num_threads(job.options.threads)
-        compiler.apply_options(self.config, device, {})
+        configs.apply_options(self.config, device, {})
         self.wait_for_toolchain = toolchain.start(self.config, device)
         if job.timed:
             toolchain.warm(self.config, device, job.cell.mode == "training")
         internals.use_cache(job.cache_dir)
 
         phases.enter(Phase.LOAD)
-        threads, variables = torch.get_num_threads(), facts.recorded_variables()
+        threads, variables = torch.get_num_threads(), environment.recorded_variables()
         self.subject = subject = Subject(job.entry, job.cell, device, job.options.batch_size)
         self._take_back_settings(threads, variables)
         outcome.workload_hash, outcome.batch_size = subject.hash, subject.batch_size
         outcome.evidence["threads"] = torch.get_num_threads()
         if subject.tolerance:
             outcome.evidence["tolerance"] = f"{subject.tolerance.value:g}: {subject.tolerance.reason}"
-        compiler.refuse_what_cannot_apply(self.config, subject)
+        configs.refuse_what_cannot_apply(self.config, subject)
         # Again, because a config's options win over any that the workload has or has set.
-        if options := compiler.apply_options(self.config, device, subject.workload.options):
+        if options := configs.apply_options(self.config, device, subject.workload.options):
             outcome.evidence["inductor_options"] = options
         self.eager = Side.eager(subject)
         self.evidence = Evidence(outcome)
@@ -81,7 +84,7 @@ class _Measurement:
             torch.set_num_threads(self.job.options.threads)
         elif torch.get_num_threads() != threads:
             self.outcome.notes.append(f"it sets its own thread count, {torch.get_num_threads()}")
-        if late := dict(facts.recorded_variables().items() - variables.items()):
+        if late := dict(environment.recorded_variables().items() - variables.items()):
             self.outcome.notes.append(
                 f"it sets {', '.join(sorted(late))} after torch was imported; use a config's `environment` for that"
             )
@@ -115,7 +118,7 @@ class _Measurement:
         if self.job.options.explain:
             self.phases.enter(Phase.EXPLAIN)
             for name, side in (("eager", self.eager), ("compiled", compiled)):
-                explain.write_trace(name, side.first_step(), self.device, Path(self.job.explain_dir))
+                profiles.write_trace(name, side.first_step(), self.device, Path(self.job.explain_dir))
         not_dynamic = (
             self._try_another_batch_size(compiled, references, trial.judge) if self.config.dynamic_batch else None
         )
@@ -150,7 +153,7 @@ class _Measurement:
         internals.reset_compiler()
         self.subject.restore(cases[0])
         neighbours, start = host.Neighbours(), time.perf_counter()
-        compiled = compiler.compiled_side(self.config, self.subject)
+        compiled = configs.compiled_side(self.config, self.subject)
         set_up = time.perf_counter() - start
         times: list[float] = []
         last_active, sets = 0, len(self.subject.timed_inputs)
@@ -190,7 +193,7 @@ class _Measurement:
         self.phases.enter(Phase.MEMORY)
         with counting_cuda_graph("replay") as replays:
             peak = compiled.peak_memory()
-        self.evidence.record_cuda_graphs(replays(), wanted=compiler.uses_cuda_graphs(self.config, self.device))
+        self.evidence.record_cuda_graphs(replays(), wanted=configs.uses_cuda_graphs(self.config, self.device))
         for metric, value in (("peak_memory_bytes", peak), ("eager_peak_memory_bytes", references.eager_peak_memory)):
             if isinstance(value, str):
                 outcome.not_measured[metric] = value

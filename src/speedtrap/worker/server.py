@@ -104,15 +104,15 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
     if isinstance(job, jobs.Prepare):
         answer(_prepare(job))
     elif isinstance(job, jobs.Describe):
-        from speedtrap.worker.facts import describe
+        from speedtrap.worker.environment import describe
 
         answer(describe(job.device, job.index))
     elif isinstance(job, jobs.Discover):
-        from speedtrap.worker.loading import workload_names
+        from speedtrap.worker.workload.loading import workload_names
 
         answer(jobs.Discovery(workload_names(Path(job.path))))
     elif isinstance(job, jobs.ListBackends):
-        from speedtrap.worker.loading import backend_names
+        from speedtrap.worker.workload.loading import backend_names
 
         answer(backend_names(job.paths))
     elif isinstance(job, jobs.CheckSetup):
@@ -120,11 +120,11 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
             pkgutil.resolve_name(function)()
         answer(True)
     elif isinstance(job, jobs.ListDefaults):
-        from speedtrap.worker.facts import compiler_defaults
+        from speedtrap.worker.environment import compiler_defaults
 
         answer(compiler_defaults())
     elif isinstance(job, jobs.FindGuilt):
-        from speedtrap.worker.guilt import find_guilt
+        from speedtrap.worker.compiler.bisector import find_guilt
 
         _settle_in(job.measure)
         answer(find_guilt(job.measure, _in_child))
@@ -155,7 +155,7 @@ def _prepare(job: jobs.Prepare) -> jobs.Prepared:
     if not job.warm_toolchain:
         return jobs.Prepared()
     importlib.import_module("speedtrap.worker.measure")
-    from speedtrap.worker import toolchain
+    from speedtrap.worker.compiler import toolchain
 
     error = toolchain.warm_for_children(job.device)
     fork_safe = _in_child(functools.partial(toolchain.probe_device, job.device)) == 0

@@ -1,0 +1,1 @@
+"""Finds where series changed: segments, change points and the noise model."""

@@ -1,0 +1,1 @@
+"""From changes to findings: regressions, grouping, identity and titles."""

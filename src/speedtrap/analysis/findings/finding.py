@@ -1,0 +1,198 @@
+"""Findings: groups of regressions, each with an id, a state and a rank."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from speedtrap.analysis.detect.change_points import PERSISTS
+from speedtrap.analysis.findings import titles
+from speedtrap.analysis.findings.alignment import align, join_drifts, without_unrest
+from speedtrap.analysis.findings.grouping import Group, Planned, group, group_drifts, grouped
+from speedtrap.analysis.findings.identity import assign_ids
+from speedtrap.analysis.findings.regressions import Regression, scope_numbers
+from speedtrap.core import decision as kinds
+from speedtrap.core.cell import Cell
+from speedtrap.core.decision import Decision
+from speedtrap.core.metrics import ASPECTS, STATUS
+from speedtrap.store.history import History
+
+State = Literal["suspected", "confirmed", "accepted", "resolved"]
+_MOSTLY = 0.7
+_CELLS_REMEMBERED = 20
+
+
+@dataclass
+class Finding:
+    id: str
+    first_run: str
+    base_run: str
+    """The last run before it."""
+    state: State
+    title: str
+    serious: bool = False
+    """Confirmed, and large or wide enough to call someone."""
+    trait: str = ""
+    """What its regressions share: `widespread`, `error`, `config`, `family` or `drift`; else `scattered`."""
+    aspect: str = ""
+    workloads: list[str] = field(default_factory=list)
+    configs: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What else moved, and what did not."""
+    resolved_run: str = ""
+    regressions: list[Regression] = field(default_factory=list)
+    """Worst first. While it is open, only those that have not recovered."""
+    decisions: list[Decision] = field(default_factory=list)
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("suspected", "confirmed")
+
+    @property
+    def cells(self) -> list[Cell]:
+        return list(dict.fromkeys(each.cell for each in self.regressions))
+
+    @property
+    def thresholds(self) -> float:
+        """The size of its largest change."""
+        return max((each.thresholds for each in self.regressions if each.aspect.name == self.aspect), default=0)
+
+    def last(self, *wanted: str) -> Decision | None:
+        return next((each for each in reversed(self.decisions) if each.kind in wanted), None)
+
+    def decision(self, kind: str, note: str, latest_run: str, **details: Any) -> Decision:
+        """For `Store.decide`. It holds what is needed to know this finding again."""
+        details |= {"title": self.title, "base_run": self.base_run, "trait": self.trait, "thresholds": self.thresholds}
+        cells = self.cells[:_CELLS_REMEMBERED]
+        return Decision(kind, self.id, self.first_run, note, details, cells, self.aspect, latest_run)
+
+
+def _apply_reruns(regressions: Iterable[Regression], decisions: Iterable[Decision]) -> None:
+    reruns = {
+        (cell, each.run, each.aspect): each
+        for each in decisions
+        if each.kind in (kinds.CONFIRMED, kinds.REFUTED)
+        for cell in each.cells
+    }
+    for each in regressions if reruns else ():
+        if rerun := reruns.get((each.cell, each.first_run, each.aspect.name)):
+            if rerun.kind == kinds.CONFIRMED:
+                each.confirmed = True
+            elif not each.confirmed:
+                each.resolved_run = each.resolved_run or rerun.latest_run
+
+
+def _groups(regressions: Sequence[Regression], planned: Planned, settled: Container[str]) -> list[Group]:
+    """`settled`: the runs that enough others have followed to show what stayed worse."""
+    groups, left = group(regressions, planned), []
+    for each in groups:
+        parts = grouped(each.regressions, lambda member: bool(member.resolved_run))
+        if each.trait == "widespread" and len(parts.get(True, ())) >= _MOSTLY * len(each.regressions):
+            # It is over. What did not come back with the rest has a cause of its own.
+            each.regressions = parts[True]
+            is_settled = statistics.mode(member.resolved_run for member in parts[True]) in settled
+            left += [
+                member
+                for member in parts.get(False, ())
+                if member.aspect is STATUS or (is_settled and member.confirmed and member.thresholds >= 1 / 2)
+            ]
+    return [*groups, *(replace(each, key=f"{each.key} left") for each in group(left, {}))]
+
+
+def _finding(each: Group, order: Mapping[str, int]) -> Finding:
+    members = [member for member in each.regressions if not member.resolved_run] or each.regressions
+    aspect = each.aspect if any(member.aspect is each.aspect for member in members) else members[0].aspect
+    members = sorted(
+        members, key=lambda one: (one.aspect is not aspect, bool(one.seen_in), not one.confirmed, -one.thresholds)
+    )
+    sure, worst = [member for member in members if member.confirmed], members[0]
+    ends = sorted((member.resolved_run for member in members if member.resolved_run), key=order.__getitem__)
+    is_wide = each.trait == "widespread" and 4 * len(sure) >= len(members) and sure[len(sure) // 2].thresholds >= 1 / 5
+    return Finding(
+        "",
+        worst.first_run,
+        worst.base_run,
+        "resolved" if ends else "confirmed" if sure else "suspected",
+        titles.title(members, each.trait == "scattered"),
+        is_wide or any(member.thresholds >= 1 / 2 for member in sure),
+        each.trait,
+        aspect.name,
+        list(dict.fromkeys(member.cell.workload for member in members)),
+        list(dict.fromkeys(member.cell.config for member in members)),
+        resolved_run=ends[len(ends) // 2] if ends else "",
+        regressions=members,
+    )
+
+
+def _gone(decisions: Sequence[Decision]) -> Finding:
+    """One that was decided on, and that later runs show to have been noise."""
+    last = decisions[-1]
+    workloads = list(dict.fromkeys(cell.workload for cell in last.cells))
+    base, title = (str(last.details.get(name, "")) for name in ("base_run", "title"))
+    notes = ["Later runs do not bear it out."]
+    return Finding(last.finding, last.run, base, "resolved", title, workloads=workloads, notes=notes)
+
+
+def weight(finding: Finding) -> float:
+    """How much harm it does: its largest changes count most, and failures and speed more than the rest."""
+    harms = sorted(
+        (each.thresholds / (1 + ASPECTS.index(each.aspect) // 2) for each in finding.regressions), reverse=True
+    )
+    counted = harms[:1] if finding.trait == "scattered" else harms
+    return sum(harm / math.sqrt(place) for place, harm in enumerate(counted, 1))
+
+
+def _rank(finding: Finding) -> tuple[int, float]:
+    doubt = 1 if finding.state == "confirmed" else 1 / 4
+    return 0 if finding.is_open else 1 if finding.state == "accepted" else 2, -weight(finding) * doubt
+
+
+def _is_accepted(finding: Finding) -> bool:
+    """Only for as much as was accepted: what has since grown by another threshold is open again."""
+    if not (last := finding.last(kinds.ACCEPTED, kinds.REOPENED)) or last.kind != kinds.ACCEPTED:
+        return False
+    then = float(last.details.get("thresholds", math.inf))
+    return finding.thresholds <= then + max(1, (1 - _MOSTLY) * then)
+
+
+def _all_groups(history: History, regressions: Sequence[Regression], order: Mapping[str, int]) -> list[Group]:
+    scopes, numbers = scope_numbers(history)
+    groups, settled = [], set(list(order)[: 1 - PERSISTS])
+    steps = [each for each in regressions if not each.is_drift]
+    for run, members in grouped(without_unrest(steps, order), lambda each: each.first_run).items():
+        counts = np.bincount(numbers[history.planned[:, order[run]]], minlength=len(scopes))
+        groups += _groups(members, dict(zip(scopes, counts.tolist(), strict=True)), settled)
+    return [*groups, *group_drifts([each for each in regressions if each.is_drift])]
+
+
+def make_findings(
+    history: History, regressions: Sequence[Regression], decisions: Sequence[Decision] = ()
+) -> list[Finding]:
+    """Most serious first."""
+    order = {run.name: index for index, run in enumerate(history.runs)}
+    decisions = [each for each in decisions if each.finding]
+    accepted_runs = {each.run for each in decisions if each.kind == kinds.ACCEPTED}
+    regressions = join_drifts(regressions, order)
+    align([each for each in regressions if not each.is_drift], order, accepted_runs)
+    _apply_reruns(regressions, decisions)
+    groups = _all_groups(history, regressions, order)
+    findings = [_finding(each, order) for each in groups]
+    assign_ids(findings, groups, decisions, order)
+    narrator, known = titles.Narrator(history), {finding.id for finding in findings}
+    for finding in findings:
+        if finding.trait == "drift":
+            finding.title = f"Drift since {finding.base_run}: {finding.title}"
+        elif finding.trait != "scattered" or len(finding.workloads) == 1:
+            finding.notes = narrator.notes(finding.regressions)
+    by_id = grouped(decisions, lambda each: each.finding)
+    findings += [_gone(past) for known_id, past in by_id.items() if known_id not in known]
+    for finding in findings:
+        finding.decisions = by_id.get(finding.id, [])
+        if finding.is_open and _is_accepted(finding):
+            finding.state = "accepted"
+    return sorted(findings, key=lambda finding: (*_rank(finding), finding.id))

@@ -1,0 +1,96 @@
+"""A regression is one series or cell getting worse. `worsening` and `failures` find them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from speedtrap.analysis.detect.change_points import LARGE, Detection, detect
+from speedtrap.core.cell import Cell
+from speedtrap.core.metrics import STATUS, Aspect, describe
+from speedtrap.store.history import Floats, History, Ints, Mask
+
+
+@dataclass
+class Regression:
+    cell: Cell
+    machine: str
+    metric: str
+    """Or `status`."""
+    before: float | str
+    after: float | str
+    base_run: str
+    first_run: str
+    confirmed: bool
+    resolved_run: str = ""
+    reason: str = ""
+    smallest_change: float | None = None
+    """The least that this series could have shown, as a share of its level."""
+    seen_in: str = ""
+    """The run that first showed it, if it was not measured in the one that it is put down to."""
+    is_drift: bool = False
+    """It came gradually."""
+
+    @functools.cached_property
+    def aspect(self) -> Aspect:
+        return STATUS if self.metric == "status" else describe(self.metric).aspect
+
+    @functools.cached_property
+    def size(self) -> float:
+        """The logarithm of the ratio. A failure, or a count that leaves zero, is taken as a doubling."""
+        if isinstance(self.before, str) or isinstance(self.after, str) or min(self.before, self.after) <= 0:
+            return math.log(2)
+        return abs(math.log(self.after / self.before))
+
+    @functools.cached_property
+    def thresholds(self) -> float:
+        """Its size in multiples of its aspect's threshold, and so comparable between aspects."""
+        return LARGE if self.aspect is STATUS else self.size / math.log1p(max(self.aspect.threshold, 0.1))
+
+
+def is_widespread(affected: Ints | int, out_of: Ints | int) -> Mask:
+    return np.asarray(((affected >= 3) & (4 * affected >= out_of)) | ((affected >= 2) & (affected >= out_of)))
+
+
+def scope_of(cell: Cell) -> tuple[str, ...]:
+    """The cells among which a change may be widespread."""
+    return cell.suite, cell.config, cell.mode, cell.dtype, cell.device
+
+
+def scope_numbers(history: History) -> tuple[list[tuple[str, ...]], Ints]:
+    """The scopes, and each track's place among them."""
+    numbers: dict[tuple[str, ...], int] = {}
+    by_track = [numbers.setdefault(scope_of(each.cell), len(numbers)) for each in history.tracks]
+    return list(numbers), np.array(by_track, np.intp)
+
+
+def together(history: History, tracks: Ints, runs: Ints, kinds: Ints) -> Mask:
+    """Whether each change comes with many of its kind, in its run and scope. That needs no waiting."""
+    numbers, scopes = scope_numbers(history)
+    planned = np.zeros((len(numbers), len(history.runs)), np.intp)
+    for scope in np.unique(scopes[tracks]):
+        planned[scope] = history.planned[scopes == scope].sum(axis=0)
+    keys = (kinds * len(numbers) + scopes[tracks]) * len(history.runs) + runs
+    _, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return is_widespread(counts[group], planned[scopes[tracks], runs])
+
+
+def worse_sides(history: History) -> Floats:
+    """By series: 1 if a rise is for the worse, else -1."""
+    return np.array([-1.0 if describe(name).higher_is_better else 1.0 for name in history.metrics])[history.metric_of]
+
+
+def thresholds(history: History) -> Floats:
+    return np.array([describe(name).aspect.threshold for name in history.metrics])[history.metric_of]
+
+
+def detect_in(history: History) -> Detection:
+    by_metric = np.array([describe(name).aspect.threshold for name in history.metrics])
+    return detect(history.values, history.metric_of, by_metric)
+
+
+def cell_keys(history: History) -> list[tuple[Cell, str, str]]:
+    return [(track.cell, track.machine, track.method) for track in history.tracks]

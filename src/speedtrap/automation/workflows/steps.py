@@ -1,0 +1,126 @@
+"""The steps that the workflows share. No script holds an expression: values reach them as variables."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from speedtrap.core.errors import UserError
+from speedtrap.plan.runners import is_hosted
+from speedtrap.plan.settings import FILE_NAME, Settings
+from speedtrap.system.git import GitError, git
+
+Step = dict[str, Any]
+
+# By commit, since a tag can be moved.
+ACTIONS = {
+    "checkout": ("actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1", "v7.0.1"),
+    "upload": ("actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f", "v7.0.0"),
+    "download": ("actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c", "v8.0.1"),
+}
+HF_TOKEN = {"HF_TOKEN": "${{ secrets.HF_TOKEN || secrets.HUGGING_FACE_HUB_TOKEN }}"}
+GITHUB_TOKEN = {"GITHUB_TOKEN": "${{ github.token }}"}
+_RETENTION_DAYS = 30
+_REMEMBER = """\
+echo "SPEEDTRAP_STORE=$RUNNER_TEMP/store" >> "$GITHUB_ENV"
+echo "SPEEDTRAP_JOB_STARTED=$(date +%s)" >> "$GITHUB_ENV"
+"""
+# Only the command goes on PATH, so that `python3` stays the environment under test.
+_INSTALL = """\
+python3 -m venv "$RUNNER_TEMP/speedtrap"
+"$RUNNER_TEMP/speedtrap/bin/pip" install --quiet {requirements}
+mkdir "$RUNNER_TEMP/bin" && ln -s "$RUNNER_TEMP/speedtrap/bin/speedtrap" "$RUNNER_TEMP/bin"
+echo "$RUNNER_TEMP/bin" >> "$GITHUB_PATH"
+"""
+_FIND = """\
+command -v speedtrap || { echo "::error::No speedtrap here. Set install under [workflows] in its settings."; exit 1; }
+"""
+
+
+def expression(text: str) -> str:
+    return "${{ " + text + " }}"
+
+
+def as_text(settings: Settings, text: str, *table: str, key: str = "") -> str:
+    """A user's text, which GitHub must not take for an expression."""
+    if "${{" in text:
+        with settings.blaming(*table, key=key):
+            raise UserError("GitHub would read ${{ as an expression. Use a shell variable.")
+    return text
+
+
+def _over_https(url: str) -> str:
+    """A runner has no SSH key. The port of SSH says nothing of the web server's."""
+    return re.sub(r"^(?:ssh://git@([^/:]+)(?::\d+)?/|git@([^/:]+):)", r"https://\1\2/", url)
+
+
+def _own_source() -> str:
+    """Where this copy was installed from, if a runner could get it there too."""
+    with contextlib.suppress(metadata.PackageNotFoundError, GitError, KeyError):
+        origin = json.loads(metadata.distribution("speedtrap").read_text("direct_url.json") or "{}")
+        url, commit = origin["url"], origin.get("vcs_info", {}).get("commit_id")
+        if url.startswith("file:") and ((clone := Path(unquote(urlsplit(url).path))) / ".git").exists():
+            url, commit = git(clone, "remote", "get-url", "origin"), git(clone, "rev-parse", "@{upstream}")
+        if public := re.fullmatch(r"https://(?:[^/@]*@)?([^?#]+)", _over_https(url)):
+            address = f"https://{public[1]}"
+            return f"git+{address}@{commit}" if commit else address
+    return ""
+
+
+def source_of(settings: Settings) -> str:
+    source = as_text(settings, settings.workflows.install, "workflows", key="install")
+    with settings.blaming("workflows", key="install"):
+        if re.fullmatch(r"speedtrap\s*(\[.*\])?\s*([<>=!~].*)?", source.strip(), re.IGNORECASE):
+            raise UserError(
+                "speedtrap is not on PyPI, where that name could be anyone's. Give a git address or a path."
+            )
+        if re.search(r"://[^/@]*:[^/@]*@", source):
+            raise UserError("that would put a password in the workflows. Give the runner's git the credentials.")
+    return source or _own_source()
+
+
+def build_of(settings: Settings) -> str:
+    return as_text(settings, settings.cycle.build, "cycle", key="build")
+
+
+def settings_flag(settings: Settings) -> str:
+    path = os.path.relpath(settings.path)
+    return "" if path == FILE_NAME else f" --settings {shlex.quote(as_text(settings, path))}"
+
+
+def action(which: str, inputs: dict[str, Any], **fields: Any) -> Step:
+    return {**fields, "uses": ACTIONS[which][0], "with": inputs}
+
+
+def script(name: str, text: str, variables: dict[str, Any] | None = None) -> Step:
+    return {"name": name, **({"env": variables} if variables else {}), "run": text}
+
+
+def checkout(depth: int | str, **inputs: str) -> Step:
+    return action("checkout", {"persist-credentials": False, "fetch-depth": depth, **inputs})
+
+
+def upload(name: str, *paths: str) -> Step:
+    """Whatever became of the steps before it."""
+    inputs = {"name": name, "path": "\n".join(paths), "retention-days": _RETENTION_DAYS, "overwrite": True}
+    return action("upload", inputs, **{"name": "Upload", "if": "always()"})
+
+
+def install(settings: Settings, *extras: str) -> Step:
+    if source := source_of(settings):
+        return script("Install speedtrap", _REMEMBER + _INSTALL.format(requirements=shlex.join([source, *extras])))
+    return script("Find speedtrap", _REMEMBER + _FIND)
+
+
+def torch_if_hosted(labels: Sequence[str]) -> list[Step]:
+    """GitHub's own runners have none, and no GPU."""
+    get = "python3 -c 'import torch' || python3 -m pip install torch numpy --index-url https://download.pytorch.org/whl/cpu"
+    return [script("Install torch", get)] if is_hosted(labels) else []

@@ -1,0 +1,98 @@
+"""Turns runs into the values that the search takes, and sets aside those that say nothing about the change."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from speedtrap.bisect.revisions.chain import Chain, Unbuildable
+from speedtrap.bisect.search.failure_noise import Failures
+from speedtrap.bisect.search.figure_noise import Figures
+from speedtrap.bisect.search.noise_model import Model
+from speedtrap.bisect.subjects.readings import Figure, Reading
+from speedtrap.bisect.trials import Trials
+
+Kind = Literal["performance", "functional"]
+# How many useless runs in a row put a revision aside. Losing an end, or one that has worked, costs far more.
+_TRIES, _TRIES_IF_NEEDED = 3, 8
+_VARIED_ERRORS = 3
+
+
+class Judge:
+    def __init__(self, kind: Kind, threshold_percent: float, good: str, bad: str) -> None:
+        self.model: Model = Figures(threshold_percent, 0) if kind == "performance" else Failures()
+        self.ends = good, bad
+        self.set_aside: dict[str, str] = {}
+        """Why, by revision."""
+        self.failures: dict[str, Reading] = {}
+        """The latest of each revision."""
+        self._errors_of_bad: list[Reading] = []
+        self._first_figure: Figure | None = None
+        self._has_worked: set[str] = set()
+
+    def measure(self, trials: Trials, chain: Chain, revision: str) -> float | None:
+        tries = _TRIES_IF_NEEDED if revision in self._has_worked or revision in self.ends else _TRIES
+        for _ in range(tries):
+            try:
+                reading = trials.read(chain.builder, revision)
+            except Unbuildable as error:
+                self.set_aside[revision] = f"cannot be built ({error})"
+                return None
+            if reading.ending == "skipped":
+                self.set_aside[revision] = f"is skipped ({reading.line or 'exit code 125'})"
+                return None
+            value = (self._figure if isinstance(self.model, Figures) else self._verdict)(revision, reading)
+            if not isinstance(value, str):
+                self._has_worked.add(revision)
+                return value
+            why = value
+        self.set_aside[revision] = why
+        return None
+
+    def _figure(self, revision: str, reading: Reading) -> float | str:
+        """Its value, or why it has none."""
+        if reading.ending == "timed out" and revision != self.ends[0]:
+            return math.inf
+        if reading.ending != "passed":
+            self.failures[revision] = reading
+            return str(reading)
+        if not (figure := reading.figure):
+            printed = f"its last line is {reading.line!r}" if reading.line else "it printed nothing"
+            return f"gives no figure that can be read: {printed}"
+        if not self._first_figure:
+            assert isinstance(self.model, Figures)
+            self._first_figure, self.model.sign = figure, figure.worse
+        if figure.unit != self._first_figure.unit:
+            return f"gives {figure}, which cannot be compared with {self._first_figure}"
+        return figure.value
+
+    def _verdict(self, revision: str, reading: Reading) -> float | str:
+        if reading.ending == "passed":
+            return 0.0
+        self.failures[revision] = reading
+        is_known = any(map(reading.is_same_failure, self._errors_of_bad))
+        if revision == self.ends[1] and not is_known:
+            self._errors_of_bad.append(reading)
+        # If the bad end never words its error the same way, only the kind of failure can be compared.
+        if len(self._errors_of_bad) >= _VARIED_ERRORS:
+            is_known |= any(reading.kind == known.kind for known in self._errors_of_bad)
+        return 1.0 if is_known or revision in self.ends else f"{reading}, which is not the bad end's error"
+
+    def describe(self, values: Sequence[float]) -> str:
+        if not self._first_figure:
+            failed = round(sum(values))
+            return f"fails {failed} of {len(values)} runs" if failed else f"passes {len(values)} of {len(values)} runs"
+        middle = statistics.median_low(values) if math.inf in values else statistics.median(values)
+        return "a timeout" if math.isinf(middle) else str(replace(self._first_figure, value=middle))
+
+
+class ChainProbe:
+    def __init__(self, judge: Judge, trials: Trials, chain: Chain) -> None:
+        self._judge, self._trials, self._chain = judge, trials, chain
+        self.build_cost = trials.build_cost
+
+    def run(self, revision: int) -> float | None:
+        return self._judge.measure(self._trials, self._chain, self._chain.revisions[revision])

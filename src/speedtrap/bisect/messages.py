@@ -1,0 +1,89 @@
+"""A bisection's answer, in sentences."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from speedtrap.bisect.classify import Judge
+from speedtrap.bisect.result import Change
+from speedtrap.bisect.revisions.chain import Chain, short
+from speedtrap.bisect.search.figure_noise import Figures
+from speedtrap.bisect.search.locator import Found
+from speedtrap.bisect.search.noise_model import Answer, Contrast
+from speedtrap.core.errors import UserError
+from speedtrap.core.text import precise_change
+
+_NOT_CLEAN = "That does not clear the revisions between them: one may have broken what a later one mended."
+
+
+def size(change: Change) -> str:
+    if change.ratio is None:
+        return f"{change.before} → {change.after}" if change.before else ""
+    return f"{change.before} → {change.after}, {precise_change(change.ratio)}"
+
+
+def interval(change: Change) -> str:
+    return " to ".join(map(precise_change, change.interval)) if change.interval else ""
+
+
+def sentence(change: Change) -> str:
+    what, first, last = "fix" if change.is_fix else "culprit", short(change.suspects[0]), short(change.suspects[-1])
+    if change.is_culprit:
+        return f"The {what} is {first}: {size(change)}."
+    if len(change.suspects) == 1:
+        return f"The {what} is probably {first}, which is not yet confirmed."
+    place = f"The {what} is one of {len(change.suspects):,} revisions, from {first} to {last}"
+    return f"{place}: {size(change)}." if change.is_confirmed else f"{place}."
+
+
+def without_culprit(ends: Contrast, judge: Judge) -> str:
+    """What the comparison of the ends showed. Raises if the ends are not fit to search between."""
+    good, bad = (f"the {name} end, {short(end)}," for name, end in zip(("good", "bad"), judge.ends, strict=True))
+    if ends.answer is Answer.UNUSABLE:
+        name, end = (good, judge.ends[0]) if judge.ends[0] in judge.set_aside else (bad, judge.ends[1])
+        raise UserError(f"{name} {judge.set_aside[end]}. {_advice(judge, end)}".strip())
+    first, second = map(judge.describe, ends.values)
+    if ends.answer is Answer.WORSE:
+        return (
+            f"The ends differ ({first}, then {second}), but fresh runs showed no step big enough to explain it. "
+            "The change may be gradual, or the machine too unsteady."
+        )
+    if isinstance(judge.model, Figures):
+        both = f"{first} at the good end, and {second} at the bad"
+        threshold = f"{math.expm1(judge.model.threshold) * 100:.3g}%"
+        if ends.answer is Answer.UNSURE:
+            return f"The runs are too noisy to tell whether the ends differ by {threshold}: {both}."
+        if ends.answer is Answer.BETTER:
+            return f"The bad end is the better one: {both}. To find the improvement, swap --good and --bad."
+        return f"The bad end is not {threshold} worse than the good: {both}. {_NOT_CLEAN}"
+    if not any(ends.values[0]):
+        if ends.answer is Answer.SAME and not any(ends.values[1]):
+            return f"Both ends pass: the bad one {second}. {_NOT_CLEAN}"
+        return f"Failures are too rare to follow: {good} {first}, and {bad} {second}."
+    error = f"{good} {first}: it {judge.failures[judge.ends[0]]}"
+    if ends.answer is Answer.BETTER:
+        raise UserError(f"{error}. And {bad} {second}. To find the fix, swap --good and --bad.")
+    raise UserError(f"both ends are bad: {error}. And {bad} {second}. {_advice(judge, judge.ends[0])}")
+
+
+def _advice(judge: Judge, end: str) -> str:
+    why, failure = judge.set_aside.get(end, ""), judge.failures.get(end)
+    if why.startswith("gives"):
+        return "The last line of standard output must be one number, such as 12.5 or 12.5 ms."
+    if failure and re.search("no such file|not found", failure.line, re.IGNORECASE):
+        return "A checkout holds only committed files and the command's own script: name others by absolute path."
+    if failure and end == judge.ends[1]:
+        return "To find where it began to fail, use --type functional."
+    return "Mend that, or choose another end."
+
+
+def not_narrowed(revision: str, inner: Chain, found: Found, judge: Judge) -> str:
+    ends = inner.revisions[0], inner.revisions[-1]
+    if unusable := [f"{short(end)} {judge.set_aside[end]}" for end in ends if end in judge.set_aside]:
+        why = unusable[0]
+    elif found.ends and found.ends.answer in (Answer.SAME, Answer.BETTER):
+        why = f"the change does not show between {short(ends[0])} and {short(ends[1])}"
+    else:
+        why = f"no step between {short(ends[0])} and {short(ends[1])} was confirmed"
+    return f"{short(revision)} could not be narrowed further: {why}."

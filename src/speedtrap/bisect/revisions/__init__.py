@@ -1,0 +1,1 @@
+"""What is searched: commits, releases and nightlies."""

@@ -1,0 +1,187 @@
+"""Gives each revision of a package an environment: from an index, or from wheels that are built from its source."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+import shutil
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from speedtrap.bisect.revisions.builds import check_out, run_build
+from speedtrap.bisect.revisions.chain import Builder, Site, Unbuildable, short
+from speedtrap.bisect.subjects.commands import append
+from speedtrap.bisect.workspace import Workspace
+from speedtrap.core.errors import UserError
+from speedtrap.core.secrets import without_secrets
+from speedtrap.envs.checkouts import Repository
+from speedtrap.envs.layers import Installation, layer
+from speedtrap.envs.venvs import Environments, InstallError, Resolution
+from speedtrap.system.git import GitError, git, unlocated_variables
+
+PYTORCH_RECIPE = f"sh {shlex.quote(str(Path(__file__).with_name('pytorch_recipe.sh')))}"
+_ANY_PACKAGE = '"$UV" build --wheel'
+
+
+def name_of(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
+
+
+@dataclass
+class Packages:
+    """What every revision's environment holds besides the revision."""
+
+    environments: Environments
+    requirements: Sequence[str]
+    cpu: bool
+    held: dict[str, str] = field(default_factory=dict)
+    """Each package at the version that it first had, which is at the good end if it is there."""
+
+    def resolve(self, own: Sequence[str]) -> Resolution:
+        others = [each for each in self.requirements if name_of(each) not in map(name_of, own)]
+        resolution = self.environments.resolve([*own, *others], self.held, self.cpu)
+        self.held = resolution.packages | self.held
+        return resolution
+
+
+class _Installs(Builder):
+    def __init__(self, packages: Packages, package: str) -> None:
+        self._packages, self.package, self.environments = packages, package, packages.environments
+        self._resolutions: dict[str, Resolution] = {}
+
+    @abstractmethod
+    def _requirements(self, revision: str) -> list[str]: ...
+
+    def _folder(self, revision: str) -> Path:
+        return Path.cwd()
+
+    def resolve(self, revision: str) -> Resolution:
+        if revision not in self._resolutions:
+            self._resolutions[revision] = self._packages.resolve(self._requirements(revision))
+        return self._resolutions[revision]
+
+    def build(self, revision: str, log: Path) -> None:
+        try:
+            with self.site(revision):
+                append(log, "\n".join(self.resolve(revision).lines))
+        except InstallError as error:
+            append(log, str(error))
+            raise Unbuildable(" ".join(str(error).split())[:400]) from None
+
+    @contextlib.contextmanager
+    def site(self, revision: str) -> Iterator[Site]:
+        with self.environments.use(self.resolve(revision)) as environment:
+            variables = environment.activated(unlocated_variables())
+            if variables.pop("PYTHONDONTWRITEBYTECODE", None):
+                # Or each run spends seconds on compiling torch's sources. The user's folders still stay clean.
+                variables["PYTHONPYCACHEPREFIX"] = str(environment.folder / "bytecode")
+            yield Site(self._folder(revision), variables, environment.python.path)
+
+    def changed_with(self, before: str, after: str) -> list[str]:
+        old, new = self.resolve(before).packages, self.resolve(after).packages
+        changed = [name for name in sorted({*old, *new} - {name_of(self.package)}) if old.get(name) != new.get(name)]
+        changed.sort(key=lambda name: name.startswith("nvidia-"))
+        return [f"{name} {old.get(name, 'none')} → {new.get(name, 'none')}" for name in changed]
+
+
+class Releases(_Installs):
+    def __init__(self, packages: Packages, package: str, variant: str | None = None) -> None:
+        """`variant` is what follows the + of a version, such as `cu126`."""
+        super().__init__(packages, package)
+        self._suffix = f"+{variant}" if variant else ""
+
+    def _requirements(self, revision: str) -> list[str]:
+        return [f"{self.package}=={revision}{self._suffix}"]
+
+    def version_files(self, revision: str) -> list[str]:
+        """What the package's own version.py holds. Read and not imported, since the revision may be broken."""
+        with self.environments.use(self.resolve(revision)) as environment:
+            return [
+                (record.parents[1] / path).read_text(errors="replace")
+                for record in environment.folder.glob("lib/*/site-packages/*.dist-info/RECORD")
+                if name_of(record.parent.name.partition("-")[0]) == name_of(self.package)
+                for path in re.findall(r"^\w+/_?version\.py(?=,)", record.read_text(), re.MULTILINE)
+            ]
+
+
+class Wheels(_Installs):
+    """Builds every commit in one tree, so that a compiler cache sees the same paths, and keeps only the wheels."""
+
+    def __init__(
+        self, packages: Packages, package: str, source: str, workspace: Workspace, command: str | None, in_tree: bool
+    ) -> None:
+        """`source` is a folder or an address. With `in_tree`, commands run in a checkout of their commit."""
+        super().__init__(packages, package)
+        self._source, self._workspace, self._in_tree = source, workspace, in_tree
+        self._command = command or (PYTORCH_RECIPE if name_of(package) == "torch" else _ANY_PACKAGE)
+        self._is_remote = bool(re.match(r"[\w+]+://|[\w.-]+@[\w.-]+:", source))
+        self._repository = None if self._is_remote else Repository.find(Path(source).expanduser())
+        if self._is_remote:
+            try:
+                git(workspace.logs, "ls-remote", "--", source, "HEAD")
+            except GitError as error:
+                raise UserError(without_secrets(f"cannot read the repository {source}: {error}")) from None
+
+    def repository(self) -> Repository:
+        if not self._repository:
+            if not (mirror := self._workspace.scratch / "source.git").exists():
+                shutil.rmtree(draft := mirror.with_suffix(".part"), ignore_errors=True)
+                git(mirror.parent, "clone", "--quiet", "--bare", "--single-branch", "--", self._source, str(draft))
+                draft.rename(mirror)
+            self._repository = Repository.find(mirror)
+        return self._repository
+
+    def fetch(self, commit: str) -> str:
+        """Its full hash. Only our own mirror is fetched into."""
+        if self._is_remote:
+            self.repository().git("fetch", "--quiet", "origin", commit)
+        try:
+            return self.repository().resolve(commit)
+        except UserError:
+            raise UserError(
+                f"{without_secrets(self._source)} lacks the commit {short(commit)}. Fetch there the branch that wheels "
+                "are built from, which for PyTorch is `git fetch origin nightly main`."
+            ) from None
+
+    def _requirements(self, revision: str) -> list[str]:
+        wheels = sorted((self._workspace.scratch / revision / "wheels").glob("*.whl"))
+        return [f"{wheel.name.partition('-')[0]} @ {wheel.as_uri()}" for wheel in wheels]
+
+    def _folder(self, revision: str) -> Path:
+        return self._workspace.scratch / revision / "tree" if self._in_tree else Path.cwd()
+
+    def build(self, revision: str, log: Path) -> None:
+        if not (wheels := self._workspace.scratch / revision / "wheels").exists():
+            made = self._make_wheels(revision, log)
+            wheels.parent.mkdir(exist_ok=True)
+            if self._in_tree:
+                check_out(self.repository(), revision, self._folder(revision), log, submodules=False)
+            made.rename(wheels)
+        super().build(revision, log)
+
+    def _make_wheels(self, revision: str, log: Path) -> Path:
+        tree, tools = self._workspace.scratch / "tree", self._workspace.scratch / "tools"
+        for stale in tree.glob(".git/*.lock"):
+            stale.unlink()
+        check_out(self.repository(), revision, tree, log)
+        # What an earlier commit left behind could end up in this one's wheel.
+        git(tree, "clean", "-ffdxq")
+        shutil.rmtree(tools, ignore_errors=True)
+        with self.environments.use(
+            self.environments.resolve(["pip", "setuptools"] * (self._command != _ANY_PACKAGE))
+        ) as base:
+            installation = Installation.of(base.python.path)
+            assert installation
+            variables = layer(tools, installation).activated(unlocated_variables()) | self.environments.uv_variables()
+            variables |= {"UV": find_uv_bin(), "SPEEDTRAP_WITH": " ".join(map(name_of, self._packages.requirements))}
+            variables["SPEEDTRAP_CPU"] = "1" * self._packages.cpu
+            run_build(self._command, tree, variables, log, self._workspace)
+        if not any(tree.glob("dist/*.whl")):
+            raise Unbuildable("the build left no wheel in dist/")
+        return tree / "dist"

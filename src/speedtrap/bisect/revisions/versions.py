@@ -1,0 +1,100 @@
+"""The releases or nightlies of a package, as a chain, and the way from them down to commits."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from packaging.version import InvalidVersion, Version
+
+from speedtrap.bisect.revisions.chain import Chain
+from speedtrap.bisect.revisions.commits import Commits
+from speedtrap.bisect.revisions.installs import Releases, Wheels
+from speedtrap.core.errors import UserError, unknown
+from speedtrap.envs.checkouts import Repository
+
+_GIT_VERSION = re.compile(r"""^_*git_(?:version|revision)_*\s*(?::[^=]+)?=\s*["']([0-9a-f]{7,64})["']""", re.MULTILINE)
+# A PyTorch nightly is built from a commit that is not on main, and whose subject names the one that is.
+_NIGHTLY_SUBJECT = re.compile(r"nightly release \(([0-9a-f]{40})\)")
+
+
+@dataclass
+class Versions(Chain):
+    builder: Releases
+    nightlies: list[Version]
+    """Those that a step can be narrowed to."""
+    source: Wheels | None
+
+    noun = "version"
+
+    @classmethod
+    def between(cls, builder: Releases, good: str, bad: str, nightlies: bool, source: Wheels | None) -> Versions:
+        """Pre-releases are in the chain only if an end is one, and yanked versions only as ends."""
+        package, files = builder.package, builder.environments.indexes.versions(builder.package)
+        if not files:
+            raise UserError(
+                f"there is no package {package!r} on the index. Check its name, and pip's or uv's settings."
+            )
+        offered = {Version(version.public): False for version in files}
+        offered |= {Version(version.public): True for version, yanked in files.items() if not yanked}
+        first, last = (_known(package, end, offered) for end in (good, bad))
+        if first == last:
+            raise UserError(f"the good and the bad end are the same version, {first}.")
+        low, high = sorted((first, last))
+        inner = sorted(version for version, is_kept in offered.items() if is_kept and low < version < high)
+        if first.is_devrelease and last.is_devrelease:
+            # Releases come from branches of their own.
+            chosen = [version for version in inner if version.is_devrelease]
+        else:
+            has_candidate = any(end.pre for end in (first, last))
+            chosen = [version for version in inner if not version.is_devrelease and (has_candidate or not version.pre)]
+        finer = [version for version in inner if version.is_devrelease and version not in chosen]
+        narrows = nightlies or first.is_devrelease or last.is_devrelease
+        return cls(builder, [], 0, finer if narrows else [], source)._through(first, chosen, last)
+
+    def _through(self, good: Version, inner: list[Version], bad: Version) -> Versions:
+        revisions = [str(version) for version in sorted([good, *inner, bad], reverse=good > bad)]
+        return replace(self, revisions=revisions, oldest=len(revisions) - 1 if good > bad else 0)
+
+    def suspects(self, good: int, bad: int) -> list[str]:
+        return sorted(self.revisions[good : bad + 1], key=Version)[1:]
+
+    def inside(self, good: int, bad: int) -> list[Chain]:
+        first, last = Version(self.revisions[good]), Version(self.revisions[bad])
+        if nightlies := [version for version in self.nightlies if min(first, last) < version < max(first, last)]:
+            skipped = [*map(Version, self.revisions[good + 1 : bad])]
+            return [replace(self._through(first, nightlies + skipped, last), nightlies=[])]
+        if not self.source:
+            return []
+        repository = self.source.repository()
+        ends = [self._commit_of(str(version), repository) for version in (first, last)]
+        return [Commits.between(repository, self.source, *ends)]
+
+    def title(self, revision: str) -> str:
+        if not (version := Version(revision)).is_devrelease:
+            return f"{self.builder.package} release"
+        is_first = not any(each.is_devrelease and each < version for each in map(Version, self.revisions))
+        return f"{self.builder.package} nightly" + ", the oldest on the index: the change may be older" * is_first
+
+    def _commit_of(self, version: str, repository: Repository) -> str:
+        """The commit that its version.py names, else its tag."""
+        for file in self.builder.version_files(version):
+            if named := _GIT_VERSION.search(file):
+                assert self.source
+                commit = self.source.fetch(named[1])
+                on_main = _NIGHTLY_SUBJECT.search(repository.git("log", "-1", "--format=%s", commit, "--"))
+                return self.source.fetch(on_main[1]) if on_main else commit
+        if tags := repository.git("tag", "--list", version, f"v{version}").split():
+            return tags[0]
+        raise UserError(f"{self.builder.package} {version} names no commit: it has no git_version, and no tag.")
+
+
+def _known(package: str, text: str, offered: dict[Version, bool]) -> Version:
+    try:
+        wanted = Version(Version(text).public)
+    except InvalidVersion:
+        raise UserError(f"unknown revision {text!r}: that is not a version. For commits, use --repo.") from None
+    if wanted not in offered:
+        hint = "For a nightly, give its index with --nightlies." * wanted.is_devrelease
+        raise unknown(f"version of {package}", text, map(str, sorted(offered, reverse=True)), hint)
+    return next(version for version in offered if version == wanted)

@@ -1,0 +1,1 @@
+"""The search alone. It builds and runs nothing."""

@@ -1,0 +1,245 @@
+"""The search, over a chain of revisions numbered from the good end to the bad. It touches nothing but its probe.
+
+Each round compares the ends, locates a step between them, and confirms it on fresh runs. Only a confirmed step is
+reported, so a model that is wrong about the noise costs runs, and not a wrong blame.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from speedtrap.bisect.search.noise_model import Answer, Array, Contrast, Locator, Model
+from speedtrap.bisect.search.picking import next_inside
+
+# After this many rounds in a row that confirm nothing, the change is taken to be gradual.
+_ROUNDS = 6
+_SURE = 0.98
+_RANGE_DOUBT = 0.001
+
+
+class BudgetSpent(Exception):
+    """Raised by a probe to end the search with what is known."""
+
+
+class Probe(Protocol):
+    def run(self, revision: int) -> float | None:
+        """One run, after a build if need be. None if the revision cannot be measured."""
+
+    def build_cost(self) -> float:
+        """How many runs a build takes as long as."""
+
+
+@dataclass(frozen=True)
+class Step:
+    good: int
+    bad: int
+    """The two are neighbours, unless the revisions between them could not be measured."""
+    confirmation: Contrast | None
+    """None if the budget ended first."""
+
+    @property
+    def size(self) -> float:
+        return self.confirmation.size if self.confirmation else 0
+
+    @property
+    def margin(self) -> float:
+        return self.confirmation.margin if self.confirmation else math.inf
+
+    def slack(self, threshold: float) -> float:
+        """How far its size may be from the ends' difference before it is worth looking for another step."""
+        return min(max(0.4 * threshold, self.margin), max(0.7 * threshold, 0.2 * self.size))
+
+
+@dataclass
+class Found:
+    steps: list[Step] = field(default_factory=list)
+    ends: Contrast | None = None
+    """The latest comparison of the whole chain's ends."""
+    undone: list[tuple[Step, Step]] = field(default_factory=list)
+    """Steps that a later one took back, so that they are not why the ends differ."""
+    unexplained: bool = False
+    """Somewhere two revisions differ, and no step between them held up."""
+    budget_spent: bool = False
+
+
+def search(count: int, probe: Probe, model: Model, threshold: float | None = None) -> Found:
+    return _Search(count, probe, model).run(threshold or model.threshold)
+
+
+class _Search:
+    def __init__(self, count: int, probe: Probe, model: Model) -> None:
+        self._chain, self._probe, self._model = range(count), probe, model
+        self._latest: dict[int, float] = {}
+        self._reruns: list[tuple[float, float]] = []
+        # Seeded, so that a resumed search asks for its runs in the same order.
+        self._lot = random.Random(0)
+        self._skipped: set[int] = set()
+        self._warm_up, self._failed_rounds = False, 0
+        self._found = Found()
+        self._suspect: Step | None = None
+
+    def run(self, threshold: float) -> Found:
+        found = self._found
+        try:
+            self._explain(self._chain, threshold)
+            if self._model.sizes_add_up:
+                self._drop_undone(threshold)
+        except BudgetSpent:
+            found.budget_spent = True
+        found.steps = _that_matter(self._regressions(), threshold) if self._model.sizes_add_up else self._regressions()
+        return found
+
+    def _regressions(self) -> list[Step]:
+        return sorted((step for step in self._found.steps if step.good < step.bad), key=lambda step: step.good)
+
+    def _explain(self, span: range, threshold: float) -> None:
+        """Find the steps that make the span's last revision worse than its first."""
+        located, known = self._find_step(span, threshold), len(self._found.steps)
+        if isinstance(located, int):
+            # That revision is like neither end, so there may be a step on each side of it.
+            for least in sorted({threshold, self._model.threshold / 2}, reverse=True):
+                if len(self._found.steps) == known:
+                    self._explain_around(span, located, located, least)
+            self._found.unexplained |= len(self._found.steps) == known
+        elif located:
+            step, ends = located
+            self._found.steps.append(step)
+            if self._model.sizes_add_up and (ends.size - step.size > step.slack(threshold) or ends.is_off_scale()):
+                least = self._model.threshold / 2 if step.size + step.margin / 2 < threshold else threshold
+                self._explain_around(span, step.good, step.bad, least)
+
+    def _explain_around(self, span: range, first: int, last: int, threshold: float) -> None:
+        self._explain(span[: span.index(first) + 1], threshold)
+        self._explain(span[span.index(last) :], threshold)
+
+    def _drop_undone(self, threshold: float) -> None:
+        """Steps that add up to more than the ends' difference may include one that was reverted."""
+        found, steps = self._found, self._regressions()
+        if not steps or not found.ends:
+            return
+        if sum(step.size - step.slack(threshold) for step in steps) < found.ends.size + threshold / 2:
+            return
+        for step, stop in zip(steps, [*(step.good for step in steps[1:]), self._chain[-1]], strict=True):
+            known = len(found.steps)
+            self._explain(range(stop, step.bad - 1, -1), threshold)
+            if revert := max(found.steps[known:], key=lambda revert: revert.size, default=None):
+                if (
+                    self._compare(step.good, revert.good, self._model.contrast(threshold, brief=True))
+                    is not Answer.WORSE
+                ):
+                    found.steps.remove(step)
+                    found.undone.append((step, revert))
+                self._explain(range(revert.good, stop + 1), threshold)
+
+    def _find_step(self, span: range, threshold: float) -> tuple[Step, Contrast] | int | None:
+        """A confirmed step, and the comparison of the span's ends. Or a revision like neither end."""
+        if len(span) < 2:
+            return None
+        try:
+            while self._failed_rounds < _ROUNDS:
+                # A failed round may mean that the machine has changed, so the next keeps only its builds.
+                ends = self._model.contrast(threshold, brief=span != self._chain)
+                if span == self._chain:
+                    self._found.ends = ends
+                if self._compare(span[0], span[-1], ends) is not Answer.WORSE:
+                    return None
+                if len(self._chain) == 2 and ends.is_strict:
+                    return Step(0, 1, ends), ends
+                self._failed_rounds += 1
+                self._warm_up |= ends.first_runs_differ()
+                if isinstance(located := self._locate(span, ends.locator()), int):
+                    return located
+                if located and self._compare(*located) is Answer.WORSE:
+                    self._failed_rounds = 0
+                    return Step(*located), ends
+                self._suspect = Step(span[0], span[-1], None)
+        except BudgetSpent:
+            if self._suspect:
+                self._found.steps.append(self._suspect)
+            raise
+        finally:
+            self._suspect = None
+        self._found.unexplained = True
+        return None
+
+    def _measure(self, revision: int) -> float | None:
+        if revision in self._skipped:
+            return None
+        value = self._probe.run(revision)
+        if value is not None and self._warm_up and revision not in self._latest:
+            value = self._probe.run(revision)
+        if value is None:
+            self._skipped.add(revision)
+            return None
+        if revision in self._latest:
+            self._reruns.append((self._latest[revision], value))
+        self._latest[revision] = value
+        return value
+
+    def _compare(self, good: int, bad: int, contrast: Contrast) -> Answer:
+        way = 1
+        while not contrast.answer:
+            # ABBA cancels a steady drift, and choosing between it and BAAB by lot defeats a periodic disturbance.
+            pairs = len(contrast.values[0])
+            way = -way if pairs % 2 else self._lot.choice((1, -1)) if pairs else 1
+            for side in contrast.sides()[::way]:
+                if (value := self._measure((good, bad)[side])) is None:
+                    contrast.answer = Answer.UNUSABLE
+                    return contrast.answer
+                contrast.add(side, value)
+            contrast.judge()
+        return contrast.answer
+
+    def _locate(self, span: range, locator: Locator) -> tuple[int, int, Contrast] | int | None:
+        """The revisions on both sides of the likeliest step, and its test. Or the one that fits neither side.
+
+        None if a revision that could be measured no longer can.
+        """
+        cuts, reruns = [0, len(span) - 1], 0
+        while True:
+            widths = np.diff(cuts).astype(float)
+            chance_of_bad = np.concatenate([[0], locator.weights(widths).sum(axis=1).cumsum()])
+            self._suspect = _credible_range(span, cuts, chance_of_bad)
+            doubts = np.minimum(chance_of_bad, 1 - chance_of_bad)
+            gap = int(np.searchsorted(chance_of_bad, 0.5)) - 1
+            inside = next_inside(span, cuts[gap], cuts[gap + 1], self._latest, self._skipped)
+            if doubts.max() > (self._tolerated_doubt() if inside else (1 - _SURE) / 2):
+                if (reruns := reruns + 1) > locator.patience:
+                    return span[cuts[int(doubts.argmax())]]
+                place = cuts[int(doubts.argmax())]
+                if reruns % 2 == 0 and locator.needs_the_ends(widths, reruns):
+                    place = cuts[-1] if reruns % 4 == 0 else 0
+            elif inside:
+                place, reruns = inside, 0
+            else:
+                return span[cuts[gap]], span[cuts[gap + 1]], locator.confirmation(widths, self._reruns)
+            if (value := self._measure(span[place])) is None:
+                if place in cuts:
+                    return None
+                continue
+            if place not in cuts:
+                cuts.insert(gap + 1, place)
+                locator.split(gap)
+            locator.observe(bisect_left(cuts, place), value)
+
+    def _tolerated_doubt(self) -> float:
+        """A revision put on the wrong side wastes about three builds, so a rerun pays while that is likely enough."""
+        return min(max(1 / (3 * self._probe.build_cost() + 1), 0.002), 0.05)
+
+
+def _that_matter(steps: list[Step], threshold: float) -> list[Step]:
+    """Steps under the threshold are named only where it takes several of them to pass it."""
+    if any(step.size > threshold for step in steps):
+        return [step for step in steps if step.size + step.margin / 2 >= threshold]
+    return steps if sum(step.size + step.margin for step in steps) >= threshold else []
+
+
+def _credible_range(span: range, cuts: list[int], chance_of_bad: Array) -> Step:
+    low, high = np.searchsorted(chance_of_bad, [_RANGE_DOUBT, 1 - _RANGE_DOUBT])
+    return Step(span[cuts[low - 1]], span[cuts[high]], None)

@@ -1,0 +1,1 @@
+"""What is run at each revision: a command, or a cell."""

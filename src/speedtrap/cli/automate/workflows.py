@@ -1,0 +1,55 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from speedtrap.cli.options import settings_option
+
+
+@click.command("workflows")
+@click.option(
+    "--out",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".github/workflows",
+    show_default=True,
+)
+@click.option("--check", is_flag=True, help="Write nothing; exit 1 if a file is out of date.")
+@settings_option
+@click.option("--store", hidden=True, expose_value=False, help="Every command takes it; this one stores nothing.")
+def command(out: Path, check: bool, settings_path: Path | None) -> None:
+    """Write GitHub workflows for your plans, for pull requests, and for bisecting.
+
+    Run it at the top of your repository, and again when the settings change.
+
+    \b
+    Examples:
+      speedtrap workflows
+      speedtrap workflows --check
+    """
+    from speedtrap.automation.workflows import files
+    from speedtrap.automation.workflows.steps import source_of
+    from speedtrap.plan.settings import load_settings
+
+    settings = load_settings(settings_path)
+    changes = files.changes(out, files.generate(settings))
+    for path, text in changes.items():
+        if check:
+            click.echo(
+                f"{path} is {'no longer wanted' if text is None else 'out of date' if path.exists() else 'missing'}."
+            )
+        else:
+            files.write(path, text)
+            click.echo(f"{'Removed' if text is None else 'Wrote'} {path}")
+    if not changes:
+        click.echo(f"The workflows in {out} are up to date.")
+    elif check:
+        click.echo("Run `speedtrap workflows`, and commit the result.")
+        raise SystemExit(1)
+    elif not source_of(settings):
+        click.echo(
+            "These need speedtrap on each runner's PATH. To have them install it, as GitHub's own runners must, "
+            f"set `install` under [workflows] in {settings.path}.",
+            err=True,
+        )

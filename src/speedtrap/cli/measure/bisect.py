@@ -1,0 +1,153 @@
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from speedtrap.cli.interrupts import exiting_on_signals
+from speedtrap.cli.options import document_format_option, python_option, settings_option, store_option
+from speedtrap.core.errors import UserError
+
+if TYPE_CHECKING:
+    from speedtrap.bisect.bisection import Rules
+    from speedtrap.bisect.of_command import Request
+    from speedtrap.bisect.result import Observer, Result
+
+_CELL_OPTIONS = (
+    *("workload", "metric", "config", "mode", "dtype", "device"),
+    *("batch_size", "threads", "python", "settings_path"),
+)
+
+
+def _positive(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        if 0 < (number := float(text.removesuffix("%"))) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise click.BadParameter(f"{text!r} is not a number above 0.")
+
+
+@click.command("bisect")
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
+@click.option("--repo", metavar="DIR", help="Search this git repository's commits.")
+@click.option("--package", metavar="NAME", help="Search this package's versions.")
+@click.option("--finding", metavar="ID", help="Take the cell and both ends from a finding, and attach the result.")
+@click.option("--good", metavar="REV", default="", help="If it is newer than the bad end, the search is for the fix.")
+@click.option("--bad", metavar="REV", default="", help="A commit, tag, branch or version, as is --good.")
+@click.option("--build", metavar="COMMAND", help="Run once in each commit's checkout; if it fails, that is skipped.")
+@click.option("--with", "requirements", metavar="REQUIREMENT", multiple=True, help="Install this too; repeatable.")
+@click.option(
+    "--type",
+    "kind",
+    type=click.Choice(["performance", "functional"], case_sensitive=False),
+    help="Go by the figure on the last line of output, or by the exit code.  [default: by what the ends print]",
+)
+@click.option("--threshold", metavar="PERCENT", callback=_positive, help="The least change that counts.  [default: 10]")
+@click.option("--workload", metavar="FILE.py:NAME|SUITE:NAME", help="Measure this, in place of a command.")
+@click.option("--metric", metavar="NAME", help="Of the workload: a metric, or status.  [default: latency_ms]")
+@click.option("--config", metavar="NAME", help="Which cell of the workload, as are the five options below.")
+@click.option("--mode", metavar="MODE")
+@click.option("--dtype", metavar="DTYPE")
+@click.option("--device", metavar="NAME")
+@click.option("--batch-size", metavar="N", type=int)
+@click.option("--threads", metavar="N", type=int)
+@python_option
+@settings_option
+@click.option("--nightlies", metavar="INDEX", help="Narrow a release to the nightly wheels on this index.")
+@click.option("--source", metavar="DIR|URL", help="Narrow a version to a commit, by building wheels from here.")
+@click.option("--recipe", type=click.Choice(["pytorch"]), help="Build the commits of --repo as PyTorch's.")
+@click.option(
+    "--timeout", metavar="SECONDS", callback=_positive, help="A run that takes longer is slow, or has failed."
+)
+@click.option("--budget", metavar="SECONDS", callback=_positive, help="Then stop, with the range reached so far.")
+@click.option(
+    "--logs",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="For the logs and the summary.  [default: in the store]",
+)
+@click.option("--job-summary", is_flag=True, help="Add the result to the summary of this GitHub Actions job.")
+@document_format_option
+@store_option
+def command(
+    finding: str | None,
+    kind: Any,
+    threshold: float | None,
+    timeout: float | None,
+    budget: float | None,
+    logs: Path | None,
+    job_summary: bool,
+    output_format: str,
+    store_path: Path,
+    **searched: Any,
+) -> None:
+    """Find the commit, release or nightly that made a command slower, or made it fail.
+
+    COMMAND runs in a private checkout of each commit, or with each version's environment first on PATH. It exits 0
+    to pass and 125 to skip, or prints a figure such as `12.5 ms` on its last line. A search that was stopped goes on
+    when it is started again. Exits 0 with any verdict, and 2 if the ends or the input will not do.
+
+    \b
+    Examples:
+      speedtrap bisect --repo . --good v1.2 --bad main --build make -- ./benchmark
+      speedtrap bisect --package torch --good 2.5.1 --bad 2.9.1 -- python speed.py
+      speedtrap bisect --package torch --good 2.6.0 --bad 2.9.1 --workload models.py:Mlp
+      speedtrap bisect --finding 3fa9c2d1
+    """
+    from speedtrap.bisect.bisection import Rules
+    from speedtrap.bisect.of_command import Request, bisect_command
+    from speedtrap.report.views.bisect_view import Recorder
+
+    cell = {name: searched.pop(name) for name in _CELL_OPTIONS}
+    if any(cell.values()) and (finding or not cell["workload"]):
+        raise UserError("--metric, --config, --python and the like go with --workload, and that not with --finding.")
+    request, rules = Request(**searched), Rules(kind, threshold, timeout, budget, logs)
+    recorder = Recorder(lambda line: click.echo(line, err=True))
+    try:
+        with exiting_on_signals(lambda: _show(recorder.result, output_format, job_summary)):
+            if cell["workload"]:
+                from speedtrap.bisect.of_workload import Chosen, bisect_workload
+
+                bisect_workload(Chosen(**cell), request, rules, store_path, recorder)
+            elif finding is None:
+                bisect_command(request, rules, store_path, recorder)
+            else:
+                _bisect_finding(finding, request, rules, store_path, recorder)
+    except UserError:
+        # People read the error. A program still gets a verdict, and no culprit.
+        _show(recorder.result, output_format if output_format != "text" else None, job_summary)
+        if recorder.result and recorder.result.builds:
+            click.echo(f"Logs: {recorder.result.logs}", err=True)
+        raise
+    _show(recorder.result, output_format, job_summary)
+
+
+def _bisect_finding(finding: str, request: Request, rules: Rules, store_path: Path, observer: Observer) -> None:
+    from speedtrap.analysis.findings.review import review
+    from speedtrap.bisect.of_finding import bisect_finding
+    from speedtrap.store import Store
+
+    if request.command or request.good or request.bad or request.package or request.recipe or rules.kind:
+        raise UserError("a finding names its own cell and ends. Leave out the command, --good, --bad and the like.")
+    store = Store(store_path)
+    bisect_finding(store, review(store).finding(finding), observer=observer, request=request, rules=rules)
+
+
+def _show(result: Result | None, output_format: str | None, job_summary: bool) -> None:
+    from speedtrap.cli.printing import print_document
+    from speedtrap.report.views import bisect_view
+
+    if not result:
+        return
+    if output_format:
+        print_document(output_format, result, lambda: bisect_view.blocks(result, with_runs=output_format != "text"))
+    if job_summary:
+        from speedtrap.report.github.posting import Destination, send
+
+        for done in send(bisect_view.blocks(result), "bisect", Destination(job_summary=True)):
+            click.echo(done, err=True)

@@ -1,0 +1,116 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from speedtrap.cli.interrupts import exiting_on_signals
+from speedtrap.cli.measure import run
+from speedtrap.cli.options import document_format_option, posting_options, python_option, settings_option
+from speedtrap.core.errors import UserError
+
+# These choose cells and limits just as they do for `run`.
+_AS_IN_RUN = (
+    *("suites", "configs", "modes", "dtypes", "device", "plan_name", "select", "exclude", "no_skip"),
+    *("batch_size", "threads", "timeout", "memory_cap_gb"),
+)
+
+
+@click.command("compare")
+@click.option("--base", metavar="SIDE", multiple=True, help="What you have; repeat it to combine kinds.")
+@click.option("--new", metavar="SIDE", multiple=True, help="What you might move to; likewise.")
+@click.option("--with", "extra", metavar="REQUIREMENT", multiple=True, help="Also install this where a side installs.")
+@click.option("--build", metavar="COMMAND", default="", help="A shell command to run in each git: side's checkout.")
+@click.option(
+    "--tolerance", type=float, default=5, metavar="PERCENT", help="Smaller changes are the same.  [default: 5]"
+)
+@click.option("--budget", type=float, metavar="SECONDS", help="For measuring.  [default: 240 a cell, at least 480]")
+@click.option("--strict", is_flag=True, help="Also exit 1 if the comparison is undecided.")
+@python_option
+@document_format_option
+@posting_options
+@settings_option
+@click.option("--store", hidden=True, expose_value=False, help="Every command takes it; this one stores nothing.")
+def command(
+    base: tuple[str, ...],
+    new: tuple[str, ...],
+    extra: tuple[str, ...],
+    build: str,
+    tolerance: float,
+    budget: float | None,
+    strict: bool,
+    plan_name: str,
+    python: str | None,
+    output_format: str,
+    comment: int | None,
+    repository: str | None,
+    job_summary: bool,
+    dry_run: bool,
+    settings_path: Path | None,
+    **chosen: Any,
+) -> None:
+    """Tell whether workloads are better or worse on a new side than on a base.
+
+    \b
+    A SIDE is any of these. What a side leaves out is as it is here.
+      torch==2.9.1, FILE.txt   requirements, installed in an environment of their own
+      PATH                     an existing Python, or its environment's folder
+      git:REVISION             a revision of your project
+      config:NAME              a config or Dynamo backend
+
+    Exits 1 on a regression, such as a wrong result, a slowdown or a new graph break.
+
+    \b
+    Examples:
+      speedtrap compare models.py --base torch==2.9.1 --new torch==2.14.1
+      speedtrap compare models.py --base git:main
+      speedtrap compare timm_models:resnet50 --new config:freezing
+    """
+    from speedtrap.cli.printing import print_document
+    from speedtrap.compare import json_output as contest_format
+    from speedtrap.compare.rounds import compare
+    from speedtrap.compare.sides import SideSpec, Staging
+    from speedtrap.core.text import printable
+    from speedtrap.plan.selection import Selection
+    from speedtrap.plan.settings import load_settings
+    from speedtrap.report.github.posting import Destination, send
+    from speedtrap.report.views import compare_view
+
+    if not base and not new:
+        raise UserError("give --base, --new or both, as in --base torch==2.9.1 --new torch==2.14.1.")
+    if not 0 < tolerance < 1000:
+        raise UserError(f"--tolerance is a percentage above 0, such as 5, and is {tolerance:g}.")
+    if budget is not None and not 0 < budget < 1e7:
+        raise UserError(f"--budget is a number of seconds above 0, such as 600, and is {budget:g}.")
+    specs, selection = {"base": SideSpec.parse(base), "new": SideSpec.parse(new)}, Selection(**chosen)
+    if plan_name:
+        plan = load_settings(settings_path).plan(plan_name)
+        selection, python = plan.overridden_by(selection), python or plan.python or None
+
+    def say(line: str) -> None:
+        click.echo(printable(line), err=True)
+
+    with exiting_on_signals(lambda: say("Interrupted.")):
+        contest = compare(
+            specs,
+            Staging(selection, python, extra, build),
+            settings_path,
+            tolerance / 100,
+            budget,
+            say,
+            lambda contest, match: say(compare_view.progress_line(contest, match)),
+        )
+        blocks = compare_view.document(contest)
+        print_document(output_format, contest_format.record(contest), lambda: blocks)
+        if contest.interrupted:
+            raise KeyboardInterrupt
+    # Without the revisions, so that each push to a pull request updates the same comment.
+    sides = [text for text in (*base, *new) if not text.startswith("git:")]
+    key = f"compare {plan_name} {sorted(chosen.items())} {sides}"
+    for step in send(blocks, key, Destination(comment, repository, job_summary, dry_run)):
+        say(step)
+    raise SystemExit(int(contest.failed or (strict and contest.undecided)))
+
+
+command.params += [each for each in run.command.params if each.name in _AS_IN_RUN]

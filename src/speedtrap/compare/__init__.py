@@ -1,0 +1,1 @@
+"""Measures two sides in pairs of processes, until a sequential test decides."""

@@ -1,0 +1,252 @@
+"""One cell on the two sides of a comparison: the pairs of processes that measured it, and what they show."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from speedtrap.compare.sequential import Estimate, Rule, Verdict
+from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.jobs import Turn
+from speedtrap.core.run import Environment
+from speedtrap.core.text import plural
+
+SIDES = ("base", "new")
+OUTSIDE_KERNELS = "(outside named kernels)"
+# One failure may be the machine's.
+_FAILURES_THAT_COUNT = 2
+
+
+@dataclass
+class Sample:
+    """What one process gave."""
+
+    outcome: Outcome
+    log: str = ""
+    kernel_shares: dict[str, float] = field(default_factory=dict)
+    turns: dict[str, list[Turn]] = field(default_factory=dict)
+    """By metric."""
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome.status.failed and not self.outcome.ran
+
+
+@dataclass
+class Pair:
+    samples: dict[str, Sample]
+    """By side. A side that lacks the cell is absent."""
+    ratios: dict[str, float]
+    """New over base, by metric."""
+    seconds: float
+    cold: bool = True
+    """Whether it compiled from an empty cache."""
+
+
+class Judged(NamedTuple):
+    metric: str
+    base: float
+    new: float
+    estimate: Estimate
+    pairs: int
+
+
+class Kernel(NamedTuple):
+    name: str
+    base_ms: float
+    new_ms: float
+
+
+@dataclass
+class Match:
+    cells: dict[str, Cell]
+    """By side. A side that lacks the cell is absent."""
+    pairs: list[Pair] = field(default_factory=list)
+    apart: bool = False
+    """Its two processes do not fit in memory together."""
+
+    @property
+    def cell(self) -> Cell:
+        return self.cells.get("new") or self.cells["base"]
+
+    def samples(self, side: str) -> list[Sample]:
+        return [pair.samples[side] for pair in self.pairs if side in pair.samples]
+
+    def failures(self, side: str) -> list[Sample]:
+        return [sample for sample in self.samples(side) if sample.failed]
+
+    def outcome(self, side: str) -> Outcome | None:
+        """The one that stands for the side: a failure only if it came again, or nothing else came."""
+        failures = self.failures(side)
+        others = [sample for sample in self.samples(side) if not sample.failed]
+        standing = failures if len(failures) >= _FAILURES_THAT_COUNT or not others else others
+        return standing[0].outcome if standing else None
+
+    def runs_on(self, side: str) -> bool:
+        outcome = self.outcome(side)
+        return outcome is not None and outcome.ran
+
+    @property
+    def comparable(self) -> bool:
+        return all(map(self.runs_on, SIDES))
+
+    @property
+    def has_unconfirmed_failure(self) -> bool:
+        latest = self.pairs[-1].samples if self.pairs else {}
+        failed = [side for side, sample in latest.items() if sample.failed]
+        return any(len(self.failures(side)) < _FAILURES_THAT_COUNT for side in failed)
+
+    @property
+    def added_graph_breaks(self) -> int:
+        """A count has no noise, so one process of each side decides it."""
+        # Where Dynamo gave up on a part of the model, that part's breaks were never counted.
+        whole = [outcome for outcome in map(self.outcome, SIDES) if outcome and outcome.status.worked]
+        counts = [outcome.metrics["graph_breaks"] for outcome in whole if "graph_breaks" in outcome.metrics]
+        return int(counts[1] - counts[0]) if len(counts) == len(SIDES) else 0
+
+    def ratios(self) -> dict[str, list[float]]:
+        found: dict[str, list[float]] = {}
+        for pair in self.pairs if self.comparable else ():
+            for metric, ratio in pair.ratios.items():
+                found.setdefault(metric, []).append(ratio)
+        return found
+
+    def level(self, side: str, metric: str) -> float:
+        """The new side's follows from the ratios. Its own median would hold the drift that pairing takes out."""
+        pairs = [pair for pair in self.pairs if metric in pair.ratios]
+        base = statistics.median(pair.samples["base"].outcome.metrics[metric] for pair in pairs)
+        return base if side == "base" else base * statistics.geometric_mean(pair.ratios[metric] for pair in pairs)
+
+    def expected_seconds(self, cold: bool) -> float:
+        """For one more pair."""
+        if alike := [pair for pair in self.pairs if pair.cold == cold]:
+            return alike[-1].seconds
+        last = self.pairs[-1]
+        return last.seconds - sum(sample.outcome.metrics.get("compile_s", 0) for sample in last.samples.values())
+
+    def judged(self, rule: Rule) -> list[Judged]:
+        return [
+            Judged(metric, self.level("base", metric), self.level("new", metric), rule.judge(ratios), len(ratios))
+            for metric, ratios in self.ratios().items()
+        ]
+
+    def kernels(self) -> list[Kernel]:
+        """Each one's part of a step on both sides, the most changed first."""
+        if "latency_ms" not in self.ratios():
+            return []
+        base, new = (self._kernel_ms(side) for side in SIDES)
+        found = [Kernel(name, base.get(name, 0), new.get(name, 0)) for name in base | new] if base and new else []
+        return sorted(found, key=lambda kernel: -abs(kernel.new_ms - kernel.base_ms))
+
+    def _kernel_ms(self, side: str) -> dict[str, float]:
+        profiles = [sample.kernel_shares for sample in self.samples(side) if sample.kernel_shares]
+        names = {name for profile in profiles for name in profile}
+        shares = {name: statistics.median(profile.get(name, 0) for profile in profiles) for name in sorted(names)}
+        if shares:
+            shares[OUTSIDE_KERNELS] = max(1 - sum(shares.values()), 0)
+        latency = self.level(side, "latency_ms")
+        return {name: share * latency for name, share in shares.items()}
+
+
+class Ruling(NamedTuple):
+    verdict: Verdict
+    reason: str = ""
+    regression: bool = False
+    metric: str = "status"
+    """What decided it."""
+
+
+def _told(outcome: Outcome) -> str:
+    return f"{outcome.status}: {outcome.reason}"
+
+
+def rule_on(match: Match, judged: Sequence[Judged]) -> Ruling:
+    """A cell's verdict is its gravest metric's, unless a side does not run."""
+    base, new = map(match.outcome, SIDES)
+    if "new" not in match.cells:
+        return Ruling(Verdict.BROKEN, "only the base has this workload", regression=True)
+    if new is None:
+        return Ruling(Verdict.INCONCLUSIVE, "it was not measured")
+    both_partly_compiled = match.comparable and base and base.status is new.status
+    if new.status.failed and not both_partly_compiled:
+        verdict = Verdict.WRONG if new.status is Status.WRONG else Verdict.BROKEN
+        # An error that has become a wrong answer is worse than it was: nobody will see it any more.
+        newly_silent = new.status is Status.WRONG and base and base.status is not Status.WRONG
+        if base and base.status.failed and not base.ran and not newly_silent:
+            return Ruling(verdict, f"{_told(new)} (the base fails too, with {base.status})")
+        return Ruling(verdict, _told(new), regression=True)
+    if new.status is Status.SKIPPED:
+        lost = match.runs_on("base")
+        return Ruling(Verdict.BROKEN if lost else Verdict.INCONCLUSIVE, _told(new), regression=lost)
+    if base is None:
+        return Ruling(Verdict.INCONCLUSIVE, "only the new side has this workload")
+    if base.status in (Status.SKIPPED, Status.EAGER_ERROR):
+        # Most often a missing package or build, and then nothing has been mended.
+        return Ruling(Verdict.INCONCLUSIVE, f"it does not run on the base: {_told(base)}")
+    rulings = [
+        Ruling(each.estimate.verdict, "", each.estimate.verdict is Verdict.WORSE, each.metric) for each in judged
+    ]
+    if new.status is Status.UNCHECKED and base.status is not Status.UNCHECKED:
+        rulings.append(Ruling(Verdict.INCONCLUSIVE, "its results could be checked on the base only"))
+    elif base.status.failed and not both_partly_compiled:
+        rulings.append(Ruling(Verdict.BETTER, f"it passes now; the base has {_told(base)}"))
+    if (added := match.added_graph_breaks) > 0:
+        rulings.append(Ruling(Verdict.WORSE, f"it has {plural(added, 'new graph break')}", True, "graph_breaks"))
+    nothing = Ruling(Verdict.SAME, "both sides run it, and there are no figures to compare")
+    return min(rulings, key=lambda each: list(Verdict).index(each.verdict), default=nothing)
+
+
+class Standing(NamedTuple):
+    match: Match
+    metrics: list[Judged]
+    ruling: Ruling
+
+
+@dataclass
+class SideFacts:
+    label: str
+    environment: Environment
+    commit: str = ""
+    compiler_defaults: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Contest:
+    """A whole comparison."""
+
+    sides: dict[str, SideFacts]
+    matches: list[Match]
+    tolerance: float
+    budget_s: float
+    seconds: float = 0
+    interrupted: bool = False
+    next_command: str = ""
+    """The bisection of its gravest regression, where there is something to search."""
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.tolerance, max(sum(len(match.ratios()) for match in self.matches), 1))
+
+    def results(self) -> list[Standing]:
+        """Gravest first."""
+        rule = self.rule
+        judged = [(match, match.judged(rule)) for match in self.matches]
+        results = [Standing(match, metrics, rule_on(match, metrics)) for match, metrics in judged]
+        return sorted(results, key=lambda each: (not each.ruling.regression, list(Verdict).index(each.ruling.verdict)))
+
+    @property
+    def undecided(self) -> bool:
+        """Whether a regression could still be hiding: in an open figure, or a cell that did not run on both sides."""
+        return any(
+            result.ruling.verdict is Verdict.INCONCLUSIVE or not result.match.comparable or result.match.failures("new")
+            for result in self.results()
+        )
+
+    @property
+    def failed(self) -> bool:
+        """Something regressed, or nothing runs on the new side: neither may pass for a green run."""
+        regressed = any(result.ruling.regression for result in self.results())
+        return regressed or not any(match.runs_on("new") for match in self.matches)

@@ -1,0 +1,1 @@
+"""Makes a revision ready to run: virtual environments, package indexes, checkouts and builds."""

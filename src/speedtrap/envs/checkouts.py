@@ -1,0 +1,109 @@
+"""Private checkouts of a git repository. The repository itself is only ever read."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from speedtrap.core.errors import UserError
+from speedtrap.system.git import GitError, git
+
+_ALTERNATES = "objects/info/alternates"
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    """The top of its working tree, or the repository itself if it is bare."""
+    git_dir: Path
+
+    @classmethod
+    def find(cls, folder: Path) -> Repository:
+        """The repository that holds this folder."""
+        try:
+            git_dir, in_tree = git(folder, "rev-parse", "--git-common-dir", "--is-inside-work-tree").splitlines()
+            root = Path(git(folder, "rev-parse", "--show-toplevel")) if in_tree == "true" else folder / git_dir
+        except GitError as error:
+            raise UserError(f"{folder} is not a git repository that can be read: {error}") from None
+        return cls(root.resolve(), (folder / git_dir).resolve())
+
+    def git(self, *arguments: str) -> str:
+        return git(self.root, *arguments)
+
+    @property
+    def shallow(self) -> bool:
+        return (self.git_dir / "shallow").exists()
+
+    def resolve(self, revision: str) -> str:
+        """The full hash of the commit that a branch, tag or other spelling names."""
+        try:
+            return self.git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        except GitError:
+            fetch = "git fetch --unshallow" if self.shallow else "git fetch"
+            raise UserError(
+                f"unknown revision {revision!r} in {self.root}. Check its spelling, or run `{fetch}` there."
+            ) from None
+
+    def check_out(self, commit: str, folder: Path, submodules: bool = True) -> None:
+        """Make `folder` a checkout of the commit. It may be one of another commit already."""
+        if not (folder / ".git" / _ALTERNATES).exists():
+            self._borrow_objects(folder)
+        git(folder, "--git-dir=.git", "checkout", "--quiet", "--force", "--detach", commit)
+        if submodules and (folder / ".gitmodules").exists():
+            self._update_submodules(folder)
+
+    @contextlib.contextmanager
+    def checkout(self, revision: str) -> Iterator[Path]:
+        """A checkout that lasts as long as the block."""
+        commit = self.resolve(revision)
+        with tempfile.TemporaryDirectory(prefix="speedtrap-", ignore_cleanup_errors=True) as scratch:
+            self.check_out(commit, folder := Path(scratch, self.root.name))
+            yield folder
+
+    def _borrow_objects(self, folder: Path) -> None:
+        """Unlike a worktree this leaves no trace in the repository, and unlike a clone it copies nothing."""
+        for part in ("refs", "objects/info"):
+            (folder / ".git" / part).mkdir(parents=True, exist_ok=True)
+        for name, content in self._borrowers_files.items():
+            (folder / ".git" / name).write_bytes(os.fsencode(content))
+
+    @functools.cached_property
+    def _borrowers_files(self) -> dict[str, str]:
+        """As gitrepository-layout(5) has them. Worked out once, since a search makes many checkouts."""
+        config = "[core]\nrepositoryformatversion = 1\nbare = false\n"
+        # Submodules are named relative to the origin, and a partial clone fetches its missing files from there.
+        wanted = r"^(extensions\.objectformat|remote\.origin\.(url|promisor|partialclonefilter))$"
+        with contextlib.suppress(GitError):
+            for key, _, value in (
+                line.partition(" ") for line in self.git("config", "--get-regexp", wanted).split("\n")
+            ):
+                section = '[remote "origin"]' if key.startswith("remote") else "[extensions]"
+                config += f"{section}\n{key.rpartition('.')[2]} = {json.dumps(value, ensure_ascii=False)}\n"
+        files = {"HEAD": "ref: refs/heads/none\n", "config": config}
+        # Builds take their version from tags.
+        if tags := self.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags"):
+            files["packed-refs"] = tags + "\n"
+        if self.shallow:
+            files["shallow"] = (self.git_dir / "shallow").read_text()
+        # Last, since it marks the rest as written.
+        return files | {_ALTERNATES: f"{self.git_dir / 'objects'}\n"}
+
+    def _update_submodules(self, folder: Path) -> None:
+        """From the repository's own copies where they have the commits, else from where they are published."""
+        update = ("submodule", "update", "--quiet", "--init", "--recursive", "--force", "--jobs=8")
+        with contextlib.suppress(GitError):
+            keys = git(folder, "config", "--file=.gitmodules", "--name-only", "--get-regexp", r"\.url$").splitlines()
+            copies = {key: self.git_dir / "modules" / key[len("submodule.") : -len(".url")] for key in keys}
+            if local := {key: copy for key, copy in copies.items() if copy.is_dir()}:
+                for key, copy in local.items():
+                    git(folder, "config", key, str(copy))
+                git(folder, "-c", "protocol.file.allow=always", *update)
+                return
+        git(folder, "submodule", "sync", "--quiet", "--recursive")
+        git(folder, *update)

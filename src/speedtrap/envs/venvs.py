@@ -1,0 +1,217 @@
+"""Environments made by uv from requirements, and kept in a cache of bounded size that processes can share."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import importlib.metadata
+import math
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import platformdirs
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from speedtrap.core.errors import UserError
+from speedtrap.core.secrets import without_secrets
+from speedtrap.envs import torch_requirements
+from speedtrap.envs.indexes import Indexes, local_path
+from speedtrap.envs.interpreter import OWN_CACHE, Interpreter
+from speedtrap.system.disk import locked
+
+_DEFAULT_LIMIT_GB = 30
+# Written last, so a folder without it was cut short. It holds the bytes of each package, by pin.
+_READY = "speedtrap-sizes.json"
+# With these, uv and pip would install somewhere other than the active environment.
+_ELSEWHERE = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT", "PIP_PYTHON", "PIP_PREFIX", "PIP_TARGET")
+_LOCAL_FILE = re.compile(r"file://\S+|^(?:-e )?([./]\S*)")
+
+
+class InstallError(UserError):
+    """The requirements cannot be met, or their packages cannot be installed."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """Every package that an environment is to hold."""
+
+    lines: tuple[str, ...]
+    key: str
+    """Its name in the cache."""
+
+    @property
+    def packages(self) -> dict[str, str]:
+        """Versions by name, without the packages that come from a path or an address."""
+        return {pin[1]: pin[2] for line in self.lines if (pin := re.match(r"([\w.-]+)==([^\s;]+)", line))}
+
+
+@dataclass(frozen=True)
+class VirtualEnvironment:
+    folder: Path
+
+    @property
+    def python(self) -> Interpreter:
+        return Interpreter(str(self.folder / "bin" / "python"))
+
+    def activated(self, variables: Mapping[str, str]) -> dict[str, str]:
+        path = os.pathsep.join([str(self.folder / "bin"), variables.get("PATH", os.defpath)])
+        kept = {name: value for name, value in variables.items() if name not in ("PYTHONHOME", *_ELSEWHERE)}
+        return kept | {"PATH": path, "VIRTUAL_ENV": str(self.folder)}
+
+
+class Environments:
+    """Raises `InstallError` for what uv refuses, and `TimeoutError` once `deadline` (of `time.monotonic`) is past."""
+
+    def __init__(self, python: str | None = None, indexes: Indexes | None = None, deadline: float = math.inf) -> None:
+        self.python, self.indexes, self._deadline = python or sys.executable, indexes or Indexes.configured(), deadline
+        self.folder = platformdirs.user_cache_path("speedtrap") / "environments"
+        try:
+            self._limit_bytes = float(os.environ.get("SPEEDTRAP_CACHE_GB") or _DEFAULT_LIMIT_GB) * 1e9
+        except ValueError:
+            raise UserError("SPEEDTRAP_CACHE_GB must be a number of gigabytes, such as 30.") from None
+
+    def resolve(
+        self, requirements: Sequence[str], like: Mapping[str, str] | None = None, cpu: bool = False
+    ) -> Resolution:
+        """Downloads little. Packages keep the versions in `like` wherever the requirements allow."""
+        wanted = torch_requirements.complete(requirements, self.indexes, cpu)
+        with tempfile.TemporaryDirectory(prefix="speedtrap-") as scratch:
+            # uv prefers the versions that it finds in its output file.
+            pins = Path(scratch, "pins.txt")
+            pins.write_text("".join(f"{name}=={version}\n" for name, version in (like or {}).items()))
+            options = ["--no-header", "--no-annotate", "--python", self.python, "--output-file", str(pins)]
+            if any(each.startswith("-r") for each in requirements):
+                # A file may name indexes of its own, and what was found there must be installed from there.
+                options += ["--emit-index-url", "--emit-find-links"]
+            self._uv(f"resolve {', '.join(requirements)}", ["pip", "compile", "-", *options], wanted)
+            lines = tuple(line for line in pins.read_text().splitlines() if line.strip())
+        resolution = Resolution(lines, self._key(lines))
+        _check_pins(resolution, requirements)
+        return resolution
+
+    @contextlib.contextmanager
+    def use(self, resolution: Resolution) -> Iterator[VirtualEnvironment]:
+        """Installs it unless it is cached. Nothing evicts it during the block, and nobody may change it."""
+        folder = self.folder / resolution.key
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder.with_suffix(".use"), fcntl.LOCK_SH):
+            with locked(folder.with_suffix(".make"), fcntl.LOCK_EX):
+                if is_new := not (folder / _READY).exists():
+                    self._create(resolution, folder)
+            os.utime(folder / _READY)
+            if is_new:
+                self._evict()
+            yield VirtualEnvironment(folder)
+
+    def uv_variables(self) -> dict[str, str]:
+        # A cache of our own, since environments are links into it: only so can evicting one free the disk.
+        return {
+            "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(self.folder / "uv"),
+            **self.indexes.uv_variables(),
+        }
+
+    def _create(self, resolution: Resolution, folder: Path) -> None:
+        made = VirtualEnvironment(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            self._uv("make an environment", ["venv", "--no-project", "--python", self.python, str(folder)])
+            if resolution.lines:
+                install = ["pip", "install", "--no-deps", "--python", made.python.path, "--requirement", "-"]
+                self._uv("install the packages", install, resolution.lines)
+            (folder / OWN_CACHE).mkdir()
+            (folder / ".sizes").write_bytes(msgspec.json.encode(_sizes(folder)))
+            (folder / ".sizes").replace(folder / _READY)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+    def _key(self, lines: tuple[str, ...]) -> str:
+        """A name and version mean the same files only on the same index, and a local file only until it changes."""
+        python = Path(self.python).resolve()
+        stamps = [python.stat().st_mtime_ns]
+        local = [found[1] or found[0] for line in lines if (found := _LOCAL_FILE.search(line))]
+        for location in (*local, *self.indexes.find_links):
+            if (path := local_path(location)) and path.exists():
+                unknowable = path.is_dir() and location in local
+                stamps.append(time.time_ns() if unknowable else path.stat().st_mtime_ns)
+        return hashlib.sha256(without_secrets(ascii((lines, python, self.indexes, stamps))).encode()).hexdigest()[:20]
+
+    def _uv(self, purpose: str, arguments: list[str], requirements: Sequence[str] = ()) -> None:
+        options = self.indexes.uv_arguments() if arguments[0] == "pip" else []
+        try:
+            result = subprocess.run(
+                [find_uv_bin(), "--quiet", "--color=never", *arguments, *options],
+                input="\n".join(requirements).encode(),
+                env=os.environ | self.uv_variables(),
+                capture_output=True,
+                timeout=None if math.isinf(self._deadline) else max(self._deadline - time.monotonic(), 0),
+            )
+        except subprocess.TimeoutExpired:
+            raise TimeoutError(without_secrets(f"the time ran out before uv could {purpose}")) from None
+        if result.returncode:
+            said = result.stderr.decode(errors="replace").strip()
+            raise InstallError(without_secrets(f"uv could not {purpose}:\n{said}"))
+
+    def _evict(self) -> None:
+        """Least recently used first. Environments share the files of a package, so each pin counts once."""
+        with locked(self.folder / "evict", fcntl.LOCK_EX):
+            for cut_short in (mark.parent for mark in self.folder.glob("*/pyvenv.cfg")):
+                if not (cut_short / _READY).exists():
+                    _remove_unless_in_use(cut_short)
+            marks = sorted(self.folder.glob(f"*/{_READY}"), key=lambda mark: mark.stat().st_mtime)
+            kept = {mark.parent: msgspec.json.decode(mark.read_bytes(), type=dict[str, int]) for mark in marks}
+            before = _shared(kept)
+            for folder in list(kept):
+                if sum(_shared(kept).values()) <= self._limit_bytes:
+                    break
+                if _remove_unless_in_use(folder):
+                    del kept[folder]
+            unused = {pin.partition("==")[0] for pin in before.keys() - _shared(kept).keys()}
+            if unused and "UV_CACHE_DIR" not in os.environ:
+                with contextlib.suppress(InstallError):
+                    self._uv("clean its cache", ["cache", "clean", *sorted(unused)])
+
+
+def _check_pins(resolution: Resolution, requirements: Sequence[str]) -> None:
+    """uv lets a project's overrides win without a word, and then every revision would be the same one."""
+    for name, requirement in torch_requirements.by_name(requirements).items():
+        version = resolution.packages.get(name)
+        if version and not requirement.marker and not requirement.specifier.contains(version, prereleases=True):
+            raise InstallError(
+                f"uv chose {name} {version} in place of {requirement}, as override-dependencies or UV_OVERRIDE tells "
+                f"it to. Take {name} out of the overrides, or set UV_NO_CONFIG=1."
+            )
+
+
+def _remove_unless_in_use(folder: Path) -> bool:
+    try:
+        with locked(folder.with_suffix(".use"), fcntl.LOCK_EX | fcntl.LOCK_NB):
+            (folder / _READY).unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _shared(sizes: Mapping[Path, Mapping[str, int]]) -> dict[str, int]:
+    return {pin: size for each in sizes.values() for pin, size in each.items()}
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    sizes = {}
+    for record in folder.glob("lib/*/site-packages/*.dist-info/RECORD"):
+        package = importlib.metadata.Distribution.at(record.parent)
+        listed = (line.rpartition(",")[2] for line in record.read_text(errors="replace").splitlines())
+        sizes[f"{canonicalize_name(package.name)}=={package.version}"] = sum(int(n) for n in listed if n.isdigit())
+    return sizes

@@ -1,0 +1,1 @@
+"""One flat record for each cell."""

@@ -1,0 +1,126 @@
+"""One flat record for each cell: as JSON lines, CSV or Parquet, out and in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from speedtrap.core.cell import UNKNOWN, Cell, Status
+from speedtrap.core.errors import UserError
+from speedtrap.core.metrics import METRICS
+from speedtrap.core.run import Run
+from speedtrap.formats.found import Found, iso_time
+from speedtrap.formats.table import Line, Table, identifier, keyword, on_line, parse_number, whole, word
+from speedtrap.formats.upstream.statuses import read_status
+from speedtrap.store.imported import Column, Facts, Reading
+
+_FACTS = ("started", "commit", "branch", "machine", "torch_version", "method")
+TEXT_COLUMNS = (
+    "run",
+    "suite",
+    "workload",
+    "config",
+    "mode",
+    "dtype",
+    "device",
+    "status",
+    "reason",
+    *_FACTS,
+    "workload_hash",
+)
+COLUMNS = (*TEXT_COLUMNS, "batch_size")
+_CLASH = "metrics."
+
+
+def planned_record(run_name: str | None, cell: Cell) -> dict[str, Any]:
+    return {"run": run_name, **vars(cell)}
+
+
+def records(run: Run) -> list[dict[str, Any]]:
+    """What is unknown or was not measured is absent."""
+    facts = Facts.of(run)
+    of_run = {name: getattr(facts, name) for name in _FACTS}
+    found = []
+    for outcome in run.outcomes:
+        more = {
+            "reason": outcome.reason,
+            **of_run,
+            "workload_hash": outcome.workload_hash,
+            "batch_size": outcome.batch_size,
+        }
+        found.append(
+            planned_record(run.name, outcome.cell)
+            | {"status": outcome.status.value, "metrics": outcome.metrics}
+            | {name: value for name, value in more.items() if value}
+        )
+    return found
+
+
+def metric_columns(metrics: Iterable[str]) -> dict[str, str]:
+    """The column of each metric, ours first."""
+    present = set(metrics)
+    ordered = [*(name for name in METRICS if name in present), *sorted(present - METRICS.keys())]
+    return {name: _CLASH * (keyword(name) in COLUMNS) + name for name in ordered}
+
+
+def flat(record: Mapping[str, Any], metrics: Iterable[str]) -> list[Any]:
+    return [*map(record.get, COLUMNS), *map(record["metrics"].get, metrics)]
+
+
+def nested(row: Mapping[str, Any]) -> dict[str, Any]:
+    metrics = {name.removeprefix(_CLASH): value for name, value in row.items() if name not in COLUMNS}
+    return {name: row.get(name) for name in COLUMNS} | {"metrics": metrics}
+
+
+def is_record(keys: Iterable[str]) -> bool:
+    return {"workload", "status"} <= set(keys)
+
+
+class Reader:
+    def __init__(self) -> None:
+        self._runs: dict[tuple[str, ...], Found] = {}
+
+    def add(self, record: Mapping[str, Any]) -> None:
+        text = {name: "" if (value := record.get(name)) is None else str(value) for name in TEXT_COLUMNS}
+        key = tuple(text[name] for name in ("run", *_FACTS))
+        names = [identifier(text[name] or UNKNOWN, name) for name in ("suite", "config")]
+        column = Column(*names, *(word(text[name] or UNKNOWN, name) for name in ("mode", "dtype", "device")))
+        if not isinstance(given := record.get("metrics") or {}, dict):
+            raise UserError('"metrics" should be an object, such as {"speedup": 1.5}.')
+        numbers = {identifier(name, "metric"): parse_number(str(value), name) for name, value in given.items()}
+        status: Status = read_status(text["status"])[1]
+        reading = Reading(
+            identifier(text["workload"], "workload"),
+            status,
+            text["reason"].encode(errors="replace").decode(),
+            {name: float(value) for name, value in numbers.items() if value is not None},
+            text["workload_hash"],
+            whole(parse_number(str(record.get("batch_size")), "batch_size"), "batch_size"),
+        )
+        if key not in self._runs:
+            facts = {name: text[name] for name in _FACTS} | {"started": text["started"] and iso_time(text["started"])}
+            self._runs[key] = Found(msgspec.convert(facts, Facts), text["run"], anonymous=True)
+        self._runs[key].add(column, "", reading)
+
+    def found(self) -> list[Found]:
+        return list(self._runs.values())
+
+
+def read_csv(table: Table, header: Line) -> list[Found]:
+    reader, spelled = Reader(), {keyword(cell): cell for cell in header.cells}
+    for line, row in table.records(header):
+        with on_line(line):
+            typed: dict[str, Any] = {}
+            for name, text in row.items():
+                if name in TEXT_COLUMNS:
+                    typed[name] = text
+                elif name in METRICS or name in COLUMNS:
+                    typed[name] = table.number(text, name)
+                elif not isinstance(value := table.number_or_text(text), str):
+                    typed[spelled.get(name, name)] = value
+            reader.add(nested(typed))
+    if not reader.found():
+        raise UserError("it has a header and no rows.")
+    return reader.found()

@@ -1,0 +1,1 @@
+"""The files and flags of PyTorch's harness and its scripts."""

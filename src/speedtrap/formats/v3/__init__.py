@@ -1,0 +1,1 @@
+"""The records of PyTorch's benchmark database."""

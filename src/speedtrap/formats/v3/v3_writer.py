@@ -1,0 +1,76 @@
+"""Writes v3 records, as the database's uploader and its dashboard need them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from typing import Any
+
+import msgspec
+
+from speedtrap.core.cell import UNKNOWN, Outcome, Row
+from speedtrap.core.run import Run
+from speedtrap.formats.upstream.names import compiler_of, file_name
+from speedtrap.formats.upstream.rows import metrics_beyond, rows_of
+from speedtrap.formats.v3.record import HARNESS, LABEL, Label
+from speedtrap.store.imported import Column, Facts
+
+
+def _texts(info: dict[str, Any]) -> dict[str, str]:
+    """The database holds each extra_info as text to text."""
+    given = {key: value for key, value in info.items() if value not in (None, "", UNKNOWN)}
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in given.items()}
+
+
+def _metadata(facts: Facts) -> dict[str, Any]:
+    """What is unknown is left out, for the uploader to fill in."""
+    known = {"schema_version": "v3", "head_sha": facts.commit, "head_branch": facts.branch, **facts.ci}
+    if facts.started:
+        known["timestamp"] = int(datetime.fromisoformat(facts.started).replace(tzinfo=timezone.utc).timestamp())
+    return {key: value for key, value in known.items() if value}
+
+
+def _subject(outcome: Outcome, row: Row, machine: str, label: str) -> dict[str, Any]:
+    cell = outcome.cell
+    info = {"device": cell.device, "arch": machine}
+    benchmark: dict[str, Any] = {"name": cell.suite, "mode": cell.mode, "dtype": cell.dtype}
+    model: dict[str, Any] = {"name": cell.workload, "backend": cell.config}
+    if row.test:
+        # The dashboard takes the config from this name, and knows only the CI's spellings.
+        output = file_name(compiler_of(cell.config, ci=True), Column.of(cell), machine, row.test)
+        info |= {"output": output, "batch_size": str(row.batch_size), row.test: "true"}
+        benchmark["name"] = HARNESS
+        backend = "inductor" if output.startswith("inductor") else cell.config
+        model |= {"type": "OSS model", "backend": backend, "origins": [cell.suite]}
+        model["extra_info"] = {"workload_hash": outcome.workload_hash * (not outcome.rows)}
+    benchmark, model = benchmark | row.record.get("benchmark", {}), model | row.record.get("model", {})
+    benchmark["extra_info"] = _texts(info | benchmark.get("extra_info", {}) | {LABEL: label})
+    model["extra_info"] = _texts(model.get("extra_info") or {})
+    parts = {"benchmark": benchmark, "model": model}
+    known = {
+        name: {key: value for key, value in part.items() if value and value != UNKNOWN} for name, part in parts.items()
+    }
+    known["benchmark"]["name"], known["model"]["name"] = benchmark["name"], model["name"]
+    return row.record | known
+
+
+def records(run: Run) -> Iterator[dict[str, Any]]:
+    facts = Facts.of(run)
+    metadata = _metadata(facts)
+    label = functools.cache(lambda column: msgspec.json.encode(Label(run.name, column, facts)).decode())
+    for outcome, rows in rows_of(run):
+        if rows and not outcome.rows:
+            rows[-1] = dataclasses.replace(rows[-1], values=rows[-1].values | metrics_beyond(outcome, rows[-1]))
+        for row in rows:
+            subject = metadata | _subject(outcome, row, facts.machine, label(Column.of(outcome.cell)))
+            for name, value in row.values.items():
+                metric: dict[str, Any] = {"name": name, "benchmark_values": [value]}
+                if isinstance(value, str):
+                    reason = _texts({"reason": outcome.reason * (not outcome.rows)})
+                    metric = {"name": name, "extra_info": {"benchmark_values": [value], **reason}}
+                if name in (targets := row.targets or outcome.targets):
+                    metric["target_value"] = targets[name]
+                yield subject | {"metric": metric}

@@ -1,0 +1,1 @@
+"""Comments, job summaries and issues."""

@@ -1,0 +1,127 @@
+"""Sends documents to GitHub. A hidden first line marks each as ours, so that a rerun finds it."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from speedtrap.core.decision import NOTIFIED
+from speedtrap.core.errors import UserError
+from speedtrap.core.secrets import without_secrets
+from speedtrap.report.render import document as doc
+from speedtrap.report.render.markdown import to_markdown
+
+if TYPE_CHECKING:
+    from speedtrap.report.github.api import GitHub, Item
+    from speedtrap.report.model import Report
+    from speedtrap.store import Store
+
+# GitHub takes 65,536 characters in a body, and 1 MiB of summary from a step.
+_BODY_BYTES, _SUMMARY_BYTES = 65_000, 900_000
+_MOST_NOTIFIED = 500
+
+
+@dataclass(frozen=True)
+class Destination:
+    comment: int | None = None
+    """The number of an issue or pull request."""
+    repository: str | None = None
+    job_summary: bool = False
+    dry_run: bool = False
+
+
+def _marker(key: str) -> str:
+    return f"<!-- speedtrap {hashlib.sha256(key.encode()).hexdigest()[:12]} "
+
+
+def marked_body(blocks: Sequence[doc.Block], key: str, notified: Collection[str] = ()) -> str:
+    first_line = f"{_marker(key)}{' '.join(sorted(notified))} -->\n"
+    return first_line + without_secrets(to_markdown(blocks, _BODY_BYTES - len(first_line)))
+
+
+def _new_body(blocks: Sequence[doc.Block], key: str, news: Collection[str], call: Sequence[doc.Block]) -> str:
+    """The call goes below the title and the verdict."""
+    return marked_body([*blocks[:2], *call, *blocks[2:]] if news else blocks, key, news)
+
+
+def _notified_by(item: Item) -> set[str]:
+    return set(item["body"].partition("-->")[0].split()[3:])
+
+
+def connect(repository: str | None) -> contextlib.closing[GitHub]:
+    # Not at the top: httpx is slow to import, and most reports go nowhere.
+    from speedtrap.report.github.api import GitHub
+
+    return contextlib.closing(GitHub(repository))
+
+
+def marked(github: GitHub, path: str, key: str, **query: str) -> Iterator[Item]:
+    items = github.items(path, **query)
+    return (each for each in items if (each.get("body") or "").startswith(_marker(key)) and github.is_ours(each))
+
+
+def _write_job_summary(blocks: Sequence[doc.Block], dry_run: bool) -> str:
+    if dry_run:
+        return "Would add it to the job summary."
+    if not (path := os.environ.get("GITHUB_STEP_SUMMARY")):
+        raise UserError("GITHUB_STEP_SUMMARY is not set. A job summary can only be written in GitHub Actions.")
+    with Path(path).open("a", encoding="utf-8") as file:
+        file.write(without_secrets(to_markdown(blocks, max(_SUMMARY_BYTES - file.tell(), 0))))
+    return "Added it to the job summary."
+
+
+def _comment(
+    github: GitHub, number: int, blocks: Sequence[doc.Block], key: str, news: Collection[str], call: Sequence[doc.Block]
+) -> str:
+    """Only a new comment notifies anyone. So there is one if there is news, and otherwise the last is updated."""
+    path = f"issues/{number}/comments"
+    earlier = list(marked(github, path, key))
+    if earlier and not (news := set(news).difference(*map(_notified_by, earlier))):
+        body = marked_body(blocks, key, _notified_by(earlier[-1]))
+        updated = github.update(f"issues/comments/{int(earlier[-1]['id'])}", {"body": body})
+        return f"Updated {updated.get('html_url', '')}"
+    known = {each["id"] for each in earlier}
+    body = _new_body(blocks, key, news, call)
+    made = github.create(
+        path,
+        {"body": body},
+        lambda: next((each for each in marked(github, path, key) if each["id"] not in known), None),
+    )
+    return f"Posted {made.get('html_url', '')}"
+
+
+def send(
+    blocks: Sequence[doc.Block], key: str, to: Destination, news: Collection[str] = (), call: Sequence[doc.Block] = ()
+) -> Iterator[str]:
+    """Says what it did, step by step. `key` names the comment; `call` is added to one that announces `news`."""
+    if to.job_summary:
+        yield _write_job_summary(blocks, to.dry_run)
+    if to.comment and to.dry_run:
+        body = _new_body(blocks, key, news, call)
+        yield f"Would {'post' if news else 'post or update'} this comment on #{to.comment}:\n\n{body}"
+    elif to.comment:
+        with connect(to.repository) as github:
+            yield _comment(github, to.comment, blocks, key, news, call)
+
+
+def post_report(store: Store, report: Report, to: Destination) -> Iterator[str]:
+    """A finding counts as notified only once GitHub has the comment, so a failed post is made up for by the next."""
+    from speedtrap.report.views.findings_view import owners_paragraph
+    from speedtrap.report.views.report_view import blocks
+
+    if not (to.comment or to.job_summary):
+        return
+    # Another plan's findings are for its own report and owners, which may be posting at this moment.
+    own = {row.cell for row in report.workloads}
+    kept = [each for each in report.findings if report.in_history and own.intersection(each.cells)]
+    news = [each for each in kept if each.is_open and each.serious and not each.last(NOTIFIED)][:_MOST_NOTIFIED]
+    key = f"report {report.plan} {'history' if report.in_history else report.kind}"
+    call = [owners_paragraph(report.owners)] if report.owners else []
+    yield from send(blocks(report), key, to, [each.id for each in news], call)
+    for each in news if to.comment and not to.dry_run else ():
+        store.decide(each.decision(NOTIFIED, f"in a comment on #{to.comment}", report.run))

@@ -1,0 +1,1 @@
+"""A document, and its forms as terminal text and Markdown."""

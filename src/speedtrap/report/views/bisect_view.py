@@ -1,0 +1,75 @@
+"""A bisection's result as a document, and the files that it leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from speedtrap.bisect import messages
+from speedtrap.bisect.result import Change, Observer, Result
+from speedtrap.bisect.revisions.chain import short
+from speedtrap.core.text import duration, listed, plural, printable
+from speedtrap.report.render import document as doc
+from speedtrap.report.render.markdown import to_markdown
+
+_HEADINGS = {"found": "found", "range": "narrowed to a range", "no_change": "no change", "inconclusive": "inconclusive"}
+_MOST_SUSPECTS = 20
+
+
+class Recorder(Observer):
+    """Leaves summary.md and result.json beside the logs."""
+
+    def __init__(self, write_line: Callable[[str], None] = lambda _: None) -> None:
+        self._write_line = write_line
+        self.result: Result | None = None
+
+    def say(self, line: str) -> None:
+        self._write_line(printable(line))
+
+    def keep(self, result: Result) -> None:
+        self.result = result
+        Path(result.logs, "result.json").write_bytes(msgspec.json.encode(result) + b"\n")
+        Path(result.logs, "summary.md").write_bytes(to_markdown(blocks(result)).encode(errors="replace"))
+
+
+def blocks(result: Result, with_runs: bool = True) -> list[doc.Block]:
+    made: list[doc.Block] = [doc.Heading(f"Bisection: {_HEADINGS[result.verdict]}")]
+    if result.good:
+        ends: list[doc.Span] = [
+            " from ",
+            doc.Mono(short(result.good)),
+            " (good) to ",
+            doc.Mono(short(result.bad)),
+            " (bad)",
+        ]
+        made.append(doc.Paragraph([doc.Mono(result.subject), *ends]))
+    for change in result.changes:
+        made += [doc.Paragraph(doc.Strong(messages.sentence(change))), doc.Bullets(list(_facts(change)))]
+    if not result.changes:
+        made.append(doc.Paragraph(result.message[:1].upper() + result.message[1:]))
+    made += [doc.Paragraph(note) for note in (result.guilt, *result.notes) if note]
+    if with_runs and result.tried:
+        rows: list[list[doc.Span]] = [
+            [doc.Mono(short(each.revision)), each.result, str(each.runs)] for each in result.tried
+        ]
+        made.append(doc.Details("Revisions tried", [doc.Table(["Revision", "Results", "Runs"], rows, numbers_from=2)]))
+    cost = f"{plural(result.builds, 'build')} and {plural(result.runs, 'run')} in {duration(result.seconds)}."
+    return [*made, doc.Paragraph([cost, " Logs: ", doc.Mono(result.logs)])]
+
+
+def _facts(change: Change) -> Iterator[doc.Line]:
+    if len(change.suspects) == 1:
+        yield [doc.Mono(change.suspects[0]), " ", change.title]
+    else:
+        yield f"Suspects: {listed([*map(short, change.suspects)], _MOST_SUSPECTS)}"
+    if change.is_confirmed:
+        interval = f"; 95% interval {messages.interval(change)}" * bool(change.interval)
+        yield ["Confirmed on fresh runs against ", doc.Mono(short(change.parent)), interval]
+    if change.error:
+        yield f"{'Before it, a run' if change.is_fix else 'A run'} {change.error}"
+    if change.within:
+        yield f"Narrowed from {', then '.join(map(short, change.within))}"
+    if change.changed_with:
+        yield f"These could not be held fixed: {listed(change.changed_with, 4)}"

@@ -1,0 +1,38 @@
+"""What an import did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from speedtrap.core.cell import UNKNOWN
+from speedtrap.core.history import RunInfo
+from speedtrap.core.text import plural
+from speedtrap.formats.importer import Report
+from speedtrap.report.render import document as doc
+from speedtrap.report.views.history_view import runs_table
+from speedtrap.store import Store
+
+_RUNS_SHOWN = 30
+
+
+def _lines(report: Report, store: Store, added: Sequence[RunInfo]) -> Iterator[str]:
+    for reason, files in report.set_aside.items():
+        others = f" and {len(files) - 1} more" * (len(files) > 1)
+        yield f"Set aside {files[0]}{others}: {reason}."
+    unchanged = [name for name, changed in report.runs.items() if not changed]
+    already = f" Already here: {unchanged[0] if len(unchanged) == 1 else plural(len(unchanged), 'run')}."
+    if report.runs:
+        summary = f"Read {plural(report.files_read, 'file')}; {plural(len(added), 'run')} added or extended."
+        yield summary + already * bool(unchanged)
+    if added:
+        cells = [vars(result.cell) for result in store.results(added[-1].name)]
+        unknown = dict.fromkeys(name for cell in cells for name, value in cell.items() if value == UNKNOWN)
+        if options := [f"--{name}" for name in (*unknown, *["date"] * (not added[-1].started))]:
+            yield f"Unknown in {added[-1].name}, since no file says: {', '.join(options)}."
+
+
+def import_blocks(report: Report, store: Store) -> Iterator[doc.Block]:
+    added = [run for run in store.runs() if report.runs.get(run.name)] if report.runs else []
+    if added:
+        yield runs_table(added[-_RUNS_SHOWN:])
+    yield doc.Bullets(list(_lines(report, store, added)), "")

@@ -1,0 +1,191 @@
+"""A bench is one share of the machine with its workers. It measures one cell at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from speedtrap.core import jobs
+from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.errors import UserError
+from speedtrap.core.jobs import Phase, Progress
+from speedtrap.core.run import Plan
+from speedtrap.envs.interpreter import Interpreter
+from speedtrap.runner import logs
+from speedtrap.runner.process import Ending, Limits, WorkerProcess
+from speedtrap.runner.resources import Share, usable_memory
+
+# Starting torch and probing the toolchain is not a cell's work, so a cell's deadline does not apply to it.
+_SET_UP_TIMEOUT_S = 1800
+# More than the compiler bisector's five backends, ten subsystems and one binary search.
+_MOST_TRIALS = 40
+_GENERATED_CODE = {".py", ".cpp", ".cu"}
+
+
+@dataclasses.dataclass
+class Measured:
+    outcome: Outcome
+    log: str
+    before_compiling: bool = False
+    """It ended before its config made any difference."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairing:
+    """How a cell is timed in turns with one on another bench."""
+
+    pipes: Path
+    cache: Path
+    waited_s: Callable[[], float]
+
+
+class Bench:
+    def __init__(self, python: Interpreter, share: Share, stop: threading.Event) -> None:
+        self.python, self.share, self.stop = python, share, stop
+        self._scratch = Path(tempfile.mkdtemp(prefix="speedtrap-"))
+        # One for each distinct environment, since torch reads many variables only when it is imported.
+        self._workers: dict[tuple[tuple[str, str], ...], WorkerProcess] = {}
+        self._prepared: dict[WorkerProcess, tuple[jobs.Prepare, jobs.Prepared]] = {}
+        self.fork_safe = True
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _worker(self, variables: Mapping[str, str]) -> WorkerProcess:
+        key = tuple(sorted(variables.items()))
+        if key in self._workers and not self._workers[key].alive:
+            self._workers.pop(key).close()
+        if key not in self._workers:
+            self._workers[key] = WorkerProcess(self.python, variables, self.share.cores, self._scratch, self.stop)
+        return self._workers[key]
+
+    def _run(self, worker: WorkerProcess, job: jobs.Job, log: Path, limits: Limits) -> Ending:
+        """In a child of the worker, or, where forking is unsafe, in the worker itself, which is then spent."""
+        ending = worker.ask(job, log, limits, fork=self.fork_safe)
+        worker.alive &= self.fork_safe
+        return ending
+
+    def attempt(self, job: jobs.Job, timeout_s: float = _SET_UP_TIMEOUT_S, memory_bytes: int | None = None) -> Any:
+        """The answer to a job that runs users' code, or None if that failed."""
+        limits = Limits(timeout_s, memory_bytes or usable_memory())
+        return self._run(self._worker({}), job, self._scratch / "set-up.log", limits).answer
+
+    def ask(self, job: jobs.Job) -> Any:
+        if (answer := self.attempt(job)) is None:
+            raise self._failed_to_start()
+        return answer
+
+    def _failed_to_start(self) -> UserError:
+        output = [
+            logs.read(path) for path in (*sorted(self._scratch.glob("worker-*.log")), self._scratch / "set-up.log")
+        ]
+        return self.python.does_not_start("".join(output))
+
+    def prepare(self, job: jobs.Prepare, variables: Mapping[str, str]) -> jobs.Prepared:
+        worker = self._worker(variables)
+        if worker not in self._prepared or self._prepared[worker][0] != job:
+            limits = Limits(_SET_UP_TIMEOUT_S, usable_memory())
+            prepared = worker.ask(job, self._scratch / "set-up.log", limits, fork=False).answer
+            if prepared is None:
+                raise self._failed_to_start()
+            self._prepared[worker] = job, prepared
+            self.fork_safe &= prepared.fork_safe
+        return self._prepared[worker][1]
+
+    @contextlib.contextmanager
+    def folder(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as path:
+            yield Path(path)
+
+    def _job(self, plan: Plan, cell: Cell, folder: Path) -> jobs.Measure:
+        return jobs.Measure(
+            cell,
+            plan.entry(cell),
+            plan.configs[cell.config],
+            plan.options,
+            cache_dir=str(folder / "cache"),
+            temporary_dir=str(folder),
+            references_dir=None,
+            worker_dir=str(self._scratch),
+            explain_dir=str(folder / "explain"),
+            device_index=self.share.device_index,
+        )
+
+    def find_guilt(self, plan: Plan, cell: Cell, preparation: jobs.Prepare) -> tuple[jobs.Guilt, str]:
+        """The answer, and the search's log."""
+        variables = plan.configs[cell.config].environment
+        self.prepare(preparation, variables)
+        if not self.fork_safe:
+            return jobs.Guilt(reason="the search forks for each trial, which is not safe on this device or system"), ""
+        limits = Limits(_MOST_TRIALS * plan.options.timeout_s, plan.options.memory_cap_bytes or usable_memory())
+        with self.folder() as folder:
+            job = jobs.FindGuilt(self._job(plan, cell, folder))
+            ending = self._run(self._worker(variables), job, folder / "log", limits)
+            return ending.answer or jobs.Guilt(reason=f"the search {ending.reason}"), logs.read(folder / "log")
+
+    def measure(
+        self,
+        plan: Plan,
+        cell: Cell,
+        preparation: jobs.Prepare,
+        references: Path | None = None,
+        explain_dir: Path | None = None,
+        pairing: Pairing | None = None,
+    ) -> Measured:
+        with self.folder() as folder:
+            log, job = folder / "log", self._job(plan, cell, folder)
+            if references:
+                job = dataclasses.replace(job, references_dir=str(references))
+            if explain_dir:
+                job = dataclasses.replace(job, explain_dir=str(explain_dir))
+            if pairing:
+                job = dataclasses.replace(job, turns_dir=str(pairing.pipes), cache_dir=str(pairing.cache))
+            outcome, phase = self._outcome_of(job, preparation, log, pairing)
+            if plan.options.warm_compile and not outcome.status.failed and "compile_s" in outcome.metrics:
+                warm, _ = self._outcome_of(dataclasses.replace(job, warm_after=outcome), preparation, log)
+                if warm.status.failed:
+                    # Code that works when compiled and fails when loaded from the cache is broken for its users.
+                    warm.reason = f"from the warm cache: {warm.reason}"
+                outcome = warm
+            if plan.options.explain:
+                _copy_generated_code(Path(job.cache_dir), Path(job.explain_dir, "code"))
+            if not outcome.ran:
+                # The speed of a wrong answer is not a result.
+                outcome.samples, outcome.intervals = {}, {}
+                outcome.metrics = {name: value for name, value in outcome.metrics.items() if name == "graph_breaks"}
+            return Measured(outcome, logs.read(log), outcome.status.failed and phase in (Phase.LOAD, Phase.EAGER))
+
+    def _outcome_of(
+        self, job: jobs.Measure, preparation: jobs.Prepare, log: Path, pairing: Pairing | None = None
+    ) -> tuple[Outcome, Phase]:
+        """The outcome, and the phase in which it was settled."""
+        assert job.options.memory_cap_bytes
+        variables = job.config.environment
+        try:
+            self.prepare(preparation, variables)
+        except UserError as error:
+            return Outcome(job.cell, Status.CRASH, str(error)), Phase.TOOLCHAIN
+        limits = Limits(job.options.timeout_s, job.options.memory_cap_bytes, pairing.waited_s if pairing else None)
+        ending = self._run(self._worker(variables), job, log, limits)
+        progress: Progress = ending.answer or Progress(Phase.TOOLCHAIN, Outcome(job.cell, Status.MISSING))
+        if progress.phase is Phase.DONE:
+            return progress.outcome, progress.last_phase or Phase.DONE
+        progress.outcome.status = ending.status
+        progress.outcome.reason = f"{ending.reason}, in the {progress.phase.value} phase"
+        return progress.outcome, progress.phase
+
+
+def _copy_generated_code(cache: Path, folder: Path) -> None:
+    """The private cache holds this cell's code and nothing else."""
+    for source in cache.rglob("*"):
+        if source.suffix in _GENERATED_CODE:
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, folder / source.name)

@@ -1,0 +1,1 @@
+"""Where a store is shared: a directory, a bucket or a git branch."""

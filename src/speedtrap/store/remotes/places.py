@@ -1,0 +1,157 @@
+"""Where a store can be copied to and from: a directory or an S3-compatible bucket."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Protocol
+
+from speedtrap.core.errors import UserError
+from speedtrap.system.disk import publish
+
+SHARED_FOLDERS = ("runs", "originals", "decisions")
+_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+
+
+class Place(Protocol):
+    def sizes(self) -> dict[str, int]:
+        """Of every file in the shared folders, by its path from the store's root."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def put(self, key: str, content: bytes) -> None: ...
+
+    def create(self, key: str, content: bytes) -> None:
+        """Like `put`, but it leaves alone a file that is there, even one that arrives in the same instant."""
+
+
+class Directory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def sizes(self) -> dict[str, int]:
+        found = {}
+        for top in SHARED_FOLDERS:
+            for folder, _, names in os.walk(self.path / top):
+                for path in (Path(folder, name) for name in names):
+                    # A link could lead to anything of the user's, and a draft can be gone by now.
+                    with contextlib.suppress(FileNotFoundError):
+                        if path.is_file() and not path.is_symlink():
+                            found[path.relative_to(self.path).as_posix()] = path.stat().st_size
+        return found
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            return (self.path / key).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def put(self, key: str, content: bytes) -> None:
+        publish(self.path / key, content)
+
+    def create(self, key: str, content: bytes) -> None:
+        with contextlib.suppress(FileExistsError):
+            publish(self.path / key, content, replace=False)
+
+
+def _usual_keys(advice: str) -> object:
+    """Those of a profile, a sign-on or a role, as AWS's own tools find them. obstore alone reads no profile."""
+    try:
+        import boto3
+        from botocore.exceptions import BotoCoreError, ClientError
+        from obstore.auth.boto3 import Boto3CredentialProvider
+    except ImportError:
+        raise UserError(
+            f"a bucket needs keys. {advice}; or for a profile or a role, run `pip install boto3`."
+        ) from None
+    try:
+        session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
+        if not session.get_credentials():
+            raise UserError(f"a bucket needs keys, and no profile or role has any. {advice}, or AWS_PROFILE.")
+        # boto3 hands out keys that last ten minutes more, at the least.
+        provider = Boto3CredentialProvider(session, ttl=timedelta(minutes=10))
+        provider()
+    except (BotoCoreError, ClientError) as error:
+        raise UserError(f"cannot get a bucket's keys: {str(error).rstrip('.')}. {advice}, or mend that.") from None
+    return provider
+
+
+class Bucket:
+    def __init__(self, address: str, endpoint: str) -> None:
+        try:
+            from obstore.store import S3Store
+        except ImportError:
+            raise UserError("a bucket needs obstore. Run `pip install obstore boto3`.") from None
+        # A workflow passes an unset variable on as an empty one, which the client would take at its word.
+        for name in [name for name, value in os.environ.items() if name.startswith("AWS_") and not value]:
+            del os.environ[name]
+        self._address = address
+        bucket, _, prefix = address.removeprefix("s3://").partition("/")
+        endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
+        if endpoint and not re.fullmatch(r"https?://[^/@\s]+(/\S*)?", endpoint):
+            raise UserError("write the endpoint like https://host:9000, with no keys in it.")
+        settings: dict[str, Any] = {"endpoint": endpoint} if endpoint else {}
+        if lacking := [name for name in _KEYS if name not in os.environ]:
+            settings["credential_provider"] = _usual_keys(f"Set {' and '.join(lacking)}")
+        with self._explaining():
+            self._store = S3Store(
+                bucket,
+                prefix=prefix.strip("/") or None,
+                client_options={"allow_http": endpoint.startswith("http://"), "timeout": timedelta(minutes=5)},
+                retry_config={"max_retries": 4, "retry_timeout": timedelta(minutes=2)},
+                **settings,
+            )
+
+    def __str__(self) -> str:
+        return self._address
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        from obstore.exceptions import BaseError
+
+        try:
+            yield
+        except (BaseError, OSError, ValueError) as error:
+            # Only the server's code: the rest of its answer may quote the keys.
+            code = re.search(r"<Code>(\w+)</Code>", str(error))
+            cause = code[1] if code else str(error).partition("\n")[0].partition("<")[0]
+            raise UserError(
+                f"cannot use {self._address}: {cause}. Check the bucket's name, the keys, AWS_REGION and --endpoint."
+            ) from None
+
+    def sizes(self) -> dict[str, int]:
+        with self._explaining():
+            batches = (batch for top in SHARED_FOLDERS for batch in self._store.list(top, chunk_size=1000))
+            return {entry["path"]: entry["size"] for batch in batches for entry in batch}
+
+    def get(self, key: str) -> bytes | None:
+        with self._explaining(), contextlib.suppress(FileNotFoundError):
+            return bytes(self._store.get(key).bytes())
+        return None
+
+    def put(self, key: str, content: bytes) -> None:
+        with self._explaining():
+            self._store.put(key, content)
+
+    def create(self, key: str, content: bytes) -> None:
+        from obstore.exceptions import AlreadyExistsError
+
+        with self._explaining(), contextlib.suppress(AlreadyExistsError):
+            self._store.put(key, content, mode="create")
+
+
+def find_place(address: str, endpoint: str = "") -> Place:
+    if address.startswith("s3://"):
+        return Bucket(address, endpoint)
+    if "://" in address:
+        raise UserError(
+            "a shared store is a directory, s3://BUCKET/PREFIX or git:BRANCH. Give a server's address as --endpoint."
+        )
+    return Directory(Path(address).expanduser())

@@ -1,0 +1,1 @@
+"""Files, git and environment variables, for every layer above."""

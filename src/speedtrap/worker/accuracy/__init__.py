@@ -1,0 +1,1 @@
+"""Whether compiled behaves as eager does: the rules, the comparison, and the references."""

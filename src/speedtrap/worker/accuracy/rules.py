@@ -1,0 +1,248 @@
+"""The rules that say whether two tensors agree. docs/method.md states them; keep the two in step."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from speedtrap.worker.workload import tensors
+from speedtrap.worker.workload.side import GRADIENT, LOSS
+
+FULL_PRECISION_TOLERANCE = 1e-4
+LOW_PRECISION_TOLERANCE = 1e-3
+# One ReLU that rounds to the other side of zero moves a small network's gradients by about this much.
+GRADIENT_TOLERANCE = 1e-2
+# How many roundings' worth of error a whole step gathers.
+_ROUNDING_ADDS_UP = 8
+# Larger values stand for infinity, as in attention masks, and would drown every other error.
+_HUGE = 1e30
+HOLDS_NAN = "holds NaN where eager does not"
+
+Values = Mapping[str, "Tensor | str"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: str
+    margin: float
+    """The error as a share of the error allowed."""
+    rule: str
+    detail: str = ""
+    final: bool = False
+    """No reference could excuse it."""
+
+    @property
+    def passed(self) -> bool:
+        return self.margin <= 1
+
+
+@dataclass(frozen=True)
+class _Errors:
+    rms: float
+    largest: float
+    pointwise: float
+    """The largest error of an element, relative to its own size plus the tensor's."""
+    size: float
+    """The root mean square of the expected values."""
+
+
+def _is_real_valued(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _ratio(error: float, allowed: float) -> float:
+    return 0.0 if error == 0 else error / allowed if allowed > 0 and not math.isnan(error) else math.inf
+
+
+def _typical_size(tensor: Tensor) -> float:
+    """The root mean square, unless a few enormous elements make that say nothing of the rest."""
+    flat = _as_real(tensor).reshape(-1)
+    sizes = flat[:: flat.numel() // 65536 | 1].double().abs()
+    sizes = sizes[sizes < _HUGE]
+    if not sizes.any():
+        sizes = flat[flat != 0].double().abs()
+        sizes = sizes[sizes < _HUGE]
+        return float(sizes.norm()) / math.sqrt(max(flat.numel(), 1))
+    return min(float(sizes.square().mean().sqrt()), max(1.0, 10 * float(sizes.median())))
+
+
+class Rules:
+    """Holds any step's values against one eager step's."""
+
+    def __init__(self, eager: Values, dtype: torch.dtype | None, tolerance: float | None, device: str) -> None:
+        self._eager = eager
+        self._dtype = dtype
+        self._tolerance = tolerance
+        self._device = device
+        real = {name: value for name, value in eager.items() if isinstance(value, Tensor) and _is_real_valued(value)}
+        self._sizes = {name: _typical_size(value) for name, value in real.items()}
+        gradients = [size for name, size in self._sizes.items() if name.startswith(GRADIENT) and size]
+        self._gradient_size = statistics.median(gradients) if gradients else 0.0
+        self._largest_gradient = max(gradients, default=0.0)
+
+    def _rounding(self, tensor: Tensor) -> float:
+        return max(torch.finfo(dtype).eps for dtype in (tensor.dtype, self._dtype) if dtype)
+
+    def _is_low_precision(self, tensor: Tensor) -> bool:
+        return self._rounding(tensor) > torch.finfo(torch.float32).eps
+
+    def _allowed(self, name: str, tensor: Tensor) -> float:
+        """The relative error allowed."""
+        if name.startswith(GRADIENT):
+            return max(GRADIENT_TOLERANCE, self._tolerance or 0)
+        return self._tolerance or (
+            LOW_PRECISION_TOLERANCE if self._is_low_precision(tensor) else FULL_PRECISION_TOLERANCE
+        )
+
+    def _size(self, name: str, tensor: Tensor) -> float:
+        size = self._sizes[name] if name in self._sizes else _typical_size(tensor)
+        if name == LOSS:
+            # A loss may be a difference of much larger numbers, whose errors it inherits.
+            return max(size, 1.0)
+        if name.endswith("running_mean"):
+            # So is a batch norm's mean: it is rounded like the values that it sums, at the usual momentum of 0.1.
+            return max(size, 0.1 * math.sqrt(self._sizes.get(name.removesuffix("mean") + "var", 0.0)))
+        if not name.startswith(GRADIENT):
+            return size
+        # Some gradients are zero in theory, such as a bias's before a normalisation, and hold only rounding. Under a
+        # loss that a final normalisation makes constant, most are.
+        rounding = _ROUNDING_ADDS_UP * torch.finfo(torch.float32).eps * self._largest_gradient
+        return max(size, self._gradient_size / 100, rounding / GRADIENT_TOLERANCE)
+
+    def _chunks(self, *whole: Tensor) -> Iterator[list[Tensor]]:
+        """Matching pieces in float64, so that comparing needs little memory however large the tensors."""
+        length = 1 << 17 if self._device == "cpu" else 1 << 24
+        for parts in zip(*(_as_real(tensor).reshape(-1).split(length) for tensor in whole), strict=True):
+            yield [part.to(self._device).double() for part in parts]
+
+    def _errors(self, actual: Tensor, expected: Tensor, eager: Tensor, size: float) -> _Errors:
+        """Over the elements where eager is an ordinary number."""
+        squares = expected_squares = largest = pointwise = 0.0
+        count = 0
+        for got, wanted, ordinary in self._chunks(actual, expected, eager):
+            if not ordinary.abs().max() < _HUGE:
+                keep = ordinary.abs() < _HUGE
+                got, wanted = got[keep], wanted[keep]
+            if got.numel():
+                error = (got - wanted).abs_().nan_to_num_(math.inf, math.inf)
+                count += error.numel()
+                squares += float(error @ error)
+                expected_squares += float(wanted @ wanted)
+                largest = max(largest, float(error.max()))
+                pointwise = max(pointwise, float(error.div_(wanted.abs().add_(size + 1e-300)).max()))
+        count = max(count, 1)
+        return _Errors(math.sqrt(squares / count), largest, pointwise, math.sqrt(expected_squares / count))
+
+    def _mismatch(self, actual: Tensor, eager: Tensor) -> str:
+        """A difference that no tolerance covers."""
+        if actual.shape != eager.shape:
+            return f"has shape {list(actual.shape)}, and {list(eager.shape)} in eager"
+        if actual.dtype != eager.dtype:
+            return f"is {actual.dtype}, and {eager.dtype} in eager"
+        if not _is_real_valued(eager) or not eager.numel():
+            return ""
+        for got, wanted in self._chunks(actual, eager):
+            if got.abs().max() < _HUGE and wanted.abs().max() < _HUGE:
+                continue
+            if (wanted.isfinite() & ~got.isfinite()).any():
+                return HOLDS_NAN if (wanted.isfinite() & got.isnan()).any() else "holds infinity where eager does not"
+            # Fused kernels work in float32, so they may rightly avoid an overflow that eager meets in 16 bits.
+            special = ~(wanted.abs() < _HUGE) & ~(got.isfinite() & ~wanted.isfinite() & self._is_low_precision(eager))
+            if not torch.allclose(got[special], wanted[special], rtol=1e-2, equal_nan=True):
+                return "differs where eager holds NaN or infinity"
+        return ""
+
+    def against_eager(self, name: str, actual: Tensor | str, eager: Tensor | str) -> Verdict:
+        if isinstance(actual, str) or isinstance(eager, str):
+            if isinstance(actual, str) and isinstance(eager, str) and actual == eager:
+                return Verdict(name, 0.0, "eager")
+            return Verdict(name, math.inf, "eager", f"is {str(actual)[:60]}, and {str(eager)[:60]} in eager", True)
+        if tensors.identical(actual, eager):
+            return Verdict(name, 0.0, "eager")
+        if mismatch := self._mismatch(actual, eager):
+            return Verdict(name, math.inf, "eager", mismatch, True)
+        if not _is_real_valued(eager):
+            differing = int((actual != eager).sum())
+            detail = f"differs in {differing} of {eager.numel()} elements"
+            return Verdict(name, differing / ((self._tolerance or 0) * eager.numel() + 0.5), "eager", detail)
+        size = self._size(name, eager)
+        errors = self._errors(actual, eager, eager, size)
+        relative = _ratio(errors.rms, max(size, errors.size)) if name.startswith(GRADIENT) else errors.pointwise
+        detail = f"is off by up to {errors.largest:.3g} where values are about {errors.size:.3g}"
+        return Verdict(name, relative / self._allowed(name, eager), "eager", detail)
+
+    def without_reference(self, verdict: Verdict, actual: Tensor, eager: Tensor) -> Verdict:
+        """A second hearing where there is no float64: allows what rounding in this dtype adds up to."""
+        if not _is_real_valued(eager):
+            return verdict
+        name, size = verdict.name, self._size(verdict.name, eager)
+        if name.startswith(GRADIENT) and self._is_low_precision(eager):
+            size = max(size, self._gradient_size)
+        errors = self._errors(actual, eager, eager, size)
+        allowed = max(self._allowed(name, eager), _ROUNDING_ADDS_UP * self._rounding(eager)) * max(size, errors.size)
+        return Verdict(name, _ratio(errors.rms, allowed), "eager, without float64", verdict.detail)
+
+    def noise(self, exact: Values) -> dict[str, float]:
+        """Eager's own error in each tensor, relative to the tensor's size."""
+        found = {}
+        for name, size in self._sizes.items():
+            eager, reference = self._eager[name], exact.get(name)
+            if isinstance(eager, Tensor) and isinstance(reference, Tensor) and eager.shape == reference.shape and size:
+                errors = self._errors(eager, reference, eager, size)
+                found[name] = _ratio(errors.rms, max(errors.size, size))
+        return found
+
+    def against_float64(
+        self, verdict: Verdict, actual: Tensor, eager: Tensor, exact: Tensor, shared_noise: float, folded: bool
+    ) -> Verdict:
+        """A second hearing: compiled may be a few times further from the truth than eager is."""
+        name = verdict.name
+        if not _is_real_valued(eager):
+            ours, theirs = int((actual != exact).sum()), int((eager != exact).sum())
+            return Verdict(name, ours / (3 * theirs + 0.5), "float64", verdict.detail)
+        size, tolerance = self._size(name, eager), self._allowed(name, eager)
+        compiled, own = self._errors(actual, exact, eager, size), self._errors(eager, exact, eager, size)
+        if not math.isfinite(own.rms):
+            return self.without_reference(verdict, actual, eager)
+        low_precision = self._is_low_precision(eager)
+        # The fewer the elements, the more of eager's error is luck.
+        lenient = eager.numel() <= 16 or (folded and low_precision)
+        factor = 10 if lenient else 3 if low_precision or eager.numel() < 1000 else 2
+        noise = max(own.rms, size * self._rounding(eager) / 4)
+        if name.startswith(GRADIENT):
+            if own.rms > own.size:
+                # Eager's is nothing but rounding, so only another gradient can say how much of that is fair.
+                noise = max(noise, self._rounding(eager) * self._largest_gradient)
+            margin = _ratio(compiled.rms, factor * max(noise, shared_noise * size) + tolerance * size)
+        else:
+            # The mean alone would hide one wild element among millions.
+            margin = max(
+                _ratio(compiled.rms, factor * noise + tolerance * size / 10),
+                _ratio(compiled.largest, 5 * factor * max(own.largest, noise) + tolerance * size),
+            )
+        detail = f"is off by {compiled.rms:.3g} from float64 (at most {compiled.largest:.3g}), eager by {own.rms:.3g}"
+        return Verdict(name, margin, "float64", detail)
+
+
+def nothing_to_compare(values: Values, training: bool, own_check: bool) -> str:
+    """Why agreeing with these values would show nothing, if it would not."""
+
+    def has_content(value: Tensor | str) -> bool:
+        return isinstance(value, str) or bool(value.isfinite().any())
+
+    if training:
+        gradients = (value for name, value in values.items() if name.startswith(GRADIENT) and isinstance(value, Tensor))
+        if not any((gradient.isfinite() & (gradient != 0)).any() for gradient in gradients):
+            return "eager gives no finite gradient other than zero; if it is a function, pass its module as the model"
+    # A step that returns nothing is judged by what it changes.
+    outputs = [value for name, value in values.items() if name.startswith("output")] or values.values()
+    return "" if own_check or any(map(has_content, outputs)) else "eager's output holds no finite number to compare"

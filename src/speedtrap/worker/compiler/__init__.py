@@ -1,0 +1,1 @@
+"""All that touches torch's compiler: configs, private APIs, evidence, and its bisector."""

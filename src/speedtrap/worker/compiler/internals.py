@@ -1,0 +1,271 @@
+"""Every use of a private torch API. tests/worker/test_internals.py holds each against the supported versions."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import importlib
+import itertools
+import logging
+import operator
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from speedtrap.core.jobs import Guilt
+from speedtrap.core.secrets import without_secrets
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _may_move(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Turns the error of an API that has moved into the one that makes a metric read "not measured"."""
+
+    @functools.wraps(function)
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        try:
+            return function(*args, **kwargs)
+        except (AttributeError, ImportError) as error:
+            raise NotImplementedError(f"torch {torch.__version__} has moved a private API: {error}") from error
+
+    return guarded
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"torch.{name}")
+
+
+def _counters() -> dict[str, collections.Counter[str]]:
+    counters: dict[str, collections.Counter[str]] = _module("_dynamo.utils").counters
+    return counters
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Dynamo's counters since `reset_compiler`."""
+
+    graphs: int = 0
+    captured_calls: int = 0
+    graph_breaks: collections.Counter[str] = field(default_factory=collections.Counter)
+    cache_hits: int = 0
+    cudagraph_skips: int = 0
+    folded_convolutions: int = 0
+
+    def plus(self, other: Counts, minus: Counts) -> Counts:
+        """A recompile meets the same graph breaks again, and they count once."""
+        sums = {name: own + vars(other)[name] - vars(minus)[name] for name, own in vars(self).items()}
+        sums["graph_breaks"] = self.graph_breaks | (other.graph_breaks - minus.graph_breaks)
+        return Counts(**sums)
+
+
+@_may_move
+def counts() -> Counts:
+    counters = _counters()
+    breaks: collections.Counter[str] = collections.Counter()
+    for message, count in (+counters["graph_break"]).items():
+        breaks[_break_reason(message)] += count
+    # Dynamo's counter leaves out the commonest break of all.
+    for each in _module("_dynamo.utils").graph_break_reasons:
+        if each.reason.startswith("generic_jump"):
+            breaks["Data-dependent branching"] += 1
+    return Counts(
+        graphs=counters["stats"]["unique_graphs"],
+        captured_calls=counters["stats"]["calls_captured"],
+        graph_breaks=breaks,
+        cache_hits=counters["inductor"]["fxgraph_cache_hit"],
+        cudagraph_skips=counters["inductor"]["cudagraph_skips"],
+        folded_convolutions=counters["inductor"]["binary_folding"],
+    )
+
+
+def _break_reason(message: str) -> str:
+    """The cause and its explanation, without the hints, links and addresses that differ between runs."""
+    explanation = re.search(r"Explanation: (.+)", message)
+    reason = message.strip().partition("\n")[0] + (f": {explanation[1]}" if explanation else "")
+    return re.sub(r"0x[0-9a-f]+", "0x...", without_secrets(reason))[:300]
+
+
+@_may_move
+def frames_compiled() -> int:
+    """Grows whenever Dynamo tries to compile anything."""
+    return _counters()["frames"]["total"] + _counters()["stats"]["unique_graphs"]
+
+
+def reset_compiler() -> None:
+    torch.compiler.reset()
+    with contextlib.suppress(AttributeError, ImportError):
+        _counters().clear()
+        # With this on, a failed compile would be timed as eager and called a pass.
+        _module("_dynamo.config").suppress_errors = False
+
+
+class RecompileLimit(logging.Handler):
+    """Notices Dynamo giving up on a function, which it tells only its log."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.message = ""
+        logging.getLogger("torch._dynamo.convert_frame").addHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if "hit config." in str(record.msg):
+            first_lines = " ".join(without_secrets(record.getMessage()).splitlines()[:3])
+            self.message = " ".join(first_lines.split())[:300]
+
+
+def set_inductor_options(options: dict[str, Any]) -> None:
+    """For the whole process, since Dynamo reads some of them, such as freezing, before Inductor is called."""
+    _module("_inductor.config").patch(options).__enter__()
+
+
+def inductor_option(name: str) -> Any:
+    return operator.attrgetter(name)(_module("_inductor.config"))
+
+
+@contextlib.contextmanager
+def inductor_options(options: dict[str, Any]) -> Iterator[None]:
+    """Those of the options that this torch has, for a while."""
+    config = _module("_inductor.config")
+    with config.patch({name: value for name, value in options.items() if hasattr(config, name)}):
+        yield
+
+
+@contextlib.contextmanager
+def graph_caches_off() -> Iterator[None]:
+    autograd = _module("_functorch.config").patch(enable_autograd_cache=False)
+    with inductor_options({"fx_graph_cache": False}), autograd:
+        yield
+
+
+def use_cache(directory: str) -> None:
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = directory
+    os.environ["TRITON_CACHE_DIR"] = f"{directory}/triton"
+
+
+def import_compiler() -> None:
+    """Pay for the imports and source hashes that a first compile would, without touching a device."""
+    for name in ("_dynamo", "_inductor.compile_fx", "_inductor.codegen.triton", "_inductor.fx_passes.post_grad"):
+        with contextlib.suppress(Exception):
+            _module(name)
+    with contextlib.suppress(Exception):
+        _module("_inductor.codecache").torch_key()
+    with contextlib.suppress(Exception):
+        _module("_inductor.runtime.triton_compat").triton_key()
+
+
+@_may_move
+def start_compile_pool() -> Callable[[], None]:
+    """Starts the processes that compile Triton kernels. Returns a function that waits until they are ready."""
+    compiler = _module("_inductor.async_compile").AsyncCompile
+    if _module("_inductor.config").compile_threads == 1:
+        return lambda: None
+    compiler.warm_pool()
+    if hasattr(compiler, "use_process_pool"):
+        ready = compiler.use_process_pool
+    else:
+        ready = compiler.process_pool().ready_future.done
+    ready()
+
+    def wait() -> None:
+        deadline = time.monotonic() + 60
+        while not ready() and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    return wait
+
+
+@_may_move
+def mark_dynamic(tensor: torch.Tensor, dimension: int) -> None:
+    _module("_dynamo").maybe_mark_dynamic(tensor, dimension)
+
+
+@_may_move
+def compile_ahead_of_time(program: Any) -> Callable[..., Any]:
+    inductor = _module("_inductor")
+    loaded: Callable[..., Any] = inductor.aoti_load_package(inductor.aoti_compile_and_package(program))
+    return loaded
+
+
+def _profiled_events(step: Callable[[], object]) -> list[Any]:
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        step()
+    return list(_raw_events(profile))
+
+
+@_may_move
+def _raw_events(profile: Any) -> Any:
+    # The public list credits memory to operations, which loses the order of allocations.
+    return profile.kineto_results.events()
+
+
+def peak_cpu_allocation(step: Callable[[], object]) -> int:
+    """The most that torch's CPU allocator held during the step, beyond what it held before."""
+    return _peak_of(_profiled_events(step))
+
+
+@_may_move
+def _peak_of(events: list[Any]) -> int:
+    on_cpu = [event for event in events if event.name() == "[memory]" and event.device_type().name == "CPU"]
+    on_cpu.sort(key=lambda event: event.start_ns())
+    return int(max(itertools.accumulate((event.nbytes() for event in on_cpu), initial=0)))
+
+
+def runs_compiled_code(step: Callable[[], object]) -> bool:
+    return any(event.name().startswith("Torch-Compiled Region") for event in _profiled_events(step))
+
+
+@contextlib.contextmanager
+def naming_cpu_kernels() -> Iterator[None]:
+    """Shows Inductor's C++ kernels to the profiler. Its own option for that would compile other code."""
+
+    def named(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            with torch.profiler.record_function(name):
+                return kernel(*arguments)
+
+        return call
+
+    with contextlib.ExitStack() as undo:
+        with contextlib.suppress(AttributeError, ImportError):
+            cache = _module("_inductor.codecache").PyCodeCache
+            for module in set(cache.modules if hasattr(cache, "modules") else cache.cache.values()):
+                for name, kernel in list(vars(module).items()):
+                    if name.startswith("cpp_") and callable(kernel):
+                        undo.callback(setattr, module, name, kernel)
+                        setattr(module, name, named(name, kernel))
+        yield
+
+
+@_may_move
+def compiler_defaults() -> dict[str, Any]:
+    """Every setting of Dynamo, AOTAutograd and Inductor, by its dotted name."""
+    settings = {}
+    for part in ("dynamo", "functorch", "inductor"):
+        config = _module(f"_{part}.config")
+        for name in config._config:
+            settings[f"{part}.{name}"] = config.__getattr__(name)
+    return settings
+
+
+def bisector_pass_names() -> dict[int, str]:
+    """The names that the compiler bisector has noted in this process. Later releases note them in files."""
+    with contextlib.suppress(ImportError):
+        return getattr(_module("_inductor.compiler_bisector"), "call_counter_debug_info", {})
+    return {}
+
+
+def bisect_compiler(is_good: Callable[[bool], bool]) -> Guilt | None:
+    """`is_good` is told whether a part of the backend is switched off. The search keeps its state in files."""
+    try:
+        bisector = _module("_inductor.compiler_bisector").CompilerBisector
+    except (AttributeError, ImportError) as error:
+        raise NotImplementedError(f"torch {torch.__version__} has none; it came with 2.6") from error
+    found = bisector.do_bisect(lambda: is_good(bool(bisector.get_subsystem())))
+    return Guilt(found.backend, found.subsystem or "", found.bisect_number, found.debug_info or "") if found else None

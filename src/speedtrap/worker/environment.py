@@ -1,0 +1,98 @@
+"""What a run records of the machine and of the environment under test."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shlex
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from speedtrap.core.errors import UserError
+from speedtrap.core.jobs import Description
+from speedtrap.core.run import Environment, Machine
+from speedtrap.core.secrets import is_secret
+from speedtrap.worker import devices, host
+from speedtrap.worker.compiler import internals
+
+# Named families only: the rest of the environment may hold anything, secrets included.
+_RECORDED = re.compile(
+    r"(TORCHINDUCTOR|TORCHDYNAMO|OMP|GOMP|KMP|MKL|ONEDNN|DNNL|MALLOC)_\w+"
+    r"|PYTORCH_(CUDA_)?ALLOC_CONF|ATEN_CPU_CAPABILITY|LD_PRELOAD|CXX|CUDA_LAUNCH_BLOCKING|NVIDIA_TF32_OVERRIDE"
+    r"|TORCH_COMPILE_DISABLE|TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"
+)
+_NOT_RECORDED = re.compile(r"_DIR$|KEY|TOKEN|SECRET|PASS|HOST|URL|REMOTE_CACHE")
+
+
+def _cxx_version() -> str:
+    command = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    try:
+        result = subprocess.run([*shlex.split(command), "--version"], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+    return result.stdout.partition("\n")[0]
+
+
+def recorded_variables() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if _RECORDED.fullmatch(name) and not _NOT_RECORDED.search(name)
+    }
+
+
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if torch.version.cuda and Path("/dev/nvidiactl").exists() and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        # Falling back would turn a broken driver into a green run on the wrong device.
+        raise UserError("this machine has an NVIDIA driver, and torch cannot use it. Mend that, or pass --device cpu.")
+    return "cpu"
+
+
+def describe(device_name: str | None, index: int) -> Description:
+    device = devices.find(device_name or _best_device())
+    if index < (count := device.count()):
+        device.select(index)
+    machine = Machine(
+        host=platform.node(),
+        system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        cpu=host.cpu_model(),
+        cores=os.cpu_count() or 0,
+        memory_bytes=host.total_memory(),
+        accelerator=device.describe() if count and device.name != "cpu" else "",
+    )
+    toolchain = {"c++": _cxx_version(), "cuda": torch.version.cuda, "hip": torch.version.hip}
+    # Reversed, so that of two copies of a package the one that Python imports wins.
+    installed = [dist.metadata for dist in reversed(list(metadata.distributions()))]
+    environment = Environment(
+        machine=machine,
+        python=sys.executable,
+        python_version=platform.python_version(),
+        torch_version=str(torch.__version__),
+        torch_commit=torch.version.git_version,
+        toolchain={name: version for name, version in toolchain.items() if version},
+        packages={facts["Name"].lower(): facts["Version"] for facts in installed if "Name" in facts},
+        threads={"intra_op": torch.get_num_threads(), "inter_op": torch.get_num_interop_threads()},
+        variables=recorded_variables(),
+    )
+    return Description(environment, device.name, count, device.fork_safe and sys.platform == "linux")
+
+
+def compiler_defaults() -> dict[str, str]:
+    """The plain settings. Paths and functions differ between any two environments, and texts may hold anything."""
+    try:
+        settings = internals.compiler_defaults()
+    except NotImplementedError:
+        return {}
+    return {
+        name: repr(value)
+        for name, value in settings.items()
+        if isinstance(value, bool | int | float | None)
+        or (isinstance(value, str) and re.fullmatch(r"[\w+-]{0,30}", value) and not is_secret(name, value))
+    }

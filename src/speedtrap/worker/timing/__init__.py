@@ -1,0 +1,1 @@
+"""Latency and rates: sampling, paired turns, and profiles."""

@@ -1,0 +1,157 @@
+"""From interleaved timings to a cell's latency, speedup and rates."""
+
+from __future__ import annotations
+
+import statistics
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+from speedtrap.core.cell import Outcome, Status
+from speedtrap.core.intervals import median_interval
+from speedtrap.core.workload import Inputs
+from speedtrap.worker import host
+from speedtrap.worker.phases import Ended, describe_error
+from speedtrap.worker.timing import paired, peaks, profiles
+from speedtrap.worker.timing.sampling import Timer, interleave
+from speedtrap.worker.workload.prepared import Subject
+from speedtrap.worker.workload.side import Side
+
+_ATTEMPTS = 2
+
+
+def _timer(side: Side, given: Inputs, changes_inputs: bool) -> Timer:
+    device = side.subject.device
+    clock = device.time_kernel if side.subject.is_kernel else device.time_step
+    if changes_inputs:
+        return lambda: clock(side.step(side.own_copy(given)))
+    step = side.step(side.own_copy(given))
+    return lambda: clock(step)
+
+
+def _blaming_eager(timer: Timer, eager: Side) -> Timer:
+    def guarded() -> float:
+        try:
+            return timer()
+        except Exception as error:
+            if eager.subject.device.is_out_of_memory(error):
+                raise
+            traceback.print_exc()
+            raise Ended(Status.EAGER_ERROR, f"while it was timed: {describe_error(error)}") from error
+
+    return guarded
+
+
+def _record(outcome: Outcome, metric: str, seconds: Sequence[float]) -> None:
+    # Six digits are far finer than any clock here, and halve the stored size.
+    samples = outcome.samples[metric] = [float(f"{value * 1e3:.6g}") for value in seconds]
+    outcome.metrics[metric] = statistics.median(samples)
+    outcome.intervals[metric] = median_interval(samples)
+
+
+def record_quiet(outcome: Outcome, activity: str, quiet: bool | None) -> None:
+    if quiet is not None:
+        outcome.evidence[f"quiet_while_{activity}"] = quiet
+    if quiet is False:
+        outcome.notes.append(f"other work on the machine disturbed the {activity.replace('_', ' ')}")
+
+
+def _record_recompiles(outcome: Outcome, recompiles: int) -> None:
+    outcome.evidence["recompiles_while_timing"] = recompiles
+    if recompiles:
+        outcome.notes.append("it kept compiling while it was timed")
+
+
+def measure_in_turns(
+    outcome: Outcome, compiled: Side, changes_inputs: bool, compiles: Callable[[], int], folder: str
+) -> float:
+    """Times the compiled side against another process. Fills in the outcome, and returns the median seconds."""
+    subject, before = compiled.subject, compiles()
+    timers = {"latency_ms": [_timer(compiled, given, changes_inputs) for given in subject.timed_inputs]}
+    for metric, given in subject.workload.parts.items():
+        timers[metric] = [_timer(compiled, subject.place(given), changes_inputs)]
+
+    on_one_core = subject.device.torch_type == "cpu" and torch.get_num_threads() == 1
+    taken = paired.take_turns(
+        Path(folder), timers, on_one_core, lambda: profiles.kernel_shares(compiled.every_step(), subject.device)
+    )
+    _record_recompiles(outcome, compiles() - before)
+    for metric, seconds in taken.items():
+        _record(outcome, metric, seconds)
+    return statistics.median(taken["latency_ms"])
+
+
+def measure_latency(
+    outcome: Outcome, eager: Side, compiled: Side, changes_inputs: bool, compiles: Callable[[], int], least_rounds: int
+) -> list[float]:
+    """Fills in the outcome. Returns the compiled side's median seconds for each input set."""
+    subject = eager.subject
+    sets, parts = subject.timed_inputs, subject.workload.parts
+    timers = [
+        timer
+        for given in sets
+        for timer in (
+            _blaming_eager(_timer(eager, given, changes_inputs), eager),
+            _timer(compiled, given, changes_inputs),
+        )
+    ]
+    timers += [_timer(compiled, subject.place(given), changes_inputs) for given in parts.values()]
+    for _ in range(_ATTEMPTS):
+        neighbours, before = host.Neighbours(), compiles()
+        samples = interleave(timers, least_rounds)
+        quiet, recompiles = neighbours.were_quiet(), compiles() - before
+        if subject.device.is_busy_elsewhere():
+            quiet = False
+        if quiet is not False and not recompiles:
+            break
+    _record_recompiles(outcome, recompiles)
+    record_quiet(outcome, "timing", quiet)
+
+    eager_sets, compiled_sets = samples[0 : 2 * len(sets) : 2], samples[1 : 2 * len(sets) : 2]
+    eager_rounds, rounds = (
+        list(map(statistics.fmean, zip(*side, strict=True))) for side in (eager_sets, compiled_sets)
+    )
+    _record(outcome, "eager_latency_ms", eager_rounds)
+    _record(outcome, "latency_ms", rounds)
+    for metric, taken in zip(parts, samples[2 * len(sets) :], strict=True):
+        _record(outcome, metric, taken)
+    speedup = outcome.metrics["speedup"] = outcome.metrics["eager_latency_ms"] / outcome.metrics["latency_ms"]
+    low, high = median_interval([slow / fast for slow, fast in zip(eager_rounds, rounds, strict=True)])
+    outcome.intervals["speedup"] = (min(low, speedup), max(high, speedup))
+    return [statistics.median(taken) for taken in compiled_sets]
+
+
+def add_rates(outcome: Outcome, subject: Subject, seconds: Sequence[float], worker_dir: str) -> None:
+    """Each rate is the mean over the input sets, as upstream's is over its shapes."""
+    workload, device = subject.workload, subject.device
+    for metric, work, unit in (
+        ("bandwidth_gb_s", workload.bytes, 1e9),
+        ("flop_s", workload.flops, 1),
+        ("tokens_s", workload.tokens, 1),
+    ):
+        if work is None:
+            continue
+        amounts = work if isinstance(work, Sequence) else [work] * len(seconds)
+        rates = [amount / taken / unit for amount, taken in zip(amounts, seconds, strict=True)]
+        outcome.metrics[metric] = statistics.fmean(rates)
+        if len(rates) > 1:
+            outcome.evidence[f"{metric} by input set"] = ", ".join(f"{rate:.4g}" for rate in rates)
+    for rate, share in (("bandwidth_gb_s", "peak_bandwidth_share"), ("flop_s", "peak_flop_share")):
+        if rate in outcome.metrics:
+            try:
+                peak = peaks.peak(rate, device, subject.compute_dtype, worker_dir)
+            except RuntimeError as error:
+                outcome.not_measured[share] = f"the device's peak could not be measured: {error}"[:200]
+            else:
+                outcome.evidence[f"peak {rate}"] = float(f"{peak:.4g}")
+                outcome.metrics[share] = outcome.metrics[rate] / peak
+    if subject.is_kernel:
+        outcome.evidence["cache"] = device.cache_policy
+    name = device.describe().lower()
+    outcome.targets = {
+        target.metric: target.value
+        for target in workload.targets
+        if target.device.lower() in name and (not target.configs or outcome.cell.config in target.configs)
+    }

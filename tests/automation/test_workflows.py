@@ -1,0 +1,361 @@
+"""The generated workflows: what they say, what the linters say of them, and what their steps do when run."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from actions_runner import Actions, fill, load
+from conftest import PYTHON_UNDER_TEST, Cli
+from github_server import TOKEN
+from history_files import Tool
+from projects import Project, git
+
+from speedtrap import Store
+
+MONDAY, SUNDAY = ({"github.event.schedule": cron} for cron in ("0 7 * * 1-6", "0 7 * * 0"))
+PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+EVERYTHING = """
+[configs."my.backend:fn"]
+backend = "eager"
+
+[plans.gpu]
+suites = ["my models.py", "smoke"]
+configs = ["default", "my.backend:fn"]
+schedule = "17 3 * * mon-fri"
+runner = ["self-hosted", "linux"]
+python = "/opt/my env"
+
+[plans.more]
+extends = "gpu"
+extra_configs = ["freezing"]
+runner = ["self-hosted", "x64"]
+shards = 3
+
+[plans.hosted]
+dashboard_tag = "inference-true-default-true-aotinductor-true"
+runner = "ubuntu-latest"
+time_limit_minutes = 360
+
+[plans.cluster]
+shards = 4
+slurm = { gpus = 1 }
+
+[cycle]
+history = "s3://bucket/history"
+build = '''
+pip install -e .
+echo "it's built"
+'''
+issue = 7
+dashboard = "/srv/site"
+
+[workflows]
+install = "git+https://git.example.org/tools/speedtrap@v1"
+"""
+
+
+@pytest.fixture
+def tool(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tool := Tool(tmp_path / "store"))("init")
+    return tool
+
+
+@pytest.fixture(params=["starter", "everything"])
+def files(request, tool, tmp_path):
+    if request.param == "everything":
+        (tmp_path / "speedtrap.toml").write_text(EVERYTHING)
+    tool("workflows")
+    return sorted((tmp_path / ".github/workflows").iterdir())
+
+
+@pytest.mark.parametrize("linter", [["actionlint"], ["zizmor", "--offline", "--strict-collection"]], ids=lambda c: c[0])
+def test_the_linters_find_nothing(files, linter):
+    if not shutil.which(linter[0], path=PATH):
+        pytest.skip(f"needs {linter[0]}")
+    result = subprocess.run([*linter, *files], env=os.environ | {"PATH": PATH}, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_inputs_are_declared_used_and_reach_commands_only_as_variables(files):
+    for file in files:
+        workflow = load(file)
+        declared = workflow["on"].get("workflow_dispatch", {}).get("inputs", {})
+        assert set(re.findall(r"\binputs\.([\w-]+)", file.read_text())) == declared.keys()
+        for step in (step for job in workflow["jobs"].values() for step in job["steps"] if "run" in step):
+            assert "${{" not in step["run"]
+            given = step.get("env", {})
+            assert all(f'"${name}"' in step["run"] for name in given if "inputs." in str(given[name]))
+            used = set(re.findall(r"\$([A-Z_]+)", step["run"])) - {"RUNNER_TEMP", "GITHUB_ENV", "GITHUB_PATH"}
+            assert used <= {*given, *workflow.get("env", {})}
+
+
+def test_permissions_and_concurrency(tool, tmp_path):
+    tool("workflows", "--out", "out")
+    workflows = {file.stem.removeprefix("speedtrap-"): load(file) for file in (tmp_path / "out").iterdir()}
+    assert all(workflow["permissions"] == {} for workflow in workflows.values())
+    jobs = {f"{name}/{key}": job for name, workflow in workflows.items() for key, job in workflow["jobs"].items()}
+    assert {
+        (name, right) for name, job in jobs.items() for right, how in job["permissions"].items() if how != "read"
+    } == {
+        ("nightly/merge", "contents"),
+        ("micro/merge", "contents"),
+        ("pull-request/compare", "pull-requests"),
+    }
+
+    def concurrency(event, number, facts):
+        context = {"github.event_name": event, "github.run_id": number, "github.ref": "refs/heads/main", **facts}
+        return tuple(fill(workflows["nightly"]["concurrency"], context).values())
+
+    scheduled = [concurrency("schedule", number, facts) for number, facts in enumerate([MONDAY, MONDAY, SUNDAY], 1)]
+    by_hand = [concurrency("workflow_dispatch", number, {"inputs.max_autotune": number == 6}) for number in (4, 5, 6)]
+    assert [cancels for _, cancels in scheduled + by_hand] == [False] * 3 + [True] * 3
+    assert by_hand[0] == by_hand[1]
+    assert len({group for group, _ in scheduled + by_hand}) == 5
+
+
+def test_check_tells_what_is_out_of_date_and_only_our_files_are_changed(tool, tmp_path):
+    folder, settings = tmp_path / ".github/workflows", tmp_path / "speedtrap.toml"
+    assert "speedtrap-micro.yml is missing" in tool("workflows", "--check", code=1).stdout
+    assert not folder.exists()
+    tool("workflows")
+    (folder / "speedtrap-mine.yml").write_text("name: mine")
+    tool("workflows", "--check")
+    settings.write_text(settings.read_text().replace("= 1440", "= 1500").replace("[plans.micro]", "[plans.small]"))
+    assert tool("workflows", "--check", code=1).stdout.splitlines()[:3] == [
+        ".github/workflows/speedtrap-nightly.yml is out of date.",
+        ".github/workflows/speedtrap-small.yml is missing.",
+        ".github/workflows/speedtrap-micro.yml is no longer wanted.",
+    ]
+    tool("workflows")
+    tool("workflows", "--check")
+    settings.write_text("[plans.mine]")
+    assert "not written by speedtrap" in tool("workflows", code=2).stderr
+    assert (folder / "speedtrap-mine.yml").read_text() == "name: mine"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[plans.x]\nschedule = "*/2 * * * *"', "line 2, in [plans.x]: GitHub starts a schedule every 5 minutes"),
+        ('[plans.x]\nschedule = "0 7 * * 7"', "Sunday as 0"),
+        ('[plans."../x"]', "Keep to letters"),
+        ("[plans.bisect]", "two workflows would be called"),
+        (f"[plans.x]\nconfigs = {[f'c{number}' for number in range(26)]}", "25 switches"),
+        ('[plans.x]\n[cycle]\nbuild = "echo ${{ github.head_ref }}"', "line 3, in [cycle]: GitHub would read"),
+        ('[plans.x]\n[workflows]\ninstall = "speedtrap[s3]>=0.1"', "not on PyPI"),
+        ('[plans.x]\n[workflows]\ninstall = "git+https://me:pass@git.example.org/x"', "password"),
+        ("", "speedtrap init"),
+    ],
+    ids=lambda text: text[-20:],
+)
+def test_what_github_cannot_do_is_refused(tool, tmp_path, text, message):
+    (tmp_path / "speedtrap.toml").write_text(text)
+    assert message in tool("workflows", code=2).stderr
+    assert not (tmp_path / ".github").exists()
+
+
+@pytest.mark.parametrize(
+    ("origin", "source"),
+    [
+        (
+            {"url": "https://me:pass@git.example.org/st", "vcs_info": {"commit_id": "abc"}},
+            "git+https://git.example.org/st@abc",
+        ),
+        (
+            {"url": "ssh://git@git.example.org:2222/st", "vcs_info": {"commit_id": "abc"}},
+            "git+https://git.example.org/st@abc",
+        ),
+        ({"url": "git@git.example.org:st", "vcs_info": {"commit_id": "abc"}}, "git+https://git.example.org/st@abc"),
+        ({"url": "https://example.org:8443/st.whl", "archive_info": {}}, "https://example.org:8443/st.whl"),
+        ({"url": "file:///nowhere/st.whl", "archive_info": {}}, None),
+    ],
+)
+def test_by_default_runners_install_speedtrap_from_where_this_one_came(tool, tmp_path, monkeypatch, origin, source):
+    (facts := tmp_path / "site/speedtrap-1.dist-info").mkdir(parents=True)
+    (facts / "METADATA").write_text("Name: speedtrap")
+    (facts / "direct_url.json").write_text(json.dumps(origin))
+    monkeypatch.syspath_prepend(facts.parent)
+    assert ("`install`" in tool("workflows").stderr) == (source is None)
+    text = (tmp_path / ".github/workflows/speedtrap-bisect.yml").read_text()
+    assert re.findall(r"install --quiet (.*)", text) == [source] * bool(source)
+
+
+SETTINGS = f"""
+[plans.nightly]
+suites = ["models.py"]
+configs = ["eager"]
+modes = ["inference", "training"]
+device = "cpu"
+threads = 1
+python = "{PYTHON_UNDER_TEST}"
+schedule = "0 7 * * 1-6"
+time_limit_minutes = 720
+shards = 2
+
+[plans.weekly]
+extends = "nightly"
+extra_configs = ["max_autotune"]
+schedule = "0 7 * * 0"
+time_limit_minutes = 1440
+shards = 1
+
+[plans.micro]
+suites = ["models.py:Scale"]
+configs = ["eager"]
+device = "cpu"
+threads = 1
+python = "{PYTHON_UNDER_TEST}"
+tag = "ciflow/micro/*"
+
+[cycle]
+issue = 1
+build = "touch built"
+confirm_minutes = 0
+
+[workflows]
+pull_request = "micro"
+"""
+MODELS = """
+import torch
+
+class Scale(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(8))
+
+    def forward(self, x):
+        return x * self.weight
+
+    def get_example_inputs(self):
+        return (torch.ones(8),)
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    project.commit("Start", {"speedtrap.toml": SETTINGS, "models.py": MODELS})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(project.folder)
+        # A runner that has speedtrap already, wherever this copy came from.
+        patch.setattr("speedtrap.automation.workflows.steps._own_source", str)
+        Tool(tmp_path / "unused")("workflows")
+    project.commit("Add the workflows")
+    return project
+
+
+@pytest.fixture
+def actions(tmp_path, project, github):
+    return Actions(tmp_path, project, github, {"PATH": PATH})
+
+
+def history(project):
+    (cli := Cli(project.folder))("store", "pull", "git:speedtrap-history")
+    return Store(cli.store)
+
+
+def columns(run):
+    return sorted((each.cell.config, each.cell.mode, str(each.status)) for each in run.outcomes)
+
+
+def assert_passed(jobs, *names):
+    assert [name for name, job in jobs.items() if job.passed] == list(names), [job.log for job in jobs.values()]
+
+
+@pytest.mark.compiles
+def test_monday_sunday_and_dispatch(actions, project, github):
+    monday = actions.start("nightly", "schedule", MONDAY)
+    assert_passed(monday, "divide", "measure1", "measure2", "merge")
+    run = history(project).read("nightly-1")
+    assert columns(run) == [("eager", "inference", "pass"), ("eager", "training", "pass")]
+    assert (run.plan.name, run.trigger, monday["measure1"].minutes) == ("nightly", "schedule", 720)
+    assert (monday["measure1"].folder / "work/built").exists()
+    assert monday["measure1"].variables["HF_TOKEN"].startswith("hf_")
+    assert "GITHUB_TOKEN" not in monday["measure1"].variables
+    assert "nightly-1" in monday["merge"].summary
+    assert "nightly-1" in github.comments[1][-1]["body"]
+    assert (actions.artifacts / "report/dashboard/index.html").exists()
+
+    sunday = actions.start("nightly", "schedule", SUNDAY)
+    run = history(project).read("weekly-2")
+    assert columns(run) == [
+        (each, mode, "pass") for each in ("eager", "max_autotune") for mode in ("inference", "training")
+    ]
+    assert (run.plan.name, run.trigger, sunday["measure1"].minutes) == ("weekly", "schedule", 1440)
+
+    # Its only shard with any cell is lost, and the merge job still tells of it.
+    by_hand = actions.start("nightly", "workflow_dispatch", inputs={"training": False}, lost=["measure1"])
+    assert_passed(by_hand, "divide", "measure2")
+    run = history(project).read("nightly-3")
+    assert (columns(run), run.trigger) == ([("eager", "inference", "missing")], "manual")
+    assert "missing" in by_hand["merge"].summary
+
+    inputs = {"inference": False, "eager": False, "max_autotune": True}
+    assert_passed(actions.start("nightly", "workflow_dispatch", inputs=inputs), "divide", "measure1", "merge")
+    assert columns(history(project).read("weekly-4")) == [("max_autotune", "training", "pass")]
+    stored = [path for path in project.folder.parent.rglob("*") if path.is_file()]
+    assert not [path for path in stored if TOKEN.encode() in path.read_bytes()]
+
+
+@pytest.mark.slow
+def test_a_fork_runs_no_schedule_and_a_night_without_shards_is_told(actions, github):
+    assert actions.start("nightly", "schedule", MONDAY | {"github.event.repository.fork": True}) == {}
+    jobs = actions.start("nightly", "schedule", MONDAY, lost=["divide"])
+    assert [(name, job.passed) for name, job in jobs.items()] == [("divide", False), ("merge", False)]
+    assert "nothing was measured" in github.comments[1][0]["body"]
+
+
+def on_a_branch(project, files):
+    """Returns the merge base and the branch's tip. Main has moved on since."""
+    base = git(project.folder, "rev-parse", "HEAD")
+    project.commit("Move on")
+    git(project.folder, "switch", "--create", "change", base)
+    return base, project.commit("Change", files)
+
+
+@pytest.mark.compiles
+def test_a_pushed_tag_runs_the_micro_plan_as_a_branch(actions, project):
+    base, _ = on_a_branch(project, {})
+    git(project.folder, "push", "origin", "HEAD:refs/tags/ciflow/micro/12")
+    assert_passed(actions.start("micro", "push", {"github.ref": "refs/tags/ciflow/micro/12"}), "measure1", "merge")
+    run = history(project).read("micro-1")
+    assert (run.failed, run.trigger, run.project.merge_base) == (False, "push", base)
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize("fork", [False, True], ids=["own", "fork"])
+def test_a_pull_request_is_compared_with_its_merge_base(actions, project, github, fork):
+    base, head = on_a_branch(project, {"models.py": MODELS.replace("x * self.weight", "x * self.wieght")})
+    facts = {"head.sha": head, "base.sha": git(project.folder, "rev-parse", "main"), "number": 5}
+    facts["head.repo.full_name"] = "someone/compiler" if fork else "acme/compiler"
+    jobs = actions.start(
+        "pull-request", "pull_request", {f"github.event.pull_request.{k}": v for k, v in facts.items()}
+    )
+    (job,) = jobs.values()
+    assert not job.passed
+    assert "broken" in job.summary, job.log
+    assert base[:7] in job.summary
+    assert job.runner == ("ubuntu-latest" if fork else "self-hosted")
+    assert {"GITHUB_TOKEN", "HF_TOKEN"} & job.variables.keys() == (set() if fork else {"GITHUB_TOKEN", "HF_TOKEN"})
+    assert [number for number, thread in github.comments.items() if "broken" in thread[0]["body"]] == [5] * (not fork)
+
+
+@pytest.mark.slow
+def test_bisect_names_the_commit_and_always_keeps_its_logs(actions, project):
+    commits = [project.commit(f"Step {step}", {"time": f"{10 if step < 2 else 12} ms"}) for step in range(4)]
+    inputs = {"command": 'test -e built && cat "time" # it\'s text', "good": commits[0], "bad": commits[-1]}
+    (job,) = actions.start("bisect", "workflow_dispatch", inputs=inputs | {"runner": "big"}).values()
+    assert (job.passed, job.runner) == (True, "big"), job.log
+    assert commits[2][:7] in job.summary
+    (job,) = actions.start("bisect", "workflow_dispatch", inputs=inputs | {"good": "$(touch ../ran)"}).values()
+    assert not job.passed
+    assert not (job.folder / "ran").exists()
+    assert (actions.artifacts / "bisect-logs/summary.md").exists()
+    steps = load(project.folder / ".github/workflows/speedtrap-bisect.yml")["jobs"]["bisect"]["steps"]
+    assert steps[-1]["with"]["retention-days"] == 30

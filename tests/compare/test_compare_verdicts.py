@@ -1,0 +1,283 @@
+import contextlib
+import math
+import random
+import shlex
+import statistics
+import subprocess
+import sys
+
+import click
+import pytest
+from repositories import linear, snapshot
+
+from speedtrap.cli.measure import bisect
+from speedtrap.compare import paired_timing
+from speedtrap.compare.bisect_advice import bisect_command
+from speedtrap.compare.results import Contest, Match, Pair, Sample, SideFacts
+from speedtrap.compare.sequential import Rule, Verdict, critical_t
+from speedtrap.compare.sides import Side, SideSpec, Staging, prepare_sides
+from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.errors import UserError
+from speedtrap.core.jobs import Turn
+from speedtrap.core.run import Environment
+from speedtrap.envs import implied_packages
+from speedtrap.envs.interpreter import Interpreter
+from speedtrap.plan.selection import Selection
+from speedtrap.report.render.markdown import to_markdown
+from speedtrap.report.render.plain import to_plain
+from speedtrap.report.views import compare_view
+
+CELL = Cell("models", "net", "default", "inference", "float32", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("chance", "freedom", "tabled"), [(0.05, 1, 12.706), (0.01, 2, 9.925), (0.001, 5, 6.869), (0.05, 30, 2.042)]
+)
+def test_critical_values_agree_with_the_tables(chance, freedom, tabled):
+    assert critical_t(chance, freedom) == pytest.approx(tabled, abs=1e-3)
+
+
+def first_answer(rule, change, noise, draw):
+    ratios = []
+    while len(ratios) < 30:
+        ratios.append(change * math.exp(draw.gauss(0, noise)))
+        if (estimate := rule.judge(ratios)).verdict is not Verdict.INCONCLUSIVE:
+            break
+    return estimate
+
+
+def test_looking_after_every_pair_at_many_figures_keeps_the_false_alarm_rate():
+    rule, draw = Rule(0.05, questions=4), random.Random(1)
+    comparisons = [[first_answer(rule, 1, 0.15, draw).verdict for _ in range(4)] for _ in range(400)]
+    assert sum(Verdict.WORSE in verdicts or Verdict.BETTER in verdicts for verdicts in comparisons) <= 4
+
+
+@pytest.mark.parametrize(("change", "verdict"), [(1.1, Verdict.WORSE), (1 / 1.1, Verdict.BETTER), (1.01, Verdict.SAME)])
+def test_a_change_is_found_and_its_interval_holds_it_wherever_the_test_stops(change, verdict):
+    draw = random.Random(2)
+    answers = [first_answer(Rule(0.05, 3), change, 0.03, draw) for _ in range(200)]
+    assert sum(each.verdict is verdict for each in answers) >= 196
+    assert sum(each.interval[0] <= change <= each.interval[1] for each in answers) >= 190
+
+
+def test_a_few_pairs_that_agree_by_luck_raise_no_alarm():
+    assert Rule(0.05, 3).judge([1.1] * 4).verdict is Verdict.INCONCLUSIVE
+    assert Rule(0.05, 3).judge([5.0] * 2).interval is None
+    assert Rule(0.05, 3).judge([2.3] * 3).verdict is Verdict.WORSE
+
+
+def reading(status="pass", samples=(1.0,), undisturbed=None, **fields):
+    outcome = Outcome(CELL, Status(status), "why" * (status != "pass"), **fields)
+    if status != "pass":
+        return Sample(outcome)
+    outcome.metrics["latency_ms"] = statistics.median(samples)
+    return Sample(outcome, turns={"latency_ms": list(map(Turn, samples, undisturbed or [None] * len(samples)))})
+
+
+def contest_of(*pairs):
+    match = Match(
+        dict.fromkeys(pairs[0], CELL), [Pair(each, paired_timing.ratios(each, cold=True), 1) for each in pairs]
+    )
+    sides = {side: SideFacts(side, Environment()) for side in ("base", "new")}
+    return Contest(sides, [match], tolerance=0.05, budget_s=60)
+
+
+def test_turns_side_by_side_cancel_a_machine_that_changes_speed():
+    base, new = reading(samples=[1, 1, 1, 3, 3]), reading(samples=[1.1, 1.1, 3.3, 3.3, 3.3])
+    assert paired_timing.ratios({"base": base, "new": new}, cold=False) == {"latency_ms": pytest.approx(1.1)}
+
+
+@pytest.mark.parametrize(("undisturbed", "ratio"), [(6, 1.1), (5, 5.1 / 5)])
+def test_steps_that_waited_for_a_core_are_left_out_if_enough_others_remain(undisturbed, ratio):
+    base, new = (
+        reading(samples=[step + 4] * 20, undisturbed=[step] * undisturbed + [None] * (20 - undisturbed))
+        for step in (1, 1.1)
+    )
+    assert paired_timing.ratios({"base": base, "new": new}, cold=False) == {"latency_ms": pytest.approx(ratio)}
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "verdict", "regression", "failed"),
+    [
+        ("pass pass", "wrong wrong", "wrong", True, True),
+        ("pass pass", "crash timeout", "broken", True, True),
+        ("pass", "compile_error", "broken", True, True),
+        ("pass", "skipped", "broken", True, True),
+        ("pass", "", "broken", True, True),
+        ("", "crash crash", "broken", True, True),
+        ("", "pass", "inconclusive", False, False),
+        ("wrong wrong", "wrong wrong", "wrong", False, True),
+        ("crash pass", "crash crash", "broken", True, True),
+        ("compile_error compile_error", "wrong wrong", "wrong", True, True),
+        ("wrong wrong", "pass pass", "better", False, False),
+        ("wrong wrong", "unchecked unchecked", "inconclusive", False, False),
+        ("pass pass", "unchecked unchecked", "inconclusive", False, False),
+        ("eager_error eager_error", "pass pass", "inconclusive", False, False),
+        ("pass pass pass pass", "crash pass pass pass", "same", False, False),
+    ],
+)
+def test_statuses(base, new, verdict, regression, failed):
+    sides = {side: text.split() for side, text in (("base", base), ("new", new)) if text}
+    contest = contest_of(
+        *(dict(zip(sides, map(reading, row), strict=True)) for row in zip(*sides.values(), strict=True))
+    )
+    [result] = contest.results()
+    assert (result.ruling.verdict, result.ruling.regression, contest.failed) == (verdict, regression, failed)
+    assert verdict in to_plain(compare_view.document(contest))
+
+
+def test_a_failure_that_does_not_come_again_is_still_told():
+    pairs = [{"base": reading(), "new": reading(status)} for status in ("wrong", "pass", "pass", "pass")]
+    text = to_plain(compare_view.document(contest_of(*pairs)))
+    assert "new: 1 of 4 processes failed, with wrong" in text
+    assert "Undecided: " in text
+
+
+@pytest.mark.parametrize(("new", "again"), [("pass pass wrong", True), ("wrong pass", False), ("wrong wrong", False)])
+def test_a_first_failure_is_tried_again_however_late_it_comes(new, again):
+    [match] = contest_of(*({"base": reading(), "new": reading(status)} for status in new.split())).matches
+    assert match.has_unconfirmed_failure == again
+
+
+def test_the_report_shows_what_differs_and_keeps_users_text_as_text():
+    base = reading(metrics={"graph_breaks": 0})
+    new = reading(samples=[3], metrics={"graph_breaks": 2}, graph_break_reasons={"print | <b>@team": 2})
+    base.kernel_shares, new.kernel_shares = {"aten::mm": 0.9, "fused": 0.1}, {"aten::mm": 0.3, "fused": 0.7}
+    contest = contest_of(*[{"base": base, "new": new}] * 3)
+    for side, version, setting in (("base", "2.6.0", "False"), ("new", "2.7.0", "True")):
+        contest.sides[side].environment.packages = {"torch": version, "numpy": "2.0"}
+        contest.sides[side].compiler_defaults = {"inductor.freezing": setting, "inductor.debug": "False"}
+    text = to_markdown(compare_view.document(contest))
+    for shown in ("Regressed: net", "| fused | 0.100 ms | 2.10 ms |", "| torch | 2.6.0 | 2.7.0 |", "inductor.freezing"):
+        assert shown in text
+    assert r"| print \| &lt;b&gt;@" in text
+    assert not [hidden for hidden in ("aten::mm", "numpy", "inductor.debug", "@team") if hidden in text]
+
+
+@pytest.mark.parametrize(("before", "after", "failed"), [(0, 1, True), (2, 3, True), (2, 2, False), (2, 0, False)])
+def test_a_new_graph_break_fails_and_heads_the_comparison(before, after, failed):
+    base, new = (reading(metrics={"graph_breaks": count}) for count in (before, after))
+    contest = contest_of(*[{"base": base, "new": new}] * 3)
+    assert (contest.failed, contest.undecided) == (failed, False)
+    assert (
+        "Regressed: net. 1 new graph break in net." in click.unstyle(to_plain(compare_view.document(contest)))
+    ) == failed
+
+
+def partly_compiled(latency):
+    sample = reading(samples=[latency])
+    sample.outcome.status = Status.NOT_COMPILED
+    return sample
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "verdict"),
+    [
+        (reading(), partly_compiled(1), "broken"),
+        (partly_compiled(1), reading("crash"), "broken"),
+        (partly_compiled(1), partly_compiled(1), "same"),
+        (partly_compiled(1), partly_compiled(3), "worse"),
+        (partly_compiled(1), reading(samples=[3]), "worse"),
+        (partly_compiled(1), reading(), "better"),
+    ],
+)
+def test_a_partly_compiled_cell_is_still_compared(base, new, verdict):
+    contest = contest_of(*[{"base": base, "new": new}] * 3)
+    assert (contest.results()[0].ruling.verdict, contest.failed) == (verdict, verdict in ("broken", "worse"))
+
+
+def next_command(contest, base, new, **staged):
+    specs = {"base": SideSpec.parse(base), "new": SideSpec.parse(new)}
+    staging = Staging(Selection(("models.py",)), **staged)
+    with contextlib.ExitStack() as cleanup:
+        unbuilt = {name: Side(spec, Interpreter.find(None)) for name, spec in specs.items()}
+        sides = prepare_sides(specs, staging, cleanup, print) if specs["base"].revision else unbuilt
+        contest.next_command = bisect_command(contest, sides, staging, None)
+    assert contest.next_command in to_markdown(compare_view.document(contest))
+    if words := shlex.split(contest.next_command):
+        bisect.command.make_context("bisect", words[2:])
+    return contest.next_command
+
+
+def test_a_regression_between_two_versions_ends_with_its_bisection():
+    contest = contest_of(*[{"base": reading(), "new": reading(samples=[1.12])}] * 8)
+    for side, version in (("base", "2.6.0+cpu"), ("new", "2.7.0")):
+        contest.sides[side].environment.packages = {"torch": version}
+    assert next_command(contest, [], ["torch==2.7"], extra_requirements=("timm",)).startswith(
+        "speedtrap bisect --package torch --good 2.6.0 --bad 2.7.0 --with timm --workload models.py:net "
+        "--metric latency_ms --threshold 6 --config default"
+    )
+    assert not next_command(contest, ["config:eager"], ["torch==2.7"])
+
+
+def test_a_failure_between_two_commits_ends_with_its_bisection(tmp_path, monkeypatch):
+    good, bad = linear(tmp_path / "repo", ["", ""])
+    monkeypatch.chdir(tmp_path / "repo")
+    (tmp_path / "repo/models.py").touch()
+    contest = contest_of(*[{"base": reading(), "new": reading("wrong")}] * 2)
+    expected = f"--repo . --good {good[:12]} --bad {bad[:12]} --workload models.py:net --metric status"
+    assert expected in next_command(contest, ["git:main~1"], [])
+    assert not next_command(contest, ["git:main"], [])
+
+
+def test_a_side_combines_kinds(tmp_path):
+    (tmp_path / "pins.txt").write_text("timm")
+    side = SideSpec.parse(["torch >= 2.9", "git:HEAD~1", "config:my.module:backend", str(tmp_path / "pins.txt")])
+    assert side.requirements == ("torch >= 2.9", f"-r {tmp_path / 'pins.txt'}")
+    assert (side.revision, side.config, side.python) == ("HEAD~1", "my.module:backend", "")
+
+
+@pytest.mark.slow
+def test_what_a_build_installs_is_its_sides_alone(tmp_path, monkeypatch):
+    linear(tmp_path / "repo", ["BUILT = True"])
+    monkeypatch.chdir(tmp_path / "repo")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", own := tmp_path / "own"], check=True)
+    install = """cp run "$(python -c 'import site; print(site.getsitepackages()[0])')/mine.py" """
+    specs, before = {"base": SideSpec(revision="main"), "new": SideSpec()}, snapshot(own)
+    with contextlib.ExitStack() as cleanup:
+        sides = prepare_sides(specs, Staging(Selection(), str(own), build=install), cleanup, print)
+        assert [subprocess.call([side.python.path, "-c", "import mine"]) for side in sides.values()] == [0, 1]
+        assert sides["base"].python.variables()["SPEEDTRAP_TOOLCHAIN_DIR"].startswith(sides["base"].python.path[:-10])
+    assert snapshot(own) == before
+
+
+def test_a_sides_label_holds_no_password():
+    assert "hunter22" not in SideSpec.parse(["torch @ https://me:hunter22@example.invalid/torch.whl"]).label
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (["main"], "git:main"),
+        (["2.9.1"], "torch==2.9.1"),
+        ([""], "cannot tell"),
+        (["git:"], "cannot tell"),
+        (["git:a", "git:b"], "one git"),
+        (["/no/such/python"], "no Python at"),
+        (["absent.txt"], "no requirements file"),
+    ],
+)
+def test_a_side_that_cannot_be_read_is_refused(texts, message):
+    with pytest.raises(UserError, match=message):
+        SideSpec.parse(texts)
+
+
+def test_imports_imply_packages_and_no_name_is_guessed(tmp_path):
+    (tmp_path / "models.py").write_text("import os, yaml, helper, speedtrap, my_private_project")
+    (tmp_path / "helper.py").write_text("import models\ndef build():\n    from transformers import AutoModel")
+    selection = Selection((str(tmp_path / "models.py"), "timm_models"))
+    installed = implied_packages.Installed(package_of_module={"yaml": "pyyaml", "speedtrap": "speedtrap"})
+    assert implied_packages.needed_by(selection, installed) == {"torch", "pyyaml", "transformers", "timm"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "give --base, --new or both"),
+        (["--new", "config:eager", "--tolerance", "nan"], "--tolerance is a percentage"),
+        (["--new", "config:eager", "--with", "timm"], "neither has any"),
+        (["--base", "git:main"], "not a git repository"),
+    ],
+)
+def test_bad_input_is_refused(cli, arguments, message):
+    assert message in cli("compare", *arguments, code=2).stderr

@@ -1,0 +1,289 @@
+"""The dashboard's server, its export, and the analysis that only it needs."""
+
+import math
+import random
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date, datetime, timedelta, timezone
+from urllib.parse import urlsplit
+
+import httpx
+import numpy as np
+import pytest
+import showcase
+from dashboard_helpers import content_of, serving
+
+from speedtrap.analysis.config_tradeoffs import calls_to_repay
+from speedtrap.analysis.detect import noise_bands
+from speedtrap.analysis.overdue import expectations
+from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.errors import UserError
+from speedtrap.core.history import RunInfo
+from speedtrap.core.run import Environment, Machine
+from speedtrap.dashboard.encoding import file_id, script
+from speedtrap.dashboard.export import export_site
+from speedtrap.dashboard.privacy import without_paths
+from speedtrap.dashboard.site_data import SiteData
+from speedtrap.store import Store
+
+CELL = Cell("suite", "model", "default", "inference", "float32", "cuda")
+
+
+def add(store, name, day, *outcomes, **facts):
+    showcase.add_run(
+        store, name, f"2025-01-{day:02}", outcomes or [Outcome(CELL, Status.PASS, metrics={"speedup": 2})], **facts
+    )
+
+
+@pytest.fixture
+def store(tmp_path):
+    made = Store(tmp_path / "store")
+    add(made, "first", 1)
+    return made
+
+
+def client_of(address):
+    return httpx.Client(base_url=address, trust_env=False, timeout=60)
+
+
+def data(store, name):
+    return content_of(SiteData(store, live=True, private=True).script(name).decode())
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_server_refuses_foreign_hosts_and_writes(store):
+    with serving(store, ["bench.example"]) as address, client_of(address) as client:
+        port = urlsplit(address).port
+        for host in (f"localhost:{port}", f"[::1]:{port}", "LOCALHOST", "bench.example"):
+            assert client.get("/data/site.js", headers={"Host": host}).status_code == 200
+        for host in ("other.example", f"localhost.other.example:{port}", "localhost@other.example", "192.0.2.1", ""):
+            for path in ("/", "/data/site.js"):
+                refused = client.get(path, headers={"Host": host})
+                assert (refused.status_code, "first" in refused.text) == (400, False)
+        for method in ("POST", "PUT", "DELETE"):
+            assert {client.request(method, path).status_code for path in ("/", "/data/site.js")} == {405}
+        assert client.get("/data/site.js").headers["Cross-Origin-Resource-Policy"] == "same-origin"
+
+
+def test_the_server_gives_out_nothing_beyond_the_store(store, tmp_path):
+    (outside := tmp_path / "outside.txt").write_text("not for readers")
+    logs = ["logs/cell.log", "../../../outside.txt", str(outside), "logs/link.log", "logs"]
+    outcomes = [
+        Outcome(Cell("suite", f"m{n}", "default", "inference", "amp", "cpu"), Status.CRASH, log=log)
+        for n, log in enumerate(logs)
+    ]
+    add(store, "second", 2, *outcomes)
+    (store.folder("second") / "logs/link.log").symlink_to(outside)
+    with serving(store) as address, client_of(address) as client:
+        replies = [client.get(f"/data/log-{file_id('second')}-{number}.js") for number in range(len(logs) + 1)]
+        assert [reply.status_code for reply in replies] == [200, 404, 404, 404, 404, 404]
+        assert "Compiled 3 graphs" in replies[0].text
+        for path in (
+            "/%2e%2e/server.py",
+            "/data/..%2f..%2fstore.json",
+            "/store.json",
+            f"/{outside}",
+            "/data/nothing.js",
+            "/%00",
+        ):
+            assert client.get(address.rstrip("/") + path).status_code == 404, path
+
+
+def test_a_damaged_run_is_named_and_the_others_still_show(store):
+    add(store, "second", 2)
+    (store.folder("second") / "plan.json").write_text("{")
+    site = data(store, "site")
+    assert [run["name"] for run in site["runs"]] == ["first"]
+    assert "second" in site["problems"][0]
+
+
+@pytest.mark.slow
+def test_twenty_readers_during_an_import_see_no_error_and_then_the_new_runs(cli):
+    store, nights = Store(cli.store), 8
+    for night in range(nights):
+        (
+            folder := cli.folder
+            / "in"
+            / (date(2025, 1, 1) + timedelta(night)).strftime("day_%j_%d_%m_%y_performance_amp_1")
+        ).mkdir(parents=True)
+        rows = "".join(f"cuda,model{number},8,1.5,20\n" for number in range(300))
+        (folder / "inductor_torchbench_amp_training_cuda_performance.csv").write_text(
+            f"dev,name,batch_size,speedup,abs_latency\n{rows}"
+        )
+
+    def read(address, importing):
+        with client_of(address) as client:
+            while True:
+                was_over = importing.poll() is not None
+                site = content_of(client.get("/data/site.js").raise_for_status().text)
+                for name in ["summaries", *(f"run-{run['id']}" for run in site["runs"][-1:])]:
+                    content_of(client.get(f"/data/{name}.js").raise_for_status().text)
+                assert site["problems"] == []
+                if was_over and (len(site["runs"]) == nights or importing.returncode):
+                    return len(site["runs"])
+
+    with serving(store) as address, ThreadPoolExecutor(20) as pool:
+        importing = subprocess.Popen(cli.command("import", cli.folder / "in"), env=cli.variables())
+        assert list(pool.map(read, [address] * 20, [importing] * 20)) == [nights] * 20
+
+
+@pytest.mark.slow
+def test_the_command_serves_on_loopback_and_exports(cli):
+    with subprocess.Popen(
+        cli.command("dashboard", "--port", 0), env=cli.variables(), stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            address = server.stdout.readline().strip()
+            assert address.startswith("http://127.0.0.1:")
+            assert "<title>speedtrap" in client_of(address).get("/").text
+            assert "Try another" in cli("dashboard", "--port", urlsplit(address).port, code=2).stderr
+        finally:
+            server.terminate()
+    assert not cli.store.exists()
+    assert cli("dashboard", "--out", "site").stdout.strip() == str(cli.folder / "site/index.html")
+
+
+def test_an_export_leaves_logs_and_local_paths_out_unless_asked(tmp_path):
+    store = Store(tmp_path / "store")
+    for night in (showcase.BREAKAGE - 1, showcase.BREAKAGE + 1):
+        showcase.add_night(store, night, showcase.first_day())
+    add(store, "damaged", 1)
+    (store.folder("damaged") / "plan.json").write_text("{")
+    private = [b"someone", b"Compiled 3 graphs", str(tmp_path).encode()]
+    out = export_site(store, tmp_path / "site", logs=True).parent
+    assert all(word in b"".join(files_in(out).values()) for word in private)
+    published = b"".join(files_in(export_site(store, out).parent).values())
+    assert [word for word in [*private, b"bench-host"] if word in published] == []
+    assert "illegal memory access in" in published.decode() and "…/yolo.py" in published.decode()
+
+
+def test_an_export_touches_only_its_own_files(store, tmp_path):
+    out = tmp_path / "site"
+    (out / "data").mkdir(parents=True)
+    for name in ("CNAME", "data/run-mine.js", "data/notes.txt"):
+        (out / name).write_text("mine")
+    mine = files_in(out)
+    add(store, "second", 2)
+    export_site(store, out)
+    store.folder("second").rename(tmp_path / "removed")
+    export_site(store, out)
+    assert mine.items() <= files_in(out).items()
+    assert {path.name for path in out.glob("data/run-*")} == {"run-mine.js", f"run-{file_id('first')}.js"}
+
+
+@pytest.mark.parametrize("name", ["index.html", "scripts/app.js", "data/site.js", "data"])
+@pytest.mark.parametrize("is_link", [False, True])
+def test_an_export_stops_at_a_file_in_its_way(store, tmp_path, name, is_link):
+    out, target = tmp_path / "site", tmp_path / "target"
+    target.write_text("mine")
+    (out / name).parent.mkdir(parents=True)
+    (out / name).symlink_to(target) if is_link else (out / name).write_text("mine")
+    with pytest.raises(UserError, match="in the way"):
+        export_site(store, out)
+    assert files_in(out) == {out / name: b"mine"}
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ('File "/home/jo/work/model.py", line 3', 'File "…/model.py", line 3'),
+        ("g++ /tmp/x/a.cpp -I/opt/env/include -o /tmp/x/a.so", "g++ …/a.cpp -I…/include -o …/a.so"),
+        ("PATH=/srv/a/bin:/srv/b/lib\n/Users/Jo Doe/My Models/net.py:Net", "PATH=…/bin:…/lib\n…/net.py:Net"),
+        (r"'a\n/home/jo/x.py' </srv/a/b.py>", r"'a\n…/x.py' <…/b.py>"),
+        ("in /home/jo, ~/models/a.py and file:///srv/a/b.py", "in …/, …/a.py and …/b.py"),
+        *[
+            (same, same)
+            for same in ("google/bert/large", "950 GB/s", "https://github.com/a/b/c", "a / b / c", "</b></i>")
+        ],
+    ],
+)
+def test_paths_are_cut_to_their_last_name(text, shown):
+    assert without_paths({"key": [text]}) == {"key": [shown]}
+
+
+def test_figures_keep_five_digits_and_a_gap_is_null():
+    draw = random.Random(1)
+    values = [draw.uniform(-1, 1) * 10 ** draw.randint(-15, 15) for _ in range(2000)]
+    *shown, zero, gap, endless = content_of(script("1", np.array([*values, 0, math.nan, math.inf])).decode())
+    assert shown == [float(f"{value:.5g}") for value in values]
+    assert (zero, gap, endless) == (0, None, None)
+
+
+def test_a_band_holds_most_of_each_level():
+    values = np.random.default_rng(1).normal(1, 0.01, (1, 400)) * np.repeat([10, 20], 200)
+    [margin] = noise_bands.margins(values, np.array([0.01]))
+    bands = noise_bands.bands(values[0], [200], margin)
+    inside = [low < value < high for first, last, low, high in bands for value in values[0, first : last + 1]]
+    assert len(inside) == 400 and 0.92 < np.mean(inside) < 0.98
+    assert np.isnan(noise_bands.margins(values[:, :3], np.array([0.01]))).all()
+
+
+@pytest.mark.parametrize(
+    ("extra_s", "saved_ms", "calls"), [(90, 2, 45_000), (1, 3, 334), (-5, 1, 0), (90, 0, None), (-5, -1, None)]
+)
+def test_calls_to_repay(extra_s, saved_ms, calls):
+    assert calls_to_repay(extra_s, saved_ms) == calls
+
+
+def test_a_weekly_config_meets_the_nearest_nightly_run_on_its_own_machine(tmp_path):
+    def timed(workload, config, latency, compile_s, status=Status.PASS):
+        return Outcome(
+            Cell("suite", workload, config, "inference", "amp", "cuda"),
+            status,
+            metrics={"latency_ms": latency, "compile_s": compile_s},
+        )
+
+    store, models = Store(tmp_path), {"gains": 8, "same": 9.99, "loses": 14}
+    for day, latency in ((1, 50), (4, 10), (9, 70)):
+        add(store, f"night-{day}", day, *(timed(name, "default", latency, 30) for name in [*models, "breaks"]))
+    tuned = [timed(name, "max_autotune", latency, 120) for name, latency in models.items()]
+    add(store, "week", 5, *tuned, timed("breaks", "max_autotune", 1, 1, Status.WRONG), plan="weekly")
+    add(
+        store,
+        "elsewhere",
+        6,
+        timed("gains", "max_autotune", 1, 1),
+        environment=Environment(Machine(accelerator="other")),
+    )
+    found = data(store, "configs-0-1")
+    payoffs = {each["cell"]["workload"]: each["calls"] or each["payoff"] for each in found["tradeoffs"]}
+    assert payoffs == {"gains": 45_000, "same": "no clear gain", "loses": "never"}
+    assert [each["cell"]["workload"] for each in found["one_sided"]] == ["breaks"]
+
+
+def runs_on(days, plan="", trigger="schedule", schedule="", imported=False):
+    starts = [(datetime(2025, 1, 1, 7, 5, tzinfo=timezone.utc) + timedelta(day)).isoformat() for day in days]
+    return [RunInfo(each, each, plan, trigger, "", imported, "", "", "", "", {}, schedule=schedule) for each in starts]
+
+
+@pytest.mark.parametrize(
+    ("runs", "silent_after"),
+    [
+        (runs_on([0], "nightly", schedule="0 7 * * *"), {"nightly": "2025-01-03"}),
+        (runs_on([2], "nightly", schedule="0 7 * * 1-5"), {"nightly": "2025-01-07"}),
+        (
+            runs_on([0], "weekly", schedule="0 7 * * 3") + runs_on([9], "nightly", schedule="0 7 * * *"),
+            {"weekly": "2025-01-09", "nightly": "2025-01-12"},
+        ),
+        (
+            runs_on([0], "retired", schedule="0 7 * * *") + runs_on([200], "nightly", schedule="0 7 * * *"),
+            {"nightly": "2025-07-22"},
+        ),
+        (runs_on(range(6), trigger="", imported=True), {"nightly": "2025-01-09"}),
+        (runs_on(range(2), trigger="", imported=True), {}),
+        (runs_on(range(6), "nightly", "manual", "0 7 * * *"), {}),
+    ],
+    ids=["daily", "weekdays", "two plans", "retired", "imported", "no habit", "manual"],
+)
+def test_when_a_schedule_counts_as_silent(runs, silent_after):
+    assert {each.plan: each.silent_after.date().isoformat() for each in expectations(runs)} == silent_after
+
+
+def test_the_page_loads_every_asset_of_the_package_and_no_other(store, tmp_path):
+    page = export_site(store, tmp_path / "site")
+    named = {page.parent / path for path in re.findall(r'(?:src|href)="(?!data:|#)([^"]+)"', page.read_text())}
+    assert named == {path for path in files_in(page.parent) if path != page and path.parent.name != "data"}

@@ -1,0 +1,339 @@
+"""The dashboard in real Chromium. Every visit also checks the console, and that no request leaves the page's home."""
+
+import itertools
+import re
+import shlex
+
+import pytest
+import showcase
+from conftest import SHARED
+from dashboard_helpers import NARROW, WIDE, chromium, serving, visiting
+
+from speedtrap.analysis.findings.review import review
+from speedtrap.analysis.two_runs import judge_runs
+from speedtrap.cli.measure.bisect import command as bisect_command
+from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.decision import BISECTED
+from speedtrap.core.run import Environment, Machine, Project
+from speedtrap.dashboard.export import export_site
+from speedtrap.formats.importer import Given, Importer
+from speedtrap.report.model import make_report
+from speedtrap.store import Store
+
+pytestmark = pytest.mark.slow
+ARCHIVE = SHARED / "data/upstream/runner-archive-2023-a100-amp"
+CULPRIT = "First bad commit: 0123abc Pad every matrix product"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+def finding_of(store, night):
+    return next(each for each in review(store).findings if each.first_run == f"nightly-{night}")
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    built = showcase.build(tmp_path_factory.mktemp("store"))
+    built.decide(finding_of(built, showcase.SLOWDOWN).decision(BISECTED, CULPRIT, built.resolve("latest")))
+    return built
+
+
+@pytest.fixture(scope="module")
+def addresses(browser, store, tmp_path_factory):
+    with serving(store) as served:
+        yield {"served": served, "disk": export_site(store, tmp_path_factory.mktemp("site")).as_uri()}
+
+
+@pytest.fixture
+def visit(browser, addresses):
+    with visiting(browser, addresses["served"], permissions=["clipboard-read", "clipboard-write"]) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize(
+    ("form", "viewport", "scheme"), [("served", WIDE, "light"), ("disk", NARROW, "dark")], ids=["served", "disk"]
+)
+def test_every_view(browser, store, addresses, form, viewport, scheme):
+    expected = {
+        "": ["No new regression", "43/43", "yolov3", "recovered", "weekly"],
+        "trends": ["huggingface", "max_autotune", "machine or packages changed"],
+        "trends?suite=torchbench": ["Pass rate", "Compile time", "Memory compression", "resnet50"],
+        "compare?base=nightly-10": ["Dropped out", "illegal memory access", "What moved", "triton: 3.5.0 → 3.5.1"],
+        "configs": ["max_autotune", "calls"],
+        "findings": [CULPRIT, "resolved", "confirmed"],
+        f"findings?id={finding_of(store, showcase.SLOWDOWN).id}": [CULPRIT, "project commit", "nightly-45", "T5Small"],
+        "grid": ["yolov3", "crash"],
+        "micro": ["gemv", "missed", "met", "1,400 GB/s"],
+        "workload?workload=resnet50": [
+            "eager baseline",
+            "20 samples",
+            "Tensor.item()",
+            "speedtrap run torchbench:resnet50",
+        ],
+        "workload?workload=nothing": ["No workload is named"],
+        "overview?from=2001-01-01&to=2001-01-02": ["Nothing matches"],
+        "compare?base=nothing&new=constructor": ["No run, branch or date matches"],
+        "__proto__?days=-&from=x&pick=,,&suites.sort=nothing&suites.rows=-1": ["43/43"],
+    }
+    with visiting(browser, addresses[form], viewport, color_scheme=scheme) as visit:
+        for view, phrases in expected.items():
+            page = visit.open(view)
+            text = visit.text()
+            assert [phrase for phrase in phrases if phrase not in text] == [], view
+            assert not re.search(r"\b(NaN|undefined|null|Infinity|false)\b", text), view
+            assert not page.locator(".chart:not(:has(.series))").count(), view
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), view
+        assert "gone silent" not in text
+
+
+def test_each_kind_of_run_has_its_own_mark(visit):
+    def count(config, mark):
+        return visit.page.locator(f"#metric-0 [data-label={config}] {mark}").count()
+
+    visit.open("workload?workload=yolov3")
+    assert (count("max_autotune", ".dots.weekly circle"), count("max_autotune", "path.line")) == (7, 0)
+    assert (count("default", "path.line"), count("default", ".dots.manual *"), count("default", ".dots.branch *")) == (
+        1,
+        1,
+        0,
+    )
+    assert count("default", ".band") == count("cudagraphs", ".change.worse") == 1
+    # The line stops at the last night that worked, and each failure is a cross of two strokes.
+    line, failures = (
+        visit.page.get_attribute(f"#metric-0 [data-label=default] {mark}", "d") for mark in (".line", ".failure")
+    )
+    assert (line.count("L") + 1, failures.count("M")) == (showcase.BREAKAGE, showcase.NIGHTS - showcase.BREAKAGE)
+    assert "illegal memory access" in visit.text()
+    visit.page.get_by_text("Compiled 3 graphs").wait_for()
+
+    visit.after(lambda: visit.page.select_option("#filter-branch", "fuse-norms"))
+    assert count("default", ".dots.branch *") == 1
+    visit.click("Overview")
+    assert re.search(r"than (in )?nightly-40 Branch run", visit.text())
+
+
+def copied_command(page):
+    page.get_by_text("Copy bisect command").click()
+    return shlex.split(page.evaluate("navigator.clipboard.readText()"))
+
+
+def test_hover_zoom_and_pick_with_a_mouse(visit, store):
+    page = visit.open("workload?workload=resnet50")
+    box = page.locator("#metric-1").bounding_box()
+
+    def place(share):
+        return box["x"] + share * box["width"], box["y"] + 90
+
+    page.mouse.move(*place(0.97))
+    assert f"nightly-55 torch 2.9.1 · main {showcase.commit_of(55)[:10]}" in visit.text("#tooltip")
+    page.mouse.move(*place(0.4))
+    page.mouse.down()
+    page.mouse.move(*place(0.7))
+    visit.after(page.mouse.up)
+    assert 10 < page.get_attribute("#metric-1 [data-label=default] .line", "d").count("L") < 30
+
+    box = page.locator("#metric-1").bounding_box()
+    for share in (0.98, 0.2):
+        visit.after(lambda share=share: page.mouse.click(*place(share)))
+    bad, good = map(int, re.search(r"pick=nightly-(\d+)%2Cnightly-(\d+)", page.url).groups())
+    assert copied_command(page) == ["speedtrap", "bisect", "--finding", finding_of(store, showcase.COLLAPSE).id]
+
+    visit.after(page.locator(".picks").get_by_text("Compare").click)
+    assert [page.input_value(f"#{side}-run") for side in ("base", "new")] == [f"nightly-{good}", f"nightly-{bad}"]
+    visit.open("workload?workload=vgg16&pick=nightly-02,nightly-01")
+    ends = ["--good", showcase.commit_of(1), "--bad", showcase.commit_of(2)]
+    cell = shlex.split("--workload torchbench:vgg16 --config default --mode training --dtype amp --device cuda")
+    words = copied_command(page)
+    assert words == ["speedtrap", "bisect", "--repo", ".", *ends, *cell]
+    assert bisect_command.make_context("bisect", words[2:]).params["good"] == showcase.commit_of(1)
+
+
+def test_two_taps_pick_two_runs(browser, addresses):
+    with visiting(browser, addresses["disk"], NARROW, has_touch=True, is_mobile=True) as visit:
+        page = visit.open("trends")
+        for x in (90, 200):
+            visit.after(lambda x=x: page.locator(".chart").first.tap(position={"x": x, "y": 80}))
+        visit.after(page.locator(".picks").get_by_text("Compare").tap)
+        assert "What moved" in visit.text()
+
+
+def test_by_keyboard_alone(visit):
+    page = visit.open()
+    page.keyboard.press("/")
+    page.keyboard.type("vgg")
+    visit.after(lambda: page.keyboard.press("Enter"))
+    assert visit.text("h1") == "vgg16"
+    for _ in range(30):
+        page.keyboard.press("Tab")
+        if page.evaluate("document.activeElement.id") == "metric-0":
+            break
+    page.keyboard.press("ArrowLeft")
+    assert "nightly-54" in visit.text("#tooltip")
+    visit.after(lambda: page.keyboard.press("Enter"))
+    page.keyboard.press("Home")
+    visit.after(lambda: page.keyboard.press("Enter"))
+    assert page.url.endswith("pick=nightly-54%2Cnightly-00")
+
+
+def test_the_address_holds_the_whole_view(browser, visit):
+    page = visit.open("compare?base=nightly-23&new=nightly-24")
+    visit.after(lambda: page.select_option("#filter-suite", "torchbench"))
+    page.fill("#moved-search", "resnet latency_ms")
+    visit.click("Everything")
+    page.click("#moved-by-new")
+    shown = [float(row["new"]) for row in visit.download("moved")]
+    assert shown == sorted(shown, reverse=True) and len(shown) == 2 * 2 * 2
+    with visiting(browser, visit.address) as other:
+        other.open(page.url.partition("#/")[2])
+        assert other.text() == visit.text()
+
+
+def test_the_theme_follows_the_system_until_it_is_chosen(visit):
+    def is_dark():
+        return (
+            int(re.search(r"\d+", page.evaluate("getComputedStyle(document.documentElement).backgroundColor"))[0]) < 50
+        )
+
+    page = visit.open()
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    page.click("#theme")
+    page.reload()
+    assert not is_dark()
+
+
+def test_the_page_shows_the_reports_figures(visit, store):
+    visit.open()
+    shown = {(row["suite"], row["config"]): row for row in visit.download("suites")}
+    for row, metric in itertools.product(make_report(store).summaries, ["pass_rate", "speedup", "compile_s"]):
+        text = shown[row.scope.suite, row.scope.config][metric]
+        assert float(text or 0) == pytest.approx(row.figures[metric].value or 0, rel=1e-4)
+
+
+def test_two_runs_differ_as_the_analysis_says(visit, store):
+    names = "nightly-10", "nightly-55"
+    judged = judge_runs(review(store), names, *map(store.results, names))
+    visit.open(f"compare?base={store.runs()[0].started[:10]}&new=main")
+    assert [visit.page.input_value(f"#{side}-run") for side in ("base", "new")] == ["nightly-00", "main"]
+    visit.open("compare?base={}&new={}".format(*names))
+    rows = visit.download("moved")
+    shown = {(row["workload"], row["config"], row["metric"], row["verdict"]): float(row["ratio"]) for row in rows}
+    expected = {
+        (each.cell.workload, each.cell.config, each.metric, verdict): each.after / each.before
+        for verdict in ("worse", "better")
+        for each in getattr(judged, verdict)
+    }
+    assert judged.worse and judged.better and shown == pytest.approx(expected, rel=1e-3)
+    assert all(float(row["ratio_low"]) < float(row["ratio"]) < float(row["ratio_high"]) for row in rows)
+    assert {row["workload"] for row in visit.download("lost")} == {each.cell.workload for each in judged.newly_failing}
+
+
+def test_unlike_machines_are_compared_only_if_asked(browser, tmp_path):
+    store, cell = Store(tmp_path), Cell("suite", "model", "default", "inference", "amp", "cuda")
+    for day, (machine, latency) in enumerate([("A100", 20), ("H100", 10)], 1):
+        outcome = Outcome(
+            cell,
+            Status.PASS,
+            metrics={"latency_ms": latency},
+            intervals={"latency_ms": (0.99 * latency, 1.01 * latency)},
+        )
+        showcase.add_run(
+            store, machine, f"2025-01-0{day}", [outcome], environment=Environment(Machine(accelerator=machine))
+        )
+    with visiting(browser, export_site(store, tmp_path / "site").as_uri()) as visit:
+        visit.open("compare")
+        assert "1 cell: another machine: A100, then H100" in visit.text() and "−50%" not in visit.text()
+        visit.click("Compare them anyway")
+        assert "Not like with like" in visit.text() and "−51% to −49%" in visit.text()
+
+
+def test_an_exported_page_notices_a_silent_schedule(browser, addresses):
+    with visiting(browser, addresses["disk"]) as visit:
+        visit.page.clock.set_fixed_time(showcase.first_day().timestamp() + (showcase.NIGHTS + 1.5) * 86400)
+        visit.open()
+        assert visit.text("main > :first-child").startswith("The nightly schedule has gone silent")
+        assert "weekly schedule" not in visit.text()
+
+
+def test_an_empty_store_says_what_to_do_and_then_shows_its_first_run(browser, tmp_path):
+    store = Store(tmp_path)
+    with serving(store) as address, visiting(browser, address) as visit:
+        page = visit.open()
+        assert "speedtrap run smoke" in visit.text()
+        showcase.add_night(store, 0, showcase.first_day())
+        visit.after(lambda: page.evaluate("dispatchEvent(new Event('focus'))"))
+        assert "nightly-00" in visit.text()
+        for view in ("trends", "compare", "configs", "findings", "grid", "micro", "workload?workload=dlrm"):
+            visit.open(view)
+        showcase.add_night(store, 1, showcase.first_day())
+        page.evaluate("dispatchEvent(new Event('focus'))")
+        visit.click("Show new results", "button")
+        assert "in nightly-01" in visit.text()
+
+
+@pytest.mark.parametrize("form", ["served", "disk"])
+def test_markup_stays_text_and_a_formula_stays_text(browser, tmp_path, form):
+    markup = "</script><img src=x onerror=alert(1)>\u2028'\"&amp;"
+    store, name = Store(tmp_path / "store"), f"=1+1{markup}"
+    facts = {
+        "environment": Environment(Machine(accelerator=markup), torch_version=markup),
+        "project": Project(markup, markup),
+    }
+    for night in range(3):
+        passing = Outcome(Cell(markup, name, markup, "inference", "amp", "cuda"), Status.PASS, log="logs/cell.log")
+        passing.metrics, passing.graph_break_reasons = {"speedup": 3 / 2**night, "__proto__": 1, markup: 2}, {markup: 1}
+        failing = Outcome(
+            Cell(markup, "@b", "default", "inference", "amp", "cuda"),
+            Status.CRASH if night else Status.PASS,
+            f"-{markup}",
+        )
+        showcase.add_run(store, f"night-{night}", f"2025-01-0{night + 1}", [passing, failing], **facts)
+        (store.folder(f"night-{night}") / "logs/cell.log").write_text(f"log {markup}")
+    with serving(store) as served:
+        address = served if form == "served" else export_site(store, tmp_path / "site", logs=True).as_uri()
+        with visiting(browser, address) as visit:
+            findings = [f"findings?id={each.id}" for each in review(store).findings]
+            for view in ["", "trends", "configs", *findings, "grid?show=all", "compare?base=night-0"]:
+                page = visit.open(view)
+                assert markup in page.text_content("body") and not page.locator("img").count(), view
+            assert [(row["workload"], row["reason"]) for row in visit.download("lost")] == [("'@b", f"'-{markup}")]
+            assert [row["workload"] for row in visit.download("moved")] == [f"'{name}"]
+            visit.after(lambda: page.click("#moved a"))
+            page.click("summary:text('Log')")
+            page.wait_for_selector("pre:has-text('log ')")
+            assert (page.text_content("h1"), page.text_content("pre")) == (name, f"log {markup}")
+
+
+@pytest.mark.skipif(not ARCHIVE.exists(), reason="needs PyTorch's 2023 archive")
+def test_two_clicks_lead_from_the_collapse_of_2023_to_resnet50(browser, tmp_path):
+    store = Store(tmp_path)
+    Importer(store, Given()).run([ARCHIVE])
+    with serving(store) as address, visiting(browser, address) as visit:
+        page = visit.open("overview?from=2023-03-13&to=2023-04-06")
+        assert re.fullmatch(r"1\.5\d× → 0\.0\d×", page.text_content("#speedup-2 .callout"))
+        visit.after(page.locator("ul.findings li", has_text="30 Mar to").locator("a").first.click)
+        visit.click("resnet50")
+        assert re.search(r"30 Mar 2023 cudagraphs latency 22\.\d ms 841 ms", visit.text("#changes"))
+        assert re.fullmatch(r"22\.\d\sms → 841\sms", page.text_content("#metric-1 .callout"))
+
+
+def test_a_later_plans_green_run_does_not_hide_a_night_that_lost_cells(browser, tmp_path):
+    store, lost = (
+        Store(tmp_path / "store"),
+        Outcome(Cell("s", "b", "default", "training", "amp", "cpu"), Status.MISSING),
+    )
+    for day, (plan, hour) in itertools.product((1, 2), (("nightly", 7), ("micro", 8))):
+        outcomes = [Outcome(Cell(plan, "a", "default", "training", "amp", "cpu"), Status.PASS, metrics={"speedup": 2})]
+        outcomes += [lost] * (plan == "nightly")
+        started = f"2025-01-0{day}T0{hour}:00:00+00:00"
+        showcase.add_run(store, f"{plan}-{day}", started, outcomes, plan, "0 7 * * *", trigger="schedule")
+    with visiting(browser, export_site(store, tmp_path / "site").as_uri()) as visit:
+        visit.open()
+        assert "No new regression" in visit.text(".verdict")
+        assert "nightly-2 has reported 1 of its 2 cells" in visit.text(".banner.bad")
+        visit.open("overview?to=2025-01-02T07:30:00")
+        assert "Incomplete" in visit.text(".verdict")

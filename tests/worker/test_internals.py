@@ -1,0 +1,64 @@
+"""The private torch APIs, in the environment under test: first as they are, then with one moved."""
+
+import pytest
+
+pytestmark = pytest.mark.compiles
+
+WORKLOADS = """
+import speedtrap, torch
+from speedtrap.worker.compiler import internals
+
+def model(x):
+    x = x.sin()
+    torch._dynamo.graph_break()
+    return x.cos()
+
+@speedtrap.workload
+def as_it_is():
+    assert internals.compiler_defaults()["inductor.triton.cudagraphs"] is False
+    return speedtrap.Workload(model, torch.ones(1000))
+
+@speedtrap.workload
+def branches():
+    return speedtrap.Workload(lambda x: x.sin() if x.abs().sum() > 0 else x.cos(), torch.ones(1000))
+
+@speedtrap.workload
+def counters_moved():
+    real = internals._module
+    internals._module = lambda name: real("_dynamo.elsewhere" if name == "_dynamo.utils" else name)
+    return speedtrap.Workload(model, torch.ones(1000))
+
+@speedtrap.workload
+def profiler_moved():
+    torch._C._autograd._KinetoEvent.nbytes = property(lambda event: event.renamed)
+    return speedtrap.Workload(model, torch.ones(1000))
+"""
+
+
+@pytest.fixture(scope="module")
+def outcomes(module_cli):
+    (module_cli.folder / "moves.py").write_text(WORKLOADS)
+    return {name: outcome for (name, _), outcome in module_cli.measure("moves.py", "--config", "eager").items()}
+
+
+def test_every_metric_is_read_from_this_torch(outcomes):
+    outcome = outcomes["as_it_is"]
+    assert outcome["not_measured"] == {}
+    assert (outcome["evidence"]["graphs"], outcome["evidence"]["captured_calls"]) == (2, 2)
+    assert outcome["metrics"]["graph_breaks"] == 1
+    assert 12_000 <= outcome["metrics"]["eager_peak_memory_bytes"] < 13_000
+
+
+def test_a_branch_on_data_is_a_graph_break(outcomes):
+    assert outcomes["branches"]["graph_break_reasons"] == {"Data-dependent branching": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"), [("counters_moved", "graph_breaks"), ("profiler_moved", "peak_memory_bytes")]
+)
+def test_an_api_that_moved_costs_one_metric_and_not_the_cell(outcomes, name, lost):
+    outcome = outcomes[name]
+    assert outcome["status"] == "pass"
+    assert "speedup" in outcome["metrics"]
+    assert lost not in outcome["metrics"]
+    assert "moved a private API" in outcome["not_measured"][lost]

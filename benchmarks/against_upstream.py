@@ -45,7 +45,7 @@ SUITE_MODEL = """
 import torch
 from speedtrap import Context
 from speedtrap.suites import BUILT_IN_SUITES
-from speedtrap.worker import inputs, loading
+from speedtrap.worker.workload import inputs, loading
 
 class Model(torch.nn.Module):
     def __init__(self):

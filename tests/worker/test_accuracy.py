@@ -6,13 +6,13 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from speedtrap.worker.accuracy.rules import Rules  # noqa: E402
-from speedtrap.worker.workload import tensors  # noqa: E402
-from speedtrap.worker.workload.side import GRADIENT  # noqa: E402
+from speedtrap.worker import tensors  # noqa: E402
+from speedtrap.worker.accuracy.rules import Tolerances  # noqa: E402
+from speedtrap.worker.workload.observation import GRADIENT  # noqa: E402
 
 
 def passes(actual, eager, exact=None, name="output", others=()):
-    rules = Rules({name: eager, **dict(others)}, eager.dtype if eager.is_floating_point() else None, None, "cpu")
+    rules = Tolerances({name: eager, **dict(others)}, eager.dtype if eager.is_floating_point() else None, None, "cpu")
     verdict = rules.against_eager(name, actual, eager)
     if verdict.passed or verdict.final:
         return verdict.passed

@@ -6,7 +6,7 @@ pytestmark = pytest.mark.compiles
 
 WORKLOADS = """
 import speedtrap, torch
-from speedtrap.worker.compiler import internals
+from speedtrap.worker import internals
 
 def model(x):
     x = x.sin()

@@ -19,6 +19,8 @@ WALL_CLOCK = {
     "warm_compile_s": "warm_compiling",
 }
 """The metrics that a busy machine moves, each with the activity that it is the time of."""
+UNTUNED_LATENCY, LAYOUT = "default_malloc_latency_ms", "output_layout"
+"""Evidence that the result table shows, where a cell has it."""
 
 
 class Status(str, Enum):

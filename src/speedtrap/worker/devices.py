@@ -12,9 +12,7 @@ import torch
 
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.plugins import load_plugin, plugin_names
-from speedtrap.worker import host
-from speedtrap.worker.compiler import internals
-from speedtrap.worker.workload import tensors
+from speedtrap.worker import host, internals, tensors
 
 Step = Callable[[], object]
 
@@ -57,6 +55,13 @@ class Device:
         """Anything that changes when random numbers are drawn."""
         module = torch.get_device_module(self.torch_type)
         return [torch.get_rng_state(), *([module.get_rng_state()] if hasattr(module, "get_rng_state") else [])]
+
+    def rounds_float32(self) -> bool:
+        """Whether float32 products may be computed in fewer bits, as with TF32."""
+        try:
+            return torch.get_float32_matmul_precision() != "highest"
+        except RuntimeError:
+            return True  # It was set through the newer switches, which this function refuses to read.
 
     def time_step(self, step: Step) -> float:
         """Seconds by the wall clock, with the device idle before and after."""
@@ -138,6 +143,12 @@ class Cuda(Device):
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
+
+    def rounds_float32(self) -> bool:
+        try:
+            return super().rounds_float32() or torch.backends.cudnn.allow_tf32
+        except RuntimeError:
+            return True
 
     @functools.cached_property
     def _ballast(self) -> torch.Tensor:

@@ -17,8 +17,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Description
 from speedtrap.core.run import Environment, Machine
 from speedtrap.core.secrets import is_secret
-from speedtrap.worker import devices, host
-from speedtrap.worker.compiler import internals
+from speedtrap.worker import devices, host, internals
 
 # Named families only: the rest of the environment may hold anything, secrets included.
 _RECORDED = re.compile(

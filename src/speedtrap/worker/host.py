@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import platform
 import re
@@ -31,6 +32,17 @@ def total_memory() -> int:
 def resident_memory() -> int:
     pages = _read("/proc/self/statm").split()
     return int(pages[1]) * os.sysconf("SC_PAGE_SIZE") if pages else 0
+
+
+def resident_bytes(address: int, size: int) -> int:
+    """How much of this range has pages behind it. All of it, where the system does not say."""
+    page = os.sysconf("SC_PAGE_SIZE")
+    start = address // page * page
+    length = address + size - start
+    pages = ctypes.create_string_buffer(-(-length // page))
+    if ctypes.CDLL(None).mincore(ctypes.c_void_p(start), ctypes.c_size_t(length), pages):
+        return size
+    return min(page * sum(flags & 1 for flags in pages.raw), size)
 
 
 class Neighbours:

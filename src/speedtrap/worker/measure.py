@@ -13,21 +13,23 @@ import torch
 
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.jobs import Measure, Phase, Progress
-from speedtrap.worker import devices, environment, host
-from speedtrap.worker.accuracy.check import Trial
-from speedtrap.worker.accuracy.comparison import Judge
-from speedtrap.worker.accuracy.references import References
-from speedtrap.worker.compiler import configs, internals, toolchain
-from speedtrap.worker.compiler.activity import compiler_activity, counting_cuda_graph
+from speedtrap.worker import devices, environment, host, internals
+from speedtrap.worker.accuracy.check import AccuracyCheck
+from speedtrap.worker.accuracy.checker import Checker
+from speedtrap.worker.accuracy.references import References, consecutive_calls
+from speedtrap.worker.compiler import configs, toolchain
+from speedtrap.worker.compiler.cuda_graphs import counting_cuda_graph
 from speedtrap.worker.compiler.evidence import Evidence
-from speedtrap.worker.phases import Ended, Phases, describe_error
+from speedtrap.worker.phases import CellEnded, Phases, describe_error
 from speedtrap.worker.timing import allocator, latency, profiles
 from speedtrap.worker.workload import inputs
-from speedtrap.worker.workload.prepared import Case, Subject
-from speedtrap.worker.workload.side import Observation, Side
+from speedtrap.worker.workload.observation import Observation
+from speedtrap.worker.workload.prepared import Case, PreparedWorkload
+from speedtrap.worker.workload.side import Side
 
 # Dynamo gives up on a function after 8 compiles, so a workload that is not steady by then never will be.
 _MOST_ROUNDS_TO_SETTLE = 12
+_OF_EAGER = ("speedup", "eager_latency_ms", "eager_peak_memory_bytes")
 
 
 def measure(job: Measure, report: Callable[[Progress], None]) -> None:
@@ -35,8 +37,8 @@ def measure(job: Measure, report: Callable[[Progress], None]) -> None:
     phases = Phases(outcome, report)
     device = devices.find(job.cell.device)
     try:
-        with compiler_activity() as activity:
-            measurement = _Measurement(job, outcome, phases, device, activity)
+        with counting_cuda_graph("capture_end") as recordings:
+            measurement = _Measurement(job, outcome, phases, device, recordings)
             if job.warm_after:
                 measurement.add_warm_compile()
             else:
@@ -48,10 +50,10 @@ def measure(job: Measure, report: Callable[[Progress], None]) -> None:
 
 class _Measurement:
     def __init__(
-        self, job: Measure, outcome: Outcome, phases: Phases, device: devices.Device, activity: Callable[[], int]
+        self, job: Measure, outcome: Outcome, phases: Phases, device: devices.Device, recordings: Callable[[], int]
     ) -> None:
         self.job, self.config, self.outcome = job, job.config, outcome
-        self.phases, self.device, self.activity = phases, device, activity
+        self.phases, self.device, self.recordings = phases, device, recordings
         phases.enter(Phase.TOOLCHAIN)
         device.select(job.device_index)
         if job.options.threads:
@@ -64,18 +66,28 @@ class _Measurement:
 
         phases.enter(Phase.LOAD)
         threads, variables = torch.get_num_threads(), environment.recorded_variables()
-        self.subject = subject = Subject(job.entry, job.cell, device, job.options.batch_size)
+        self.prepared = prepared = PreparedWorkload(
+            job.entry, job.cell, device, job.options.batch_size, configs.own_compiles(self.config)
+        )
         self._take_back_settings(threads, variables)
-        outcome.workload_hash, outcome.batch_size = subject.hash, subject.batch_size
+        outcome.workload_hash, outcome.batch_size = prepared.hash, prepared.batch_size
         outcome.evidence["threads"] = torch.get_num_threads()
-        if subject.tolerance:
-            outcome.evidence["tolerance"] = f"{subject.tolerance.value:g}: {subject.tolerance.reason}"
-        configs.refuse_what_cannot_apply(self.config, subject)
+        if prepared.tolerance:
+            outcome.evidence["tolerance"] = f"{prepared.tolerance.value:g}: {prepared.tolerance.reason}"
+        configs.refuse_what_cannot_apply(self.config, prepared)
         # Again, because a config's options win over any that the workload has or has set.
-        if options := configs.apply_options(self.config, device, subject.workload.options):
+        if options := configs.apply_options(self.config, device, prepared.workload.options):
             outcome.evidence["inductor_options"] = options
-        self.eager = Side.eager(subject)
+        self.eager = Side.eager(prepared)
         self.evidence = Evidence(outcome)
+        self.untuned_s: float | None = None
+
+    def activity(self) -> int:
+        """Grows with each compile and each recording of a CUDA graph. A step is steady once it does neither."""
+        try:
+            return internals.frames_compiled() + self.recordings()
+        except NotImplementedError:
+            return self.recordings()
 
     def _take_back_settings(self, threads: int, variables: dict[str, str]) -> None:
         """Loading the workload may have changed what the run has recorded, or relies on."""
@@ -92,80 +104,134 @@ class _Measurement:
     def run(self) -> None:
         outcome, evidence = self.outcome, self.evidence
         self.phases.enter(Phase.EAGER)
-        references = References(self.eager, self.job)
-        outcome.evidence["inputs_checked"] = len(references.cases)
-        if references.shared:
-            outcome.evidence["references"] = "shared"
-        if len(references.cases) == 1 and inputs.named(references.cases[0].inputs):
-            outcome.notes.append("checked on one input only, as no second could be derived; list two input sets")
-        trial = Trial(self.subject, references, self.config, outcome, self.phases)
+        check = AccuracyCheck(self.job, self.eager, outcome, self.phases)
+        references, checker = check.references, check.checker
+        self._record_what_is_checked(check)
 
-        compiled, unsteady = self._settle(references.cases, trial.judge)
+        compiled, unsteady = self._settle([*references.cases, *references.calls], check.compiles_itself, checker)
         if self.config.method == "compile":
             evidence.record_graphs()
-            evidence.require_compiled_code(compiled)
         else:
             outcome.metrics["graph_breaks"] = 0
-        trial.stop_if_plainly_wrong()
+        check.stop_if_plainly_wrong()
 
         if self.config.method != "export" and self.job.timed:
             self._time(compiled, unsteady, references)
-            # Once more after many calls, to catch what goes wrong only in the steady state.
-            seen = self._checked_step(compiled, references.cases[-1], trial.judge, Phase.TIMING)
-            if compiled.update:
-                trial.judge.hear_update(references.cases[-1], seen)
-            del seen
+        # Once more after many calls, to catch what goes wrong only in the steady state.
+        self.prepared.keep_optimizer_state()
+        seen = self._checked_step(compiled, references.cases[-1], checker, Phase.TIMING)
+        if compiled.update:
+            checker.compare_update(references.cases[-1], seen)
+        del seen
+        self._require_eager()
         if self.job.options.explain:
             self.phases.enter(Phase.EXPLAIN)
             for name, side in (("eager", self.eager), ("compiled", compiled)):
                 profiles.write_trace(name, side.first_step(), self.device, Path(self.job.explain_dir))
-        not_dynamic = (
-            self._try_another_batch_size(compiled, references, trial.judge) if self.config.dynamic_batch else None
-        )
-        # A wrong result matters more than whether it was dynamic.
-        trial.conclude(bool(evidence.counts and evidence.counts.folded_convolutions))
-        if not_dynamic:
-            raise not_dynamic
+        late_cases = list(references.late_cases)
+        not_dynamic = self._try_another_batch_size(compiled, check) if self.config.dynamic_batch else None
+        self._check_late_cases(compiled, late_cases, checker)
+        # A wrong result matters more than how much of it was compiled, and that more than a check left open.
+        ending = evidence.fallback() or not_dynamic
+        folded = bool(evidence.counts and evidence.counts.folded_convolutions)
+        try:
+            check.conclude(compiled, folded, replays_graphs=self._replays_graphs())
+        except CellEnded as ended:
+            if ended.status is Status.WRONG:
+                raise
+            ending = ending or ended
+        if self.untuned_s:
+            latency.record_untuned_latency(outcome, self.untuned_s)
+        if ending:
+            raise ending
+
+    def _record_what_is_checked(self, check: AccuracyCheck) -> None:
+        outcome, references = self.outcome, check.references
+        outcome.evidence["inputs_checked"] = len(references.cases) + len(references.late_cases)
+        if references.calls:
+            outcome.evidence["consecutive_calls_checked"] = len(references.calls)
+        if references.shared:
+            outcome.evidence["references"] = "shared"
+        if outcome.evidence["inputs_checked"] == 1 and inputs.named(references.cases[0].inputs):
+            outcome.notes.append("checked on one input only, as no second could be derived; list two input sets")
+        if check.compiles_itself and self.config.method == "compile":
+            how = "as written" if self.config.name == configs.AS_WRITTEN else "with this config's arguments"
+            outcome.evidence["own_compiles"] = how
+            outcome.notes.append(f"it calls torch.compile itself, so only those parts are compiled, {how}")
+
+    def _replays_graphs(self) -> bool:
+        """A plug-in's device may have graphs of its own, which we do not see replayed."""
+        is_asked = self.config.cuda_graphs or self.config.mode == "reduce-overhead"
+        return bool(self.recordings()) or (is_asked and self.device.torch_type not in ("cpu", "cuda"))
+
+    def _require_eager(self) -> None:
+        """Last, when the compiled side has done all that it will to the model that both sides share."""
+        self.phases.enter(Phase.CHECK)
+        self.prepared.restore(self.prepared.cases[0])
+        if self.evidence.compiled_graphs_in_eager(self.eager):
+            for figures in (self.outcome.metrics, self.outcome.samples, self.outcome.intervals):
+                for name in _OF_EAGER:
+                    figures.pop(name, None)
+            reason = (
+                "its eager side runs compiled code that could not be switched off, so nothing was compared with eager"
+            )
+            raise CellEnded(Status.UNCHECKED, reason)
+
+    def _check_late_cases(self, compiled: Side, cases: list[Case], checker: Checker) -> None:
+        if cases and self.config.method != "compile":
+            self.phases.enter(Phase.COMPILE)
+            compiled = configs.compiled_side(self.config, self.prepared, False, [case.inputs for case in cases], None)
+        for case in cases:
+            self._checked_step(compiled, case, checker, Phase.COMPILE)
 
     def add_warm_compile(self) -> None:
-        outcome, cases = self.outcome, self.subject.cases
+        outcome, cases = self.outcome, self.prepared.cases
         self.phases.enter(Phase.EAGER)
-        self.eager.observe_first()
-        _, unsteady = self._settle(cases[: int(outcome.evidence["inputs_checked"])], None)
+        first = self.eager.observe_first(cases[0])
+        cases = cases[: int(outcome.evidence["inputs_checked"]) - len(self.prepared.late_cases)]
+        _, unsteady = self._settle(
+            [*cases, *consecutive_calls(cases, [first])], "own_compiles" in outcome.evidence, None
+        )
         outcome.metrics["warm_compile_s"] = _beyond_steady(unsteady, [outcome.metrics["latency_ms"] / 1e3])
         if self.evidence.counts:
             outcome.evidence["warm_cache_hits"] = self.evidence.counts.cache_hits
 
-    def _checked_step(self, compiled: Side, case: Case, judge: Judge | None, phase: Phase) -> Observation:
+    def _checked_step(self, compiled: Side, case: Case, checker: Checker | None, phase: Phase) -> Observation:
         self.phases.enter(phase)
         seen = self.evidence.observe(compiled, case)
         self.phases.enter(Phase.CHECK)
-        if judge:
-            judge.hear(case, seen)
+        if checker:
+            checker.compare(case, seen)
         return seen
 
-    def _settle(self, cases: list[Case], judge: Judge | None) -> tuple[Side, list[float]]:
+    def _settle(self, cases: list[Case], compiles_itself: bool, checker: Checker | None) -> tuple[Side, list[float]]:
         """Compile, and step until steady. Returns the side, and the seconds of the steps that were not."""
+        prepared = self.prepared
         self.phases.enter(Phase.TOOLCHAIN)
         self.wait_for_toolchain()
         self.phases.enter(Phase.COMPILE)
-        # A workload that compiles parts of itself has already counted, and that says nothing of this config.
+        # Operators such as `torch.cond` use Dynamo in eager, and that says nothing of this config.
         internals.reset_compiler()
-        self.subject.restore(cases[0])
+        prepared.restore(cases[0])
+        # Or packed weights would land on pages that eager has used, and seem to hold them.
+        allocator.release_freed_memory()
         neighbours, start = host.Neighbours(), time.perf_counter()
-        compiled = configs.compiled_side(self.config, self.subject)
+        compiled = configs.compiled_side(
+            self.config, prepared, compiles_itself, prepared.timed_inputs, prepared.batch_size
+        )
         set_up = time.perf_counter() - start
         times: list[float] = []
-        last_active, sets = 0, len(self.subject.timed_inputs)
-        for index, case in enumerate(itertools.islice(itertools.cycle(cases), _MOST_ROUNDS_TO_SETTLE * sets)):
+        whole_steps, last_active, sets = [case for case in cases if not case.call], 0, len(prepared.timed_inputs)
+        more = itertools.islice(itertools.cycle(whole_steps), _MOST_ROUNDS_TO_SETTLE * sets)
+        for index, case in enumerate(itertools.chain(cases, more)):
             before = self.activity()
-            times.append(self._checked_step(compiled, case, judge, Phase.COMPILE).seconds)
+            times.append(self._checked_step(compiled, case, checker, Phase.COMPILE).seconds)
             if self.activity() != before:
                 last_active = index
             if index >= last_active + sets and index + 1 >= len(cases):
                 break
         if self.config.method != "export":
-            latency.record_quiet(self.outcome, "compiling" if judge else "warm_compiling", neighbours.were_quiet())
+            latency.record_quiet(self.outcome, "compiling" if checker else "warm_compiling", neighbours.were_quiet())
         times[0] += set_up
         return compiled, times[: last_active + 1]
 
@@ -181,6 +247,8 @@ class _Measurement:
         outcome, job = self.outcome, self.job
         self.phases.enter(Phase.TIMING)
         changes_inputs = references.first.changes_inputs
+        # First, since glibc's thresholds never adapt again once they have been set.
+        self.untuned_s = latency.time_with_untuned_allocator(compiled, changes_inputs)
         with self._steady_allocator(references.eager_peak_memory):
             if job.turns_dir:
                 seconds = [latency.measure_in_turns(outcome, compiled, changes_inputs, self.activity, job.turns_dir)]
@@ -189,7 +257,6 @@ class _Measurement:
                     outcome, self.eager, compiled, changes_inputs, self.activity, job.options.least_rounds
                 )
         outcome.metrics["compile_s"] = _beyond_steady(unsteady, seconds)
-        self.evidence.require_compiled_code(compiled)
         self.phases.enter(Phase.MEMORY)
         with counting_cuda_graph("replay") as replays:
             peak = compiled.peak_memory()
@@ -201,27 +268,29 @@ class _Measurement:
                 outcome.metrics[metric] = value
         self.phases.enter(Phase.TIMING)
         if not job.turns_dir:
-            latency.add_rates(outcome, self.subject, seconds, job.worker_dir)
+            latency.add_rates(outcome, self.prepared, seconds, job.worker_dir)
 
-    def _try_another_batch_size(self, compiled: Side, references: References, judge: Judge) -> Ended | None:
+    def _try_another_batch_size(self, compiled: Side, check: AccuracyCheck) -> CellEnded | None:
         """Returns how the cell must end if that cannot run on the code already compiled."""
-        size = self.subject.batch_size
+        size = self.prepared.batch_size
         assert size
         # Convolutions on the CPU choose their kernel by whether the batch has 16, which is not specialising on it.
         other_size = 14 if size == 15 else size + 1
-        case = Case("another batch size", inputs.resized(references.cases[0].inputs, size, other_size))
+        case = Case("another batch size", inputs.resized(check.references.cases[0].inputs, size, other_size))
         self.phases.enter(Phase.CHECK)
         try:
-            references.observations[case.name] = self.eager.observe(case)
+            check.references.add_case(case)
         except Exception as error:
             if self.device.is_out_of_memory(error):
                 raise
-            return Ended(Status.SKIPPED, f"eager itself takes only one batch size: {describe_error(error)}")
+            return CellEnded(Status.SKIPPED, f"eager itself takes only one batch size: {describe_error(error)}")
         before = self.evidence.counts
-        self._checked_step(compiled, case, judge, Phase.COMPILE)
+        self._checked_step(compiled, case, check.checker, Phase.COMPILE)
         if before and (after := self.evidence.counts):
             if after.graphs != before.graphs:
-                return Ended(Status.NOT_COMPILED, f"it was compiled for a batch of {size} only, and again for another")
+                return CellEnded(
+                    Status.NOT_COMPILED, f"it was compiled for a batch of {size} only, and again for another"
+                )
             self.outcome.evidence["second_batch_size_reused_graphs"] = True
         return None
 

@@ -21,7 +21,7 @@ _STATUS_OF_ERROR = {
 }
 
 
-class Ended(Exception):
+class CellEnded(Exception):
     """The cell's status is known before its last phase."""
 
     def __init__(self, status: Status, reason: str) -> None:
@@ -50,8 +50,8 @@ class Phases:
 
     def fail(self, error: Exception, device: Device) -> None:
         outcome = self._outcome
-        if isinstance(error, Ended | Unavailable):
-            outcome.status = error.status if isinstance(error, Ended) else Status.SKIPPED
+        if isinstance(error, CellEnded | Unavailable):
+            outcome.status = error.status if isinstance(error, CellEnded) else Status.SKIPPED
             outcome.reason = without_secrets(str(error))
             return
         traceback.print_exception(error)

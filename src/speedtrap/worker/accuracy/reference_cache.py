@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from speedtrap.worker.workload import tensors
+from speedtrap.worker import tensors
 
 
-class Shelf:
+class ReferenceCache:
     """With no folder, nothing is kept."""
 
     def __init__(self, folder: str | None) -> None:

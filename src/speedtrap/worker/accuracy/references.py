@@ -3,88 +3,151 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import traceback
+from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from speedtrap.core.cell import Status
-from speedtrap.core.jobs import Measure
-from speedtrap.worker import host
-from speedtrap.worker.accuracy.comparison import Judge
-from speedtrap.worker.accuracy.reference_cache import Shelf
-from speedtrap.worker.accuracy.rules import Values
-from speedtrap.worker.phases import Ended, describe_error
-from speedtrap.worker.workload import inputs, tensors
+from speedtrap.worker import tensors
+from speedtrap.worker.accuracy import kernels
+from speedtrap.worker.accuracy.checker import Checker, Exemptions
+from speedtrap.worker.accuracy.reference_cache import ReferenceCache
+from speedtrap.worker.phases import CellEnded, describe_error
+from speedtrap.worker.timing import allocator
+from speedtrap.worker.workload import inputs
+from speedtrap.worker.workload.observation import OUTPUT, Observation, Values
 from speedtrap.worker.workload.prepared import Case
-from speedtrap.worker.workload.side import Observation, Side
+from speedtrap.worker.workload.side import Side
+
+# Buffers go wrong by the second call. Dynamo specialises on Python state, and may first misjudge it several calls in.
+_CALLS_FOR_BUFFERS, _CALLS_FOR_PYTHON_STATE = 3, 6
+
+
+def consecutive_calls(cases: Sequence[Case], observations: Sequence[Observation]) -> list[Case]:
+    """Calls with no restore between them. A step that changes and draws nothing needs none: all its calls are such."""
+    if any(seen.generators or (seen.changes_state and seen.attributes) for seen in observations):
+        count = max(_CALLS_FOR_PYTHON_STATE, len(cases))
+    else:
+        count = _CALLS_FOR_BUFFERS if any(seen.changes_state for seen in observations) else 0
+    return [
+        Case(f"consecutive call {call}", case.inputs, call=call)
+        for call, case in zip(range(1, count + 1), itertools.cycle(cases))
+    ]
 
 
 @dataclasses.dataclass
-class _EagerFacts:
+class _EagerResults:
     observations: dict[str, Observation]
     peak_memory: int | str
+    variation: dict[str, float]
 
 
 class References:
-    def __init__(self, eager: Side, job: Measure) -> None:
+    def __init__(
+        self, eager: Side, cases: list[Case], late: list[Case], cache: ReferenceCache, memory_cap: int
+    ) -> None:
         """Takes another config's eager results if this process gives the same first step, and else makes its own."""
-        self._eager, self._subject = eager, eager.subject
-        self._memory_cap = job.options.memory_cap_bytes or host.total_memory()
-        # A workload's own check needs whole output objects, which need not survive being saved.
-        self._shelf = Shelf(None if self._subject.workload.check else job.references_dir)
-        first_case = self._subject.cases[0]
-        first = eager.observe_first()
-        facts: _EagerFacts | None = self._shelf.load("eager")
-        if facts and self._disagreement(facts.observations[first_case.name], first):
-            facts, self._shelf = None, Shelf(None)
-        self.shared = facts is not None
-        facts = facts or self._observe_eager(first)
-        self.observations = facts.observations
+        self._eager, self._prepared, self._cache, self._memory_cap = eager, eager.prepared, cache, memory_cap
+        first = eager.observe_first(cases[0])
+        results: _EagerResults | None = cache.load("eager")
+        if results and self._compared(cases[0], results.observations[cases[0].name], first).doubts:
+            results, self._cache = None, ReferenceCache(None)
+        self.shared = results is not None
+        results = results or self._observe_eager(cases, late, first)
+        eager.release_outputs()
+        self.observations = results.observations
         """By the case's name."""
-        self.eager_peak_memory = facts.peak_memory
-        self.cases = [case for case in self._subject.cases if case.name in self.observations]
-        self.first = self.observations[first_case.name]
+        self.eager_peak_memory = results.peak_memory
+        self.variation = results.variation
+        """How far two eager runs were apart, relatively, in each tensor where they were."""
+        self.cases, self.late_cases = [case for case in cases if case.name in self.observations], list(late)
+        self.calls = consecutive_calls(self.cases, [self.observations[case.name] for case in self.cases])
+        self.first = self.observations[cases[0].name]
 
-    def _disagreement(self, expected: Observation, seen: Observation) -> str:
-        case = self._subject.cases[0]
-        judge = Judge(self._subject, {case.name: expected})
-        judge.hear(case, seen)
-        judge.decide()
-        return judge.reason if judge.failed else ""
+    def _compared(self, case: Case, expected: Observation, seen: Observation) -> Checker:
+        # Python state may hold a clock's reading. `unstable_attributes` looks into that if it comes to matter.
+        checker = Checker(self._prepared, {case.name: expected}, Exemptions(attributes=True))
+        checker.compare(case, seen)
+        checker.reconsider()
+        return checker
 
-    def _observe_eager(self, first: Observation) -> _EagerFacts:
-        first_case, *others = self._subject.cases
-        if disagreement := self._disagreement(first, self._eager.observe(first_case)):
-            raise Ended(Status.NONDETERMINISTIC, f"two eager runs differ: {disagreement}")
-        observations = {first_case.name: first}
-        for case in others:
+    def _variation(self, case: Case, first: Observation) -> dict[str, float]:
+        again = self._eager.observe(case)
+        checker = self._compared(case, first, again)
+        if doubt := checker.worst:
+            with kernels.deterministic():
+                if self._compared(case, self._eager.observe(case), self._eager.observe(case)).doubts:
+                    raise CellEnded(Status.NONDETERMINISTIC, f"two eager runs differ: the second's {doubt}")
+        names = [name for name in first.values.keys() - first.attributes if name in again.values]
+        pairs = (checker.tolerances(case).against_eager(name, again.values[name], first.values[name]) for name in names)
+        return {agreement.name: agreement.relative for agreement in pairs if agreement.margin}
+
+    def _observe_eager(self, cases: list[Case], late: list[Case], first: Observation) -> _EagerResults:
+        variation = self._variation(cases[0], first)
+        observations, accepted = {cases[0].name: first}, cases[:1]
+        for case in cases[1:]:
             try:
                 observations[case.name] = self._eager.observe(case)
+                accepted.append(case)
             except Exception:
                 if not case.optional:
                     raise
                 traceback.print_exc()
-        facts = _EagerFacts(observations, self._eager.peak_memory())
-        self._shelf.save("eager", facts)
-        return facts
+        # Before the shapes that are not timed, for which a model may grow its tables.
+        self._prepared.restore(cases[0])
+        peak_memory = self._eager.peak_memory([case.inputs for case in cases[: len(self._prepared.timed_inputs)]])
+        for case in [*consecutive_calls(accepted, list(observations.values())), *late]:
+            observations[case.name] = self._eager.observe(case)
+        results = _EagerResults(observations, peak_memory, variation)
+        self._cache.save("eager", results)
+        return results
+
+    def add_case(self, case: Case) -> None:
+        self.observations[case.name] = self._eager.observe(case)
+        self.late_cases.append(case)
+
+    def _leading_to(self, case: Case) -> list[Case]:
+        return self.calls[: case.call] if case.call else [case]
+
+    def unstable_attributes(self, case: Case) -> set[str]:
+        """The Python state that eager itself does not set alike twice, such as a time."""
+        then = self.observations[case.name]
+        *_, now = map(self._eager.observe, self._leading_to(case))
+        return {
+            name for name in then.attributes | now.attributes if not _same(then.values.get(name), now.values.get(name))
+        }
+
+    def float64_fits(self, peak_memory: int | str) -> bool:
+        prepared = self._prepared
+        allocator.release_freed_memory()
+        widening = 8 // (prepared.compute_dtype or torch.bfloat16).itemsize
+        needed = 1.25 * widening * (peak_memory if isinstance(peak_memory, int) else prepared.state.nbytes)
+        return needed <= prepared.device.free_memory(self._memory_cap)
+
+    @property
+    def float64_is_too_large(self) -> bool:
+        prepared = self._prepared
+        is_given = prepared.workload.reference and not prepared.training
+        return prepared.device.has_float64 and not is_given and not self.float64_fits(self.eager_peak_memory)
 
     def float64(self, case: Case) -> Values | str:
         """The values, or why there are none."""
-        result: Values | str = self._shelf.get(f"float64 {case.name}", lambda: self._try_float64(case))
+        result: Values | str = self._cache.get(f"float64 {case.name}", lambda: self._try_float64(case))
         return result
 
     def _try_float64(self, case: Case) -> Values | str:
-        subject, device, peak = self._subject, self._subject.device, self.eager_peak_memory
+        prepared = self._prepared
         try:
-            if subject.workload.reference and not subject.training:
-                subject.restore(case)
+            if prepared.workload.reference and not prepared.training:
+                prepared.restore(case)
                 given = inputs.converted(case.inputs)
-                return tensors.keep_leaves(subject.workload.reference(*given.args, **given.kwargs), "output")
-            if not device.has_float64:
-                return f"{device.name} has no float64"
-            widening = 8 // (subject.compute_dtype or torch.bfloat16).itemsize
-            needed = 1.25 * widening * (peak if isinstance(peak, int) else subject.state.nbytes)
-            if needed > device.free_memory(self._memory_cap):
+                return tensors.keep_leaves(prepared.workload.reference(*given.args, **given.kwargs), OUTPUT)
+            if not prepared.device.has_float64:
+                return f"{prepared.device.name} has no float64"
+            if self.float64_is_too_large:
                 return "a float64 copy would not fit in memory"
             return self._in_float64(case)
         except Exception as error:
@@ -92,11 +155,19 @@ class References:
             return f"it does not run in float64: {describe_error(error)}"
 
     def _in_float64(self, case: Case) -> Values:
-        subject = self._subject
-        exact = dataclasses.replace(case, inputs=inputs.converted(case.inputs, dtype=torch.float64))
-        amp, subject.amp = subject.amp, False
+        prepared, side = self._prepared, Side(self._prepared, self._eager.forward, None)
+        amp, prepared.amp = prepared.amp, False
         try:
-            with subject.state.in_float64():
-                return Side(subject, self._eager.forward, None).observe(exact).values
+            with prepared.state.in_float64():
+                for step in self._leading_to(case):
+                    wide = inputs.converted(step.inputs, dtype=torch.float64)
+                    values = side.observe(dataclasses.replace(step, inputs=wide)).values
+                return values
         finally:
-            subject.amp = amp
+            prepared.amp = amp
+
+
+def _same(first: Tensor | str | None, second: Tensor | str | None) -> bool:
+    if isinstance(first, Tensor) and isinstance(second, Tensor):
+        return tensors.identical(first, second)
+    return not isinstance(first, Tensor) and not isinstance(second, Tensor) and first == second

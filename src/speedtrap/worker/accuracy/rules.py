@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from speedtrap.worker.workload import tensors
-from speedtrap.worker.workload.side import GRADIENT, LOSS
+from speedtrap.worker import tensors
+from speedtrap.worker.workload.observation import GRADIENT, LOSS, OUTPUT, Values
 
 FULL_PRECISION_TOLERANCE = 1e-4
 LOW_PRECISION_TOLERANCE = 1e-3
@@ -19,15 +20,20 @@ LOW_PRECISION_TOLERANCE = 1e-3
 GRADIENT_TOLERANCE = 1e-2
 # How many roundings' worth of error a whole step gathers.
 _ROUNDING_ADDS_UP = 8
+# How far rounding takes the worst element of a large tensor beyond the typical one.
+_WORST_OVER_TYPICAL = 30
+WITHOUT_FLOAT64 = "eager, without float64"
 # Larger values stand for infinity, as in attention masks, and would drown every other error.
 _HUGE = 1e30
-HOLDS_NAN = "holds NaN where eager does not"
-
-Values = Mapping[str, "Tensor | str"]
+_HOLDS_NAN = "holds NaN where eager does not"
+_TF32_ROUNDING = 2**-10
+# With no reference at all, a relative error beyond these is no rounding: by (low precision, gradient). In 16 bits a
+# deep network's gradients can be more rounding than signal.
+_MOST_ROUNDING = {(False, False): 1e-3, (False, True): 0.05, (True, False): 0.25, (True, True): math.inf}
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Agreement:
     name: str
     margin: float
     """The error as a share of the error allowed."""
@@ -35,6 +41,10 @@ class Verdict:
     detail: str = ""
     final: bool = False
     """No reference could excuse it."""
+    despite_randomness: bool = False
+    """Nor could other random numbers."""
+    relative: float = 0.0
+    """The distance from eager's values, as a share of their size."""
 
     @property
     def passed(self) -> bool:
@@ -59,6 +69,12 @@ def _as_real(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
+def _shown(value: Tensor | str) -> str:
+    if isinstance(value, str):
+        return value[:100]
+    return str(value.item()) if value.numel() == 1 else f"a tensor of shape {list(value.shape)}"
+
+
 def _ratio(error: float, allowed: float) -> float:
     return 0.0 if error == 0 else error / allowed if allowed > 0 and not math.isnan(error) else math.inf
 
@@ -75,10 +91,13 @@ def _typical_size(tensor: Tensor) -> float:
     return min(float(sizes.square().mean().sqrt()), max(1.0, 10 * float(sizes.median())))
 
 
-class Rules:
-    """Holds any step's values against one eager step's."""
+class Tolerances:
+    """Compares any step's values with one eager step's."""
 
-    def __init__(self, eager: Values, dtype: torch.dtype | None, tolerance: float | None, device: str) -> None:
+    def __init__(
+        self, eager: Values, dtype: torch.dtype | None, tolerance: float | None, device: str, tf32: bool = False
+    ) -> None:
+        self._tf32 = tf32
         self._eager = eager
         self._dtype = dtype
         self._tolerance = tolerance
@@ -144,52 +163,79 @@ class Rules:
 
     def _mismatch(self, actual: Tensor, eager: Tensor) -> str:
         """A difference that no tolerance covers."""
-        if actual.shape != eager.shape:
-            return f"has shape {list(actual.shape)}, and {list(eager.shape)} in eager"
         if actual.dtype != eager.dtype:
             return f"is {actual.dtype}, and {eager.dtype} in eager"
+        if actual.shape != eager.shape:
+            return f"has shape {list(actual.shape)}, and {list(eager.shape)} in eager"
         if not _is_real_valued(eager) or not eager.numel():
             return ""
         for got, wanted in self._chunks(actual, eager):
             if got.abs().max() < _HUGE and wanted.abs().max() < _HUGE:
                 continue
             if (wanted.isfinite() & ~got.isfinite()).any():
-                return HOLDS_NAN if (wanted.isfinite() & got.isnan()).any() else "holds infinity where eager does not"
+                return _HOLDS_NAN if (wanted.isfinite() & got.isnan()).any() else "holds infinity where eager does not"
             # Fused kernels work in float32, so they may rightly avoid an overflow that eager meets in 16 bits.
             special = ~(wanted.abs() < _HUGE) & ~(got.isfinite() & ~wanted.isfinite() & self._is_low_precision(eager))
             if not torch.allclose(got[special], wanted[special], rtol=1e-2, equal_nan=True):
                 return "differs where eager holds NaN or infinity"
         return ""
 
-    def against_eager(self, name: str, actual: Tensor | str, eager: Tensor | str) -> Verdict:
+    def against_eager(self, name: str, actual: Tensor | str, eager: Tensor | str) -> Agreement:
         if isinstance(actual, str) or isinstance(eager, str):
             if isinstance(actual, str) and isinstance(eager, str) and actual == eager:
-                return Verdict(name, 0.0, "eager")
-            return Verdict(name, math.inf, "eager", f"is {str(actual)[:60]}, and {str(eager)[:60]} in eager", True)
+                return Agreement(name, 0.0, "eager")
+            return Agreement(name, math.inf, "eager", f"is {_shown(actual)}, and {_shown(eager)} in eager", True)
         if tensors.identical(actual, eager):
-            return Verdict(name, 0.0, "eager")
+            return Agreement(name, 0.0, "eager")
         if mismatch := self._mismatch(actual, eager):
-            return Verdict(name, math.inf, "eager", mismatch, True)
+            is_plain = actual.dtype != eager.dtype or mismatch == _HOLDS_NAN
+            return Agreement(name, math.inf, "eager", mismatch, final=True, despite_randomness=is_plain)
         if not _is_real_valued(eager):
             differing = int((actual != eager).sum())
             detail = f"differs in {differing} of {eager.numel()} elements"
-            return Verdict(name, differing / ((self._tolerance or 0) * eager.numel() + 0.5), "eager", detail)
+            if eager.numel() == 1:
+                detail = f"is {_shown(actual)}, and {_shown(eager)} in eager"
+            margin = differing / ((self._tolerance or 0) * eager.numel() + 0.5)
+            return Agreement(name, margin, "eager", detail, relative=differing / eager.numel())
         size = self._size(name, eager)
         errors = self._errors(actual, eager, eager, size)
-        relative = _ratio(errors.rms, max(size, errors.size)) if name.startswith(GRADIENT) else errors.pointwise
-        detail = f"is off by up to {errors.largest:.3g} where values are about {errors.size:.3g}"
-        return Verdict(name, relative / self._allowed(name, eager), "eager", detail)
+        relative = _ratio(errors.rms, max(size, errors.size))
+        margin = (relative if name.startswith(GRADIENT) else errors.pointwise) / self._allowed(name, eager)
+        detail = f"differs from eager's by up to {errors.largest:.3g}, where values are about {errors.size:.3g}"
+        # One wild element hardly moves the mean, so the worst one counts too.
+        relative = relative if name.startswith(GRADIENT) else max(relative, errors.pointwise / _WORST_OVER_TYPICAL)
+        return Agreement(name, margin, "eager", detail, relative=relative)
 
-    def without_reference(self, verdict: Verdict, actual: Tensor, eager: Tensor) -> Verdict:
-        """A second hearing where there is no float64: allows what rounding in this dtype adds up to."""
+    def rounding_share(self, name: str, eager: Tensor) -> float:
+        """The relative error that is allowed with no reference, or that rounding in this dtype adds up to."""
         if not _is_real_valued(eager):
-            return verdict
-        name, size = verdict.name, self._size(verdict.name, eager)
+            return 0.0
+        rounding = max(self._rounding(eager), _TF32_ROUNDING if self._tf32 else 0)
+        return max(self._allowed(name, eager), _ROUNDING_ADDS_UP * rounding)
+
+    def most_rounding(self, name: str, eager: Tensor, noise: float | None = None) -> float:
+        """The largest relative error that rounding could explain. `noise`: eager's own elsewhere, if that is known."""
+        is_low_precision = self._tf32 or (self._dtype is not None and torch.finfo(self._dtype).bits < 32)
+        if not _is_real_valued(eager):
+            # An argmax may flip, though not everywhere.
+            most = _MOST_ROUNDING[True, False] if is_low_precision else 0.0
+        elif noise is None:
+            most = _MOST_ROUNDING[is_low_precision or self._is_low_precision(eager), name.startswith(GRADIENT)]
+        else:
+            most = _MOST_ROUNDING[False, name.startswith(GRADIENT)]
+        return max(most, 2 * self.rounding_share(name, eager), 10 * (noise or 0))
+
+    def without_reference(self, agreement: Agreement, actual: Tensor, eager: Tensor) -> Agreement:
+        """Where there is no float64: allows what rounding in this dtype adds up to."""
+        if not _is_real_valued(eager):
+            return dataclasses.replace(agreement, rule=WITHOUT_FLOAT64)
+        name, size = agreement.name, self._size(agreement.name, eager)
         if name.startswith(GRADIENT) and self._is_low_precision(eager):
             size = max(size, self._gradient_size)
         errors = self._errors(actual, eager, eager, size)
-        allowed = max(self._allowed(name, eager), _ROUNDING_ADDS_UP * self._rounding(eager)) * max(size, errors.size)
-        return Verdict(name, _ratio(errors.rms, allowed), "eager, without float64", verdict.detail)
+        relative = _ratio(errors.rms, max(size, errors.size)) if name.startswith(GRADIENT) else agreement.relative
+        margin = relative / self.rounding_share(name, eager)
+        return dataclasses.replace(agreement, margin=margin, rule=WITHOUT_FLOAT64)
 
     def noise(self, exact: Values) -> dict[str, float]:
         """Eager's own error in each tensor, relative to the tensor's size."""
@@ -202,17 +248,17 @@ class Rules:
         return found
 
     def against_float64(
-        self, verdict: Verdict, actual: Tensor, eager: Tensor, exact: Tensor, shared_noise: float, folded: bool
-    ) -> Verdict:
-        """A second hearing: compiled may be a few times further from the truth than eager is."""
-        name = verdict.name
+        self, agreement: Agreement, actual: Tensor, eager: Tensor, exact: Tensor, shared_noise: float, folded: bool
+    ) -> Agreement:
+        """Where it is not close to eager's: compiled may be a few times further from the truth than eager is."""
+        name = agreement.name
         if not _is_real_valued(eager):
             ours, theirs = int((actual != exact).sum()), int((eager != exact).sum())
-            return Verdict(name, ours / (3 * theirs + 0.5), "float64", verdict.detail)
+            return dataclasses.replace(agreement, margin=ours / (3 * theirs + 0.5), rule="float64")
         size, tolerance = self._size(name, eager), self._allowed(name, eager)
         compiled, own = self._errors(actual, exact, eager, size), self._errors(eager, exact, eager, size)
         if not math.isfinite(own.rms):
-            return self.without_reference(verdict, actual, eager)
+            return self.without_reference(agreement, actual, eager)
         low_precision = self._is_low_precision(eager)
         # The fewer the elements, the more of eager's error is luck.
         lenient = eager.numel() <= 16 or (folded and low_precision)
@@ -229,8 +275,12 @@ class Rules:
                 _ratio(compiled.rms, factor * noise + tolerance * size / 10),
                 _ratio(compiled.largest, 5 * factor * max(own.largest, noise) + tolerance * size),
             )
-        detail = f"is off by {compiled.rms:.3g} from float64 (at most {compiled.largest:.3g}), eager by {own.rms:.3g}"
-        return Verdict(name, margin, "float64", detail)
+        eagers = f"within {own.rms:.2g}" if own.rms else "exactly"
+        detail = (
+            f"is off by {compiled.rms:.3g} on average and up to {compiled.largest:.3g} when compiled, "
+            f"against a float64 result that eager matches {eagers}"
+        )
+        return dataclasses.replace(agreement, margin=margin, rule="float64", detail=detail)
 
 
 def nothing_to_compare(values: Values, training: bool, own_check: bool) -> str:
@@ -244,5 +294,5 @@ def nothing_to_compare(values: Values, training: bool, own_check: bool) -> str:
         if not any((gradient.isfinite() & (gradient != 0)).any() for gradient in gradients):
             return "eager gives no finite gradient other than zero; if it is a function, pass its module as the model"
     # A step that returns nothing is judged by what it changes.
-    outputs = [value for name, value in values.items() if name.startswith("output")] or values.values()
+    outputs = [value for name, value in values.items() if name.startswith(OUTPUT)] or values.values()
     return "" if own_check or any(map(has_content, outputs)) else "eager's output holds no finite number to compare"

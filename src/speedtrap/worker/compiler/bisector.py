@@ -11,7 +11,7 @@ from pathlib import Path
 
 from speedtrap.core.cell import Status
 from speedtrap.core.jobs import Guilt, Measure, Progress
-from speedtrap.worker.compiler import internals
+from speedtrap.worker import internals
 from speedtrap.worker.measure import measure
 
 InChild = Callable[[Callable[[], int]], int]

@@ -6,18 +6,21 @@ import contextlib
 import dataclasses
 import functools
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from speedtrap.core.config import Config
 from speedtrap.core.workload import Inputs, Unavailable
-from speedtrap.worker.compiler import internals
+from speedtrap.worker import internals
 from speedtrap.worker.devices import Device
 from speedtrap.worker.workload import inputs
-from speedtrap.worker.workload.prepared import Subject
+from speedtrap.worker.workload.own_compiles import OwnCompiles
+from speedtrap.worker.workload.prepared import PreparedWorkload
 from speedtrap.worker.workload.side import Side
+
+AS_WRITTEN = "default"
 
 
 def uses_cuda_graphs(config: Config, device: Device) -> bool:
@@ -38,13 +41,18 @@ def apply_options(config: Config, device: Device, workloads_own: Mapping[str, An
     return " ".join(f"{name}={internals.inductor_option(name)}" for name in options)
 
 
-def compile_function(config: Config, function: Callable[..., Any], **overrides: Any) -> Callable[..., Any]:
-    settings: dict[str, Any] = {"fullgraph": config.fullgraph, "mode": config.mode}
-    settings["backend"] = pkgutil.resolve_name(config.backend) if ":" in config.backend else config.backend
+def compile_arguments(config: Config) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"fullgraph": config.fullgraph, "mode": config.mode}
+    arguments["backend"] = pkgutil.resolve_name(config.backend) if ":" in config.backend else config.backend
     if config.options and not config.uses_inductor:
-        settings["options"] = config.options
-    compiled: Callable[..., Any] = torch.compile(function, **settings | overrides)
-    return compiled
+        arguments["options"] = config.options
+    return arguments
+
+
+def own_compiles(config: Config) -> OwnCompiles:
+    """Under `default` a workload's own compile arguments stand. Any other config's replace them."""
+    # Resolved late, since the workload's file may be what defines the backend.
+    return OwnCompiles(None if config.name == AS_WRITTEN else lambda: compile_arguments(config))
 
 
 def export(config: Config, model: Callable[..., Any], example: Inputs) -> Callable[..., Any]:
@@ -69,49 +77,60 @@ class _Function(torch.nn.Module):
         return self.function(*args, **kwargs)
 
 
-def refuse_what_cannot_apply(config: Config, subject: Subject) -> None:
-    if subject.workload.driver and (config.method != "compile" or config.dynamic_batch):
+def refuse_what_cannot_apply(config: Config, prepared: PreparedWorkload) -> None:
+    if prepared.workload.driver and (config.method != "compile" or config.dynamic_batch):
         raise Unavailable(f"{config.name} does not apply to a workload that calls compiled code from its own loop")
-    if config.dynamic_batch and subject.is_kernel:
+    if config.dynamic_batch and prepared.is_kernel:
         raise Unavailable(f"{config.name} does not apply to a kernel, whose shapes are fixed")
-    if config.dynamic_batch and (subject.batch_size or 0) < 2:
+    if config.dynamic_batch and (prepared.batch_size or 0) < 2:
         raise Unavailable("torch never treats a batch of 1 as dynamic; give it a larger one, as with --batch-size 2")
 
 
-def compiled_side(config: Config, subject: Subject) -> Side:
-    """Exporting happens here; `torch.compile` does its work during the first steps."""
+def compiled_side(
+    config: Config,
+    prepared: PreparedWorkload,
+    compiles_itself: bool,
+    examples: Sequence[Inputs],
+    batch_size: int | None,
+) -> Side:
+    """Exporting happens here, for the shapes of the examples; `torch.compile` does its work during the first steps."""
     if config.method != "compile":
-        return Side(subject, _exported(config, subject), None)
-    compiler = functools.partial(compile_function, config)
-    if subject.workload.driver:
-        forward = subject.workload.driver(compiler)
+        return Side(prepared, _exported(config, prepared, examples), None, is_compiled=True)
+    arguments = compile_arguments(config)
+    if prepared.workload.driver:
+        # Under any config but `default`, its arguments are replaced like those of every call of the workload's.
+        given = {name: value for name, value in arguments.items() if value}
+        forward = prepared.drive(functools.partial(torch.compile, **given))
+    elif compiles_itself:
+        forward = prepared.model
     else:
-        forward = compiler(subject.model, **({"dynamic": False} if subject.is_kernel else {}))
-    update = subject.optimizer.step if subject.optimizer else None
+        shapes = {"dynamic": False} if prepared.is_kernel else {}
+        forward = prepared.compiles.compile(prepared.model, **arguments, **shapes)
+    update = prepared.optimizer.step if prepared.optimizer else None
     # Plain SGD is one addition, which a compiler cannot improve.
-    if update and not isinstance(subject.optimizer, torch.optim.SGD):
-        update = compiler(update, fullgraph=False)
+    if update and not isinstance(prepared.optimizer, torch.optim.SGD) and not compiles_itself:
+        update = prepared.compiles.compile(update, **arguments | {"fullgraph": False})
     if not config.dynamic_batch:
-        return Side(subject, forward, update)
+        return Side(prepared, forward, update, is_compiled=True)
 
     def mark_batch(given: Inputs) -> None:
         for tensor in inputs.named(given).values():
-            if (dimension := inputs.batch_dimension(tensor, subject.batch_size or 0)) is not None:
+            if (dimension := inputs.batch_dimension(tensor, batch_size or 0)) is not None:
                 internals.mark_dynamic(tensor, dimension)
 
-    return Side(subject, forward, update, mark_batch)
+    return Side(prepared, forward, update, is_compiled=True, mark=mark_batch)
 
 
-def _exported(config: Config, subject: Subject) -> Callable[..., Any]:
+def _exported(config: Config, prepared: PreparedWorkload, examples: Sequence[Inputs]) -> Callable[..., Any]:
     """An exported program takes one shape, so input sets of other shapes get their own."""
-    first = inputs.converted(subject.timed_inputs[0])
-    with subject.autocast():
-        _register_output_types(subject.model(*first.args, **first.kwargs))
-        examples = {inputs.shapes(example): example for example in subject.timed_inputs}
-        programs = {key: export(config, subject.model, inputs.converted(example)) for key, example in examples.items()}
+    first, model = inputs.converted(examples[0]), internals.uncompiled(prepared.model)
+    with prepared.autocast():
+        _register_output_types(model(*first.args, **first.kwargs))
+        distinct = {inputs.signature(example): example for example in examples}
+        programs = {key: export(config, model, inputs.converted(example)) for key, example in distinct.items()}
     if len(programs) == 1:
         return programs.popitem()[1]
-    return lambda *args, **kwargs: programs[inputs.shapes(Inputs(*args, **kwargs))](*args, **kwargs)
+    return lambda *args, **kwargs: programs[inputs.signature(Inputs(*args, **kwargs))](*args, **kwargs)
 
 
 def _register_output_types(output: Any) -> None:

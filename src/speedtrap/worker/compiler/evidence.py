@@ -1,14 +1,13 @@
-"""Shows that compiled code is what ran: graphs were captured, and Dynamo did not give up on them."""
+"""Shows that compiled code ran on the compiled side, and none on the eager side."""
 
 from __future__ import annotations
 
-import contextlib
-
 from speedtrap.core.cell import Outcome, Status
-from speedtrap.worker.compiler import internals
-from speedtrap.worker.phases import Ended
+from speedtrap.worker import internals
+from speedtrap.worker.phases import CellEnded
+from speedtrap.worker.workload.observation import Observation
 from speedtrap.worker.workload.prepared import Case
-from speedtrap.worker.workload.side import Observation, Side
+from speedtrap.worker.workload.side import Side
 
 
 class Evidence:
@@ -47,15 +46,25 @@ class Evidence:
             outcome.notes.append("its graphs came from a cache, so the compile time is not a cold one")
         if not counts.graphs:
             cause = next(iter(counts.graph_breaks), "it has no tensor operations, or compiling is switched off for it")
-            raise Ended(Status.NOT_COMPILED, f"no graph reached the compiler: {cause}")
+            raise CellEnded(Status.NOT_COMPILED, f"no graph reached the compiler: {cause}")
 
-    def require_compiled_code(self, compiled: Side) -> None:
+    def fallback(self) -> CellEnded | None:
+        """How the cell must end if Dynamo gave up on any function. What is left of it is still timed."""
         if message := self._recompile_limit.message:
-            self._recompile_limit.message = ""
-            with contextlib.suppress(NotImplementedError):
-                if not internals.runs_compiled_code(compiled.first_step()):
-                    raise Ended(Status.NOT_COMPILED, f"it recompiles until Dynamo falls back to eager: {message}")
-            self._outcome.notes.append(f"part of it runs in eager: {message}")
+            return CellEnded(Status.NOT_COMPILED, f"it recompiles until Dynamo falls back to eager: {message}")
+        return None
+
+    def compiled_graphs_in_eager(self, eager: Side) -> int:
+        """By the profiler, which sees them whichever way they came to be there."""
+        compiles = eager.prepared.compiles
+        captures = compiles.operator_captures
+        try:
+            count = max(internals.compiled_regions_run(eager.first_step()) - compiles.operator_captures + captures, 0)
+        except NotImplementedError as error:
+            self._outcome.not_measured["compiled_graphs_in_eager"] = str(error)
+            return 0
+        self._outcome.evidence["compiled_graphs_in_eager"] = count
+        return count
 
     def record_cuda_graphs(self, replays: int, wanted: bool) -> None:
         if replays or wanted:

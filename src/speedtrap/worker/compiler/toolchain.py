@@ -16,8 +16,8 @@ import torch
 
 from speedtrap.core.config import BUILT_IN_CONFIGS, Config
 from speedtrap.core.workload import Inputs
-from speedtrap.worker import devices
-from speedtrap.worker.compiler import configs, internals
+from speedtrap.worker import devices, internals
+from speedtrap.worker.compiler import configs
 
 _DEFAULT = BUILT_IN_CONFIGS["default"]
 _warmed_for_children = False
@@ -56,7 +56,7 @@ def _compile_one_operation(config: Config, device_type: str, training: bool) -> 
     try:
         with internals.graph_caches_off(), torch.set_grad_enabled(training):
             if config.method == "compile":
-                result = configs.compile_function(config, _operation)(example)
+                result = torch.compile(_operation, **configs.compile_arguments(config))(example)
             else:
                 result = configs.export(config, _operation, Inputs(example))(example)
             if training:

@@ -9,26 +9,54 @@ from pathlib import Path
 
 import torch
 
-from speedtrap.core.cell import Outcome, Status
+from speedtrap.core.cell import UNTUNED_LATENCY, Outcome, Status
 from speedtrap.core.intervals import median_interval
+from speedtrap.core.metrics import describe
 from speedtrap.core.workload import Inputs
 from speedtrap.worker import host
-from speedtrap.worker.phases import Ended, describe_error
-from speedtrap.worker.timing import paired, peaks, profiles
+from speedtrap.worker.phases import CellEnded, describe_error
+from speedtrap.worker.timing import allocator, paired, peaks, profiles
 from speedtrap.worker.timing.sampling import Timer, interleave
-from speedtrap.worker.workload.prepared import Subject
+from speedtrap.worker.workload.prepared import PreparedWorkload
 from speedtrap.worker.workload.side import Side
 
 _ATTEMPTS = 2
+# A handful of steps cannot show a smaller difference.
+_UNTUNED_MATTERS = 1.3
 
 
 def _timer(side: Side, given: Inputs, changes_inputs: bool) -> Timer:
-    device = side.subject.device
-    clock = device.time_kernel if side.subject.is_kernel else device.time_step
-    if changes_inputs:
-        return lambda: clock(side.step(side.own_copy(given)))
-    step = side.step(side.own_copy(given))
-    return lambda: clock(step)
+    device = side.prepared.device
+    clock = device.time_kernel if side.prepared.is_kernel else device.time_step
+    same_step = None if changes_inputs else side.step(side.own_copy(given))
+
+    def timer() -> float:
+        step = same_step or side.step(side.own_copy(given))
+        with side.active():
+            return clock(step)
+
+    return timer
+
+
+def time_with_untuned_allocator(compiled: Side, changes_inputs: bool) -> float | None:
+    """A step's seconds in a process like the user's own, if page faults could matter there."""
+    prepared = compiled.prepared
+    if prepared.device.torch_type != "cpu" or not allocator.is_untuned_glibc():
+        return None
+    timers = [_timer(compiled, given, changes_inputs) for given in prepared.timed_inputs]
+    return allocator.seconds_with_page_faults(lambda: statistics.fmean(timer() for timer in timers))
+
+
+def record_untuned_latency(outcome: Outcome, seconds: float) -> None:
+    """As evidence and not as a metric: it varies too much from process to process to be watched."""
+    milliseconds, steady = seconds * 1e3, outcome.samples["latency_ms"]
+    if milliseconds > max(_UNTUNED_MATTERS * outcome.metrics["latency_ms"], max(steady)):
+        outcome.evidence[UNTUNED_LATENCY] = float(f"{milliseconds:.4g}")
+        shown = describe("latency_ms").format(milliseconds)
+        outcome.notes.append(
+            f"with glibc's allocator as it comes, page faults make a step take {shown}. "
+            f"To get the latency shown, run your program with {allocator.CURE}"
+        )
 
 
 def _blaming_eager(timer: Timer, eager: Side) -> Timer:
@@ -36,10 +64,10 @@ def _blaming_eager(timer: Timer, eager: Side) -> Timer:
         try:
             return timer()
         except Exception as error:
-            if eager.subject.device.is_out_of_memory(error):
+            if eager.prepared.device.is_out_of_memory(error):
                 raise
             traceback.print_exc()
-            raise Ended(Status.EAGER_ERROR, f"while it was timed: {describe_error(error)}") from error
+            raise CellEnded(Status.EAGER_ERROR, f"while it was timed: {describe_error(error)}") from error
 
     return guarded
 
@@ -68,14 +96,14 @@ def measure_in_turns(
     outcome: Outcome, compiled: Side, changes_inputs: bool, compiles: Callable[[], int], folder: str
 ) -> float:
     """Times the compiled side against another process. Fills in the outcome, and returns the median seconds."""
-    subject, before = compiled.subject, compiles()
-    timers = {"latency_ms": [_timer(compiled, given, changes_inputs) for given in subject.timed_inputs]}
-    for metric, given in subject.workload.parts.items():
-        timers[metric] = [_timer(compiled, subject.place(given), changes_inputs)]
+    prepared, before = compiled.prepared, compiles()
+    timers = {"latency_ms": [_timer(compiled, given, changes_inputs) for given in prepared.timed_inputs]}
+    for metric, given in prepared.workload.parts.items():
+        timers[metric] = [_timer(compiled, prepared.place(given), changes_inputs)]
 
-    on_one_core = subject.device.torch_type == "cpu" and torch.get_num_threads() == 1
+    on_one_core = prepared.device.torch_type == "cpu" and torch.get_num_threads() == 1
     taken = paired.take_turns(
-        Path(folder), timers, on_one_core, lambda: profiles.kernel_shares(compiled.every_step(), subject.device)
+        Path(folder), timers, on_one_core, lambda: profiles.kernel_shares(compiled.every_step(), prepared.device)
     )
     _record_recompiles(outcome, compiles() - before)
     for metric, seconds in taken.items():
@@ -87,8 +115,8 @@ def measure_latency(
     outcome: Outcome, eager: Side, compiled: Side, changes_inputs: bool, compiles: Callable[[], int], least_rounds: int
 ) -> list[float]:
     """Fills in the outcome. Returns the compiled side's median seconds for each input set."""
-    subject = eager.subject
-    sets, parts = subject.timed_inputs, subject.workload.parts
+    prepared = eager.prepared
+    sets, parts = prepared.timed_inputs, prepared.workload.parts
     timers = [
         timer
         for given in sets
@@ -97,12 +125,12 @@ def measure_latency(
             _timer(compiled, given, changes_inputs),
         )
     ]
-    timers += [_timer(compiled, subject.place(given), changes_inputs) for given in parts.values()]
+    timers += [_timer(compiled, prepared.place(given), changes_inputs) for given in parts.values()]
     for _ in range(_ATTEMPTS):
         neighbours, before = host.Neighbours(), compiles()
         samples = interleave(timers, least_rounds)
         quiet, recompiles = neighbours.were_quiet(), compiles() - before
-        if subject.device.is_busy_elsewhere():
+        if prepared.device.is_busy_elsewhere():
             quiet = False
         if quiet is not False and not recompiles:
             break
@@ -123,9 +151,9 @@ def measure_latency(
     return [statistics.median(taken) for taken in compiled_sets]
 
 
-def add_rates(outcome: Outcome, subject: Subject, seconds: Sequence[float], worker_dir: str) -> None:
+def add_rates(outcome: Outcome, prepared: PreparedWorkload, seconds: Sequence[float], worker_dir: str) -> None:
     """Each rate is the mean over the input sets, as upstream's is over its shapes."""
-    workload, device = subject.workload, subject.device
+    workload, device = prepared.workload, prepared.device
     for metric, work, unit in (
         ("bandwidth_gb_s", workload.bytes, 1e9),
         ("flop_s", workload.flops, 1),
@@ -141,13 +169,13 @@ def add_rates(outcome: Outcome, subject: Subject, seconds: Sequence[float], work
     for rate, share in (("bandwidth_gb_s", "peak_bandwidth_share"), ("flop_s", "peak_flop_share")):
         if rate in outcome.metrics:
             try:
-                peak = peaks.peak(rate, device, subject.compute_dtype, worker_dir)
+                peak = peaks.peak(rate, device, prepared.compute_dtype, worker_dir)
             except RuntimeError as error:
                 outcome.not_measured[share] = f"the device's peak could not be measured: {error}"[:200]
             else:
                 outcome.evidence[f"peak {rate}"] = float(f"{peak:.4g}")
                 outcome.metrics[share] = outcome.metrics[rate] / peak
-    if subject.is_kernel:
+    if prepared.is_kernel:
         outcome.evidence["cache"] = device.cache_policy
     name = device.describe().lower()
     outcome.targets = {

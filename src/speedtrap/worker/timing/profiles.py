@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from speedtrap.worker.compiler import internals
+from speedtrap.worker import internals
 from speedtrap.worker.devices import Device, Step
 
 _PROFILE_S = 0.1

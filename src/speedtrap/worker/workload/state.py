@@ -1,118 +1,164 @@
-"""A model's weights and buffers, saved so that every checked step starts from the same ones."""
+"""A workload's weights, buffers and Python state, saved so that a checked step can start from the same ones."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from speedtrap.worker.workload import tensors
+from speedtrap.worker import memory_sharing, tensors
+from speedtrap.worker.workload import randomness
+from speedtrap.worker.workload.python_state import Container, Reachable
 
 # For inference a larger model keeps no copy of its parameters, which a step only reads, nor of buffers so large that
 # they can only be weights. A second copy might not fit.
 _LARGE_MODEL_BYTES = 2 << 30
 _LARGE_BUFFER_BYTES = 32 << 20
+# The compiler leaves notes of its own on modules.
+_COMPILERS_NOTES = ("dynamo", "_is_torch_compile")
 
 
 @dataclass
-class _Slot:
-    owner: torch.nn.Module
-    attribute: str
+class Changes:
+    """What a step changed, by the path to it. The tensors in `now` are the live ones."""
+
+    now: dict[str, Any] = field(default_factory=dict)
+    before: dict[str, Any] = field(default_factory=dict)
+
+    def add_entries(self, reachable: Reachable) -> None:
+        """Those that were set, added or removed."""
+        for container in filter(Container.has_changed, reachable.containers):
+            now, start = container.read(), container.start
+            for key in {**start, **now}:
+                path = container.path_of(key)
+                is_same = key in now and key in start and now[key] is start[key]
+                if not is_same and not any(note in str(key) for note in _COMPILERS_NOTES):
+                    self.now |= _described(now[key], path, reachable) if key in now else {path: "removed"}
+                    self.before = (_described(start[key], path, reachable) if key in start else {}) | self.before
+            kept = [[key for key in keys if key in now and key in start] for keys in (now, start)]
+            if not container.has_attributes and kept[0] != kept[1]:
+                order, old_order = (", ".join(str(key) for key in keys) for keys in kept)
+                self.now[f"{container.path}.keys()"], self.before[f"{container.path}.keys()"] = order, old_order
+
+
+def _described(value: Any, path: str, reachable: Reachable) -> dict[str, Any]:
+    is_known = id(value) in reachable.paths and not isinstance(value, Tensor | list | tuple | dict | set)
+    if not is_known and (found := dict(tensors.leaves(value, path))):
+        return found
+    if callable(value) and not isinstance(value, torch.nn.Module):
+        return {path: "a function"}
+    return {path: reachable.paths[id(value)] if is_known else "None" if value is None else type(value).__name__}
+
+
+@dataclass
+class _Saved:
+    name: str
     tensor: Tensor
-    saved: Tensor | None
-    compared: bool = True
-
-    @property
-    def current(self) -> Any:
-        return getattr(self.owner, self.attribute, None)
-
-
-def _slots(model: torch.nn.Module) -> Iterator[tuple[str, _Slot]]:
-    for prefix, module in model.named_modules():
-        held = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False), *vars(module).items()]
-        for attribute, value in held:
-            # What has a grad_fn is derived from other weights, and rebuilt by each step.
-            if isinstance(value, Tensor) and value.layout == torch.strided and value.grad_fn is None:
-                yield f"{prefix}.{attribute}".lstrip("."), _Slot(module, attribute, value, None)
+    copy: Tensor | None
 
 
 class State:
-    def __init__(self, model: torch.nn.Module, training: bool) -> None:
-        self._model = model
-        self._slots = dict(_slots(model))
+    def __init__(
+        self, roots: Iterable[tuple[str, object]], copy_everything: bool, skipped: Iterable[object] = ()
+    ) -> None:
+        self._roots, self._skipped = list(roots), skipped
+        self._copy_everything = copy_everything
+        self._saved: dict[int, _Saved] = {}
         self._weight_scale = 1.0
-        self.nbytes = sum(slot.tensor.nbytes for _, slot in self._distinct.values())
-        keep_all = training or self.nbytes <= _LARGE_MODEL_BYTES
-        for _, slot in self._distinct.values():
-            is_weight = isinstance(slot.tensor, torch.nn.Parameter) or slot.tensor.nbytes > _LARGE_BUFFER_BYTES
-            if keep_all or not is_weight:
-                slot.saved = tensors.keep(slot.tensor)
+        self._scan()
+
+    def _scan(self) -> None:
+        """Python objects are taken as they are now. A tensor that was known keeps its first values."""
+        self._reachable = Reachable(self._roots, self._skipped)
+        # What has a grad_fn is derived from other weights, and rebuilt by each step.
+        found = [
+            (name, tensor)
+            for name, tensor in self._reachable.tensors
+            if tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_meta and not tensor.grad_fn
+        ]
+        self.nbytes = sum(tensor.nbytes for _, tensor in found)
+        known, self._saved = self._saved, {}
+        for name, tensor in found:
+            saved = known.get(id(tensor))
+            if not saved or (saved.copy is not None and saved.copy.shape != tensor.shape):
+                is_weight = isinstance(tensor, torch.nn.Parameter) or tensor.nbytes > _LARGE_BUFFER_BYTES
+                is_copied = self._copy_everything or self.nbytes <= _LARGE_MODEL_BYTES or not is_weight
+                saved = _Saved(name, tensor, tensors.keep(tensor) if is_copied else None)
+            self._saved[id(tensor)] = saved
+        self._generator_states = [randomness.state_of(generator) for _, generator in self.generators]
 
     @property
-    def _distinct(self) -> dict[int, tuple[str, _Slot]]:
-        """A tied weight once, under its first name."""
-        return {id(slot.tensor): (name, slot) for name, slot in reversed(self._slots.items())}
+    def generators(self) -> list[tuple[str, Any]]:
+        return self._reachable.generators
 
-    def adopt_new_tensors(self) -> bool:
-        """Take in those that have appeared or changed shape. Undoing that would leave the model's own notes wrong."""
-        new = {
-            name: slot
-            for name, slot in _slots(self._model)
-            if name not in self._slots or self._slots[name].tensor.shape != slot.tensor.shape
-        }
-        for slot in new.values():
-            # A copy, as it may be an input or an output. Not compared, as exporting drops what a model only jots down.
-            slot.tensor, slot.saved, slot.compared = slot.tensor.detach().clone(), tensors.keep(slot.tensor), False
-        self._slots |= new
-        return bool(new)
+    def named_tensors(self) -> dict[str, Tensor]:
+        return {saved.name: saved.tensor for saved in self._saved.values()}
 
-    def shapes(self) -> list[tuple[int, ...]]:
-        return sorted(tuple(slot.tensor.shape) for _, slot in self._distinct.values() if slot.tensor.requires_grad)
+    def add_root(self, name: str, root: object) -> None:
+        """Call it on a restored state. What has been patched into the model since then stays."""
+        self._roots.append((name, root))
+        self._scan()
 
-    def _start_of(self, slot: _Slot) -> Tensor | None:
-        scaled = slot.saved is not None and self._weight_scale != 1 and slot.tensor.requires_grad
-        return slot.saved * self._weight_scale if scaled and slot.saved is not None else slot.saved
+    def adopt_what_was_built(self) -> bool:
+        """A first step may build tables, caches and hooks. If it did, later steps start from what it left."""
+        before, after = self._reachable, Reachable(self._roots, self._skipped)
+        shapes = {name: tensor.shape for name, tensor in before.tensors}
+        has_new_tensors = any(shapes.get(name) != tensor.shape for name, tensor in after.tensors)
+        if has_new_tensors or after.function_count > before.function_count:
+            self._scan()
+            return True
+        return False
 
-    def restore(self, weight_scale: float = 1.0) -> None:
+    def _start_of(self, saved: _Saved) -> Tensor | None:
+        if saved.copy is None or self._weight_scale == 1 or not saved.tensor.requires_grad:
+            return saved.copy
+        return saved.copy * self._weight_scale
+
+    def _changed_tensors(self) -> Iterator[tuple[_Saved, Tensor]]:
+        for saved in self._saved.values():
+            start = self._start_of(saved)
+            if start is not None and not tensors.identical(saved.tensor, start.to(saved.tensor.dtype)):
+                yield saved, start
+
+    def restore(self, weight_scale: float = 1.0, generators: bool = True) -> None:
         """In place, because compiled code and CUDA graphs hold on to the tensors' addresses."""
         self._weight_scale = weight_scale
-        with torch.no_grad():
-            for slot in self._slots.values():
-                if slot.current is not slot.tensor:
-                    setattr(slot.owner, slot.attribute, slot.tensor)
-                start = self._start_of(slot)
-                # Comparing first spares the weights that an expanded or inference tensor cannot be written to.
-                if start is not None and not tensors.identical(slot.tensor, start.to(slot.tensor.dtype)):
-                    slot.tensor.copy_(start)
+        for container in filter(Container.has_changed, self._reachable.containers):
+            container.write(container.start)
+        for saved, start in self._changed_tensors():
+            with torch.inference_mode() if saved.tensor.is_inference() else torch.no_grad():
+                if saved.tensor.shape != start.shape:
+                    saved.tensor.data = start.to(saved.tensor, copy=True)
+                # An expanded tensor cannot be written to, so it has changed through another.
+                elif 0 not in saved.tensor.stride():
+                    saved.tensor.copy_(start)
+        for (_, generator), state in zip(self.generators, self._generator_states, strict=True):
+            if generators:
+                randomness.set_state(generator, state)
 
-    def changed(self) -> dict[str, Tensor]:
+    def changes(self) -> Changes:
         """Whatever differs from what `restore` left."""
-        found = {}
-        for name, slot in self._distinct.values():
-            start, current = self._start_of(slot), slot.current
-            if start is None or not slot.compared or not isinstance(current, Tensor):
-                continue
-            if not tensors.identical(current, start.to(current.dtype)):
-                found[name] = current
-        return found
-
-    def start_of(self, name: str) -> Tensor | None:
-        return self._start_of(self._slots[name]) if name in self._slots else None
+        changes = Changes()
+        for saved, start in self._changed_tensors():
+            changes.now[saved.name], changes.before[saved.name] = saved.tensor, start
+        changes.add_entries(self._reachable)
+        return changes
 
     @contextlib.contextmanager
     def in_float64(self) -> Iterator[None]:
         """Converts in place, since many models cannot be deep-copied."""
-        floating = [slot.tensor for _, slot in self._distinct.values() if slot.tensor.is_floating_point()]
+        floating = [saved.tensor for saved in self._saved.values() if saved.tensor.is_floating_point()]
         originals = [tensor.data for tensor in floating]
         default = torch.get_default_dtype()
         try:
             torch.set_default_dtype(torch.float64)
+            wide = memory_sharing.copies(floating, dtype=torch.float64)
             for tensor in floating:
-                tensor.data = tensor.data.double()
+                tensor.data = wide[id(tensor)]
             yield
         finally:
             torch.set_default_dtype(default)

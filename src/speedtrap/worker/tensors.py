@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from speedtrap.worker import host, internals
+
 MAX_NESTING = 100
 _T = TypeVar("_T")
 
@@ -26,6 +28,18 @@ def leaves(value: Any, path: str = "", parents: tuple[int, ...] = ()) -> Iterato
             raise ValueError(f"{path[:40]}... is nested more than {MAX_NESTING} deep")
         for step, child in _children(value):
             yield from leaves(child, path + step, (*parents, id(value)))
+
+
+def types_in(value: Any, path: str = "", parents: tuple[int, ...] = ()) -> Iterator[tuple[str, str]]:
+    """The type of each container and leaf, as far as a caller could depend on it."""
+    if isinstance(value, Tensor):
+        yield path, "a tensor" if value.layout == torch.strided else f"a tensor of {value.layout}"
+    else:
+        # Dynamo gives NumPy's scalars as arrays, by design.
+        yield path, "a NumPy value" if _is_array(value) else type(value).__name__
+        if id(value) not in parents and len(parents) < MAX_NESTING and isinstance(value, Mapping | list | tuple):
+            for step, child in _children(value):
+                yield from types_in(child, path + step, (*parents, id(value)))
 
 
 def _is_array(value: Any) -> bool:
@@ -76,10 +90,10 @@ def keep(tensor: Tensor) -> Tensor:
 
 
 def keep_leaves(value: Any, path: str) -> dict[str, Tensor | str]:
-    return {name: _keep_leaf(leaf) for name, leaf in leaves(value, path)}
+    return {name: keep_leaf(leaf) for name, leaf in leaves(value, path)}
 
 
-def _keep_leaf(leaf: Any) -> Tensor | str:
+def keep_leaf(leaf: Any) -> Tensor | str:
     if isinstance(leaf, Tensor):
         return keep(leaf)
     if isinstance(leaf, str | bytes):
@@ -106,8 +120,12 @@ def live_bytes(device_type: str) -> int:
     for value in gc.get_objects():
         if type(value) not in (Tensor, torch.nn.Parameter) or value.device.type != device_type:
             continue
-        if value.layout != torch.strided or value.is_nested:
-            # Packed and sparse weights show no storage.
+        if value.is_mkldnn:
+            # MKL asks for megabytes to pack even a small weight in, and touches little of them.
+            address, size = internals.packed_memory(value)
+            sizes[address] = host.resident_bytes(address, size)
+        elif value.layout != torch.strided or value.is_nested:
+            # Sparse weights show no storage.
             stored = value.values() if value.is_sparse_csr else value.coalesce().values() if value.is_sparse else value
             sizes[id(value)] = stored.numel() * stored.element_size()
         elif not hasattr(value, "is_speedtrap_copy"):

@@ -11,7 +11,9 @@ import logging
 import operator
 import os
 import re
+import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar
@@ -106,18 +108,104 @@ def reset_compiler() -> None:
         _module("_dynamo.config").suppress_errors = False
 
 
-class RecompileLimit(logging.Handler):
-    """Notices Dynamo giving up on a function, which it tells only its log."""
+class RecompileLimit:
+    """Notices Dynamo giving up on a function, which it tells only its log, and that may be silenced."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.message = ""
-        logging.getLogger("torch._dynamo.convert_frame").addHandler(self)
+        log = logging.getLogger("torch._dynamo.convert_frame")
+        log.warning = functools.partial(self._listen, log.warning)  # type: ignore[method-assign]
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if "hit config." in str(record.msg):
-            first_lines = " ".join(without_secrets(record.getMessage()).splitlines()[:3])
-            self.message = " ".join(first_lines.split())[:300]
+    def _listen(self, warn: Callable[..., None], text: object, *arguments: object, **options: Any) -> None:
+        if "hit config." in str(text) and not self.message:
+            lines = without_secrets(str(text) % arguments).splitlines()[:3]
+            # Without the guard's comments and the function's folder, which leaves room for the guard.
+            short = (re.sub(r"\(/[^()]*/", "(", line).partition(" # ")[0].strip() for line in lines)
+            self.message = ", ".join(short)[:400]
+        warn(text, *arguments, **options)
+
+
+@dataclass(frozen=True)
+class CompileCall:
+    """One call of `torch.compile`, before it is given its function."""
+
+    proceed: Callable[[], Any]
+    """Gives the decorator that it would have made."""
+    backend: object
+    dynamic: bool | None
+    is_disabled: bool
+    is_operators: bool
+    """It comes from one of torch's higher-order operators, which need Dynamo to run at all."""
+
+
+@_may_move
+def intercept_compiles(intercept: Callable[[CompileCall], Any]) -> None:
+    """Below `torch.compile`, so that decorators, `Module.compile` and names imported earlier all come through."""
+    dynamo = _module("_dynamo")
+    optimize = dynamo.optimize
+
+    def intercepted(backend: Any = "inductor", **options: Any) -> Any:
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        caller = next((name for name in callers if name != "torch"), "")
+        return intercept(
+            CompileCall(
+                lambda: optimize(backend, **options),
+                getattr(backend, "compiler_fn", backend),
+                options.get("dynamic"),
+                bool(options.get("disable")),
+                caller.startswith(("torch._higher_order_ops", "torch.nn.attention")) and options.get("nopython", False),
+            )
+        )
+
+    dynamo.optimize = intercepted
+
+
+class CompileSwitch:
+    """Makes chosen compiled functions run in eager. torch's own stance would switch off its operators too."""
+
+    @_may_move
+    def __init__(self) -> None:
+        self._frames = _module("_dynamo.eval_frame")
+        self.refusals = 0
+        name = "_callback_from_stance" if hasattr(self._frames, "_callback_from_stance") else "_maybe_set_eval_frame"
+        install = getattr(self._frames, name)
+
+        def gate(callback: Any) -> Any:
+            is_attached = hasattr(callback, "is_speedtrap_switched")
+            self.refusals += is_attached
+            return install(None if is_attached else callback)
+
+        # Without the second, fullgraph=True raises because nothing was compiled.
+        off = {name: gate, "set_fullgraph_compiled_frame_count": lambda _: 0}
+        self._off = {name: function for name, function in off.items() if hasattr(self._frames, name)}
+        self._on = {name: getattr(self._frames, name) for name in self._off}
+        self._is_on = True
+
+    def attach(self, decorator: Any) -> Any:
+        if callback := getattr(decorator, "callback", None):
+            callback.is_speedtrap_switched = True
+        return decorator
+
+    def turn(self, on: bool) -> bool:
+        """Returns whether it was on. While it is, nothing of ours is in a compiled call's way."""
+        was_on, self._is_on = self._is_on, on
+        vars(self._frames).update(self._on if on else self._off)
+        return was_on
+
+
+def uncompiled(model: Callable[..., Any]) -> Callable[..., Any]:
+    """The module inside a compiled one."""
+    return getattr(model, "_orig_mod", model)
+
+
+def base_of(view: torch.Tensor) -> torch.Tensor | None:
+    return getattr(view, "_base", None)
+
+
+@_may_move
+def packed_memory(tensor: torch.Tensor) -> tuple[int, int]:
+    """The address and the size of a oneDNN tensor's buffer."""
+    return torch.ops.mkldnn.data_ptr(tensor), torch.ops.mkldnn._nbytes(tensor)
 
 
 def set_inductor_options(options: dict[str, Any]) -> None:
@@ -217,8 +305,8 @@ def _peak_of(events: list[Any]) -> int:
     return int(max(itertools.accumulate((event.nbytes() for event in on_cpu), initial=0)))
 
 
-def runs_compiled_code(step: Callable[[], object]) -> bool:
-    return any(event.name().startswith("Torch-Compiled Region") for event in _profiled_events(step))
+def compiled_regions_run(step: Callable[[], object]) -> int:
+    return sum(event.name().startswith("Torch-Compiled Region") for event in _profiled_events(step))
 
 
 @contextlib.contextmanager

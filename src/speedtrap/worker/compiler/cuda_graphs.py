@@ -1,4 +1,4 @@
-"""Notices the compiler at work: a step is steady once it neither compiles nor records a CUDA graph."""
+"""Counts how often CUDA graphs are recorded and replayed."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-
-from speedtrap.worker.compiler import internals
 
 
 @contextlib.contextmanager
@@ -26,17 +24,3 @@ def counting_cuda_graph(method: str) -> Iterator[Callable[[], int]]:
         yield lambda: calls
     finally:
         setattr(torch.cuda.CUDAGraph, method, original)
-
-
-@contextlib.contextmanager
-def compiler_activity() -> Iterator[Callable[[], int]]:
-    """Gives a count that grows with each compile and each recording."""
-    with counting_cuda_graph("capture_end") as recordings:
-
-        def count() -> int:
-            try:
-                return internals.frames_compiled() + recordings()
-            except NotImplementedError:
-                return recordings()
-
-        yield count

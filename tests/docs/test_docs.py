@@ -14,7 +14,7 @@ def blocks(page, language):
 
 @pytest.mark.compiles
 def test_the_example_workloads(cli):
-    (cli.folder / "models.py").write_text("\n".join(blocks("docs/workloads.md", "python")))
+    (cli.folder / "models.py").write_text("\n".join(blocks("docs/guides/workloads.md", "python")))
     outcomes = cli.measure("models.py", "--mode", "training", "--config", "aot_eager", "--batch-size", 3)
     assert [(name, each["status"], each["batch_size"]) for (name, _), each in outcomes.items()] == [
         ("Mlp", "pass", 3),
@@ -23,7 +23,7 @@ def test_the_example_workloads(cli):
 
 
 def test_the_example_settings(cli):
-    (cli.folder / "speedtrap.toml").write_text(blocks("docs/configs.md", "toml")[0])
+    (cli.folder / "speedtrap.toml").write_text(blocks("docs/reference/configs.md", "toml")[0])
     cells = cli.planned("--plan", "nightly", "--device", "cpu")
     assert {cell["config"] for cell in cells} == {"default", "tuned"}
     assert not [cell for cell in cells if "nfnet" in cell["workload"]]

@@ -11,7 +11,7 @@ import pytest
 from conftest import SHARED
 from projects import Project
 
-GUIDES = Path(__file__).parents[2] / "docs/guides"
+GUIDES = Path(__file__).parents[2] / "docs/tutorial"
 ARCHIVE = SHARED / "data/upstream/runner-archive-2023-a100-amp"
 
 

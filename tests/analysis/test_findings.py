@@ -10,7 +10,7 @@ from nights import MODELS, Nights
 from speedtrap import Status, Store
 from speedtrap.analysis.findings.review import review
 from speedtrap.analysis.summary import summarise
-from speedtrap.core.run import Project
+from speedtrap.core.environment import Project
 
 ARCHIVE = SHARED / "data/upstream/runner-archive-2023-a100-amp"
 

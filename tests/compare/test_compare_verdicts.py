@@ -17,9 +17,9 @@ from speedtrap.compare.results import Contest, Match, Pair, Sample, SideFacts
 from speedtrap.compare.sequential import Rule, Verdict, critical_t
 from speedtrap.compare.sides import Side, SideSpec, Staging, prepare_sides
 from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.environment import Environment
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Turn
-from speedtrap.core.run import Environment
 from speedtrap.envs import implied_packages
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.plan.selection import Selection

@@ -18,9 +18,9 @@ from speedtrap.analysis.config_tradeoffs import calls_to_repay
 from speedtrap.analysis.detect import noise_bands
 from speedtrap.analysis.overdue import expectations
 from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.environment import Environment, Machine
 from speedtrap.core.errors import UserError
 from speedtrap.core.history import RunInfo
-from speedtrap.core.run import Environment, Machine
 from speedtrap.dashboard.encoding import file_id, script
 from speedtrap.dashboard.export import export_site
 from speedtrap.dashboard.privacy import without_paths

@@ -14,7 +14,7 @@ from speedtrap.analysis.two_runs import judge_runs
 from speedtrap.cli.measure.bisect import command as bisect_command
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.decision import BISECTED
-from speedtrap.core.run import Environment, Machine, Project
+from speedtrap.core.environment import Environment, Machine, Project
 from speedtrap.dashboard.export import export_site
 from speedtrap.formats.importer import Given, Importer
 from speedtrap.report.model import make_report

@@ -13,7 +13,7 @@ from nights import Nights
 
 from speedtrap import Status
 from speedtrap.core.cell import Outcome
-from speedtrap.core.run import Project
+from speedtrap.core.environment import Project
 from speedtrap.report.model import make_report
 from speedtrap.report.render import document as doc
 from speedtrap.report.render.markdown import to_markdown

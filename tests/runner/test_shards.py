@@ -19,8 +19,9 @@ from slurm_cluster import wait_until
 from speedtrap import Cell, Entry, Status, Store
 from speedtrap.core.cell import Outcome
 from speedtrap.core.config import BUILT_IN_CONFIGS
+from speedtrap.core.environment import Environment, Machine
 from speedtrap.core.errors import UserError
-from speedtrap.core.run import Environment, Machine, Plan, Run
+from speedtrap.core.run import Plan, Run
 from speedtrap.plan.durations import recent_durations
 from speedtrap.plan.shards import balance, divide
 from speedtrap.runner import device_lock
@@ -121,7 +122,7 @@ def test_separate_stores_merge_to_the_same_run_in_every_order(tmp_path):
 
 def test_a_shard_of_another_environment_is_not_merged(tmp_path):
     one, other = shard_store(tmp_path / "one", 1), shard_store(tmp_path / "other", 2, torch="2.10")
-    assert "the package torch changed from 2.9 to 2.10" in one("store", "pull", other.path, code=2).stderr
+    assert "torch changed from 2.9 to 2.10" in one("store", "pull", other.path, code=2).stderr
     assert len(one.store.read().missing) == 4
 
 

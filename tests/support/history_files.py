@@ -8,7 +8,8 @@ from conftest import SHARED
 
 from speedtrap.cli import main
 from speedtrap.core.cell import Cell, Outcome, Status
-from speedtrap.core.run import Environment, Machine, Plan, Run
+from speedtrap.core.environment import Environment, Machine
+from speedtrap.core.run import Plan, Run
 from speedtrap.store import Store
 
 UPSTREAM = SHARED / "data" / "upstream"

@@ -8,7 +8,8 @@ import msgspec
 from speedtrap import Cell, Status, Store
 from speedtrap.analysis.findings.review import review
 from speedtrap.core.cell import Outcome
-from speedtrap.core.run import Environment, Machine, Plan, Project, Run
+from speedtrap.core.environment import Environment, Machine, Project
+from speedtrap.core.run import Plan, Run
 
 MODELS = ("resnet18", "resnet50", "bert", "gpt", "vit", "unet", "dlrm", "whisper", "yolo", "mixer", "t5", "llama")
 

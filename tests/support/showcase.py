@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 
 from speedtrap.core.cell import Accuracy, Cell, Outcome, Status
-from speedtrap.core.run import Environment, Machine, Plan, Project, Run
+from speedtrap.core.environment import Environment, Machine, Project
+from speedtrap.core.run import Plan, Run
 from speedtrap.store import Store
 
 SUITES = {

@@ -12,7 +12,7 @@ from speedtrap.bisect.search.figure_noise import Figures
 from speedtrap.bisect.search.locator import Found
 from speedtrap.bisect.search.noise_model import Answer, Contrast
 from speedtrap.core.errors import UserError
-from speedtrap.core.text import precise_change
+from speedtrap.core.text import format_ratio
 
 _NOT_CLEAN = "That does not clear the revisions between them: one may have broken what a later one mended."
 
@@ -20,11 +20,11 @@ _NOT_CLEAN = "That does not clear the revisions between them: one may have broke
 def size(change: Change) -> str:
     if change.ratio is None:
         return f"{change.before} → {change.after}" if change.before else ""
-    return f"{change.before} → {change.after}, {precise_change(change.ratio)}"
+    return f"{change.before} → {change.after}, {format_ratio(change.ratio, precise=True)}"
 
 
 def interval(change: Change) -> str:
-    return " to ".join(map(precise_change, change.interval)) if change.interval else ""
+    return " to ".join(format_ratio(end, precise=True) for end in change.interval) if change.interval else ""
 
 
 def sentence(change: Change) -> str:

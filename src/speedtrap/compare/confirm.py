@@ -64,8 +64,10 @@ def _check_machine(run: Run, python: Interpreter) -> None:
     with Session(Selection(device=run.plan.device_text), Settings(), python) as session:
         here = dataclasses.replace(run.environment, machine=session.description.environment.machine)
     device = run.plan.cells[0].device
-    if (kind := dataclasses.replace(run, environment=here).machine_kind(device)) != run.machine_kind(device):
-        raise UserError(f"{run.name} ran on {run.machine_kind(device)}, and this is {kind}. Confirm it there.")
+    if (kind := here.machine_kind(device)) != run.environment.machine_kind(device):
+        raise UserError(
+            f"{run.name} ran on {run.environment.machine_kind(device)}, and this is {kind}. Confirm it there."
+        )
 
 
 def _vote(run: Run, suspects: Sequence[Regression], python: Interpreter, deadline: float) -> list[list[bool | None]]:

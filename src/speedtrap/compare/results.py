@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from speedtrap.compare.sequential import Estimate, Rule, Verdict
 from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.environment import Environment
 from speedtrap.core.jobs import Turn
-from speedtrap.core.run import Environment
 from speedtrap.core.text import plural
 
 SIDES = ("base", "new")

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from speedtrap.core.cell import Cell, Outcome
 from speedtrap.core.config import Config
-from speedtrap.core.run import Environment, Options
+from speedtrap.core.environment import Environment
+from speedtrap.core.run import Options
 from speedtrap.core.suite import Entry
 
 # The two sides may be different Pythons.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.config import Config
+from speedtrap.core.environment import Environment, EnvironmentChange, Project, diff
 from speedtrap.core.suite import Entry
 
 METHOD = "speedtrap-1"
@@ -72,46 +73,6 @@ class Plan:
         return self.configs[cell.config].skip_reason(cell.mode, cell.device) or listed
 
 
-@dataclass(frozen=True)
-class Machine:
-    """An empty field is unknown."""
-
-    host: str = ""
-    system: str = ""
-    cpu: str = ""
-    cores: int = 0
-    memory_bytes: int = 0
-    accelerator: str = ""
-
-
-@dataclass
-class Environment:
-    """What the run was measured in. An empty field is unknown."""
-
-    machine: Machine = field(default_factory=Machine)
-    python: str = ""
-    python_version: str = ""
-    torch_version: str = ""
-    torch_commit: str = ""
-    toolchain: dict[str, str] = field(default_factory=dict)
-    packages: dict[str, str] = field(default_factory=dict)
-    threads: dict[str, int] = field(default_factory=dict)
-    variables: dict[str, str] = field(default_factory=dict)
-    """Only those known to change what torch does."""
-
-
-@dataclass(frozen=True)
-class Project:
-    """The git checkout that the run was started in. An empty field is unknown."""
-
-    branch: str = ""
-    commit: str = ""
-    dirty: bool = False
-    default_branch: str = ""
-    merge_base: str = ""
-    """Where it left the default branch. Empty on that branch itself, and in a clone too shallow to tell."""
-
-
 @dataclass
 class Run:
     name: str
@@ -130,12 +91,8 @@ class Run:
     ci: dict[str, str | int] = field(default_factory=dict)
     """Where it ran, under the v3 format's names: `repo`, `workflow_id`, `run_attempt`, `job_id`, `name`."""
 
-    def machine_kind(self, device: str) -> str:
-        """What must be alike for two figures from this device to be compared. Empty if unknown."""
-        machine, threads = self.environment.machine, self.environment.threads.get("intra_op")
-        if device != "cpu":
-            return machine.accelerator
-        return f"{machine.cpu}, threads={threads}" if threads else machine.cpu
+    def changes_since(self, base: Run) -> list[EnvironmentChange]:
+        return diff(base.environment, self.environment, (base.project, self.project))
 
     @property
     def missing(self) -> list[Cell]:

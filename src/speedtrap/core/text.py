@@ -19,9 +19,19 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
-def precise_change(ratio: float) -> str:
-    """For a ratio that was measured with an interval."""
-    return f"{ratio:.2f}x" if ratio >= 2 else f"{round(ratio - 1, 3) + 0:+.1%}"
+def format_ratio(ratio: float, precise: bool = False) -> str:
+    """New over old: a percentage while that is easy to read, then a factor.
+
+    `precise` keeps one more digit, for a ratio that was measured with an interval.
+    """
+    if ratio >= 2 or 0 < ratio <= 0.5:
+        factor = max(ratio, 1 / ratio)
+        decimals = 2 if precise else 1 if factor < 10 else 0
+        return f"{factor:,.{decimals}f}x {'higher' if ratio > 1 else 'lower'}"
+    if precise or abs(ratio - 1) < 0.1:
+        # Adding zero turns -0.0 into 0.0.
+        return f"{round(ratio - 1, 3) + 0:+.1%}"
+    return f"{ratio - 1:+.0%}"
 
 
 def plural(count: int, noun: str) -> str:

@@ -79,11 +79,10 @@ def _commands(finding: Finding, next_command: str) -> list[tuple[str, str]]:
 
 
 def whole(finding: Finding, adviser: Adviser, history: History, lines: Lines, private: bool) -> Json:
-    """Unless `private`, without host names and variables."""
-    advice = adviser.advise(finding)
+    advice = adviser.advise(finding, private)
     return {
         "notes": finding.notes,
-        "differences": [vars(each) for each in advice.altered if private or not each.what.startswith(("$", "host"))],
+        "differences": list(map(vars, advice.altered)),
         "commands": _commands(finding, advice.next_command),
         "decisions": [
             {"kind": each.kind, "note": each.note, "time": each.time}

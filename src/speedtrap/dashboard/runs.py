@@ -12,10 +12,9 @@ import numpy as np
 from speedtrap.analysis import timeline
 from speedtrap.analysis.findings.review import Review
 from speedtrap.analysis.overdue import expectations, start_of
-from speedtrap.analysis.surroundings import Altered, altered
 from speedtrap.core.cell import Status
+from speedtrap.core.environment import Environment, EnvironmentChange, Machine, diff
 from speedtrap.core.history import RunInfo
-from speedtrap.core.run import Environment, Machine, Plan, Run
 from speedtrap.dashboard.encoding import file_id
 from speedtrap.dashboard.lines import Json
 from speedtrap.dashboard.verdicts import is_incomplete, verdicts
@@ -26,8 +25,6 @@ _MS = timedelta(milliseconds=1)
 _DAY_MS, _TIE_MS = timedelta(days=1) // _MS, timedelta(minutes=20) // _MS
 # Choosing a base looks through the whole history. For older runs the page takes the one before.
 _RUNS_WITH_A_BASE = 40
-# These differ most nights, so a mark for them would say nothing.
-_ROUTINE = frozenset({"torch commit", "project commit", "host"})
 _DEVELOPMENT = re.compile(r"dev|git")
 _MOST_EVENTS = 6
 
@@ -43,41 +40,42 @@ def _times(runs: Sequence[RunInfo]) -> list[int]:
     return times
 
 
-def _surroundings(run: RunInfo, machines: str, environment: Environment | None) -> Run:
-    version = "" if _DEVELOPMENT.search(run.torch_version) else run.torch_version
-    known = environment or Environment(Machine(accelerator=machines))
-    return Run(run.name, run.started, Plan([]), replace(known, torch_version=version))
-
-
-def _alterations(store: Store, history: History) -> Iterator[list[Altered]]:
+def _environment_changes(store: Store, history: History) -> Iterator[list[EnvironmentChange]]:
     """Against the plan's last run on the same machines, so that two machines which take turns are no news."""
     names, machine_of = np.unique([track.machine for track in history.tracks], return_inverse=True)
     environments: dict[str, Environment] = {}
-    last: dict[object, Run] = {}
+    last: dict[object, Environment] = {}
     for index, (run, kind) in enumerate(zip(history.runs, timeline.kinds(history.runs), strict=True)):
         machines = ", ".join(filter(None, names[np.unique(machine_of[history.planned[:, index]])]))
         # An imported run records no more than its machine, and is slow to read.
         if not run.imported and run.environment_hash not in environments:
             environments[run.environment_hash] = store.heading(run.name).environment
-        now = _surroundings(run, machines, None if run.imported else environments[run.environment_hash])
+        known = Environment(Machine(accelerator=machines)) if run.imported else environments[run.environment_hash]
+        now = replace(known, torch_version=run.torch_version, torch_commit="")
         keys = [(kind, run.plan, machines), (kind, run.plan)]
         before = next((last[key] for key in keys if key in last), now)
         last |= dict.fromkeys(keys, now)
-        yield [each for each in altered(before, now) if each.what not in _ROUTINE]
+        yield [change for change in diff(before, now) if not _is_routine(change)]
 
 
-def _event(change: Altered) -> str:
-    """A variable's value may be private."""
-    return f"{change.what} changed" if change.what[0] == "$" else f"{change.what}: {change.before} → {change.after}"
+def _is_routine(change: EnvironmentChange) -> bool:
+    """Hosts and development builds of torch differ most nights, so a mark for them would say nothing."""
+    return change.kind == "host" or (change.kind == "torch" and bool(_DEVELOPMENT.search(change.before + change.after)))
+
+
+def _event(change: EnvironmentChange) -> str:
+    if change.is_private:
+        return f"{change.label} changed"
+    return f"{change.label}: {change.before or 'none'} → {change.after or 'none'}"
 
 
 def _events(store: Store, history: History) -> Iterator[list[str]]:
     """The weekly run meets an upgrade days after the nightly one, and one mark is enough."""
     told: dict[str, str] = {}
-    for kind, changes in zip(timeline.kinds(history.runs), _alterations(store, history), strict=True):
-        found = [_event(each) for each in changes if told.get(each.what) != each.after]
+    for kind, changes in zip(timeline.kinds(history.runs), _environment_changes(store, history), strict=True):
+        found = [_event(change) for change in changes if told.get(change.label) != change.after]
         if kind == "nightly":
-            told |= {each.what: each.after for each in changes}
+            told |= {change.label: change.after for change in changes}
         yield found if len(found) <= _MOST_EVENTS else [*found[:_MOST_EVENTS], f"and {len(found) - _MOST_EVENTS} more"]
 
 

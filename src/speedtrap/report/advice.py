@@ -8,16 +8,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from speedtrap.analysis.findings.finding import Finding
-from speedtrap.analysis.surroundings import Altered, altered
 from speedtrap.core.cell import Status
 from speedtrap.core.decision import BISECTED, FILED
+from speedtrap.core.environment import PROJECT_COMMIT, TORCH_COMMIT, EnvironmentChange
 from speedtrap.core.history import RunInfo
 from speedtrap.store import Store
+
+_TORCH_REPOSITORY = "https://github.com/pytorch/pytorch"
+
+
+@dataclass(frozen=True)
+class ShownChange:
+    """A change of the environment as a reader sees it."""
+
+    what: str
+    before: str
+    after: str
+    url: str
+
+    @classmethod
+    def of(cls, change: EnvironmentChange) -> ShownChange:
+        length = 12 if change.name in (TORCH_COMMIT, PROJECT_COMMIT) else None
+        has_link = change.name == TORCH_COMMIT and change.can_bisect
+        url = f"{_TORCH_REPOSITORY}/compare/{change.before}...{change.after}" if has_link else ""
+        return cls(change.label, change.before[:length] or "none", change.after[:length] or "none", url)
 
 
 @dataclass(frozen=True)
 class Advice:
-    altered: list[Altered]
+    altered: list[ShownChange]
     next_command: str
 
 
@@ -30,13 +49,13 @@ class Adviser:
             is_kept,
         )
 
-    def _altered(self, finding: Finding) -> list[Altered]:
+    def _changes(self, finding: Finding) -> list[EnvironmentChange]:
         ends = self._runs[finding.base_run], self._runs[finding.first_run]
         if any(run.imported and not (run.torch_commit or run.torch_version) for run in ends):
             return []
-        return altered(self._heading(finding.base_run), self._heading(finding.first_run))
+        return self._heading(finding.first_run).changes_since(self._heading(finding.base_run))
 
-    def _next(self, finding: Finding, differed: Sequence[Altered]) -> list[str]:
+    def _next(self, finding: Finding, changes: Sequence[EnvironmentChange]) -> list[str]:
         worst, is_measured = finding.regressions[0], not self._runs[finding.first_run].imported
         if worst.after == Status.MISSING:
             return ["run", "--resume", "--name", finding.first_run] if is_measured else ["show", finding.first_run]
@@ -46,13 +65,15 @@ class Adviser:
             is_blamed = (bisected := finding.last(BISECTED)) and bisected.details.get("verdict") == "found"
             if is_blamed and not finding.last(FILED):
                 return ["findings", "file", finding.id]
-            if differed and not is_blamed:
+            if not is_blamed and any(change.can_bisect for change in changes):
                 return ["bisect", "--finding", finding.id]
         run = finding.first_run if worst.metric == "status" or not self._is_kept else "all"
         return ["show", run, worst.cell.workload, "--config", worst.cell.config]
 
-    def advise(self, finding: Finding) -> Advice:
+    def advise(self, finding: Finding, private: bool = True) -> Advice:
+        """Unless `private`, without host names and variables."""
         if not finding.regressions:
             return Advice([], "")
-        differed = self._altered(finding)
-        return Advice(differed, shlex.join(["speedtrap", *self._next(finding, differed)]))
+        changes = self._changes(finding)
+        shown = [ShownChange.of(change) for change in changes if private or not change.is_private]
+        return Advice(shown, shlex.join(["speedtrap", *self._next(finding, changes)]))

@@ -11,7 +11,6 @@ from typing import Literal
 from speedtrap.analysis import summary, timeline
 from speedtrap.analysis.findings.finding import Finding, make_findings
 from speedtrap.analysis.findings.review import Review, review
-from speedtrap.analysis.surroundings import Altered, altered
 from speedtrap.analysis.two_runs import Judged, judge_runs
 from speedtrap.core.cell import Cell, Status
 from speedtrap.core.errors import UserError
@@ -19,7 +18,7 @@ from speedtrap.core.history import Result
 from speedtrap.core.run import Run
 from speedtrap.formats.upstream.rows import targets_of
 from speedtrap.plan.warning_limits import Limits
-from speedtrap.report.advice import Advice, Adviser
+from speedtrap.report.advice import Advice, Adviser, ShownChange
 from speedtrap.report.views.run_view import provenance
 from speedtrap.store import Store
 from speedtrap.store.history import STATUSES, History
@@ -88,7 +87,7 @@ class Report:
     difference: Judged | None
     base_is_merge_base: bool | None
     """None unless the run is of a branch."""
-    altered: list[Altered]
+    altered: list[ShownChange]
     summaries: list[SummaryRow]
     trend_runs: list[str]
     warnings: list[Flagged]
@@ -232,7 +231,7 @@ def make_report(
         {each.id: adviser.advise(each) for each in findings if each.is_open},
         judged,
         base is not None and history.runs[base].commit == run.project.merge_base != "" if kind == "branch" else None,
-        [] if base is None else altered(store.heading(names[base]), run),
+        [] if base is None else list(map(ShownChange.of, run.changes_since(store.heading(names[base])))),
         list(_summaries(history, line, base)),
         [names[each] for each in line],
         _warnings(results, limits or Limits()),

@@ -10,8 +10,9 @@ import os
 from datetime import datetime, timezone
 from pathlib import Path
 
+from speedtrap.core.environment import Project
 from speedtrap.core.errors import UserError
-from speedtrap.core.run import USUAL_DEFAULT_BRANCHES, Plan, Project, Run
+from speedtrap.core.run import USUAL_DEFAULT_BRANCHES, Plan, Run
 from speedtrap.core.suite import Entry
 from speedtrap.plan.selection import Source
 from speedtrap.system.git import git

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from speedtrap.core import jobs
 from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.environment import Environment, Project
 from speedtrap.core.errors import UserError
-from speedtrap.core.likeness import unlikeness
-from speedtrap.core.run import Environment, Options, Plan, Project, Run, part_of
+from speedtrap.core.run import Options, Plan, Run, part_of
+from speedtrap.core.same_run import first_mismatch
 from speedtrap.core.suite import Entry
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.plan.catalog import Catalog
@@ -136,7 +137,7 @@ class Session:
             options=options_for(limits, run.plan.options),
         )
         now = dataclasses.replace(run, plan=plan, environment=self._environment(plan, workers), project=_project(plan))
-        if change := unlikeness(run, now):
+        if change := first_mismatch(run, now):
             raise UserError(f"cannot resume {run.name}: {change}. Change it back, or start a new run without --resume.")
         with store.journal(run.name, shard) as journal, self._turn(observer):
             return self._measure(store, journal, now, shard, self.set_up(plan, run.missing, workers), observer)
@@ -229,7 +230,7 @@ def _join(store: Store, own: Run) -> Run:
         if not store.has(own.name):
             raise
     frozen = store.heading(own.name)
-    if change := unlikeness(frozen, own):
+    if change := first_mismatch(frozen, own):
         raise UserError(
             f"this shard cannot join {own.name}: {change}. Run it where the others ran, or choose another --name."
         )

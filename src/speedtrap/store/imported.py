@@ -11,8 +11,9 @@ from typing import Any
 import msgspec
 
 from speedtrap.core.cell import Cell, Outcome, Row, Status
+from speedtrap.core.environment import Environment, Machine, Project
 from speedtrap.core.errors import UserError
-from speedtrap.core.run import UPSTREAM_METHOD, Environment, Machine, Plan, Project, Run
+from speedtrap.core.run import UPSTREAM_METHOD, Plan, Run
 
 PERFORMANCE, ACCURACY = "performance", "accuracy"
 # Upstream's harness writes each figure twice: to six decimals in its CSV, and in full in its JSON.
@@ -52,7 +53,7 @@ class Facts(msgspec.Struct, omit_defaults=True):
 
     @classmethod
     def of(cls, run: Run) -> Facts:
-        environment, kinds = run.environment, (run.machine_kind(cell.device) for cell in run.plan.cells)
+        environment, kinds = run.environment, (run.environment.machine_kind(cell.device) for cell in run.plan.cells)
         return cls(
             run.started,
             environment.torch_commit,

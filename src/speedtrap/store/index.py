@@ -5,7 +5,6 @@ from __future__ import annotations
 import array
 import collections
 import contextlib
-import dataclasses
 import hashlib
 import logging
 import sqlite3
@@ -18,7 +17,7 @@ import msgspec
 
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.history import Result, RunInfo
-from speedtrap.core.run import Environment, Run
+from speedtrap.core.run import Run
 from speedtrap.store.files import DamagedRun, Files
 from speedtrap.system.disk import locked
 
@@ -108,12 +107,6 @@ def open_track(row: tuple[Any, ...]) -> tuple[str, ...]:
     raise sqlite3.DatabaseError("a track is not what its id says")
 
 
-def _environment_hash(environment: Environment) -> str:
-    packages = {name: version for name, version in environment.packages.items() if name != "torch"}
-    rest = dataclasses.replace(environment, python="", torch_version="", torch_commit="", packages=packages)
-    return hashlib.sha256(msgspec.json.encode(rest, order="sorted")).hexdigest()[:16]
-
-
 def _info(run: Run) -> RunInfo:
     counts = collections.Counter(outcome.status for outcome in run.outcomes)
     return RunInfo(
@@ -131,7 +124,7 @@ def _info(run: Run) -> RunInfo:
         run.project.merge_base,
         run.project.default_branch,
         run.plan.schedule,
-        _environment_hash(run.environment),
+        run.environment.hash_without_torch(),
     )
 
 
@@ -139,7 +132,7 @@ def _results(run: Run) -> list[Result]:
     return [
         Result(
             each.cell,
-            run.machine_kind(each.cell.device),
+            run.environment.machine_kind(each.cell.device),
             run.method,
             each.status,
             each.reason,

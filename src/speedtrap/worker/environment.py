@@ -13,9 +13,9 @@ from pathlib import Path
 
 import torch
 
+from speedtrap.core.environment import Environment, Machine
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Description
-from speedtrap.core.run import Environment, Machine
 from speedtrap.core.secrets import is_secret
 from speedtrap.worker import devices, host
 from speedtrap.worker.compiler import internals

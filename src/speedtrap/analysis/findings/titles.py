@@ -14,7 +14,7 @@ from speedtrap.analysis.findings.grouping import grouped
 from speedtrap.analysis.findings.regressions import Regression
 from speedtrap.core.cell import Cell, Status
 from speedtrap.core.metrics import GRAPHS, METRICS, SPEED, STATUS, describe
-from speedtrap.core.text import listed, plural
+from speedtrap.core.text import format_ratio, listed, plural
 from speedtrap.store.history import History
 
 _CELLS_LOOKED_AT = 300
@@ -23,18 +23,11 @@ _RUNS_EACH_SIDE = 3
 _STILL = 0.25
 
 
-def ratio_text(ratio: float) -> str:
-    if ratio >= 2 or ratio <= 0.5:
-        times = max(ratio, 1 / ratio)
-        return f"{times:,.{int(times < 10)}f}x {'higher' if ratio > 1 else 'lower'}"
-    return f"{ratio - 1:+.{int(abs(ratio - 1) < 0.1)}%}"
-
-
 def change_text(metric: str, before: float | str, after: float | str) -> str:
     if isinstance(before, str) or isinstance(after, str):
         return ""
     is_count = describe(metric).aspect is GRAPHS
-    return f"{after - before:+.3g}" if is_count or min(before, after) <= 0 else ratio_text(after / before)
+    return f"{after - before:+.3g}" if is_count or min(before, after) <= 0 else format_ratio(after / before)
 
 
 def figure(metric: str, value: float | str) -> str:
@@ -116,7 +109,7 @@ class Narrator:
             return ""
         least, (one, other) = (
             _STILL * max(abs(compiled), abs(eager)),
-            (ratio_text(math.exp(x)) for x in (compiled, eager)),
+            (format_ratio(math.exp(x)) for x in (compiled, eager)),
         )
         if abs(eager) <= least:
             return f"Compiled latency moved ({one}); eager did not."

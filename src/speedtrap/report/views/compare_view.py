@@ -10,7 +10,7 @@ from speedtrap.compare import differences
 from speedtrap.compare.results import SIDES, Contest, Judged, Match, SideFacts, Standing, rule_on
 from speedtrap.compare.sequential import FALSE_ALARM_RATE, FEWEST_PAIRS, Verdict
 from speedtrap.core.metrics import describe
-from speedtrap.core.text import duration, listed, plural, precise_change
+from speedtrap.core.text import duration, format_ratio, listed, plural
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.run_view import label, varying_fields
 
@@ -37,7 +37,7 @@ def _fields(contest: Contest) -> list[str]:
 def progress_line(contest: Contest, match: Match) -> str:
     judged = match.judged(contest.rule)
     figures = [
-        f"{describe(each.metric).label} {precise_change(each.estimate.ratio)}"
+        f"{describe(each.metric).label} {format_ratio(each.estimate.ratio, precise=True)}"
         + f" ({each.estimate.verdict})" * (each.estimate.verdict is not Verdict.INCONCLUSIVE)
         for each in judged
     ]
@@ -77,11 +77,15 @@ def _headline(contest: Contest, results: Sequence[Standing]) -> doc.Line:
 
 def _row(name: str, each: Judged) -> list[doc.Span]:
     metric, estimate = describe(each.metric), each.estimate
-    interval = " to ".join(map(precise_change, estimate.interval)) if estimate.interval else "too few pairs"
+    interval = (
+        " to ".join(format_ratio(end, precise=True) for end in estimate.interval)
+        if estimate.interval
+        else "too few pairs"
+    )
     figures = [
         metric.format(each.base),
         metric.format(each.new),
-        precise_change(estimate.ratio),
+        format_ratio(estimate.ratio, precise=True),
         interval,
         str(each.pairs),
     ]

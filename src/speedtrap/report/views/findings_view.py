@@ -8,12 +8,11 @@ from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.grouping import grouped
 from speedtrap.analysis.findings.regressions import Regression
 from speedtrap.analysis.findings.titles import change_text, figure
-from speedtrap.analysis.surroundings import Altered
 from speedtrap.core import decision as kinds
 from speedtrap.core.history import RunInfo
 from speedtrap.core.metrics import describe
 from speedtrap.core.text import plural
-from speedtrap.report.advice import Advice
+from speedtrap.report.advice import Advice, ShownChange
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.run_view import CELL_FIELDS, varying_fields
 
@@ -62,7 +61,7 @@ def changes_table(changes: Sequence[Regression], most: int | None = None) -> doc
     return doc.Table([*fields, *headers], rows, numbers_from, len(changes))
 
 
-def altered_line(altered: Sequence[Altered]) -> list[doc.Span]:
+def altered_line(altered: Sequence[ShownChange]) -> list[doc.Span]:
     spans: list[doc.Span] = []
     for each in altered[:_MOST_ALTERED]:
         text = f"{each.before} → {each.after}"

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from speedtrap.core.errors import UserError
-from speedtrap.core.likeness import unlikeness
+from speedtrap.core.same_run import first_mismatch
 from speedtrap.core.text import printable
 from speedtrap.store.files import (
     MARKER,
@@ -96,7 +96,7 @@ def _plans_differ(key: str, source: Place, target: Place, dry_run: bool) -> str:
         return "one of its plans is damaged"
     if not (here.plan.shard_count and there.plan.shard_count):
         return _ANOTHER
-    if change := unlikeness(there, here):
+    if change := first_mismatch(there, here):
         return f"between its shards {change}"
     if set(zip(here.plan.cells, here.plan.shards, strict=True)) != set(
         zip(there.plan.cells, there.plan.shards, strict=True)

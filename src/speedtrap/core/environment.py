@@ -1,0 +1,139 @@
+"""The one record of where a run was measured, and the one way to tell what differs between two."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+ChangeKind = Literal[
+    "torch",
+    "project",
+    "uncommitted",
+    "hardware",
+    "host",
+    "system",
+    "python",
+    "toolchain",
+    "threads",
+    "package",
+    "variable",
+]
+"""In the order in which changes are listed."""
+TORCH_VERSION, TORCH_COMMIT, PROJECT_COMMIT = "torch", "torch commit", "project commit"
+
+
+@dataclass(frozen=True)
+class Machine:
+    """An empty field is unknown."""
+
+    host: str = ""
+    system: str = ""
+    cpu: str = ""
+    cores: int = 0
+    memory_bytes: int = 0
+    accelerator: str = ""
+
+
+@dataclass
+class Environment:
+    """What the run was measured in. An empty field is unknown."""
+
+    machine: Machine = field(default_factory=Machine)
+    python: str = ""
+    python_version: str = ""
+    torch_version: str = ""
+    torch_commit: str = ""
+    toolchain: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
+    threads: dict[str, int] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    """Only those known to change what torch does."""
+
+    def machine_kind(self, device: str) -> str:
+        """Part of a series' identity: figures of two kinds of machine are never compared. Empty if unknown."""
+        machine, threads = self.machine, self.threads.get("intra_op")
+        if device != "cpu":
+            return machine.accelerator
+        return f"{machine.cpu}, threads={threads}" if threads else machine.cpu
+
+    def hash_without_torch(self) -> str:
+        """Equal for two environments in which `diff` finds nothing but torch."""
+        rest = [(key, value) for key, value in _facts(self, Project()).items() if key[0] != "torch"]
+        return hashlib.sha256(repr(sorted(rest)).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Project:
+    """The git checkout that the run was started in. An empty field is unknown."""
+
+    branch: str = ""
+    commit: str = ""
+    dirty: bool = False
+    default_branch: str = ""
+    merge_base: str = ""
+    """Where it left the default branch. Empty on that branch itself, and in a clone too shallow to tell."""
+
+
+@dataclass(frozen=True)
+class EnvironmentChange:
+    kind: ChangeKind
+    name: str
+    before: str
+    after: str
+    """Either is empty where that side has no such thing. Commits are whole."""
+
+    @property
+    def label(self) -> str:
+        return f"${self.name}" if self.kind == "variable" else self.name
+
+    @property
+    def is_private(self) -> bool:
+        """Its values stay out of what is published."""
+        return self.kind in ("host", "variable")
+
+    @property
+    def can_bisect(self) -> bool:
+        """Revisions lie between its two ends. None do for a package that came or went."""
+        return self.kind in ("torch", "project", "package") and bool(self.before and self.after)
+
+
+def _facts(environment: Environment, project: Project) -> dict[tuple[ChangeKind, str], str]:
+    machine, packages = environment.machine, dict(environment.packages)
+    installed_torch = packages.pop("torch", "")
+    return {
+        ("torch", TORCH_VERSION): environment.torch_version or installed_torch,
+        ("torch", TORCH_COMMIT): environment.torch_commit,
+        ("project", PROJECT_COMMIT): project.commit,
+        ("uncommitted", "uncommitted changes"): "some" if project.dirty else "",
+        ("hardware", "accelerator"): machine.accelerator,
+        ("hardware", "processor"): machine.cpu,
+        ("host", "host"): machine.host,
+        ("system", "system"): machine.system,
+        ("python", "Python"): environment.python_version,
+        **{("toolchain", name): version for name, version in environment.toolchain.items()},
+        **{("threads", f"{name} threads"): str(count) for name, count in environment.threads.items()},
+        **{("package", name): version for name, version in packages.items()},
+        # A variable that is set to nothing is still set.
+        **{("variable", name): value or '""' for name, value in environment.variables.items()},
+    }
+
+
+_NO_PROJECTS = (Project(), Project())
+
+
+def diff(
+    before: Environment, after: Environment, projects: tuple[Project, Project] = _NO_PROJECTS
+) -> list[EnvironmentChange]:
+    """By kind, then name. An imported run lists no packages and knows little, so only what both record counts then."""
+    old, new = _facts(before, projects[0]), _facts(after, projects[1])
+    both_are_whole = bool(before.packages and after.packages)
+    changes = [EnvironmentChange(*key, old.get(key, ""), new.get(key, "")) for key in old | new]
+    return sorted(
+        (
+            change
+            for change in changes
+            if change.before != change.after and (both_are_whole or (change.before and change.after))
+        ),
+        key=lambda change: (get_args(ChangeKind).index(change.kind), change.name),
+    )

@@ -11,7 +11,7 @@ import random
 import sys
 from collections.abc import Callable
 
-from speedtrap.compare.sequential import Rule, Verdict
+from speedtrap.compare.sequential import CompareVerdict, SequentialTest
 
 FIGURES, MOST_PAIRS = 6, 30
 # The logarithm of one process's figure.
@@ -24,11 +24,11 @@ NOISES: dict[str, Callable[[random.Random], float]] = {
 }
 
 
-def decide(noise: Callable[[random.Random], float], change: float, draw: random.Random) -> tuple[Verdict, int]:
-    rule, ratios = Rule(0.05, FIGURES), []
+def decide(noise: Callable[[random.Random], float], change: float, draw: random.Random) -> tuple[CompareVerdict, int]:
+    rule, ratios = SequentialTest(0.05, FIGURES), []
     while len(ratios) < MOST_PAIRS:
         ratios.append(change * math.exp(noise(draw) - noise(draw)))
-        if (verdict := rule.judge(ratios).verdict) is not Verdict.INCONCLUSIVE:
+        if (verdict := rule.judge(ratios).verdict) is not CompareVerdict.INCONCLUSIVE:
             break
     return verdict, len(ratios)
 
@@ -37,12 +37,12 @@ def main() -> None:
     count, draw = int(sys.argv[1]) if sys.argv[1:] else 1000, random.Random(0)
     for name, noise in NOISES.items():
         unchanged = [[decide(noise, 1, draw)[0] for _ in range(FIGURES)] for _ in range(count)]
-        alarms = sum(Verdict.WORSE in verdicts or Verdict.BETTER in verdicts for verdicts in unchanged)
+        alarms = sum(CompareVerdict.WORSE in verdicts or CompareVerdict.BETTER in verdicts for verdicts in unchanged)
         slower = [decide(noise, 1.1, draw) for _ in range(count)]
         verdicts = collections.Counter(verdict for verdict, _ in slower)
         print(
-            f"{name}: false alarms {alarms / count:.1%}; 10% slower is found {verdicts[Verdict.WORSE] / count:.1%}, "
-            f"called the same {verdicts[Verdict.SAME] / count:.1%}, in {sum(n for _, n in slower) / count:.1f} pairs"
+            f"{name}: false alarms {alarms / count:.1%}; 10% slower is found {verdicts[CompareVerdict.WORSE] / count:.1%}, "
+            f"called the same {verdicts[CompareVerdict.SAME] / count:.1%}, in {sum(n for _, n in slower) / count:.1f} pairs"
         )
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from speedtrap.bisect.search.failure_noise import Failures
 from speedtrap.bisect.search.figure_noise import Figures
 from speedtrap.bisect.search.locator import BudgetSpent, search
-from speedtrap.bisect.subjects.readings import Figure, Reading, read_error, read_figure
+from speedtrap.bisect.subjects.readings import Quantity, TrialResult, read_error, read_figure
 
 _MODULE = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "bisect_scenarios.py"))
 History, SCENARIOS = _MODULE["History"], _MODULE["STANDARD"] | _MODULE["FURTHER"]
@@ -70,15 +70,15 @@ def test_wherever_the_budget_ends_the_range_holds_the_culprit():
 @pytest.mark.parametrize(
     ("line", "figure"),
     [
-        ("1.342x", Figure(1.342, "x", -1)),
-        ("1.5 s", Figure(1500, "ms", 1)),
-        ("3 ms/iter", Figure(3, "ms", 1)),
-        ("250µs", Figure(0.25, "ms", 1)),
-        ("p50 latency: 1,234.5 ms", Figure(1234.5, "ms", 1)),
-        ("2 GB/s", Figure(2e9, "B/s", -1)),
-        ("30 tokens/s", Figure(30, "tokens/s", -1)),
-        ("2 KiB", Figure(2048, "B", 1)),
-        ("-1e-3", Figure(-0.001)),
+        ("1.342x", Quantity(1.342, "x", -1)),
+        ("1.5 s", Quantity(1500, "ms", 1)),
+        ("3 ms/iter", Quantity(3, "ms", 1)),
+        ("250µs", Quantity(0.25, "ms", 1)),
+        ("p50 latency: 1,234.5 ms", Quantity(1234.5, "ms", 1)),
+        ("2 GB/s", Quantity(2e9, "B/s", -1)),
+        ("30 tokens/s", Quantity(30, "tokens/s", -1)),
+        ("2 KiB", Quantity(2048, "B", 1)),
+        ("-1e-3", Quantity(-0.001)),
         *((line, None) for line in ["", "nan", "inf", "1e999", "12:30", "1,5 ms", "3 of 4", "2.7.1", "Error: 7"]),
     ],
 )
@@ -91,12 +91,12 @@ def test_figures(line, figure):
 def test_any_line_is_read_or_refused(line, number):
     assert str(read_figure(line))
     assert read_error(line, line) in line
-    assert read_figure(repr(number)) == Figure(number)
+    assert read_figure(repr(number)) == Quantity(number)
 
 
 def test_one_error_is_known_again_whatever_its_numbers_and_paths():
     def failure(error):
-        return Reading("failed", kind="exit code 1", line=read_error("", f"Traceback:\n{error}\n\nSet VERBOSE=1"))
+        return TrialResult("failed", kind="exit code 1", line=read_error("", f"Traceback:\n{error}\n\nSet VERBOSE=1"))
 
     first = failure("AssertionError: off by 3.14 at 0x7f3a in /tmp/abc/kernel.so")
     assert first.is_same_failure(failure("AssertionError: off by 2 at 0x55aa in /tmp/xyz/other.so"))

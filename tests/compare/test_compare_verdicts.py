@@ -13,9 +13,9 @@ from repositories import linear, snapshot
 from speedtrap.cli.measure import bisect
 from speedtrap.compare import paired_timing
 from speedtrap.compare.bisect_advice import bisect_command
-from speedtrap.compare.results import Contest, Match, Pair, Sample, SideFacts
-from speedtrap.compare.sequential import Rule, Verdict, critical_t
-from speedtrap.compare.sides import Side, SideSpec, Staging, prepare_sides
+from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample, SideFacts
+from speedtrap.compare.sequential import CompareVerdict, SequentialTest, critical_t
+from speedtrap.compare.sides import PreparedSide, SharedOptions, SideSpec, prepare_sides
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.environment import Environment
 from speedtrap.core.errors import UserError
@@ -41,29 +41,31 @@ def first_answer(rule, change, noise, draw):
     ratios = []
     while len(ratios) < 30:
         ratios.append(change * math.exp(draw.gauss(0, noise)))
-        if (estimate := rule.judge(ratios)).verdict is not Verdict.INCONCLUSIVE:
+        if (estimate := rule.judge(ratios)).verdict is not CompareVerdict.INCONCLUSIVE:
             break
     return estimate
 
 
 def test_looking_after_every_pair_at_many_figures_keeps_the_false_alarm_rate():
-    rule, draw = Rule(0.05, questions=4), random.Random(1)
+    rule, draw = SequentialTest(0.05, questions=4), random.Random(1)
     comparisons = [[first_answer(rule, 1, 0.15, draw).verdict for _ in range(4)] for _ in range(400)]
-    assert sum(Verdict.WORSE in verdicts or Verdict.BETTER in verdicts for verdicts in comparisons) <= 4
+    assert sum(CompareVerdict.WORSE in verdicts or CompareVerdict.BETTER in verdicts for verdicts in comparisons) <= 4
 
 
-@pytest.mark.parametrize(("change", "verdict"), [(1.1, Verdict.WORSE), (1 / 1.1, Verdict.BETTER), (1.01, Verdict.SAME)])
+@pytest.mark.parametrize(
+    ("change", "verdict"), [(1.1, CompareVerdict.WORSE), (1 / 1.1, CompareVerdict.BETTER), (1.01, CompareVerdict.SAME)]
+)
 def test_a_change_is_found_and_its_interval_holds_it_wherever_the_test_stops(change, verdict):
     draw = random.Random(2)
-    answers = [first_answer(Rule(0.05, 3), change, 0.03, draw) for _ in range(200)]
+    answers = [first_answer(SequentialTest(0.05, 3), change, 0.03, draw) for _ in range(200)]
     assert sum(each.verdict is verdict for each in answers) >= 196
     assert sum(each.interval[0] <= change <= each.interval[1] for each in answers) >= 190
 
 
 def test_a_few_pairs_that_agree_by_luck_raise_no_alarm():
-    assert Rule(0.05, 3).judge([1.1] * 4).verdict is Verdict.INCONCLUSIVE
-    assert Rule(0.05, 3).judge([5.0] * 2).interval is None
-    assert Rule(0.05, 3).judge([2.3] * 3).verdict is Verdict.WORSE
+    assert SequentialTest(0.05, 3).judge([1.1] * 4).verdict is CompareVerdict.INCONCLUSIVE
+    assert SequentialTest(0.05, 3).judge([5.0] * 2).interval is None
+    assert SequentialTest(0.05, 3).judge([2.3] * 3).verdict is CompareVerdict.WORSE
 
 
 def reading(status="pass", samples=(1.0,), undisturbed=None, **fields):
@@ -74,12 +76,12 @@ def reading(status="pass", samples=(1.0,), undisturbed=None, **fields):
     return Sample(outcome, turns={"latency_ms": list(map(Turn, samples, undisturbed or [None] * len(samples)))})
 
 
-def contest_of(*pairs):
-    match = Match(
-        dict.fromkeys(pairs[0], CELL), [Pair(each, paired_timing.ratios(each, cold=True), 1) for each in pairs]
+def comparison_of(*pairs):
+    match = CellPairs(
+        dict.fromkeys(pairs[0], CELL), [ProcessPair(each, paired_timing.ratios(each, cold=True), 1) for each in pairs]
     )
     sides = {side: SideFacts(side, Environment()) for side in ("base", "new")}
-    return Contest(sides, [match], tolerance=0.05, budget_s=60)
+    return LiveComparison(sides, [match], tolerance=0.05, budget_s=60)
 
 
 def test_turns_side_by_side_cancel_a_machine_that_changes_speed():
@@ -118,24 +120,24 @@ def test_steps_that_waited_for_a_core_are_left_out_if_enough_others_remain(undis
 )
 def test_statuses(base, new, verdict, regression, failed):
     sides = {side: text.split() for side, text in (("base", base), ("new", new)) if text}
-    contest = contest_of(
+    comparison = comparison_of(
         *(dict(zip(sides, map(reading, row), strict=True)) for row in zip(*sides.values(), strict=True))
     )
-    [result] = contest.results()
-    assert (result.ruling.verdict, result.ruling.regression, contest.failed) == (verdict, regression, failed)
-    assert verdict in to_plain(compare_view.document(contest))
+    [result] = comparison.results()
+    assert (result.overall.verdict, result.overall.regression, comparison.failed) == (verdict, regression, failed)
+    assert verdict in to_plain(compare_view.document(comparison))
 
 
 def test_a_failure_that_does_not_come_again_is_still_told():
     pairs = [{"base": reading(), "new": reading(status)} for status in ("wrong", "pass", "pass", "pass")]
-    text = to_plain(compare_view.document(contest_of(*pairs)))
+    text = to_plain(compare_view.document(comparison_of(*pairs)))
     assert "new: 1 of 4 processes failed, with wrong" in text
     assert "Undecided: " in text
 
 
 @pytest.mark.parametrize(("new", "again"), [("pass pass wrong", True), ("wrong pass", False), ("wrong wrong", False)])
 def test_a_first_failure_is_tried_again_however_late_it_comes(new, again):
-    [match] = contest_of(*({"base": reading(), "new": reading(status)} for status in new.split())).matches
+    [match] = comparison_of(*({"base": reading(), "new": reading(status)} for status in new.split())).matches
     assert match.has_unconfirmed_failure == again
 
 
@@ -143,11 +145,11 @@ def test_the_report_shows_what_differs_and_keeps_users_text_as_text():
     base = reading(metrics={"graph_breaks": 0})
     new = reading(samples=[3], metrics={"graph_breaks": 2}, graph_break_reasons={"print | <b>@team": 2})
     base.kernel_shares, new.kernel_shares = {"aten::mm": 0.9, "fused": 0.1}, {"aten::mm": 0.3, "fused": 0.7}
-    contest = contest_of(*[{"base": base, "new": new}] * 3)
+    comparison = comparison_of(*[{"base": base, "new": new}] * 3)
     for side, version, setting in (("base", "2.6.0", "False"), ("new", "2.7.0", "True")):
-        contest.sides[side].environment.packages = {"torch": version, "numpy": "2.0"}
-        contest.sides[side].compiler_defaults = {"inductor.freezing": setting, "inductor.debug": "False"}
-    text = to_markdown(compare_view.document(contest))
+        comparison.sides[side].environment.packages = {"torch": version, "numpy": "2.0"}
+        comparison.sides[side].compiler_defaults = {"inductor.freezing": setting, "inductor.debug": "False"}
+    text = to_markdown(compare_view.document(comparison))
     for shown in ("Regressed: net", "| fused | 0.100 ms | 2.10 ms |", "| torch | 2.6.0 | 2.7.0 |", "inductor.freezing"):
         assert shown in text
     assert r"| print \| &lt;b&gt;@" in text
@@ -157,10 +159,10 @@ def test_the_report_shows_what_differs_and_keeps_users_text_as_text():
 @pytest.mark.parametrize(("before", "after", "failed"), [(0, 1, True), (2, 3, True), (2, 2, False), (2, 0, False)])
 def test_a_new_graph_break_fails_and_heads_the_comparison(before, after, failed):
     base, new = (reading(metrics={"graph_breaks": count}) for count in (before, after))
-    contest = contest_of(*[{"base": base, "new": new}] * 3)
-    assert (contest.failed, contest.undecided) == (failed, False)
+    comparison = comparison_of(*[{"base": base, "new": new}] * 3)
+    assert (comparison.failed, comparison.undecided) == (failed, False)
     assert (
-        "Regressed: net. 1 new graph break in net." in click.unstyle(to_plain(compare_view.document(contest)))
+        "Regressed: net. 1 new graph break in net." in click.unstyle(to_plain(compare_view.document(comparison)))
     ) == failed
 
 
@@ -182,42 +184,42 @@ def partly_compiled(latency):
     ],
 )
 def test_a_partly_compiled_cell_is_still_compared(base, new, verdict):
-    contest = contest_of(*[{"base": base, "new": new}] * 3)
-    assert (contest.results()[0].ruling.verdict, contest.failed) == (verdict, verdict in ("broken", "worse"))
+    comparison = comparison_of(*[{"base": base, "new": new}] * 3)
+    assert (comparison.results()[0].overall.verdict, comparison.failed) == (verdict, verdict in ("broken", "worse"))
 
 
-def next_command(contest, base, new, **staged):
+def next_command(comparison, base, new, **staged):
     specs = {"base": SideSpec.parse(base), "new": SideSpec.parse(new)}
-    staging = Staging(Selection(("models.py",)), **staged)
+    shared = SharedOptions(Selection(("models.py",)), **staged)
     with contextlib.ExitStack() as cleanup:
-        unbuilt = {name: Side(spec, Interpreter.find(None)) for name, spec in specs.items()}
-        sides = prepare_sides(specs, staging, cleanup, print) if specs["base"].revision else unbuilt
-        contest.next_command = bisect_command(contest, sides, staging, None)
-    assert contest.next_command in to_markdown(compare_view.document(contest))
-    if words := shlex.split(contest.next_command):
+        unbuilt = {name: PreparedSide(spec, Interpreter.find(None)) for name, spec in specs.items()}
+        sides = prepare_sides(specs, shared, cleanup, print) if specs["base"].revision else unbuilt
+        comparison.next_command = bisect_command(comparison, sides, shared, None)
+    assert comparison.next_command in to_markdown(compare_view.document(comparison))
+    if words := shlex.split(comparison.next_command):
         bisect.command.make_context("bisect", words[2:])
-    return contest.next_command
+    return comparison.next_command
 
 
 def test_a_regression_between_two_versions_ends_with_its_bisection():
-    contest = contest_of(*[{"base": reading(), "new": reading(samples=[1.12])}] * 8)
+    comparison = comparison_of(*[{"base": reading(), "new": reading(samples=[1.12])}] * 8)
     for side, version in (("base", "2.6.0+cpu"), ("new", "2.7.0")):
-        contest.sides[side].environment.packages = {"torch": version}
-    assert next_command(contest, [], ["torch==2.7"], extra_requirements=("timm",)).startswith(
+        comparison.sides[side].environment.packages = {"torch": version}
+    assert next_command(comparison, [], ["torch==2.7"], extra_requirements=("timm",)).startswith(
         "speedtrap bisect --package torch --good 2.6.0 --bad 2.7.0 --with timm --workload models.py:net "
         "--metric latency_ms --threshold 6 --config default"
     )
-    assert not next_command(contest, ["config:eager"], ["torch==2.7"])
+    assert not next_command(comparison, ["config:eager"], ["torch==2.7"])
 
 
 def test_a_failure_between_two_commits_ends_with_its_bisection(tmp_path, monkeypatch):
     good, bad = linear(tmp_path / "repo", ["", ""])
     monkeypatch.chdir(tmp_path / "repo")
     (tmp_path / "repo/models.py").touch()
-    contest = contest_of(*[{"base": reading(), "new": reading("wrong")}] * 2)
+    comparison = comparison_of(*[{"base": reading(), "new": reading("wrong")}] * 2)
     expected = f"--repo . --good {good[:12]} --bad {bad[:12]} --workload models.py:net --metric status"
-    assert expected in next_command(contest, ["git:main~1"], [])
-    assert not next_command(contest, ["git:main"], [])
+    assert expected in next_command(comparison, ["git:main~1"], [])
+    assert not next_command(comparison, ["git:main"], [])
 
 
 def test_a_side_combines_kinds(tmp_path):
@@ -235,7 +237,7 @@ def test_what_a_build_installs_is_its_sides_alone(tmp_path, monkeypatch):
     install = """cp run "$(python -c 'import site; print(site.getsitepackages()[0])')/mine.py" """
     specs, before = {"base": SideSpec(revision="main"), "new": SideSpec()}, snapshot(own)
     with contextlib.ExitStack() as cleanup:
-        sides = prepare_sides(specs, Staging(Selection(), str(own), build=install), cleanup, print)
+        sides = prepare_sides(specs, SharedOptions(Selection(), str(own), build=install), cleanup, print)
         assert [subprocess.call([side.python.path, "-c", "import mine"]) for side in sides.values()] == [0, 1]
         assert sides["base"].python.variables()["SPEEDTRAP_TOOLCHAIN_DIR"].startswith(sides["base"].python.path[:-10])
     assert snapshot(own) == before

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speedtrap.bisect import messages
-from speedtrap.bisect.classify import ChainProbe, Judge, Kind
-from speedtrap.bisect.result import Change, Observer, Result, Tried
-from speedtrap.bisect.revisions.chain import Chain, Unbuildable, short
+from speedtrap.bisect.classify import ChainProbe, Classifier, Kind
+from speedtrap.bisect.result import BisectedChange, BisectObserver, BisectResult, Tried
+from speedtrap.bisect.revisions.chain import BuildError, Chain, short
 from speedtrap.bisect.search.figure_noise import Figures
-from speedtrap.bisect.search.locator import BudgetSpent, Found, Step, search
+from speedtrap.bisect.search.locator import BudgetSpent, SearchResult, Step, search
 from speedtrap.bisect.search.noise_model import Answer
 from speedtrap.bisect.trials import Subject, Trials
 from speedtrap.bisect.workspace import Ran, Workspace
@@ -26,7 +26,7 @@ _GO_ON = "Run the same command again to go on."
 
 
 @dataclass(frozen=True)
-class Rules:
+class BisectOptions:
     kind: Kind | None = None
     """None to go by what the ends print."""
     threshold_percent: float | None = None
@@ -39,10 +39,10 @@ DEFAULT_THRESHOLD_PERCENT = 10.0
 
 
 @contextlib.contextmanager
-def bisecting(logs: Path, rules: Rules, observer: Observer) -> Iterator[Bisection]:
+def bisecting(logs: Path, options: BisectOptions, observer: BisectObserver) -> Iterator[Bisection]:
     """However the block ends, the observer gets a result that says so."""
-    with Workspace(logs, rules.budget_s) as workspace:
-        bisection = Bisection(workspace, rules, observer)
+    with Workspace(logs, options.budget_s) as workspace:
+        bisection = Bisection(workspace, options, observer)
         observer.keep(bisection.result)
         try:
             yield bisection
@@ -63,28 +63,30 @@ def bisecting(logs: Path, rules: Rules, observer: Observer) -> Iterator[Bisectio
 
 
 class Bisection:
-    def __init__(self, workspace: Workspace, rules: Rules, observer: Observer) -> None:
-        self.workspace, self._rules, self._observer = workspace, rules, observer
-        self.result = Result(message=f"The search has not finished. {_GO_ON}", logs=str(workspace.logs))
+    def __init__(self, workspace: Workspace, options: BisectOptions, observer: BisectObserver) -> None:
+        self.workspace, self._options, self._observer = workspace, options, observer
+        self.result = BisectResult(message=f"The search has not finished. {_GO_ON}", logs=str(workspace.logs))
         self.trials: Trials | None = None
         self.is_cut_short = False
-        self._judge: Judge | None = None
+        self._classifier: Classifier | None = None
 
     def start(self, subject: Subject, fingerprint: str) -> None:
         """Once the inputs have been checked."""
         self.result.subject = subject.title
-        self.trials = Trials(subject, self.workspace, fingerprint, self._observer, self._rules.timeout_s)
+        self.trials = Trials(subject, self.workspace, fingerprint, self._observer, self._options.timeout_s)
 
     def search(self, chain: Chain) -> None:
         self._announce(chain)
         result = self.result
         result.good, result.bad = chain.revisions[0], chain.revisions[-1]
-        kind = self._rules.kind or self._guess_kind(chain)
-        found, judge = self._search_as(kind, chain)
-        is_flaky = kind == "performance" and result.bad in judge.failures and result.good not in judge.failures
-        if is_flaky and not (self._rules.kind or found.steps or self.is_cut_short):
+        kind = self._options.kind or self._guess_kind(chain)
+        found, classifier = self._search_as(kind, chain)
+        is_flaky = (
+            kind == "performance" and result.bad in classifier.failures and result.good not in classifier.failures
+        )
+        if is_flaky and not (self._options.kind or found.steps or self.is_cut_short):
             # The guess was made from one run, in which the bad end happened to pass.
-            found, judge = self._search_as("functional", chain)
+            found, classifier = self._search_as("functional", chain)
         result.changes = self._changes(chain, found, [])
         result.culprits = list(dict.fromkeys(revision for change in result.changes for revision in change.suspects))
         if result.changes:
@@ -93,39 +95,39 @@ class Bisection:
         elif self.is_cut_short:
             result.verdict, result.message = "inconclusive", "The search ended before it could blame anything."
         else:
-            self._explain_no_culprit(found, judge)
+            self._explain_no_culprit(found, classifier)
         if self.is_cut_short:
             assert self.trials
             result.notes.append(
                 f"{'It was interrupted' if self.trials.interrupted else 'The budget is spent'}. {_GO_ON}"
             )
 
-    def _search_as(self, kind: Kind, chain: Chain) -> tuple[Found, Judge]:
-        threshold = self._rules.threshold_percent or DEFAULT_THRESHOLD_PERCENT
-        self._judge = judge = Judge(kind, threshold, chain.revisions[0], chain.revisions[-1])
-        return self._search(chain, judge.model.threshold), judge
+    def _search_as(self, kind: Kind, chain: Chain) -> tuple[SearchResult, Classifier]:
+        threshold = self._options.threshold_percent or DEFAULT_THRESHOLD_PERCENT
+        self._classifier = classifier = Classifier(kind, threshold, chain.revisions[0], chain.revisions[-1])
+        return self._search(chain, classifier.model.threshold), classifier
 
-    def _explain_no_culprit(self, found: Found, judge: Judge) -> None:
+    def _explain_no_culprit(self, found: SearchResult, classifier: Classifier) -> None:
         assert found.ends and self.trials
         self.result.verdict = "inconclusive"
-        self.result.message = messages.without_culprit(found.ends, judge)
-        is_figure = isinstance(judge.model, Figures)
-        if found.ends.answer in (Answer.SAME, Answer.BETTER) and (is_figure or not judge.failures):
+        self.result.message = messages.without_culprit(found.ends, classifier)
+        is_figure = isinstance(classifier.model, Figures)
+        if found.ends.answer in (Answer.SAME, Answer.BETTER) and (is_figure or not classifier.failures):
             unread = self.trials.runs[-1].reading
-            if not self._rules.kind and not is_figure and unread.line and not unread.figure:
+            if not self._options.kind and not is_figure and unread.line and not unread.figure:
                 raise UserError(
                     f"both ends pass, and give no figure that can be read: the last line is {unread.line!r}. "
                     "Print one number there, such as 12.5 ms, or say --type functional."
                 )
             self.result.verdict = "no_change"
-        if is_figure and (failure := judge.failures.get(self.result.bad)):
+        if is_figure and (failure := classifier.failures.get(self.result.bad)):
             self.result.notes.append(f"At times the bad end {failure}. To follow that, use --type functional.")
 
     def _guess_kind(self, chain: Chain) -> Kind:
         """Performance if the good end prints a figure and the bad one does not fail."""
         assert self.trials
         readings = []
-        with contextlib.suppress(Unbuildable, BudgetSpent):
+        with contextlib.suppress(BuildError, BudgetSpent):
             for end in (chain.revisions[0], chain.revisions[-1]):
                 readings.append(self.trials.read(chain.builder, end))
                 self.trials.put_back(end, readings[-1])
@@ -140,13 +142,15 @@ class Bisection:
         builds = 2 + math.ceil(math.log2(count))
         self._observer.say(f"Searching {plural(count, chain.noun)} from {good} to {bad}, in about {builds} builds.")
 
-    def _search(self, chain: Chain, threshold: float) -> Found:
-        assert self.trials and self._judge
-        found = search(len(chain.revisions), ChainProbe(self._judge, self.trials, chain), self._judge.model, threshold)
+    def _search(self, chain: Chain, threshold: float) -> SearchResult:
+        assert self.trials and self._classifier
+        found = search(
+            len(chain.revisions), ChainProbe(self._classifier, self.trials, chain), self._classifier.model, threshold
+        )
         self.is_cut_short |= found.budget_spent
         return found
 
-    def _changes(self, chain: Chain, found: Found, within: list[str]) -> list[Change]:
+    def _changes(self, chain: Chain, found: SearchResult, within: list[str]) -> list[BisectedChange]:
         """Oldest first."""
         for step, revert in found.undone:
             made, undone = (short(chain.in_order(*sorted((each.good, each.bad)))[1]) for each in (step, revert))
@@ -156,8 +160,8 @@ class Bisection:
         steps = sorted(found.steps, key=lambda step: abs(step.good + step.bad - 2 * chain.oldest))
         return [change for step in steps for change in self._narrow(chain, step, within)]
 
-    def _narrow(self, chain: Chain, step: Step, within: list[str]) -> list[Change]:
-        assert self._judge
+    def _narrow(self, chain: Chain, step: Step, within: list[str]) -> list[BisectedChange]:
+        assert self._classifier
         change, newer = self._change(chain, step, within), chain.in_order(step.good, step.bad)[1]
         if not step.confirmation:
             return [change]
@@ -169,41 +173,43 @@ class Bisection:
         changes, is_cleared = [], True
         for inner in finer:
             self._announce(inner)
-            found = self._search(inner, min(self._judge.model.threshold, 0.7 * step.size))
+            found = self._search(inner, min(self._classifier.model.threshold, 0.7 * step.size))
             changes += self._changes(inner, found, [*within, newer])
             is_cleared &= bool(found.ends and found.ends.answer in (Answer.SAME, Answer.BETTER))
             if not found.steps:
-                self.result.notes.append(messages.not_narrowed(newer, inner, found, self._judge))
+                self.result.notes.append(messages.not_narrowed(newer, inner, found, self._classifier))
         if is_cleared and step.bad - step.good == 1:
             # No branch of a merge has the change, so it came with the merge itself.
             change.suspects = [newer]
         return changes or [change]
 
-    def _change(self, chain: Chain, step: Step, within: list[str]) -> Change:
-        assert self._judge
+    def _change(self, chain: Chain, step: Step, within: list[str]) -> BisectedChange:
+        assert self._classifier
         (older, newer), is_fix = chain.in_order(step.good, step.bad), step.bad <= chain.oldest
-        change = Change(chain.suspects(step.good, step.bad), bool(step.confirmation), is_fix, older, within=within)
+        change = BisectedChange(
+            chain.suspects(step.good, step.bad), bool(step.confirmation), is_fix, older, within=within
+        )
         change.title = chain.title(newer)
         if test := step.confirmation:
-            change.before, change.after = map(self._judge.describe, test.values[:: -1 if is_fix else 1])
-            change.error = str(self._judge.failures.get(chain.revisions[step.bad], ""))
+            change.before, change.after = map(self._classifier.describe, test.values[:: -1 if is_fix else 1])
+            change.error = str(self._classifier.failures.get(chain.revisions[step.bad], ""))
             with contextlib.suppress(UserError, TimeoutError):
                 change.changed_with = chain.builder.changed_with(older, newer)
-            if isinstance(model := self._judge.model, Figures) and not test.is_off_scale():
+            if isinstance(model := self._classifier.model, Figures) and not test.is_off_scale():
                 middle = test.size * model.sign * (-1 if is_fix else 1)
                 change.ratio = math.exp(middle)
                 change.interval = (math.exp(middle - test.margin), math.exp(middle + test.margin))
         return change
 
-    def tally(self) -> Result:
+    def tally(self) -> BisectResult:
         result, trials = self.result, self.trials
         result.seconds = time.monotonic() - self.workspace.started
         if trials:
             result.builds, result.runs = len(trials.builds), len(trials.runs)
-            set_aside = self._judge.set_aside if self._judge else {}
+            unusable = self._classifier.unusable if self._classifier else {}
             for revision in trials.builds:
                 runs = [ran for ran in trials.runs if ran.revision == revision]
-                result.tried.append(Tried(revision, len(runs), set_aside.get(revision) or _summary(runs)))
+                result.tried.append(Tried(revision, len(runs), unusable.get(revision) or _summary(runs)))
         return result
 
 

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from speedtrap.bisect.revisions.chain import Chain, Unbuildable
+from speedtrap.bisect.revisions.chain import BuildError, Chain
 from speedtrap.bisect.search.failure_noise import Failures
 from speedtrap.bisect.search.figure_noise import Figures
-from speedtrap.bisect.search.noise_model import Model
-from speedtrap.bisect.subjects.readings import Figure, Reading
+from speedtrap.bisect.search.noise_model import NoiseModel
+from speedtrap.bisect.subjects.readings import Quantity, TrialResult
 from speedtrap.bisect.trials import Trials
 
 Kind = Literal["performance", "functional"]
@@ -21,16 +21,16 @@ _TRIES, _TRIES_IF_NEEDED = 3, 8
 _VARIED_ERRORS = 3
 
 
-class Judge:
+class Classifier:
     def __init__(self, kind: Kind, threshold_percent: float, good: str, bad: str) -> None:
-        self.model: Model = Figures(threshold_percent, 0) if kind == "performance" else Failures()
+        self.model: NoiseModel = Figures(threshold_percent, 0) if kind == "performance" else Failures()
         self.ends = good, bad
-        self.set_aside: dict[str, str] = {}
+        self.unusable: dict[str, str] = {}
         """Why, by revision."""
-        self.failures: dict[str, Reading] = {}
+        self.failures: dict[str, TrialResult] = {}
         """The latest of each revision."""
-        self._errors_of_bad: list[Reading] = []
-        self._first_figure: Figure | None = None
+        self._errors_of_bad: list[TrialResult] = []
+        self._first_figure: Quantity | None = None
         self._has_worked: set[str] = set()
 
     def measure(self, trials: Trials, chain: Chain, revision: str) -> float | None:
@@ -38,21 +38,21 @@ class Judge:
         for _ in range(tries):
             try:
                 reading = trials.read(chain.builder, revision)
-            except Unbuildable as error:
-                self.set_aside[revision] = f"cannot be built ({error})"
+            except BuildError as error:
+                self.unusable[revision] = f"cannot be built ({error})"
                 return None
             if reading.ending == "skipped":
-                self.set_aside[revision] = f"is skipped ({reading.line or 'exit code 125'})"
+                self.unusable[revision] = f"is skipped ({reading.line or 'exit code 125'})"
                 return None
             value = (self._figure if isinstance(self.model, Figures) else self._verdict)(revision, reading)
             if not isinstance(value, str):
                 self._has_worked.add(revision)
                 return value
             why = value
-        self.set_aside[revision] = why
+        self.unusable[revision] = why
         return None
 
-    def _figure(self, revision: str, reading: Reading) -> float | str:
+    def _figure(self, revision: str, reading: TrialResult) -> float | str:
         """Its value, or why it has none."""
         if reading.ending == "timed out" and revision != self.ends[0]:
             return math.inf
@@ -69,7 +69,7 @@ class Judge:
             return f"gives {figure}, which cannot be compared with {self._first_figure}"
         return figure.value
 
-    def _verdict(self, revision: str, reading: Reading) -> float | str:
+    def _verdict(self, revision: str, reading: TrialResult) -> float | str:
         if reading.ending == "passed":
             return 0.0
         self.failures[revision] = reading
@@ -90,7 +90,7 @@ class Judge:
 
 
 class ChainProbe:
-    def __init__(self, judge: Judge, trials: Trials, chain: Chain) -> None:
+    def __init__(self, judge: Classifier, trials: Trials, chain: Chain) -> None:
         self._judge, self._trials, self._chain = judge, trials, chain
         self.build_cost = trials.build_cost
 

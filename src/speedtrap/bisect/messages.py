@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 
-from speedtrap.bisect.classify import Judge
-from speedtrap.bisect.result import Change
+from speedtrap.bisect.classify import Classifier
+from speedtrap.bisect.result import BisectedChange
 from speedtrap.bisect.revisions.chain import Chain, short
 from speedtrap.bisect.search.figure_noise import Figures
-from speedtrap.bisect.search.locator import Found
+from speedtrap.bisect.search.locator import SearchResult
 from speedtrap.bisect.search.noise_model import Answer, Contrast
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import format_ratio
@@ -17,17 +17,17 @@ from speedtrap.core.text import format_ratio
 _NOT_CLEAN = "That does not clear the revisions between them: one may have broken what a later one mended."
 
 
-def size(change: Change) -> str:
+def size(change: BisectedChange) -> str:
     if change.ratio is None:
         return f"{change.before} → {change.after}" if change.before else ""
     return f"{change.before} → {change.after}, {format_ratio(change.ratio, precise=True)}"
 
 
-def interval(change: Change) -> str:
+def interval(change: BisectedChange) -> str:
     return " to ".join(format_ratio(end, precise=True) for end in change.interval) if change.interval else ""
 
 
-def sentence(change: Change) -> str:
+def sentence(change: BisectedChange) -> str:
     what, first, last = "fix" if change.is_fix else "culprit", short(change.suspects[0]), short(change.suspects[-1])
     if change.is_culprit:
         return f"The {what} is {first}: {size(change)}."
@@ -37,21 +37,23 @@ def sentence(change: Change) -> str:
     return f"{place}: {size(change)}." if change.is_confirmed else f"{place}."
 
 
-def without_culprit(ends: Contrast, judge: Judge) -> str:
+def without_culprit(ends: Contrast, classifier: Classifier) -> str:
     """What the comparison of the ends showed. Raises if the ends are not fit to search between."""
-    good, bad = (f"the {name} end, {short(end)}," for name, end in zip(("good", "bad"), judge.ends, strict=True))
+    good, bad = (f"the {name} end, {short(end)}," for name, end in zip(("good", "bad"), classifier.ends, strict=True))
     if ends.answer is Answer.UNUSABLE:
-        name, end = (good, judge.ends[0]) if judge.ends[0] in judge.set_aside else (bad, judge.ends[1])
-        raise UserError(f"{name} {judge.set_aside[end]}. {_advice(judge, end)}".strip())
-    first, second = map(judge.describe, ends.values)
+        name, end = (
+            (good, classifier.ends[0]) if classifier.ends[0] in classifier.unusable else (bad, classifier.ends[1])
+        )
+        raise UserError(f"{name} {classifier.unusable[end]}. {_advice(classifier, end)}".strip())
+    first, second = map(classifier.describe, ends.values)
     if ends.answer is Answer.WORSE:
         return (
             f"The ends differ ({first}, then {second}), but fresh runs showed no step big enough to explain it. "
             "The change may be gradual, or the machine too unsteady."
         )
-    if isinstance(judge.model, Figures):
+    if isinstance(classifier.model, Figures):
         both = f"{first} at the good end, and {second} at the bad"
-        threshold = f"{math.expm1(judge.model.threshold) * 100:.3g}%"
+        threshold = f"{math.expm1(classifier.model.threshold) * 100:.3g}%"
         if ends.answer is Answer.UNSURE:
             return f"The runs are too noisy to tell whether the ends differ by {threshold}: {both}."
         if ends.answer is Answer.BETTER:
@@ -61,26 +63,26 @@ def without_culprit(ends: Contrast, judge: Judge) -> str:
         if ends.answer is Answer.SAME and not any(ends.values[1]):
             return f"Both ends pass: the bad one {second}. {_NOT_CLEAN}"
         return f"Failures are too rare to follow: {good} {first}, and {bad} {second}."
-    error = f"{good} {first}: it {judge.failures[judge.ends[0]]}"
+    error = f"{good} {first}: it {classifier.failures[classifier.ends[0]]}"
     if ends.answer is Answer.BETTER:
         raise UserError(f"{error}. And {bad} {second}. To find the fix, swap --good and --bad.")
-    raise UserError(f"both ends are bad: {error}. And {bad} {second}. {_advice(judge, judge.ends[0])}")
+    raise UserError(f"both ends are bad: {error}. And {bad} {second}. {_advice(classifier, classifier.ends[0])}")
 
 
-def _advice(judge: Judge, end: str) -> str:
-    why, failure = judge.set_aside.get(end, ""), judge.failures.get(end)
+def _advice(classifier: Classifier, end: str) -> str:
+    why, failure = classifier.unusable.get(end, ""), classifier.failures.get(end)
     if why.startswith("gives"):
         return "The last line of standard output must be one number, such as 12.5 or 12.5 ms."
     if failure and re.search("no such file|not found", failure.line, re.IGNORECASE):
         return "A checkout holds only committed files and the command's own script: name others by absolute path."
-    if failure and end == judge.ends[1]:
+    if failure and end == classifier.ends[1]:
         return "To find where it began to fail, use --type functional."
     return "Mend that, or choose another end."
 
 
-def not_narrowed(revision: str, inner: Chain, found: Found, judge: Judge) -> str:
+def not_narrowed(revision: str, inner: Chain, found: SearchResult, classifier: Classifier) -> str:
     ends = inner.revisions[0], inner.revisions[-1]
-    if unusable := [f"{short(end)} {judge.set_aside[end]}" for end in ends if end in judge.set_aside]:
+    if unusable := [f"{short(end)} {classifier.unusable[end]}" for end in ends if end in classifier.unusable]:
         why = unusable[0]
     elif found.ends and found.ends.answer in (Answer.SAME, Answer.BETTER):
         why = f"the change does not show between {short(ends[0])} and {short(ends[1])}"

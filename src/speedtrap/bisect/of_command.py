@@ -8,12 +8,12 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from speedtrap.bisect.bisection import Rules, bisecting
-from speedtrap.bisect.result import Observer, Result
-from speedtrap.bisect.revisions.builds import Trees
+from speedtrap.bisect.bisection import BisectOptions, bisecting
+from speedtrap.bisect.result import BisectObserver, BisectResult
+from speedtrap.bisect.revisions.builds import CheckoutBuilder
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.revisions.commits import Commits
-from speedtrap.bisect.revisions.installs import Packages, Releases, Wheels, name_of
+from speedtrap.bisect.revisions.installs import Packages, ReleaseBuilder, WheelBuilder, name_of
 from speedtrap.bisect.revisions.versions import Versions
 from speedtrap.bisect.subjects.commands import Command
 from speedtrap.bisect.workspace import Workspace, default_logs, digest
@@ -31,7 +31,7 @@ _DEEPER = (
 
 
 @dataclass(frozen=True)
-class Request:
+class BisectRequest:
     """The options of `speedtrap bisect` that say what to search."""
 
     good: str = ""
@@ -56,11 +56,13 @@ class Request:
 
     def versions(self, packages: Packages, workspace: Workspace) -> Versions:
         assert self.package
-        source = Wheels(packages, self.package, self.source, workspace, self.build, False) if self.source else None
+        source = (
+            WheelBuilder(packages, self.package, self.source, workspace, self.build, False) if self.source else None
+        )
         variants = {end.partition("+")[2] for end in (self.good, self.bad)} - {""}
         if len(variants) > 1:
             raise UserError(f"{self.good} and {self.bad} are different variants. `speedtrap compare` compares those.")
-        releases = Releases(packages, self.package, *variants)
+        releases = ReleaseBuilder(packages, self.package, *variants)
         narrows = bool(self.nightlies or self.source) or name_of(self.package) == "torch"
         chain = Versions.between(releases, self.good, self.bad, narrows, source)
         for end in (chain.revisions[0], chain.revisions[-1]):
@@ -68,9 +70,11 @@ class Request:
         return chain
 
 
-def bisect_command(request: Request, rules: Rules, store: Path, observer: Observer) -> Result:
-    name = digest(request, rules.kind, rules.threshold_percent, rules.timeout_s, Path.cwd())
-    with bisecting(rules.logs or default_logs(store, name), rules, observer) as bisection:
+def bisect_command(
+    request: BisectRequest, options: BisectOptions, store: Path, observer: BisectObserver
+) -> BisectResult:
+    name = digest(request, options.kind, options.threshold_percent, options.timeout_s, Path.cwd())
+    with bisecting(options.logs or default_logs(store, name), options, observer) as bisection:
         check(request)
         command = Command(request.command)
         if request.repo and not (request.build or request.recipe or request.requirements):
@@ -97,7 +101,7 @@ def _check_python(command: Command, chain: Chain) -> None:
             )
 
 
-def check(request: Request) -> None:
+def check(request: BisectRequest) -> None:
     if bool(request.repo) == bool(request.package):
         raise UserError("say what to search, with one of --repo DIR, --package NAME and --finding ID.")
     if not (request.good.strip() and request.bad.strip()):
@@ -117,18 +121,18 @@ def check(request: Request) -> None:
             raise UserError(f"--package takes a name, such as torch, and {request.package!r} is not one.")
 
 
-def _chain(request: Request, workspace: Workspace) -> Chain:
+def _chain(request: BisectRequest, workspace: Workspace) -> Chain:
     cpu = not has_accelerator()
     if not request.repo:
         return request.versions(request.packages(workspace, cpu), workspace)
     repository = Repository.find(Path(request.repo).expanduser())
     good, bad = repository.resolve(request.good), repository.resolve(request.bad)
     if request.recipe:
-        wheels = Wheels(request.packages(workspace, cpu), "torch", request.repo, workspace, request.build, True)
+        wheels = WheelBuilder(request.packages(workspace, cpu), "torch", request.repo, workspace, request.build, True)
         return Commits.between(repository, wheels, good, bad)
     python = None
     if request.requirements:
         packages = request.packages(workspace, cpu)
         resolution = packages.resolve(["pip"] if request.build else [])
         python = workspace.enter_context(packages.environments.use(resolution)).python.path
-    return Commits.between(repository, Trees(repository, workspace, request.build, python), good, bad)
+    return Commits.between(repository, CheckoutBuilder(repository, workspace, request.build, python), good, bad)

@@ -11,13 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from speedtrap.analysis.findings.finding import Finding
-from speedtrap.bisect.bisection import DEFAULT_THRESHOLD_PERCENT, Bisection, Rules, bisecting
-from speedtrap.bisect.of_command import Request
-from speedtrap.bisect.result import Observer, Result
-from speedtrap.bisect.revisions.builds import Trees
+from speedtrap.bisect.bisection import DEFAULT_THRESHOLD_PERCENT, Bisection, BisectOptions, bisecting
+from speedtrap.bisect.of_command import BisectRequest
+from speedtrap.bisect.result import BisectObserver, BisectResult
+from speedtrap.bisect.revisions.builds import CheckoutBuilder
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.revisions.commits import Commits
-from speedtrap.bisect.revisions.installs import Packages, Wheels, name_of
+from speedtrap.bisect.revisions.installs import Packages, WheelBuilder, name_of
 from speedtrap.bisect.subjects.cells import STATUS, CellSubject, name_guilty_pass
 from speedtrap.bisect.workspace import Workspace, default_logs, digest
 from speedtrap.core.cell import Cell, Status
@@ -42,22 +42,28 @@ def bisect_finding(
     build: str | None = None,
     *,
     as_of: str | None = None,
-    observer: Observer | None = None,
-    request: Request | None = None,
-    rules: Rules | None = None,
-) -> Result:
+    observer: BisectObserver | None = None,
+    request: BisectRequest | None = None,
+    options: BisectOptions | None = None,
+) -> BisectResult:
     """Attaches the result to the finding. `build` runs in each checkout of the project.
 
     Reports show it from the run `as_of` on, which is the latest by default.
     """
     if not finding.regressions:
         raise UserError(f"finding {finding.id} no longer shows in the history, so there is nothing to search.")
-    request, rules, worst = request or Request(build=build), rules or Rules(budget_s=budget_s), finding.regressions[0]
+    request, options, worst = (
+        request or BisectRequest(build=build),
+        options or BisectOptions(budget_s=budget_s),
+        finding.regressions[0],
+    )
     # A finding under the usual threshold must still be found again.
-    threshold = rules.threshold_percent or min(DEFAULT_THRESHOLD_PERCENT, 100 * math.expm1(worst.size / 2))
-    rules = replace(rules, kind="functional" if worst.metric == STATUS else "performance", threshold_percent=threshold)
-    observer = observer or Observer()
-    with bisecting(rules.logs or default_logs(store.path, finding.id), rules, observer) as bisection:
+    threshold = options.threshold_percent or min(DEFAULT_THRESHOLD_PERCENT, 100 * math.expm1(worst.size / 2))
+    options = replace(
+        options, kind="functional" if worst.metric == STATUS else "performance", threshold_percent=threshold
+    )
+    observer = observer or BisectObserver()
+    with bisecting(options.logs or default_logs(store.path, finding.id), options, observer) as bisection:
         causes = _Causes(store, worst.base_run, worst.first_run, worst.cell, request, bisection.workspace)
         chains, plan = causes.chains(), causes.new.plan
         project = causes.repository.root if causes.repository else None
@@ -100,7 +106,9 @@ def _search_each(bisection: Bisection, chains: dict[str, Callable[[], Chain]]) -
 class _Causes:
     """What differs between two runs, and can be searched."""
 
-    def __init__(self, store: Store, base: str, new: str, cell: Cell, request: Request, workspace: Workspace) -> None:
+    def __init__(
+        self, store: Store, base: str, new: str, cell: Cell, request: BisectRequest, workspace: Workspace
+    ) -> None:
         self.base, self.new = store.heading(base), store.heading(new)
         self._cell, self._request, self._workspace = cell, request, workspace
         if self.base.imported or self.new.imported:
@@ -144,7 +152,7 @@ class _Causes:
     def _project(self) -> Chain:
         if not self.repository:
             raise UserError("its repository is not here. Name it with --repo.")
-        trees = Trees(self.repository, self._workspace, self._request.build, self.python.path)
+        trees = CheckoutBuilder(self.repository, self._workspace, self._request.build, self.python.path)
         return Commits.between(self.repository, trees, self.base.project.commit, self.new.project.commit)
 
     def _packages(self, package: str) -> Packages:
@@ -158,7 +166,7 @@ class _Causes:
             return self._versions("torch", *versions)
         if not (source := self._request.source):
             raise UserError("it was built from source. Name its repository with --source.")
-        wheels = Wheels(self._packages("torch"), "torch", source, self._workspace, None, in_tree=False)
+        wheels = WheelBuilder(self._packages("torch"), "torch", source, self._workspace, None, in_tree=False)
         return Commits.between(wheels.repository(), wheels, *map(wheels.fetch, (old.torch_commit, new.torch_commit)))
 
     def _versions(self, package: str, good: str, bad: str) -> Chain:

@@ -6,10 +6,10 @@ import importlib.metadata
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from speedtrap.bisect.bisection import Rules, bisecting
-from speedtrap.bisect.of_command import Request, check
-from speedtrap.bisect.result import Observer, Result
-from speedtrap.bisect.revisions.builds import Trees
+from speedtrap.bisect.bisection import BisectOptions, bisecting
+from speedtrap.bisect.of_command import BisectRequest, check
+from speedtrap.bisect.result import BisectObserver, BisectResult
+from speedtrap.bisect.revisions.builds import CheckoutBuilder
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.revisions.commits import Commits
 from speedtrap.bisect.revisions.installs import name_of
@@ -71,11 +71,13 @@ class Chosen:
         return digest(file.read_bytes() if file.is_file() else None)
 
 
-def bisect_workload(chosen: Chosen, request: Request, rules: Rules, store: Path, observer: Observer) -> Result:
-    metric = chosen.metric or (STATUS if rules.kind == "functional" else "latency_ms")
-    name = digest(chosen, metric, request, rules.threshold_percent, rules.timeout_s, Path.cwd())
-    rules = replace(rules, kind="functional" if metric == STATUS else "performance")
-    with bisecting(rules.logs or default_logs(store, name), rules, observer) as bisection:
+def bisect_workload(
+    chosen: Chosen, request: BisectRequest, options: BisectOptions, store: Path, observer: BisectObserver
+) -> BisectResult:
+    metric = chosen.metric or (STATUS if options.kind == "functional" else "latency_ms")
+    name = digest(chosen, metric, request, options.threshold_percent, options.timeout_s, Path.cwd())
+    options = replace(options, kind="functional" if metric == STATUS else "performance")
+    with bisecting(options.logs or default_logs(store, name), options, observer) as bisection:
         check(request)
         require_known("metric", [metric], [*METRICS, STATUS])
         if request.command or request.recipe or (request.repo and request.requirements):
@@ -83,7 +85,7 @@ def bisect_workload(chosen: Chosen, request: Request, rules: Rules, store: Path,
         python, workspace = Interpreter.find(chosen.python), bisection.workspace
         repository = Repository.find(Path(request.repo).expanduser()) if request.repo else None
         if repository:
-            trees = Trees(repository, workspace, request.build, python.path)
+            trees = CheckoutBuilder(repository, workspace, request.build, python.path)
             chain: Chain = Commits.between(repository, trees, request.good, request.bad)
             plan = chosen.plan(python)
         else:
@@ -99,7 +101,7 @@ def bisect_workload(chosen: Chosen, request: Request, rules: Rules, store: Path,
     return bisection.result
 
 
-def _versions(chosen: Chosen, request: Request, python: Interpreter, workspace: Workspace) -> tuple[Chain, Plan]:
+def _versions(chosen: Chosen, request: BisectRequest, python: Interpreter, workspace: Workspace) -> tuple[Chain, Plan]:
     installation = Installation.of(python.path)
     folders = [*map(str, installation.package_folders)] if installation else []
     installed = {each.name: each.version for each in importlib.metadata.distributions(path=folders) if each.name}

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-Verdict = Literal["found", "range", "no_change", "inconclusive"]
+BisectVerdict = Literal["found", "range", "no_change", "inconclusive"]
 
 
 @dataclass
-class Change:
+class BisectedChange:
     suspects: list[str]
     """Oldest first. Just one, if it is the culprit."""
     is_confirmed: bool
@@ -43,14 +43,14 @@ class Tried:
 
 
 @dataclass
-class Result:
-    verdict: Verdict = "inconclusive"
+class BisectResult:
+    verdict: BisectVerdict = "inconclusive"
     culprits: list[str] = field(default_factory=list)
     """Full hashes or versions, oldest first. For a range, every revision in it."""
     builds: int = 0
     runs: int = 0
     message: str = ""
-    changes: list[Change] = field(default_factory=list)
+    changes: list[BisectedChange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     guilt: str = ""
     """The backend and pass that torch's compiler bisector blames."""
@@ -63,9 +63,9 @@ class Result:
     logs: str = ""
 
 
-class Observer:
+class BisectObserver:
     def say(self, line: str) -> None:
         """A step of the work."""
 
-    def keep(self, result: Result) -> None:
+    def keep(self, result: BisectResult) -> None:
         """Called as the search starts, and again however it ends."""

@@ -9,11 +9,11 @@ from collections import defaultdict, deque
 from pathlib import Path
 from typing import Protocol
 
-from speedtrap.bisect.result import Observer
-from speedtrap.bisect.revisions.chain import Builder, Site, Unbuildable, short
+from speedtrap.bisect.result import BisectObserver
+from speedtrap.bisect.revisions.chain import Builder, BuildError, PreparedRevision, short
 from speedtrap.bisect.search.locator import BudgetSpent
 from speedtrap.bisect.subjects.commands import append
-from speedtrap.bisect.subjects.readings import Reading
+from speedtrap.bisect.subjects.readings import TrialResult
 from speedtrap.bisect.workspace import Built, Ran, Workspace
 from speedtrap.core.text import duration, plural
 
@@ -26,19 +26,24 @@ class Subject(Protocol):
 
     title: str
 
-    def run(self, site: Site, log: Path, timeout_s: float) -> Reading: ...
+    def run(self, site: PreparedRevision, log: Path, timeout_s: float) -> TrialResult: ...
 
 
 class Trials:
     def __init__(
-        self, subject: Subject, workspace: Workspace, fingerprint: str, observer: Observer, timeout_s: float | None
+        self,
+        subject: Subject,
+        workspace: Workspace,
+        fingerprint: str,
+        observer: BisectObserver,
+        timeout_s: float | None,
     ) -> None:
         self._subject, self._workspace, self._observer, self._timeout_s = subject, workspace, observer, timeout_s
         self.builds: dict[str, Built] = {}
         self.runs: list[Ran] = []
         self.interrupted = False
         self._ready: set[str] = set()
-        self._waiting: defaultdict[str, deque[Reading]] = defaultdict(deque)
+        self._waiting: defaultdict[str, deque[TrialResult]] = defaultdict(deque)
         for entry in workspace.resume(fingerprint):
             self._note(entry)
             if isinstance(entry, Ran):
@@ -60,11 +65,11 @@ class Trials:
         build_s = statistics.fmean(built.seconds for built in self.builds.values())
         return build_s / max(statistics.fmean(ran.seconds for ran in self.runs), 1e-3)
 
-    def put_back(self, revision: str, reading: Reading) -> None:
+    def put_back(self, revision: str, reading: TrialResult) -> None:
         self._waiting[revision].appendleft(reading)
 
-    def read(self, builder: Builder, revision: str) -> Reading:
-        """The revision's next run. Raises `Unbuildable` or `BudgetSpent`."""
+    def read(self, builder: Builder, revision: str) -> TrialResult:
+        """The revision's next run. Raises `BuildError` or `BudgetSpent`."""
         if self._waiting[revision]:
             return self._waiting[revision].popleft()
         try:
@@ -91,19 +96,19 @@ class Trials:
             try:
                 builder.build(revision, log)
                 self._ready.add(revision)
-            except Unbuildable as error:
+            except BuildError as error:
                 failure = str(error)
                 self._observer.say(f"  skipped, since it cannot be built: {failure}")
             if failure or not known:
                 self._record(Built(revision, time.monotonic() - start, failure))
         if failure := self.builds[revision].failure:
-            raise Unbuildable(failure)
+            raise BuildError(failure)
 
     def _limit_s(self) -> float:
         longest = max((ran.seconds for ran in self.runs if ran.reading.ending == "passed"), default=math.inf)
         return self._timeout_s or max(_HANG_FACTOR * longest, _LEAST_HANG_S)
 
-    def _run(self, builder: Builder, revision: str) -> Reading:
+    def _run(self, builder: Builder, revision: str) -> TrialResult:
         self._check_budget()
         log, number = self._workspace.log(revision), len(self.runs) + 1
         append(log, f"=== run {number}")

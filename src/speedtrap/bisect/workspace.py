@@ -14,7 +14,7 @@ import msgspec
 import platformdirs
 
 from speedtrap.bisect.revisions.chain import short
-from speedtrap.bisect.subjects.readings import Reading
+from speedtrap.bisect.subjects.readings import TrialResult
 from speedtrap.core.errors import UserError
 
 _FORMAT = 1
@@ -35,14 +35,14 @@ class Built(msgspec.Struct, tag=True):
 class Ran(msgspec.Struct, tag=True):
     revision: str
     seconds: float
-    reading: Reading
+    reading: TrialResult
 
 
 class Ended(msgspec.Struct, tag=True):
     pass
 
 
-Entry = Started | Built | Ran | Ended
+JournalEntry = Started | Built | Ran | Ended
 
 
 def digest(*parts: object) -> str:
@@ -95,16 +95,16 @@ class Workspace(contextlib.ExitStack):
                     shutil.rmtree(other, ignore_errors=True)
         return done
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: JournalEntry) -> None:
         self._journal.write(msgspec.json.encode(entry) + b"\n")
 
     def finish(self) -> None:
         self.record(Ended())
         shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def _read(self) -> list[Entry]:
+    def _read(self) -> list[JournalEntry]:
         self._journal.seek(0)
-        content, entries, decoder = self._journal.read(), [], msgspec.json.Decoder(Entry)
+        content, entries, decoder = self._journal.read(), [], msgspec.json.Decoder(JournalEntry)
         if not content.endswith(b"\n"):
             self._journal.truncate(content.rfind(b"\n") + 1)
         for line in content.split(b"\n")[:-1]:

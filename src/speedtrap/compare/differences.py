@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from speedtrap.compare.results import SIDES, Contest, Match
+from speedtrap.compare.results import SIDES, CellPairs, LiveComparison
 from speedtrap.core.cell import Status
 
 _SETTINGS = ("threads", "inductor_options")
@@ -29,19 +29,19 @@ def _disparities(base: Mapping[str, object], new: Mapping[str, object]) -> list[
     return sorted(found, key=lambda each: (None in each, not each.name.startswith(("torch", "triton")), each.name))
 
 
-def packages(contest: Contest) -> list[Disparity]:
-    environments = (contest.sides[side].environment for side in SIDES)
+def packages(comparison: LiveComparison) -> list[Disparity]:
+    environments = (comparison.sides[side].environment for side in SIDES)
     return _disparities(
         *(each.packages | each.toolchain | {"python": each.python_version} | each.variables for each in environments)
     )
 
 
-def compiler_defaults(contest: Contest) -> list[Disparity]:
-    base, new = (contest.sides[side].compiler_defaults for side in SIDES)
+def compiler_defaults(comparison: LiveComparison) -> list[Disparity]:
+    base, new = (comparison.sides[side].compiler_defaults for side in SIDES)
     return _disparities(base, new) if base and new else []
 
 
-def graph_breaks(match: Match) -> list[Disparity]:
+def graph_breaks(match: CellPairs) -> list[Disparity]:
     """By reason. Reasons are reworded between releases, so they count only if their number changed."""
     base, new = map(match.outcome, SIDES)
     if not (base and new and match.comparable) or base.metrics.get("graph_breaks") == new.metrics.get("graph_breaks"):
@@ -49,7 +49,7 @@ def graph_breaks(match: Match) -> list[Disparity]:
     return _disparities(base.graph_break_reasons, new.graph_break_reasons)
 
 
-def notes(match: Match) -> list[str]:
+def notes(match: CellPairs) -> list[str]:
     """What a reader needs in order to trust the cell's figures, or not."""
     found = []
     base, new = map(match.outcome, SIDES)

@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from speedtrap.compare import differences
-from speedtrap.compare.results import SIDES, Contest, Match, SideFacts, Standing
+from speedtrap.compare.results import SIDES, CellPairs, CellResult, LiveComparison, SideFacts
 
 _MOST_KERNELS = 20
 
@@ -22,7 +22,7 @@ def _side(facts: SideFacts) -> dict[str, Any]:
     }
 
 
-def _cell_side(match: Match, side: str) -> dict[str, Any] | None:
+def _cell_side(match: CellPairs, side: str) -> dict[str, Any] | None:
     if not (outcome := match.outcome(side)):
         return None
     return {
@@ -34,11 +34,11 @@ def _cell_side(match: Match, side: str) -> dict[str, Any] | None:
     }
 
 
-def _cell(result: Standing) -> dict[str, Any]:
+def _cell(result: CellResult) -> dict[str, Any]:
     match, ratios = result.match, result.match.ratios()
     return {
         **dataclasses.asdict(match.cell),
-        **result.ruling._asdict(),
+        **result.overall._asdict(),
         **{side: _cell_side(match, side) for side in SIDES},
         "metrics": {
             each.metric: {
@@ -55,17 +55,17 @@ def _cell(result: Standing) -> dict[str, Any]:
     }
 
 
-def record(contest: Contest) -> dict[str, Any]:
-    results = contest.results()
+def record(comparison: LiveComparison) -> dict[str, Any]:
+    results = comparison.results()
     return {
-        "regression": any(result.ruling.regression for result in results),
-        "undecided": contest.undecided,
-        **{side: _side(contest.sides[side]) for side in SIDES},
-        "tolerance": contest.tolerance,
-        "seconds": round(contest.seconds, 1),
-        "interrupted": contest.interrupted,
-        "next_command": contest.next_command or None,
+        "regression": any(result.overall.regression for result in results),
+        "undecided": comparison.undecided,
+        **{side: _side(comparison.sides[side]) for side in SIDES},
+        "tolerance": comparison.tolerance,
+        "seconds": round(comparison.seconds, 1),
+        "interrupted": comparison.interrupted,
+        "next_command": comparison.next_command or None,
         "cells": list(map(_cell, results)),
-        "packages": [each._asdict() for each in differences.packages(contest)],
-        "compiler_defaults": [each._asdict() for each in differences.compiler_defaults(contest)],
+        "packages": [each._asdict() for each in differences.packages(comparison)],
+        "compiler_defaults": [each._asdict() for each in differences.compiler_defaults(comparison)],
     }

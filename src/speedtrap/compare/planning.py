@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-from speedtrap.compare.results import Match, SideFacts
-from speedtrap.compare.sides import Side, is_wanted, selection_for
+from speedtrap.compare.results import CellPairs, SideFacts
+from speedtrap.compare.sides import PreparedSide, is_wanted, selection_for
 from speedtrap.core import jobs
 from speedtrap.core.cell import Cell
 from speedtrap.core.errors import UserError, unknown
@@ -31,7 +31,7 @@ class Lineup:
     facts: SideFacts
 
 
-def _config_of(side: Side, sides: Mapping[str, Side], selection: Selection) -> tuple[str, ...]:
+def _config_of(side: PreparedSide, sides: Mapping[str, PreparedSide], selection: Selection) -> tuple[str, ...]:
     if side.spec.config or not any(each.spec.config for each in sides.values()):
         return (side.spec.config,) if side.spec.config else selection.configs
     if len(selection.configs) > 1:
@@ -39,7 +39,7 @@ def _config_of(side: Side, sides: Mapping[str, Side], selection: Selection) -> t
     return selection.configs or ("default",)
 
 
-def _session(side: Side, selection: Selection, settings_path: Path | None) -> Session:
+def _session(side: PreparedSide, selection: Selection, settings_path: Path | None) -> Session:
     settings = load_settings(settings_path)
     # A revision's own definition of a config is part of what is being compared.
     if side.python.overlay and (own := side.python.locate(settings_path or Path(FILE_NAME))).is_file():
@@ -47,7 +47,7 @@ def _session(side: Side, selection: Selection, settings_path: Path | None) -> Se
     return Session(selection_for(side, selection), settings, side.python)
 
 
-def _lineup(side: Side, session: Session) -> Lineup:
+def _lineup(side: PreparedSide, session: Session) -> Lineup:
     try:
         plan = session.plan()
         plan.options = dataclasses.replace(plan.options, warm_compile=False)
@@ -60,7 +60,7 @@ def _lineup(side: Side, session: Session) -> Lineup:
 
 
 def line_up(
-    sides: Mapping[str, Side], selection: Selection, settings_path: Path | None, cleanup: contextlib.ExitStack
+    sides: Mapping[str, PreparedSide], selection: Selection, settings_path: Path | None, cleanup: contextlib.ExitStack
 ) -> dict[str, Lineup]:
     selection = dataclasses.replace(selection, device=",".join(selection.device.split(",")[:1]))
     sessions = {
@@ -77,13 +77,13 @@ def line_up(
     return lineups
 
 
-def match_cells(lineups: Mapping[str, Lineup], selection: Selection, across_configs: bool) -> list[Match]:
-    matches: dict[Cell, Match] = {}
+def match_cells(lineups: Mapping[str, Lineup], selection: Selection, across_configs: bool) -> list[CellPairs]:
+    matches: dict[Cell, CellPairs] = {}
     for side, lineup in lineups.items():
         for cell in lineup.plan.cells:
             if is_wanted(cell.suite, cell.workload, selection):
                 key = dataclasses.replace(cell, config="") if across_configs else cell
-                matches.setdefault(key, Match({})).cells[side] = cell
+                matches.setdefault(key, CellPairs({})).cells[side] = cell
     known = {cell.workload for lineup in lineups.values() for cell in lineup.plan.cells}
     for source in selection.sources:
         if source.is_file and source.workload and source.workload not in known and selection.keeps(source.workload):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from speedtrap.compare.sequential import Estimate, Rule, Verdict
+from speedtrap.compare.sequential import CompareVerdict, Estimate, SequentialTest
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.environment import Environment
 from speedtrap.core.jobs import Turn
@@ -35,7 +35,7 @@ class Sample:
 
 
 @dataclass
-class Pair:
+class ProcessPair:
     samples: dict[str, Sample]
     """By side. A side that lacks the cell is absent."""
     ratios: dict[str, float]
@@ -45,7 +45,7 @@ class Pair:
     """Whether it compiled from an empty cache."""
 
 
-class Judged(NamedTuple):
+class MetricResult(NamedTuple):
     metric: str
     base: float
     new: float
@@ -60,10 +60,10 @@ class Kernel(NamedTuple):
 
 
 @dataclass
-class Match:
+class CellPairs:
     cells: dict[str, Cell]
     """By side. A side that lacks the cell is absent."""
-    pairs: list[Pair] = field(default_factory=list)
+    pairs: list[ProcessPair] = field(default_factory=list)
     apart: bool = False
     """Its two processes do not fit in memory together."""
 
@@ -81,8 +81,8 @@ class Match:
         """The one that stands for the side: a failure only if it came again, or nothing else came."""
         failures = self.failures(side)
         others = [sample for sample in self.samples(side) if not sample.failed]
-        standing = failures if len(failures) >= _FAILURES_THAT_COUNT or not others else others
-        return standing[0].outcome if standing else None
+        counted = failures if len(failures) >= _FAILURES_THAT_COUNT or not others else others
+        return counted[0].outcome if counted else None
 
     def runs_on(self, side: str) -> bool:
         outcome = self.outcome(side)
@@ -126,9 +126,9 @@ class Match:
         last = self.pairs[-1]
         return last.seconds - sum(sample.outcome.metrics.get("compile_s", 0) for sample in last.samples.values())
 
-    def judged(self, rule: Rule) -> list[Judged]:
+    def metric_results(self, rule: SequentialTest) -> list[MetricResult]:
         return [
-            Judged(metric, self.level("base", metric), self.level("new", metric), rule.judge(ratios), len(ratios))
+            MetricResult(metric, self.level("base", metric), self.level("new", metric), rule.judge(ratios), len(ratios))
             for metric, ratios in self.ratios().items()
         ]
 
@@ -150,8 +150,8 @@ class Match:
         return {name: share * latency for name, share in shares.items()}
 
 
-class Ruling(NamedTuple):
-    verdict: Verdict
+class CellVerdict(NamedTuple):
+    verdict: CompareVerdict
     reason: str = ""
     regression: bool = False
     metric: str = "status"
@@ -162,46 +162,49 @@ def _told(outcome: Outcome) -> str:
     return f"{outcome.status}: {outcome.reason}"
 
 
-def rule_on(match: Match, judged: Sequence[Judged]) -> Ruling:
+def cell_verdict(match: CellPairs, metric_results: Sequence[MetricResult]) -> CellVerdict:
     """A cell's verdict is its gravest metric's, unless a side does not run."""
     base, new = map(match.outcome, SIDES)
     if "new" not in match.cells:
-        return Ruling(Verdict.BROKEN, "only the base has this workload", regression=True)
+        return CellVerdict(CompareVerdict.BROKEN, "only the base has this workload", regression=True)
     if new is None:
-        return Ruling(Verdict.INCONCLUSIVE, "it was not measured")
+        return CellVerdict(CompareVerdict.INCONCLUSIVE, "it was not measured")
     both_partly_compiled = match.comparable and base and base.status is new.status
     if new.status.failed and not both_partly_compiled:
-        verdict = Verdict.WRONG if new.status is Status.WRONG else Verdict.BROKEN
+        verdict = CompareVerdict.WRONG if new.status is Status.WRONG else CompareVerdict.BROKEN
         # An error that has become a wrong answer is worse than it was: nobody will see it any more.
         newly_silent = new.status is Status.WRONG and base and base.status is not Status.WRONG
         if base and base.status.failed and not base.ran and not newly_silent:
-            return Ruling(verdict, f"{_told(new)} (the base fails too, with {base.status})")
-        return Ruling(verdict, _told(new), regression=True)
+            return CellVerdict(verdict, f"{_told(new)} (the base fails too, with {base.status})")
+        return CellVerdict(verdict, _told(new), regression=True)
     if new.status is Status.SKIPPED:
         lost = match.runs_on("base")
-        return Ruling(Verdict.BROKEN if lost else Verdict.INCONCLUSIVE, _told(new), regression=lost)
+        return CellVerdict(CompareVerdict.BROKEN if lost else CompareVerdict.INCONCLUSIVE, _told(new), regression=lost)
     if base is None:
-        return Ruling(Verdict.INCONCLUSIVE, "only the new side has this workload")
+        return CellVerdict(CompareVerdict.INCONCLUSIVE, "only the new side has this workload")
     if base.status in (Status.SKIPPED, Status.EAGER_ERROR):
         # Most often a missing package or build, and then nothing has been mended.
-        return Ruling(Verdict.INCONCLUSIVE, f"it does not run on the base: {_told(base)}")
-    rulings = [
-        Ruling(each.estimate.verdict, "", each.estimate.verdict is Verdict.WORSE, each.metric) for each in judged
+        return CellVerdict(CompareVerdict.INCONCLUSIVE, f"it does not run on the base: {_told(base)}")
+    verdicts = [
+        CellVerdict(each.estimate.verdict, "", each.estimate.verdict is CompareVerdict.WORSE, each.metric)
+        for each in metric_results
     ]
     if new.status is Status.UNCHECKED and base.status is not Status.UNCHECKED:
-        rulings.append(Ruling(Verdict.INCONCLUSIVE, "its results could be checked on the base only"))
+        verdicts.append(CellVerdict(CompareVerdict.INCONCLUSIVE, "its results could be checked on the base only"))
     elif base.status.failed and not both_partly_compiled:
-        rulings.append(Ruling(Verdict.BETTER, f"it passes now; the base has {_told(base)}"))
+        verdicts.append(CellVerdict(CompareVerdict.BETTER, f"it passes now; the base has {_told(base)}"))
     if (added := match.added_graph_breaks) > 0:
-        rulings.append(Ruling(Verdict.WORSE, f"it has {plural(added, 'new graph break')}", True, "graph_breaks"))
-    nothing = Ruling(Verdict.SAME, "both sides run it, and there are no figures to compare")
-    return min(rulings, key=lambda each: list(Verdict).index(each.verdict), default=nothing)
+        verdicts.append(
+            CellVerdict(CompareVerdict.WORSE, f"it has {plural(added, 'new graph break')}", True, "graph_breaks")
+        )
+    nothing = CellVerdict(CompareVerdict.SAME, "both sides run it, and there are no figures to compare")
+    return min(verdicts, key=lambda each: list(CompareVerdict).index(each.verdict), default=nothing)
 
 
-class Standing(NamedTuple):
-    match: Match
-    metrics: list[Judged]
-    ruling: Ruling
+class CellResult(NamedTuple):
+    match: CellPairs
+    metrics: list[MetricResult]
+    overall: CellVerdict
 
 
 @dataclass
@@ -214,11 +217,11 @@ class SideFacts:
 
 
 @dataclass
-class Contest:
+class LiveComparison:
     """A whole comparison."""
 
     sides: dict[str, SideFacts]
-    matches: list[Match]
+    matches: list[CellPairs]
     tolerance: float
     budget_s: float
     seconds: float = 0
@@ -227,26 +230,30 @@ class Contest:
     """The bisection of its gravest regression, where there is something to search."""
 
     @property
-    def rule(self) -> Rule:
-        return Rule(self.tolerance, max(sum(len(match.ratios()) for match in self.matches), 1))
+    def rule(self) -> SequentialTest:
+        return SequentialTest(self.tolerance, max(sum(len(match.ratios()) for match in self.matches), 1))
 
-    def results(self) -> list[Standing]:
+    def results(self) -> list[CellResult]:
         """Gravest first."""
         rule = self.rule
-        judged = [(match, match.judged(rule)) for match in self.matches]
-        results = [Standing(match, metrics, rule_on(match, metrics)) for match, metrics in judged]
-        return sorted(results, key=lambda each: (not each.ruling.regression, list(Verdict).index(each.ruling.verdict)))
+        metric_results = [(match, match.metric_results(rule)) for match in self.matches]
+        results = [CellResult(match, metrics, cell_verdict(match, metrics)) for match, metrics in metric_results]
+        return sorted(
+            results, key=lambda each: (not each.overall.regression, list(CompareVerdict).index(each.overall.verdict))
+        )
 
     @property
     def undecided(self) -> bool:
         """Whether a regression could still be hiding: in an open figure, or a cell that did not run on both sides."""
         return any(
-            result.ruling.verdict is Verdict.INCONCLUSIVE or not result.match.comparable or result.match.failures("new")
+            result.overall.verdict is CompareVerdict.INCONCLUSIVE
+            or not result.match.comparable
+            or result.match.failures("new")
             for result in self.results()
         )
 
     @property
     def failed(self) -> bool:
         """Something regressed, or nothing runs on the new side: neither may pass for a green run."""
-        regressed = any(result.ruling.regression for result in self.results())
+        regressed = any(result.overall.regression for result in self.results())
         return regressed or not any(match.runs_on("new") for match in self.matches)

@@ -16,9 +16,9 @@ from pathlib import Path
 from speedtrap.compare import paired_timing
 from speedtrap.compare.bisect_advice import bisect_command
 from speedtrap.compare.planning import Lineup, line_up, match_cells
-from speedtrap.compare.results import Contest, Match, Pair, Sample
-from speedtrap.compare.sequential import FEWEST_PAIRS, Rule, Verdict
-from speedtrap.compare.sides import SideSpec, Staging, prepare_sides
+from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample
+from speedtrap.compare.sequential import FEWEST_PAIRS, CompareVerdict, SequentialTest
+from speedtrap.compare.sides import SharedOptions, SideSpec, prepare_sides
 from speedtrap.core import jobs
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.errors import UserError
@@ -35,41 +35,47 @@ _KEPT_FOR_LATENCY = 1 / 3
 
 def compare(
     specs: Mapping[str, SideSpec],
-    staging: Staging,
+    shared: SharedOptions,
     settings_path: Path | None,
     tolerance: float,
     budget_s: float | None,
     say: Callable[[str], None],
-    on_pair: Callable[[Contest, Match], None],
-) -> Contest:
-    selection = staging.selection
+    on_pair: Callable[[LiveComparison, CellPairs], None],
+) -> LiveComparison:
+    selection = shared.selection
     with contextlib.ExitStack() as cleanup:
-        sides = prepare_sides(specs, staging, cleanup, say)
+        sides = prepare_sides(specs, shared, cleanup, say)
         say("Starting torch on both sides")
         lineups = line_up(sides, selection, settings_path, cleanup)
         matches = match_cells(lineups, selection, any(spec.config for spec in specs.values()))
         budget_s = budget_s or BUDGET_PER_CELL_S * max(len(matches), _FEWEST_CELLS_BUDGETED)
-        contest = Contest({name: lineup.facts for name, lineup in lineups.items()}, matches, tolerance, budget_s)
+        comparison = LiveComparison(
+            {name: lineup.facts for name, lineup in lineups.items()}, matches, tolerance, budget_s
+        )
         plan = lineups["new"].plan
         cleanup.enter_context(turn(plan.cells[0].device, plan.options.device_indices, lambda: say(WAITING)))
         with tempfile.TemporaryDirectory(prefix="speedtrap-", ignore_cleanup_errors=True) as caches:
-            rounds = _Rounds(contest, lineups, Path(caches), on_pair)
+            rounds = _Rounds(comparison, lineups, Path(caches), on_pair)
             try:
                 rounds.run()
             except KeyboardInterrupt:
-                contest.interrupted = True
-            contest.seconds = rounds.elapsed_s
-    contest.next_command = bisect_command(contest, sides, staging, settings_path)
-    return contest
+                comparison.interrupted = True
+            comparison.seconds = rounds.elapsed_s
+    comparison.next_command = bisect_command(comparison, sides, shared, settings_path)
+    return comparison
 
 
 class _Rounds:
     """A round has a new parent for each side, and in it a child for each cell that is still open."""
 
     def __init__(
-        self, contest: Contest, lineups: Mapping[str, Lineup], caches: Path, on_pair: Callable[[Contest, Match], None]
+        self,
+        comparison: LiveComparison,
+        lineups: Mapping[str, Lineup],
+        caches: Path,
+        on_pair: Callable[[LiveComparison, CellPairs], None],
     ) -> None:
-        self._contest, self._lineups, self._caches, self._on_pair = contest, lineups, caches, on_pair
+        self._comparison, self._lineups, self._caches, self._on_pair = comparison, lineups, caches, on_pair
         self._started, self._parents_s = time.monotonic(), 0.0
         self._memory = usable_memory()
         self._order = random.sample(list(lineups), len(lineups))
@@ -80,11 +86,11 @@ class _Rounds:
 
     @property
     def _left_s(self) -> float:
-        return self._contest.budget_s - self.elapsed_s
+        return self._comparison.budget_s - self.elapsed_s
 
     def run(self) -> None:
         """The first round is never cut short: every cell gets a status, whatever the budget."""
-        wanted = [(match, True) for match in self._contest.matches if "new" in match.cells]
+        wanted = [(match, True) for match in self._comparison.matches if "new" in match.cells]
         for number in itertools.count():
             with contextlib.ExitStack() as cleanup:
                 benches = self._parents(number == 0, cleanup)
@@ -119,12 +125,14 @@ class _Rounds:
         self._parents_s = time.monotonic() - start
         return benches
 
-    def _next_round(self) -> list[tuple[Match, bool]]:
+    def _next_round(self) -> list[tuple[CellPairs, bool]]:
         """The cells that need another pair and have time for one, and whether it must compile from cold."""
-        rule, left_s = self._contest.rule, self._left_s - self._parents_s
-        undecided = [(match, _undecided(match, rule)) for match in self._contest.matches]
+        rule, left_s = self._comparison.rule, self._left_s - self._parents_s
+        undecided = [(match, _undecided(match, rule)) for match in self._comparison.matches]
         undecided = [(match, metrics) for match, metrics in undecided if metrics or match.has_unconfirmed_failure]
-        kept_s = _KEPT_FOR_LATENCY * self._contest.budget_s * any("latency_ms" in metrics for _, metrics in undecided)
+        kept_s = (
+            _KEPT_FOR_LATENCY * self._comparison.budget_s * any("latency_ms" in metrics for _, metrics in undecided)
+        )
         cold_round_s = self._parents_s + sum(match.expected_seconds(cold=True) for match, _ in undecided)
         cold_rounds = int(max(left_s - kept_s, 0) / cold_round_s)
         wanted = []
@@ -137,23 +145,23 @@ class _Rounds:
                 wanted.append((match, cold))
         return wanted
 
-    def _may_reuse_code(self, match: Match) -> bool:
+    def _may_reuse_code(self, match: CellPairs) -> bool:
         """A cache also holds what autotuning chose, and one lucky choice must not stand for every process."""
         configs = [self._lineups[side].plan.configs[cell.config] for side, cell in match.cells.items()]
         evidence = [sample.outcome.evidence.get("inductor_options") for sample in match.pairs[0].samples.values()]
         tunes = any(word in f"{configs}{evidence}" for word in ("autotune", "tuning", "benchmark"))
         return match.cell.device == "cpu" and not tunes and not any(map(match.failures, match.cells))
 
-    def _add_pair(self, match: Match, benches: Mapping[str, Bench], cold: bool) -> None:
+    def _add_pair(self, match: CellPairs, benches: Mapping[str, Bench], cold: bool) -> None:
         start = time.monotonic()
         samples = self._measure(match, benches, cold)
         if not match.apart and len(samples) > 1 and any(r.outcome.status is Status.OOM for r in samples.values()):
             match.apart, cold = True, True
             samples = self._measure(match, benches, cold)
-        match.pairs.append(Pair(samples, paired_timing.ratios(samples, cold), time.monotonic() - start, cold))
-        self._on_pair(self._contest, match)
+        match.pairs.append(ProcessPair(samples, paired_timing.ratios(samples, cold), time.monotonic() - start, cold))
+        self._on_pair(self._comparison, match)
 
-    def _measure(self, match: Match, benches: Mapping[str, Bench], cold: bool) -> dict[str, Sample]:
+    def _measure(self, match: CellPairs, benches: Mapping[str, Bench], cold: bool) -> dict[str, Sample]:
         samples, entrants = {}, {}
         for side in filter(match.cells.__contains__, self._order):
             if reason := self._lineups[side].plan.skip_reason(match.cells[side]):
@@ -166,7 +174,7 @@ class _Rounds:
             samples |= paired_timing.measure_together(group, cold, profile=len(match.pairs) < FEWEST_PAIRS)
         return samples
 
-    def _entrant(self, match: Match, side: str, bench: Bench, cold: bool) -> paired_timing.Entrant:
+    def _entrant(self, match: CellPairs, side: str, bench: Bench, cold: bool) -> paired_timing.Entrant:
         plan = self._lineups[side].plan
         cap = plan.options.memory_cap_bytes or self._memory // (1 if match.apart else len(match.cells))
         cache = self._caches / f"{id(match)}-{side}"
@@ -176,15 +184,15 @@ class _Rounds:
         return paired_timing.Entrant(bench, capped, match.cells[side], self._preparation(side), cache)
 
 
-def _undecided(match: Match, rule: Rule) -> list[str]:
+def _undecided(match: CellPairs, rule: SequentialTest) -> list[str]:
     if not match.ratios() and match.comparable and any(map(match.failures, match.cells)):
         # Each side has worked, but never yet in the same pair.
         return ["latency_ms"] if len(match.pairs) <= FEWEST_PAIRS else []
-    return [each.metric for each in match.judged(rule) if each.estimate.verdict is Verdict.INCONCLUSIVE]
+    return [each.metric for each in match.metric_results(rule) if each.estimate.verdict is CompareVerdict.INCONCLUSIVE]
 
 
-def _could_be_decided(ratios: Sequence[float], rule: Rule, more_pairs: int) -> bool:
+def _could_be_decided(ratios: Sequence[float], rule: SequentialTest, more_pairs: int) -> bool:
     """Compiles cannot take turns, so they are noisy as well as dear. Giving up on a figure raises no false alarm."""
     if len(ratios) < FEWEST_PAIRS:
         return len(ratios) + more_pairs >= FEWEST_PAIRS
-    return rule.judge(ratios, len(ratios) + more_pairs).verdict is not Verdict.INCONCLUSIVE
+    return rule.judge(ratios, len(ratios) + more_pairs).verdict is not CompareVerdict.INCONCLUSIVE

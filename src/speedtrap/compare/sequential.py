@@ -17,7 +17,7 @@ _INTERVAL_MISSES = 0.05
 _LEAST_SPREAD, _LEAST_SPREAD_FOR_ALARM = 0.007, 0.02
 
 
-class Verdict(str, Enum):
+class CompareVerdict(str, Enum):
     """Gravest first."""
 
     WRONG = "wrong"
@@ -33,7 +33,7 @@ class Verdict(str, Enum):
 
 @dataclass(frozen=True)
 class Estimate:
-    verdict: Verdict
+    verdict: CompareVerdict
     ratio: float
     """New over base."""
     interval: tuple[float, float] | None
@@ -67,7 +67,7 @@ def _margin(spread: float, pairs: int, chance: float) -> float:
 
 
 @dataclass(frozen=True)
-class Rule:
+class SequentialTest:
     """For costs, where less is better. Each sample is the ratio of new to base in one pair of processes."""
 
     tolerance: float
@@ -79,12 +79,12 @@ class Rule:
         logs = list(map(math.log, ratios))
         mean, pairs, limit = statistics.fmean(logs), pairs or len(logs), math.log1p(self.tolerance)
         if len(logs) < FEWEST_PAIRS:
-            return Estimate(Verdict.INCONCLUSIVE, math.exp(mean), None)
+            return Estimate(CompareVerdict.INCONCLUSIVE, math.exp(mean), None)
         spread = math.dist(logs, [mean] * len(logs)) / math.sqrt(len(logs) - 1)
         margin = _margin(max(spread, _LEAST_SPREAD), pairs, _INTERVAL_MISSES)
         noise = _margin(max(spread, _LEAST_SPREAD_FOR_ALARM), pairs, FALSE_ALARM_RATE / self.questions)
         if abs(mean) > max(limit, noise):
-            verdict = Verdict.WORSE if mean > 0 else Verdict.BETTER
+            verdict = CompareVerdict.WORSE if mean > 0 else CompareVerdict.BETTER
         else:
-            verdict = Verdict.SAME if abs(mean) + margin <= limit else Verdict.INCONCLUSIVE
+            verdict = CompareVerdict.SAME if abs(mean) + margin <= limit else CompareVerdict.INCONCLUSIVE
         return Estimate(verdict, math.exp(mean), (math.exp(mean - margin), math.exp(mean + margin)))

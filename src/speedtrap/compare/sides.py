@@ -75,7 +75,7 @@ def _kind_of(text: str) -> tuple[str, str]:
 
 
 @dataclass
-class Side:
+class PreparedSide:
     spec: SideSpec
     python: Interpreter
     commit: str = ""
@@ -85,7 +85,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Staging:
+class SharedOptions:
     """What the sides share."""
 
     selection: Selection
@@ -99,51 +99,51 @@ class Staging:
 
 
 def prepare_sides(
-    specs: Mapping[str, SideSpec], staging: Staging, cleanup: contextlib.ExitStack, say: Callable[[str], None]
-) -> dict[str, Side]:
+    specs: Mapping[str, SideSpec], shared: SharedOptions, cleanup: contextlib.ExitStack, say: Callable[[str], None]
+) -> dict[str, PreparedSide]:
     """All that can be refused is refused before anything is installed or built."""
-    if staging.extra_requirements and not any(spec.requirements for spec in specs.values()):
+    if shared.extra_requirements and not any(spec.requirements for spec in specs.values()):
         raise UserError("--with adds to a side's requirements, and neither has any. Your own Pythons are not changed.")
-    if staging.build and not any(spec.revision for spec in specs.values()):
+    if shared.build and not any(spec.revision for spec in specs.values()):
         raise UserError("--build runs in the checkout of a git: side, and there is none.")
-    for file in staging.files:
+    for file in shared.files:
         if not file.is_file():
             raise UserError(f"there is no file {file}. Check the path, or see `speedtrap list` for the suites.")
-    sides = {name: Side(spec, Interpreter.find(spec.python or staging.python)) for name, spec in specs.items()}
+    sides = {name: PreparedSide(spec, Interpreter.find(spec.python or shared.python)) for name, spec in specs.items()}
     for side in sides.values():
         if side.spec.revision:
-            side.commit = _repository(staging).resolve(side.spec.revision)
-    for name, (environments, resolution) in _resolved(sides, staging, say).items():
+            side.commit = _repository(shared).resolve(side.spec.revision)
+    for name, (environments, resolution) in _resolved(sides, shared, say).items():
         say(f"Preparing the environment for {sides[name].spec.label}")
         sides[name].python = cleanup.enter_context(environments.use(resolution)).python
     for side in sides.values():
         if side.commit:
-            _check_out(side, staging, cleanup, say)
+            _check_out(side, shared, cleanup, say)
     return sides
 
 
-def _repository(staging: Staging) -> Repository:
+def _repository(shared: SharedOptions) -> Repository:
     """The one that we are in, else the one that holds the first workload file."""
     with contextlib.suppress(UserError):
         return Repository.find(Path.cwd())
-    return Repository.find(staging.files[0].absolute().parent if staging.files else Path.cwd())
+    return Repository.find(shared.files[0].absolute().parent if shared.files else Path.cwd())
 
 
 def _resolved(
-    sides: Mapping[str, Side], staging: Staging, say: Callable[[str], None]
+    sides: Mapping[str, PreparedSide], shared: SharedOptions, say: Callable[[str], None]
 ) -> dict[str, tuple[Environments, Resolution]]:
     """Packages that a side does not name are held at the other side's versions, or at those installed here."""
     if not any(side.spec.requirements for side in sides.values()):
         return {}
     given = [side.python for side in sides.values() if not side.spec.requirements]
-    installed = implied_packages.installed_in(given[0] if given else Interpreter.find(staging.python))
-    needed, like, found = implied_packages.needed_by(staging.selection, installed), installed.versions, {}
-    device = staging.selection.device_name
+    installed = implied_packages.installed_in(given[0] if given else Interpreter.find(shared.python))
+    needed, like, found = implied_packages.needed_by(shared.selection, installed), installed.versions, {}
+    device = shared.selection.device_name
     cpu = device == "cpu" or not (device or has_accelerator())
     for name, side in sides.items():
         if own := side.spec.requirements:
             say(f"Resolving {side.spec.label}")
-            asked = [*own, *staging.extra_requirements]
+            asked = [*own, *shared.extra_requirements]
             wanted = [*asked, *sorted(needed - by_name(asked).keys())]
             side.implied = sorted(needed - by_name(asked).keys() - installed.versions.keys())
             free = by_name(own).keys()
@@ -153,19 +153,21 @@ def _resolved(
     return found
 
 
-def _check_out(side: Side, staging: Staging, cleanup: contextlib.ExitStack, say: Callable[[str], None]) -> None:
-    repository = _repository(staging)
+def _check_out(
+    side: PreparedSide, shared: SharedOptions, cleanup: contextlib.ExitStack, say: Callable[[str], None]
+) -> None:
+    repository = _repository(shared)
     copy = cleanup.enter_context(repository.checkout(side.commit))
     side.python = side.python.reading(Overlay(repository.root, copy))
-    for file in staging.files:
+    for file in shared.files:
         if side.python.take_along(file):
             side.notes.append(f"{side.spec.label} has no {file.name}, so today's runs on that revision's code")
-    if staging.build:
+    if shared.build:
         say(f"Building {side.spec.label}")
-        _build(side, staging.build, copy, cleanup)
+        _build(side, shared.build, copy, cleanup)
 
 
-def _build(side: Side, command: str, checkout: Path, cleanup: contextlib.ExitStack) -> None:
+def _build(side: PreparedSide, command: str, checkout: Path, cleanup: contextlib.ExitStack) -> None:
     """A build may well install something, and neither the user's environment nor a cached one is ours to change."""
     if not (installation := Installation.of(side.python.path)):
         raise side.python.does_not_start("")
@@ -179,7 +181,7 @@ def _build(side: Side, command: str, checkout: Path, cleanup: contextlib.ExitSta
         side.python = dataclasses.replace(side.python, path=private.python.path)
 
 
-def selection_for(side: Side, selection: Selection) -> Selection:
+def selection_for(side: PreparedSide, selection: Selection) -> Selection:
     """Another revision may lack a workload, so there whole files are planned, and `is_wanted` picks from them."""
     if not side.python.overlay:
         return selection

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from speedtrap.bisect.revisions.chain import Builder, Site, Unbuildable
+from speedtrap.bisect.revisions.chain import Builder, BuildError, PreparedRevision
 from speedtrap.bisect.subjects.commands import append, execute
 from speedtrap.bisect.subjects.readings import read_error
 from speedtrap.bisect.workspace import Workspace
@@ -23,7 +23,7 @@ def run_build(command: str, folder: Path, variables: Mapping[str, str], log: Pat
     if finished.code is None:
         raise TimeoutError
     if finished.code:
-        raise Unbuildable(f"{finished.how}: {read_error(finished.output, finished.errors)}".rstrip(": "))
+        raise BuildError(f"{finished.how}: {read_error(finished.output, finished.errors)}".rstrip(": "))
 
 
 def check_out(repository: Repository, commit: str, folder: Path, log: Path, submodules: bool = True) -> None:
@@ -31,10 +31,10 @@ def check_out(repository: Repository, commit: str, folder: Path, log: Path, subm
         repository.check_out(commit, folder, submodules)
     except GitError as error:
         append(log, str(error))
-        raise Unbuildable(f"its checkout failed: {str(error).splitlines()[-1]}") from None
+        raise BuildError(f"its checkout failed: {str(error).splitlines()[-1]}") from None
 
 
-class Trees(Builder):
+class CheckoutBuilder(Builder):
     def __init__(
         self, repository: Repository, workspace: Workspace, command: str | None = None, python: str | None = None
     ) -> None:
@@ -57,7 +57,7 @@ class Trees(Builder):
             try:
                 with self.site(revision) as site:
                     run_build(self._command, site.folder, site.variables, log, self._workspace)
-            except Unbuildable:
+            except BuildError:
                 shutil.rmtree(home, ignore_errors=True)
                 raise
         (home / "built").touch()
@@ -70,7 +70,7 @@ class Trees(Builder):
         return [self._tree(revision) / folder for folder in self._imported]
 
     @contextlib.contextmanager
-    def site(self, revision: str) -> Iterator[Site]:
+    def site(self, revision: str) -> Iterator[PreparedRevision]:
         tree, private = self._tree(revision), self._workspace.scratch / revision / "environment"
         python, variables = str(private / "bin" / "python") if private.exists() else self._chosen, unlocated_variables()
         if python:
@@ -79,4 +79,4 @@ class Trees(Builder):
             # What the build installed comes before its sources, which may lack the compiled parts.
             folders = [*private.glob("lib/*/site-packages"), *self._own_folders(revision)]
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, folders), variables.get("PYTHONPATH")]))
-        yield Site(tree, variables, python or "")
+        yield PreparedRevision(tree, variables, python or "")

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 
-class Unbuildable(Exception):
+class BuildError(Exception):
     """One revision cannot be made ready. The message says why, in a line."""
 
 
 @dataclass(frozen=True)
-class Site:
+class PreparedRevision:
     """Where a revision runs."""
 
     folder: Path
@@ -27,10 +27,10 @@ class Site:
 class Builder(ABC):
     @abstractmethod
     def build(self, revision: str, log: Path) -> None:
-        """Quick if it has been done before. Raises `Unbuildable`, or `TimeoutError` once the budget is spent."""
+        """Quick if it has been done before. Raises `BuildError`, or `TimeoutError` once the budget is spent."""
 
     @abstractmethod
-    def site(self, revision: str) -> contextlib.AbstractContextManager[Site]:
+    def site(self, revision: str) -> contextlib.AbstractContextManager[PreparedRevision]:
         """Of a revision that has been built."""
 
     def changed_with(self, before: str, after: str) -> list[str]:

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from speedtrap.bisect.revisions.builds import check_out, run_build
-from speedtrap.bisect.revisions.chain import Builder, Site, Unbuildable, short
+from speedtrap.bisect.revisions.chain import Builder, BuildError, PreparedRevision, short
 from speedtrap.bisect.subjects.commands import append
 from speedtrap.bisect.workspace import Workspace
 from speedtrap.core.errors import UserError
@@ -50,7 +50,7 @@ class Packages:
         return resolution
 
 
-class _Installs(Builder):
+class _PackageBuilder(Builder):
     def __init__(self, packages: Packages, package: str) -> None:
         self._packages, self.package, self.environments = packages, package, packages.environments
         self._resolutions: dict[str, Resolution] = {}
@@ -72,16 +72,16 @@ class _Installs(Builder):
                 append(log, "\n".join(self.resolve(revision).lines))
         except InstallError as error:
             append(log, str(error))
-            raise Unbuildable(" ".join(str(error).split())[:400]) from None
+            raise BuildError(" ".join(str(error).split())[:400]) from None
 
     @contextlib.contextmanager
-    def site(self, revision: str) -> Iterator[Site]:
+    def site(self, revision: str) -> Iterator[PreparedRevision]:
         with self.environments.use(self.resolve(revision)) as environment:
             variables = environment.activated(unlocated_variables())
             if variables.pop("PYTHONDONTWRITEBYTECODE", None):
                 # Or each run spends seconds on compiling torch's sources. The user's folders still stay clean.
                 variables["PYTHONPYCACHEPREFIX"] = str(environment.folder / "bytecode")
-            yield Site(self._folder(revision), variables, environment.python.path)
+            yield PreparedRevision(self._folder(revision), variables, environment.python.path)
 
     def changed_with(self, before: str, after: str) -> list[str]:
         old, new = self.resolve(before).packages, self.resolve(after).packages
@@ -90,7 +90,7 @@ class _Installs(Builder):
         return [f"{name} {old.get(name, 'none')} → {new.get(name, 'none')}" for name in changed]
 
 
-class Releases(_Installs):
+class ReleaseBuilder(_PackageBuilder):
     def __init__(self, packages: Packages, package: str, variant: str | None = None) -> None:
         """`variant` is what follows the + of a version, such as `cu126`."""
         super().__init__(packages, package)
@@ -110,7 +110,7 @@ class Releases(_Installs):
             ]
 
 
-class Wheels(_Installs):
+class WheelBuilder(_PackageBuilder):
     """Builds every commit in one tree, so that a compiler cache sees the same paths, and keeps only the wheels."""
 
     def __init__(
@@ -183,5 +183,5 @@ class Wheels(_Installs):
             variables["SPEEDTRAP_CPU"] = "1" * self._packages.cpu
             run_build(self._command, tree, variables, log, self._workspace)
         if not any(tree.glob("dist/*.whl")):
-            raise Unbuildable("the build left no wheel in dist/")
+            raise BuildError("the build left no wheel in dist/")
         return tree / "dist"

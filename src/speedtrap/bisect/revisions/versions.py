@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.revisions.commits import Commits
-from speedtrap.bisect.revisions.installs import Releases, Wheels
+from speedtrap.bisect.revisions.installs import ReleaseBuilder, WheelBuilder
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.envs.checkouts import Repository
 
@@ -20,15 +20,17 @@ _NIGHTLY_SUBJECT = re.compile(r"nightly release \(([0-9a-f]{40})\)")
 
 @dataclass
 class Versions(Chain):
-    builder: Releases
+    builder: ReleaseBuilder
     nightlies: list[Version]
     """Those that a step can be narrowed to."""
-    source: Wheels | None
+    source: WheelBuilder | None
 
     noun = "version"
 
     @classmethod
-    def between(cls, builder: Releases, good: str, bad: str, nightlies: bool, source: Wheels | None) -> Versions:
+    def between(
+        cls, builder: ReleaseBuilder, good: str, bad: str, nightlies: bool, source: WheelBuilder | None
+    ) -> Versions:
         """Pre-releases are in the chain only if an end is one, and yanked versions only as ends."""
         package, files = builder.package, builder.environments.indexes.versions(builder.package)
         if not files:

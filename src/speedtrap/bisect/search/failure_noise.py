@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from speedtrap.bisect.search.noise_model import Answer, Array, Contrast, Locator, Model
+from speedtrap.bisect.search.noise_model import Answer, Array, Contrast, Locator, NoiseModel
 
 # The shares of runs that may fail, and how likely each is beforehand on the good side and on the bad.
 _RATES = np.array([0.0005, 0.04, 0.15, 0.3, 0.45, 0.6, 0.8, 0.95, 0.9995])
@@ -27,7 +27,7 @@ def _log_chance(values: list[float]) -> Array:
     return chance
 
 
-class Failures(Model):
+class Failures(NoiseModel):
     """A run's value is 1 if it failed and 0 if it passed. Sizes are differences in the share of runs that fail."""
 
     threshold = _LEAST_GROWTH

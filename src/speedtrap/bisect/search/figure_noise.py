@@ -9,7 +9,7 @@ from statistics import median
 
 import numpy as np
 
-from speedtrap.bisect.search.noise_model import Answer, Array, Contrast, Locator, Model
+from speedtrap.bisect.search.noise_model import Answer, Array, Contrast, Locator, NoiseModel
 
 # A factor of 150. A timeout, or a change from zero, counts as this much.
 OFF_SCALE = 5.0
@@ -40,7 +40,7 @@ def _density(residual: Array, variance: Array, outlier_share: float, outlier_siz
     return ordinary, outlier_share * outlier_size / np.pi / (outlier_size**2 + squared)
 
 
-class Figures(Model):
+class Figures(NoiseModel):
     sizes_add_up = True
 
     def __init__(self, threshold_percent: float, sign: int) -> None:

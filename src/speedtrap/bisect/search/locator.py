@@ -14,7 +14,7 @@ from typing import Protocol
 
 import numpy as np
 
-from speedtrap.bisect.search.noise_model import Answer, Array, Contrast, Locator, Model
+from speedtrap.bisect.search.noise_model import Answer, Array, Contrast, Locator, NoiseModel
 from speedtrap.bisect.search.picking import next_inside
 
 # After this many rounds in a row that confirm nothing, the change is taken to be gradual.
@@ -57,7 +57,7 @@ class Step:
 
 
 @dataclass
-class Found:
+class SearchResult:
     steps: list[Step] = field(default_factory=list)
     ends: Contrast | None = None
     """The latest comparison of the whole chain's ends."""
@@ -68,12 +68,12 @@ class Found:
     budget_spent: bool = False
 
 
-def search(count: int, probe: Probe, model: Model, threshold: float | None = None) -> Found:
+def search(count: int, probe: Probe, model: NoiseModel, threshold: float | None = None) -> SearchResult:
     return _Search(count, probe, model).run(threshold or model.threshold)
 
 
 class _Search:
-    def __init__(self, count: int, probe: Probe, model: Model) -> None:
+    def __init__(self, count: int, probe: Probe, model: NoiseModel) -> None:
         self._chain, self._probe, self._model = range(count), probe, model
         self._latest: dict[int, float] = {}
         self._reruns: list[tuple[float, float]] = []
@@ -81,10 +81,10 @@ class _Search:
         self._lot = random.Random(0)
         self._skipped: set[int] = set()
         self._warm_up, self._failed_rounds = False, 0
-        self._found = Found()
+        self._found = SearchResult()
         self._suspect: Step | None = None
 
-    def run(self, threshold: float) -> Found:
+    def run(self, threshold: float) -> SearchResult:
         found = self._found
         try:
             self._explain(self._chain, threshold)

@@ -101,7 +101,7 @@ class Locator(ABC):
         return False
 
 
-class Model(ABC):
+class NoiseModel(ABC):
     threshold: float
     """The least difference that matters, on the model's scale."""
     sizes_add_up: bool

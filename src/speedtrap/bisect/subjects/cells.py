@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from speedtrap.bisect.bisection import Bisection
-from speedtrap.bisect.result import Observer
-from speedtrap.bisect.revisions.chain import Chain, Site, Unbuildable, short
+from speedtrap.bisect.result import BisectObserver
+from speedtrap.bisect.revisions.chain import BuildError, Chain, PreparedRevision, short
 from speedtrap.bisect.subjects.commands import append
-from speedtrap.bisect.subjects.readings import Figure, Reading
+from speedtrap.bisect.subjects.readings import Quantity, TrialResult
 from speedtrap.bisect.workspace import Workspace, digest
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
@@ -36,18 +36,18 @@ class CellSubject:
         self._plan, self._cell, self._metric = plan, cell, metric
         self._python, self._project, self._workspace = python, project, workspace
 
-    def run(self, site: Site, log: Path, timeout_s: float) -> Reading:
+    def run(self, site: PreparedRevision, log: Path, timeout_s: float) -> TrialResult:
         with tempfile.TemporaryDirectory() as logs:
             try:
                 (outcome,) = sample(self._plan_within(timeout_s), [self._cell], self._python_of(site), Path(logs))
             except UserError as error:
                 append(log, str(error))
-                return Reading("failed", kind="set-up", line=str(error).splitlines()[-1])
+                return TrialResult("failed", kind="set-up", line=str(error).splitlines()[-1])
             if outcome.log:
                 append(log, Path(outcome.log).read_text("utf-8"))
         return self._read(outcome)
 
-    def find_guilt(self, site: Site) -> Guilt:
+    def find_guilt(self, site: PreparedRevision) -> Guilt:
         plan = self._plan_within(self._workspace.seconds_left())
         return find_guilty_pass(plan, self._cell, self._python_of(site), self._workspace.logs / "compiler-bisector")
 
@@ -57,7 +57,7 @@ class CellSubject:
         options = replace(options, timeout_s=min(options.timeout_s, timeout_s), warm_compile=warm_compile)
         return replace(self._plan, options=options)
 
-    def _python_of(self, site: Site) -> Interpreter:
+    def _python_of(self, site: PreparedRevision) -> Interpreter:
         if self._project and site.folder.is_relative_to(self._workspace.scratch):
             python = Interpreter(site.python).reading(Overlay(self._project, site.folder))
             if (source := Source.parse(self._plan.entry(self._cell).builder)).is_file:
@@ -71,25 +71,25 @@ class CellSubject:
             (folder / "made").touch()
         return Interpreter.find(str(folder))
 
-    def _read(self, outcome: Outcome) -> Reading:
+    def _read(self, outcome: Outcome) -> TrialResult:
         if outcome.status is Status.SKIPPED:
-            return Reading("skipped", line=outcome.reason)
+            return TrialResult("skipped", line=outcome.reason)
         if outcome.status is Status.TIMEOUT:
-            return Reading("timed out")
+            return TrialResult("timed out")
         if outcome.status is Status.WRONG:
             # Which tensor is worst may differ between two runs of one fault.
-            return Reading("failed", kind=outcome.status.value)
+            return TrialResult("failed", kind=outcome.status.value)
         if outcome.status.failed:
-            return Reading("failed", kind=outcome.status.value, line=outcome.reason.partition("\n")[0])
+            return TrialResult("failed", kind=outcome.status.value, line=outcome.reason.partition("\n")[0])
         if (value := outcome.metrics.get(self._metric)) is None:
-            return Reading("passed", line=outcome.not_measured.get(self._metric, ""))
+            return TrialResult("passed", line=outcome.not_measured.get(self._metric, ""))
         if describe(self._metric).higher_is_better:
-            return Reading("passed", Figure(value, "x" * (self._metric == "speedup"), -1))
+            return TrialResult("passed", Quantity(value, "x" * (self._metric == "speedup"), -1))
         unit, factor = _UNIT_OF_COST.get(self._metric.rpartition("_")[2], ("", 1))
-        return Reading("passed", Figure(value * factor, unit, 1))
+        return TrialResult("passed", Quantity(value * factor, unit, 1))
 
 
-def name_guilty_pass(bisection: Bisection, chain: Chain, subject: CellSubject, observer: Observer) -> None:
+def name_guilty_pass(bisection: Bisection, chain: Chain, subject: CellSubject, observer: BisectObserver) -> None:
     if bisection.is_cut_short or bisection.workspace.seconds_left() <= 0:
         return
     culprit = bisection.result.culprits[-1]
@@ -99,5 +99,5 @@ def name_guilty_pass(bisection: Bisection, chain: Chain, subject: CellSubject, o
         chain.builder.build(revision, bisection.workspace.log(revision))
         with chain.builder.site(revision) as site:
             bisection.result.guilt = str(subject.find_guilt(site))
-    except (UserError, Unbuildable, TimeoutError) as error:
+    except (UserError, BuildError, TimeoutError) as error:
         bisection.result.notes.append(f"No pass could be named: {error}")

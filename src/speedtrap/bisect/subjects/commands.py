@@ -18,8 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from speedtrap.bisect.revisions.chain import Site
-from speedtrap.bisect.subjects.readings import Reading, last_line, read_error, read_figure
+from speedtrap.bisect.revisions.chain import PreparedRevision
+from speedtrap.bisect.subjects.readings import TrialResult, last_line, read_error, read_figure
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.envs.checkouts import Repository
@@ -158,13 +158,13 @@ class Command:
                 digest.update((self._carried[word][0] if word in self._carried else Path(word)).read_bytes())
         return digest.hexdigest()
 
-    def run(self, site: Site, log: Path, timeout_s: float) -> Reading:
+    def run(self, site: PreparedRevision, log: Path, timeout_s: float) -> TrialResult:
         finished = execute(self._words_in(site.folder), site.folder, site.variables, log, timeout_s)
         if finished.code in (None, _TIMED_OUT):
-            return Reading("timed out")
+            return TrialResult("timed out")
         if finished.code == _SKIP:
-            return Reading("skipped")
+            return TrialResult("skipped")
         if finished.code:
-            return Reading("failed", kind=finished.how, line=read_error(finished.output, finished.errors))
+            return TrialResult("failed", kind=finished.how, line=read_error(finished.output, finished.errors))
         line = last_line(finished.output)
-        return Reading("passed", read_figure(line), line=line)
+        return TrialResult("passed", read_figure(line), line=line)

@@ -27,7 +27,7 @@ _LARGEST = 1e200
 
 
 @dataclass(frozen=True)
-class Figure:
+class Quantity:
     value: float
     unit: str = ""
     """Times are in `ms` and sizes in `B`, however they were written."""
@@ -44,9 +44,9 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Reading:
+class TrialResult:
     ending: Ending
-    figure: Figure | None = None
+    figure: Quantity | None = None
     kind: str = ""
     """How it failed: an exit code, a signal, or a cell's status."""
     line: str = ""
@@ -57,7 +57,7 @@ class Reading:
             return str(self.figure or "passed")
         return self.ending + (f" ({self.kind}{': ' * bool(self.line)}{self.line})" if self.kind else "")
 
-    def is_same_failure(self, other: Reading) -> bool:
+    def is_same_failure(self, other: TrialResult) -> bool:
         ours, theirs = (re.findall(r"\w+", _INCIDENTAL.sub("", each.line)) for each in (self, other))
         return self.kind == other.kind and difflib.SequenceMatcher(None, ours, theirs).ratio() > 0.75
 
@@ -71,7 +71,7 @@ def last_line(output: str) -> str:
     return "".join(_lines(output)[-1:])
 
 
-def read_figure(line: str) -> Figure | None:
+def read_figure(line: str) -> Quantity | None:
     """A number, with or without a unit after it and a label before it."""
     if len(line) >= _LONGEST_LINE or not (found := _FIGURE.fullmatch(line)):
         return None
@@ -81,13 +81,13 @@ def read_figure(line: str) -> Figure | None:
         return None
     for name, factors in (("ms", _MILLISECONDS), ("B", _BYTES)):
         if (cost := _PER_STEP.sub("", unit).lower()) in factors:
-            return Figure(value * factors[cost], name, 1)
+            return Quantity(value * factors[cost], name, 1)
     if unit in ("x", "X", "×"):
-        return Figure(value, "x", -1)
+        return Quantity(value, "x", -1)
     if unit.endswith(("/s", "/sec")):
         is_scaled = unit[0] in _PREFIXES and unit[1:].upper().startswith(("B/", "FLOP"))
-        return Figure(value * _PREFIXES[unit[0]], unit[1:], -1) if is_scaled else Figure(value, unit, -1)
-    return Figure(value, unit)
+        return Quantity(value * _PREFIXES[unit[0]], unit[1:], -1) if is_scaled else Quantity(value, unit, -1)
+    return Quantity(value, unit)
 
 
 def read_error(output: str, errors: str) -> str:

@@ -11,9 +11,9 @@ from speedtrap.cli.options import document_format_option, python_option, setting
 from speedtrap.core.errors import UserError
 
 if TYPE_CHECKING:
-    from speedtrap.bisect.bisection import Rules
-    from speedtrap.bisect.of_command import Request
-    from speedtrap.bisect.result import Observer, Result
+    from speedtrap.bisect.bisection import BisectOptions
+    from speedtrap.bisect.of_command import BisectRequest
+    from speedtrap.bisect.result import BisectObserver, BisectResult
 
 _CELL_OPTIONS = (
     *("workload", "metric", "config", "mode", "dtype", "device"),
@@ -99,25 +99,25 @@ def command(
       speedtrap bisect --package torch --good 2.6.0 --bad 2.9.1 --workload models.py:Mlp
       speedtrap bisect --finding 3fa9c2d1
     """
-    from speedtrap.bisect.bisection import Rules
-    from speedtrap.bisect.of_command import Request, bisect_command
+    from speedtrap.bisect.bisection import BisectOptions
+    from speedtrap.bisect.of_command import BisectRequest, bisect_command
     from speedtrap.report.views.bisect_view import Recorder
 
     cell = {name: searched.pop(name) for name in _CELL_OPTIONS}
     if any(cell.values()) and (finding or not cell["workload"]):
         raise UserError("--metric, --config, --python and the like go with --workload, and that not with --finding.")
-    request, rules = Request(**searched), Rules(kind, threshold, timeout, budget, logs)
+    request, options = BisectRequest(**searched), BisectOptions(kind, threshold, timeout, budget, logs)
     recorder = Recorder(lambda line: click.echo(line, err=True))
     try:
         with exiting_on_signals(lambda: _show(recorder.result, output_format, job_summary)):
             if cell["workload"]:
                 from speedtrap.bisect.of_workload import Chosen, bisect_workload
 
-                bisect_workload(Chosen(**cell), request, rules, store_path, recorder)
+                bisect_workload(Chosen(**cell), request, options, store_path, recorder)
             elif finding is None:
-                bisect_command(request, rules, store_path, recorder)
+                bisect_command(request, options, store_path, recorder)
             else:
-                _bisect_finding(finding, request, rules, store_path, recorder)
+                _bisect_finding(finding, request, options, store_path, recorder)
     except UserError:
         # People read the error. A program still gets a verdict, and no culprit.
         _show(recorder.result, output_format if output_format != "text" else None, job_summary)
@@ -127,18 +127,20 @@ def command(
     _show(recorder.result, output_format, job_summary)
 
 
-def _bisect_finding(finding: str, request: Request, rules: Rules, store_path: Path, observer: Observer) -> None:
+def _bisect_finding(
+    finding: str, request: BisectRequest, options: BisectOptions, store_path: Path, observer: BisectObserver
+) -> None:
     from speedtrap.analysis.findings.review import review
     from speedtrap.bisect.of_finding import bisect_finding
     from speedtrap.store import Store
 
-    if request.command or request.good or request.bad or request.package or request.recipe or rules.kind:
+    if request.command or request.good or request.bad or request.package or request.recipe or options.kind:
         raise UserError("a finding names its own cell and ends. Leave out the command, --good, --bad and the like.")
     store = Store(store_path)
-    bisect_finding(store, review(store).finding(finding), observer=observer, request=request, rules=rules)
+    bisect_finding(store, review(store).finding(finding), observer=observer, request=request, options=options)
 
 
-def _show(result: Result | None, output_format: str | None, job_summary: bool) -> None:
+def _show(result: BisectResult | None, output_format: str | None, job_summary: bool) -> None:
     from speedtrap.cli.printing import print_document
     from speedtrap.report.views import bisect_view
 

@@ -68,9 +68,9 @@ def command(
       speedtrap compare timm_models:resnet50 --new config:freezing
     """
     from speedtrap.cli.printing import print_document
-    from speedtrap.compare import json_output as contest_format
+    from speedtrap.compare import json_output
     from speedtrap.compare.rounds import compare
-    from speedtrap.compare.sides import SideSpec, Staging
+    from speedtrap.compare.sides import SharedOptions, SideSpec
     from speedtrap.core.text import printable
     from speedtrap.plan.selection import Selection
     from speedtrap.plan.settings import load_settings
@@ -92,25 +92,25 @@ def command(
         click.echo(printable(line), err=True)
 
     with exiting_on_signals(lambda: say("Interrupted.")):
-        contest = compare(
+        comparison = compare(
             specs,
-            Staging(selection, python, extra, build),
+            SharedOptions(selection, python, extra, build),
             settings_path,
             tolerance / 100,
             budget,
             say,
-            lambda contest, match: say(compare_view.progress_line(contest, match)),
+            lambda comparison, match: say(compare_view.progress_line(comparison, match)),
         )
-        blocks = compare_view.document(contest)
-        print_document(output_format, contest_format.record(contest), lambda: blocks)
-        if contest.interrupted:
+        blocks = compare_view.document(comparison)
+        print_document(output_format, json_output.record(comparison), lambda: blocks)
+        if comparison.interrupted:
             raise KeyboardInterrupt
     # Without the revisions, so that each push to a pull request updates the same comment.
     sides = [text for text in (*base, *new) if not text.startswith("git:")]
     key = f"compare {plan_name} {sorted(chosen.items())} {sides}"
     for step in send(blocks, key, Destination(comment, repository, job_summary, dry_run)):
         say(step)
-    raise SystemExit(int(contest.failed or (strict and contest.undecided)))
+    raise SystemExit(int(comparison.failed or (strict and comparison.undecided)))
 
 
 command.params += [each for each in run.command.params if each.name in _AS_IN_RUN]

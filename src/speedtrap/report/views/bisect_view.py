@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from speedtrap.bisect import messages
-from speedtrap.bisect.result import Change, Observer, Result
+from speedtrap.bisect.result import BisectedChange, BisectObserver, BisectResult
 from speedtrap.bisect.revisions.chain import short
 from speedtrap.core.text import duration, listed, plural, printable
 from speedtrap.report.render import document as doc
@@ -18,23 +18,23 @@ _HEADINGS = {"found": "found", "range": "narrowed to a range", "no_change": "no 
 _MOST_SUSPECTS = 20
 
 
-class Recorder(Observer):
+class Recorder(BisectObserver):
     """Leaves summary.md and result.json beside the logs."""
 
     def __init__(self, write_line: Callable[[str], None] = lambda _: None) -> None:
         self._write_line = write_line
-        self.result: Result | None = None
+        self.result: BisectResult | None = None
 
     def say(self, line: str) -> None:
         self._write_line(printable(line))
 
-    def keep(self, result: Result) -> None:
+    def keep(self, result: BisectResult) -> None:
         self.result = result
         Path(result.logs, "result.json").write_bytes(msgspec.json.encode(result) + b"\n")
         Path(result.logs, "summary.md").write_bytes(to_markdown(blocks(result)).encode(errors="replace"))
 
 
-def blocks(result: Result, with_runs: bool = True) -> list[doc.Block]:
+def blocks(result: BisectResult, with_runs: bool = True) -> list[doc.Block]:
     made: list[doc.Block] = [doc.Heading(f"Bisection: {_HEADINGS[result.verdict]}")]
     if result.good:
         ends: list[doc.Span] = [
@@ -59,7 +59,7 @@ def blocks(result: Result, with_runs: bool = True) -> list[doc.Block]:
     return [*made, doc.Paragraph([cost, " Logs: ", doc.Mono(result.logs)])]
 
 
-def _facts(change: Change) -> Iterator[doc.Line]:
+def _facts(change: BisectedChange) -> Iterator[doc.Line]:
     if len(change.suspects) == 1:
         yield [doc.Mono(change.suspects[0]), " ", change.title]
     else:

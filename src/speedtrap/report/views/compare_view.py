@@ -7,8 +7,16 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from speedtrap.compare import differences
-from speedtrap.compare.results import SIDES, Contest, Judged, Match, SideFacts, Standing, rule_on
-from speedtrap.compare.sequential import FALSE_ALARM_RATE, FEWEST_PAIRS, Verdict
+from speedtrap.compare.results import (
+    SIDES,
+    CellPairs,
+    CellResult,
+    LiveComparison,
+    MetricResult,
+    SideFacts,
+    cell_verdict,
+)
+from speedtrap.compare.sequential import FALSE_ALARM_RATE, FEWEST_PAIRS, CompareVerdict
 from speedtrap.core.metrics import describe
 from speedtrap.core.text import duration, format_ratio, listed, plural
 from speedtrap.report.render import document as doc
@@ -19,30 +27,30 @@ _MOST_KERNELS = 5
 _KERNEL_SHARE_SHOWN = 0.05
 _MOST_DISPARITIES = 25
 _LOG_LINES = 15
-_TONES: dict[Verdict, Literal["", "good", "bad", "doubt"]] = {
-    Verdict.BETTER: "good",
-    Verdict.INCONCLUSIVE: "doubt",
-    **dict.fromkeys((Verdict.WRONG, Verdict.BROKEN, Verdict.WORSE), "bad"),
+_TONES: dict[CompareVerdict, Literal["", "good", "bad", "doubt"]] = {
+    CompareVerdict.BETTER: "good",
+    CompareVerdict.INCONCLUSIVE: "doubt",
+    **dict.fromkeys((CompareVerdict.WRONG, CompareVerdict.BROKEN, CompareVerdict.WORSE), "bad"),
 }
 
 
-def _verdict(verdict: Verdict) -> doc.Span:
+def _verdict(verdict: CompareVerdict) -> doc.Span:
     return doc.Strong(verdict.value, _TONES[verdict]) if verdict in _TONES else verdict.value
 
 
-def _fields(contest: Contest) -> list[str]:
-    return varying_fields([match.cell for match in contest.matches])
+def _fields(comparison: LiveComparison) -> list[str]:
+    return varying_fields([match.cell for match in comparison.matches])
 
 
-def progress_line(contest: Contest, match: Match) -> str:
-    judged = match.judged(contest.rule)
+def progress_line(comparison: LiveComparison, match: CellPairs) -> str:
+    metric_results = match.metric_results(comparison.rule)
     figures = [
         f"{describe(each.metric).label} {format_ratio(each.estimate.ratio, precise=True)}"
-        + f" ({each.estimate.verdict})" * (each.estimate.verdict is not Verdict.INCONCLUSIVE)
-        for each in judged
+        + f" ({each.estimate.verdict})" * (each.estimate.verdict is not CompareVerdict.INCONCLUSIVE)
+        for each in metric_results
     ]
-    so_far = ", ".join(figures) or rule_on(match, judged).verdict
-    return f"{label(match.cell, _fields(contest))}, pair {len(match.pairs)}: {so_far}"
+    so_far = ", ".join(figures) or cell_verdict(match, metric_results).verdict
+    return f"{label(match.cell, _fields(comparison))}, pair {len(match.pairs)}: {so_far}"
 
 
 def _side(facts: SideFacts) -> str:
@@ -50,23 +58,23 @@ def _side(facts: SideFacts) -> str:
     return f"{facts.label} (torch {facts.environment.torch_version}{commit})"
 
 
-def _headline(contest: Contest, results: Sequence[Standing]) -> doc.Line:
+def _headline(comparison: LiveComparison, results: Sequence[CellResult]) -> doc.Line:
     """Counts of cells that could not be compared are never left out, since no regression is no news of them."""
-    fields = _fields(contest)
-    regressed = [label(each.match.cell, fields) for each in results if each.ruling.regression]
+    fields = _fields(comparison)
+    regressed = [label(each.match.cell, fields) for each in results if each.overall.regression]
     with_new_breaks = [label(each.match.cell, fields) for each in results if each.match.added_graph_breaks > 0]
     new_breaks = sum(max(each.match.added_graph_breaks, 0) for each in results)
     missing = sum(not each.match.comparable for each in results)
-    counts = collections.Counter(judged.estimate.verdict for each in results for judged in each.metrics)
+    counts = collections.Counter(metric_results.estimate.verdict for each in results for metric_results in each.metrics)
     if regressed:
         answer = doc.Strong(f"Regressed: {listed(regressed)}.", "bad")
-    elif contest.failed:
+    elif comparison.failed:
         answer = doc.Strong("Nothing runs on the new side.", "bad")
-    elif contest.undecided:
+    elif comparison.undecided:
         answer = doc.Strong("Undecided: a regression was neither found nor ruled out.", "doubt")
     else:
         answer = doc.Strong("No regression.", "good")
-    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in CompareVerdict if counts[verdict])
     return [
         answer,
         f" {plural(new_breaks, 'new graph break')} in {listed(with_new_breaks)}." if new_breaks else "",
@@ -75,7 +83,7 @@ def _headline(contest: Contest, results: Sequence[Standing]) -> doc.Line:
     ]
 
 
-def _row(name: str, each: Judged) -> list[doc.Span]:
+def _row(name: str, each: MetricResult) -> list[doc.Span]:
     metric, estimate = describe(each.metric), each.estimate
     interval = (
         " to ".join(format_ratio(end, precise=True) for end in estimate.interval)
@@ -92,16 +100,16 @@ def _row(name: str, each: Judged) -> list[doc.Span]:
     return [name, metric.label, _verdict(estimate.verdict), *figures]
 
 
-def _rows(name: str, result: Standing) -> list[list[doc.Span]]:
+def _rows(name: str, result: CellResult) -> list[list[doc.Span]]:
     rows = [_row(name, each) for each in result.metrics]
     outcomes, pairs = list(map(result.match.outcome, SIDES)), str(len(result.match.pairs))
     if added := result.match.added_graph_breaks:
         counts = [f"{outcome.metrics['graph_breaks']:.0f}" for outcome in outcomes if outcome]
-        verdict = _verdict(Verdict.WORSE if added > 0 else Verdict.BETTER)
+        verdict = _verdict(CompareVerdict.WORSE if added > 0 else CompareVerdict.BETTER)
         rows.insert(0, [name, "graph breaks", verdict, *counts, f"{added:+}", "", pairs])
-    if result.ruling.metric == "status":
+    if result.overall.metric == "status":
         statuses = [outcome.status.value if outcome else "none" for outcome in outcomes]
-        rows.insert(0, [name, "status", _verdict(result.ruling.verdict), *statuses, "", "", pairs])
+        rows.insert(0, [name, "status", _verdict(result.overall.verdict), *statuses, "", "", pairs])
     return rows
 
 
@@ -110,9 +118,9 @@ def _disparity_table(heading: str, found: Sequence[differences.Disparity], absen
     return doc.Table([heading, *SIDES], rows, total=len(found))
 
 
-def _kernel_table(result: Standing) -> Iterator[doc.Block]:
+def _kernel_table(result: CellResult) -> Iterator[doc.Block]:
     for each in result.metrics:
-        if each.metric == "latency_ms" and each.estimate.verdict in (Verdict.WORSE, Verdict.BETTER):
+        if each.metric == "latency_ms" and each.estimate.verdict in (CompareVerdict.WORSE, CompareVerdict.BETTER):
             least, shown = _KERNEL_SHARE_SHOWN * abs(each.new - each.base), describe(each.metric).format
             rows = [
                 [name, shown(base) if base else "none", shown(new) if new else "none", f"{new - base:+.3g} ms"]
@@ -123,23 +131,23 @@ def _kernel_table(result: Standing) -> Iterator[doc.Block]:
                 yield doc.Table(["kernel", *SIDES, "change"], rows, numbers_from=1)
 
 
-def _explanation(result: Standing) -> Iterator[doc.Block]:
+def _explanation(result: CellResult) -> Iterator[doc.Block]:
     match = result.match
-    if result.ruling.reason:
-        yield doc.Paragraph(result.ruling.reason)
+    if result.overall.reason:
+        yield doc.Paragraph(result.overall.reason)
     yield from _kernel_table(result)
     if breaks := differences.graph_breaks(match):
         yield _disparity_table("graph break", breaks, absent="0")
     if notes := differences.notes(match):
         yield doc.Bullets(notes)
-    if result.ruling.regression and (failures := match.failures("new")) and failures[0].log.strip():
+    if result.overall.regression and (failures := match.failures("new")) and failures[0].log.strip():
         yield doc.Code("\n".join(failures[0].log.strip().splitlines()[-_LOG_LINES:]))
 
 
-def _differences(contest: Contest) -> Iterator[doc.Block]:
-    if packages := differences.packages(contest):
+def _differences(comparison: LiveComparison) -> Iterator[doc.Block]:
+    if packages := differences.packages(comparison):
         yield doc.Details(f"Packages that differ: {len(packages)}", [_disparity_table("package", packages)])
-    if defaults := differences.compiler_defaults(contest):
+    if defaults := differences.compiler_defaults(comparison):
         changed = [each for each in defaults if None not in each]
         added, gone = sum(each.base is None for each in defaults), sum(each.new is None for each in defaults)
         blocks: list[doc.Block] = [_disparity_table("setting", changed)] if changed else []
@@ -147,13 +155,13 @@ def _differences(contest: Contest) -> Iterator[doc.Block]:
         yield doc.Details(f"Compiler defaults that changed: {len(changed)}", blocks)
 
 
-def _method(contest: Contest, results: Sequence[Standing]) -> str:
+def _method(comparison: LiveComparison, results: Sequence[CellResult]) -> str:
     text = (
-        f"{'Interrupted after' if contest.interrupted else 'Measured for'} {duration(contest.seconds)}, "
-        f"of a budget of {duration(contest.budget_s)}. Tolerance {contest.tolerance * 100:g}%; "
+        f"{'Interrupted after' if comparison.interrupted else 'Measured for'} {duration(comparison.seconds)}, "
+        f"of a budget of {duration(comparison.budget_s)}. Tolerance {comparison.tolerance * 100:g}%; "
         f"the chance of any false alarm is at most {FALSE_ALARM_RATE:.0%}."
     )
-    if any(each.estimate.verdict is Verdict.INCONCLUSIVE for result in results for each in result.metrics):
+    if any(each.estimate.verdict is CompareVerdict.INCONCLUSIVE for result in results for each in result.metrics):
         text += (
             f" A verdict takes at least {FEWEST_PAIRS} pairs; for what is inconclusive,"
             " try a larger --budget or --tolerance, or a quieter machine."
@@ -161,21 +169,21 @@ def _method(contest: Contest, results: Sequence[Standing]) -> str:
     return text
 
 
-def document(contest: Contest) -> list[doc.Block]:
-    results, fields = contest.results(), _fields(contest)
-    base, new = (contest.sides[side] for side in SIDES)
+def document(comparison: LiveComparison) -> list[doc.Block]:
+    results, fields = comparison.results(), _fields(comparison)
+    base, new = (comparison.sides[side] for side in SIDES)
     rows = [row for result in results for row in _rows(label(result.match.cell, fields), result)]
     blocks: list[doc.Block] = [
         doc.Heading(f"{new.label} against {base.label}"),
-        doc.Paragraph(_headline(contest, results)),
+        doc.Paragraph(_headline(comparison, results)),
         doc.Bullets([f"base: {_side(base)}", f"new: {_side(new)}", *base.notes, *new.notes]),
         doc.Table(["workload", "metric", "verdict", *SIDES, "change", "95% interval", "pairs"], rows, numbers_from=3),
-        doc.Paragraph(_method(contest, results)),
+        doc.Paragraph(_method(comparison, results)),
     ]
     for result in results:
         if explanation := list(_explanation(result)):
             blocks += [doc.Heading(label(result.match.cell, fields), 3), *explanation]
-    blocks += _differences(contest)
-    if contest.next_command:
-        blocks += [doc.Paragraph("To find the culprit:"), doc.Code(contest.next_command)]
+    blocks += _differences(comparison)
+    if comparison.next_command:
+        blocks += [doc.Paragraph("To find the culprit:"), doc.Code(comparison.next_command)]
     return blocks

@@ -26,7 +26,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Pair:
+class CellPair:
     """One cell in both runs."""
 
     base: Result
@@ -55,20 +55,20 @@ class Pair:
 
 @dataclass(frozen=True)
 class Comparison:
-    pairs: list[Pair]
+    pairs: list[CellPair]
     dropped: list[Result]
     """Planned in the base run only."""
     added: list[Result]
 
     @property
-    def newly_failing(self) -> list[Pair]:
+    def newly_failing(self) -> list[CellPair]:
         return [pair for pair in self.pairs if pair.new.status.failed and not pair.base.status.failed]
 
 
 def compare_results(base: Iterable[Result], new: Iterable[Result]) -> Comparison:
     before, after = ({result.cell: result for result in results} for results in (base, new))
     return Comparison(
-        [Pair(before[cell], result) for cell, result in after.items() if cell in before],
+        [CellPair(before[cell], result) for cell, result in after.items() if cell in before],
         [result for cell, result in before.items() if cell not in after],
         [result for cell, result in after.items() if cell not in before],
     )

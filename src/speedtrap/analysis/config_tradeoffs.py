@@ -24,7 +24,7 @@ def calls_to_repay(extra_compile_s: float, saved_ms: float) -> int | None:
 
 
 @dataclass(frozen=True)
-class Side:
+class ConfigResult:
     """One config's result for a workload."""
 
     run: int
@@ -39,8 +39,8 @@ class Side:
 class Tradeoff:
     cell: Cell
     """Under the new config."""
-    base: Side
-    new: Side
+    base: ConfigResult
+    new: ConfigResult
 
     @property
     def is_timed(self) -> bool:
@@ -103,7 +103,7 @@ class ConfigPairs:
             if history.planned[number].any():
                 self._tracks[track.cell.config][replace(track, cell=replace(track.cell, config=""))] = number
 
-    def _side(self, track: int, run: int) -> Side:
+    def _side(self, track: int, run: int) -> ConfigResult:
         history = self._history
         rows = {metric: row for metric in _METRICS if (row := history.row(track, metric)) >= 0}
         figures = {name: value for name, row in rows.items() if math.isfinite(value := history.values[row, run].item())}
@@ -111,7 +111,7 @@ class ConfigPairs:
             each[rows[_LATENCY]].item() if _LATENCY in rows else math.nan
             for each in (self._margins, self._least_changes)
         ]
-        return Side(run, STATUSES[history.statuses[track, run]], figures, *noise)
+        return ConfigResult(run, STATUSES[history.statuses[track, run]], figures, *noise)
 
     def _nearest(self, runs: Ints, to: int) -> int:
         return int(runs[np.lexsort((np.abs(runs - to), np.abs(self._times[runs] - self._times[to])))[0]])

@@ -8,7 +8,7 @@ from enum import Enum
 from speedtrap.core.cell import Status
 
 
-class Verdict(str, Enum):
+class CheckVerdict(str, Enum):
     """Worst first."""
 
     FAILED = "failed"
@@ -26,7 +26,7 @@ class Judgement:
     """`status`, or a metric."""
     expected: str
     actual: str
-    verdict: Verdict
+    verdict: CheckVerdict
     note: str = ""
     dtype: str = ""
     file: str = ""
@@ -41,35 +41,35 @@ def severity(status: Status) -> int:
     return (status is not Status.PASS) + status.failed + (status.failed and status not in _WOBBLES)
 
 
-def judge_status(expected: Status, actual: Status, flaky: bool) -> Verdict:
+def judge_status(expected: Status, actual: Status, flaky: bool) -> CheckVerdict:
     if actual is Status.MISSING:
-        return Verdict.FAILED
+        return CheckVerdict.FAILED
     if actual is expected:
-        return Verdict.OK
+        return CheckVerdict.OK
     if actual is Status.SKIPPED:
-        return Verdict.OK if expected is Status.EAGER_ERROR else Verdict.FAILED
+        return CheckVerdict.OK if expected is Status.EAGER_ERROR else CheckVerdict.FAILED
     # Upstream leaves a model unchecked when its eager runs vary, and we say so.
     if expected is Status.UNCHECKED and actual is Status.NONDETERMINISTIC:
-        return Verdict.OK
+        return CheckVerdict.OK
     if actual is Status.PASS or (actual is Status.UNCHECKED and expected not in (Status.PASS, Status.WRONG)):
-        return Verdict.FLAKY if flaky and expected in _WOBBLES else Verdict.IMPROVED
-    return Verdict.FLAKY if flaky and actual in _WOBBLES else Verdict.FAILED
+        return CheckVerdict.FLAKY if flaky and expected in _WOBBLES else CheckVerdict.IMPROVED
+    return CheckVerdict.FLAKY if flaky and actual in _WOBBLES else CheckVerdict.FAILED
 
 
-def judge_breaks(expected: int, actual: int, flaky: bool, expected_includes_step: bool) -> Verdict:
+def judge_breaks(expected: int, actual: int, flaky: bool, expected_includes_step: bool) -> CheckVerdict:
     """`expected_includes_step`: it counts the breaks of upstream's training step too, and `actual` does not."""
     if actual > expected:
-        return Verdict.FLAKY if flaky else Verdict.FAILED
+        return CheckVerdict.FLAKY if flaky else CheckVerdict.FAILED
     if expected_includes_step:
         # The step's share varies with the optimizer and the torch version, so only none at all is surely no more.
-        return Verdict.OK if actual == 0 else Verdict.FLAKY if flaky else Verdict.UNDECIDED
-    return Verdict.OK if actual == expected else Verdict.FLAKY if flaky else Verdict.IMPROVED
+        return CheckVerdict.OK if actual == 0 else CheckVerdict.FLAKY if flaky else CheckVerdict.UNDECIDED
+    return CheckVerdict.OK if actual == expected else CheckVerdict.FLAKY if flaky else CheckVerdict.IMPROVED
 
 
-def judge_value(expected: float, noise: float, actual: float, higher_is_better: bool, flaky: bool) -> Verdict:
+def judge_value(expected: float, noise: float, actual: float, higher_is_better: bool, flaky: bool) -> CheckVerdict:
     # The edge of the band is inside it, whichever way the product rounds.
     if abs(actual - expected) <= abs(expected) * noise * (1 + 1e-12):
-        return Verdict.OK
+        return CheckVerdict.OK
     if flaky:
-        return Verdict.FLAKY
-    return Verdict.IMPROVED if (actual > expected) == higher_is_better else Verdict.FAILED
+        return CheckVerdict.FLAKY
+    return CheckVerdict.IMPROVED if (actual > expected) == higher_is_better else CheckVerdict.FAILED

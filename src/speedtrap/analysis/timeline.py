@@ -17,7 +17,7 @@ from speedtrap.core.history import RunInfo
 from speedtrap.core.run import USUAL_DEFAULT_BRANCHES
 from speedtrap.store.history import STATUSES, History
 
-Kind = Literal["nightly", "weekly", "manual", "branch"]
+RunKind = Literal["nightly", "weekly", "manual", "branch"]
 _SCHEDULE_LAPSES = timedelta(days=14)
 
 
@@ -33,11 +33,11 @@ def _main_branch(runs: Sequence[RunInfo]) -> str:
     )
 
 
-def kinds(runs: Sequence[RunInfo]) -> list[Kind]:
+def kinds(runs: Sequence[RunInfo]) -> list[RunKind]:
     """`nightly` stands for any run of the main branch that no person started."""
     main = _main_branch(runs)
 
-    def kind(run: RunInfo) -> Kind:
+    def kind(run: RunInfo) -> RunKind:
         if run.trigger != "schedule" and (run.merge_base or _branch(run) not in ("", run.default_branch or main)):
             return "branch"
         if run.trigger in ("manual", "testing"):

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from speedtrap.analysis.comparison import Difference, Pair, compare_results
+from speedtrap.analysis.comparison import CellPair, Difference, compare_results
 from speedtrap.analysis.detect.segments import SHORTEST_STRETCH
-from speedtrap.analysis.findings.regressions import Regression, scope_of, thresholds
 from speedtrap.analysis.findings.review import Review
+from speedtrap.analysis.regressions import Regression, scope_of, thresholds
 from speedtrap.core.cell import Status
 from speedtrap.core.history import Result
 from speedtrap.core.metrics import describe
@@ -22,7 +22,7 @@ _FALSE_ALARMS = 0.01
 
 
 @dataclass
-class Judged:
+class RunDifference:
     base: str
     run: str
     compared: int = 0
@@ -63,7 +63,7 @@ def _is_beyond(difference: Difference, limit: float) -> bool:
     return difference.new != difference.base and size > math.log1p(limit)
 
 
-def _judge_pair(judged: Judged, pair: Pair, limit_of: Mapping[str, float]) -> None:
+def _judge_pair(judged: RunDifference, pair: CellPair, limit_of: Mapping[str, float]) -> None:
     base, new, runs = pair.base, pair.new, (judged.base, judged.run)
     lost_its_check = base.status is Status.PASS and new.status is Status.UNCHECKED
     if lost_its_check or (base.status.worked and not new.status.worked):
@@ -88,15 +88,18 @@ def _judge_pair(judged: Judged, pair: Pair, limit_of: Mapping[str, float]) -> No
 
 def judge_runs(
     reviewed: Review, names: tuple[str, str], base: Sequence[Result], new: Sequence[Result], strictly: bool = False
-) -> Judged:
+) -> RunDifference:
     """`strictly`: an imported run must have every cell of its base, and not only every model in the files it has."""
-    history, comparison, judged = reviewed.history, compare_results(base, new), Judged(*names)
+    history, comparison, judged = reviewed.history, compare_results(base, new), RunDifference(*names)
     by_series, pairs = limits(reviewed).tolist(), comparison.pairs
     if any(run.imported and run.name == judged.run for run in reviewed.everything.runs):
         # It has no plan to show that a model was left out on purpose.
         scopes, is_gate = {scope_of(result.cell) for result in new}, strictly and bool(pairs)
         lost = (each for each in comparison.dropped if is_gate or scope_of(each.cell) in scopes)
-        pairs = [*pairs, *(Pair(each, replace(each, status=Status.MISSING, reason="it has no row")) for each in lost)]
+        pairs = [
+            *pairs,
+            *(CellPair(each, replace(each, status=Status.MISSING, reason="it has no row")) for each in lost),
+        ]
     for pair in pairs:
         _judge_pair(judged, pair, {metric: by_series[row] for metric, row in history.rows_of(pair.base).items()})
     judged.dropped = len(comparison.dropped) - (len(pairs) - len(comparison.pairs))

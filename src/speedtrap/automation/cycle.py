@@ -24,14 +24,14 @@ from speedtrap.dashboard.export import export_site
 from speedtrap.plan.named import NamedPlan
 from speedtrap.plan.settings import Settings
 from speedtrap.report.github.posting import Destination, post_report, send
-from speedtrap.report.model import Report, make_report
+from speedtrap.report.model import RunReport, make_report
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.bisect_view import Recorder
 from speedtrap.report.views.graphs import write_full_report
 from speedtrap.runner import provenance
 from speedtrap.runner.device_lock import Busy, turn
-from speedtrap.runner.execute import Observer
-from speedtrap.runner.launch import Request, launch, resume
+from speedtrap.runner.execute import RunObserver
+from speedtrap.runner.launch import RunRequest, launch, resume
 from speedtrap.runner.slurm import launch_on_slurm
 from speedtrap.store import Store
 from speedtrap.store.files import MARKER
@@ -53,12 +53,12 @@ def _job_summary_size() -> int:
 class Cycle:
     store: Store
     settings: Settings
-    observer: Observer
+    observer: RunObserver
     python: str | None = None
     testing: bool = False
     """Nothing leaves this machine, and no slot of a schedule is used up."""
     problems: list[str] = dataclasses.field(default_factory=list)
-    reports: list[Report] = dataclasses.field(default_factory=list)
+    reports: list[RunReport] = dataclasses.field(default_factory=list)
     _built: bool = False
     _lacks_history: bool = False
 
@@ -152,7 +152,7 @@ class Cycle:
                 transfer.refuse_conflicts(history)
 
     def _measure(self, plan_name: str, name: str, trigger: str) -> None:
-        request = Request(self.settings, plan_name, python=self.python, name=name, trigger=trigger)
+        request = RunRequest(self.settings, plan_name, python=self.python, name=name, trigger=trigger)
         with self._measuring(f"Measuring {plan_name}"):
             if not (begun := self.store.has(name)):
                 self._shell("update", self.settings.cycle.update)
@@ -197,7 +197,7 @@ class Cycle:
         whole = review(self.store)
         return Review(whole.as_of(name).everything, whole.decisions)
 
-    def _publish(self, name: str) -> Report | None:
+    def _publish(self, name: str) -> RunReport | None:
         report = None
         with self._step("Reporting"):
             report = make_report(self.store, name, limits=self.settings.report, reviewed=self._review(name))
@@ -277,7 +277,7 @@ class Cycle:
     def exit_code(self) -> int:
         """Failures that earlier nights had too are no news."""
 
-        def is_bad(report: Report) -> bool:
+        def is_bad(report: RunReport) -> bool:
             failed = any(status.failed for status in report.coverage)
             return report.verdict in ("regressed", "incomplete") or (report.verdict == "not compared" and failed)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from speedtrap.report.progress import ProgressView
+    from speedtrap.report.views.progress import ProgressView
 
 
 @contextlib.contextmanager

@@ -10,9 +10,9 @@ import time
 from collections.abc import Sequence
 
 from speedtrap.analysis.findings.finding import Finding
-from speedtrap.analysis.findings.regressions import Regression
 from speedtrap.analysis.findings.review import Review
 from speedtrap.analysis.findings.titles import figure
+from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Outcome
 from speedtrap.core.decision import CONFIRMED, REFUTED
 from speedtrap.core.errors import UserError

@@ -23,7 +23,7 @@ from speedtrap.core import jobs
 from speedtrap.core.cell import Cell
 from speedtrap.core.intervals import FEWEST_SAMPLES, median_interval
 from speedtrap.core.run import Plan
-from speedtrap.runner.worker_pool import Bench, Pairing
+from speedtrap.runner.worker_pool import Pairing, WorkerPool
 
 _POLL_S = 0.05
 _SHORTEST_S = 0.6
@@ -37,7 +37,7 @@ _SHARE_OF_START, _LONGEST_S = 0.3, (2.0, 10.0)
 class Entrant:
     """One side's half of a pair."""
 
-    bench: Bench
+    bench: WorkerPool
     plan: Plan
     cell: Cell
     preparation: jobs.Prepare
@@ -122,7 +122,7 @@ def _open_pipe(path: Path, cleanup: contextlib.ExitStack) -> int:
 
 
 @contextlib.contextmanager
-def threads_for(benches: Sequence[Bench]) -> Iterator[ThreadPoolExecutor]:
+def threads_for(benches: Sequence[WorkerPool]) -> Iterator[ThreadPoolExecutor]:
     """On an error or Ctrl-C the benches' jobs are given up, where a plain pool would wait for them."""
     with ThreadPoolExecutor(len(benches)) as pool:
         try:

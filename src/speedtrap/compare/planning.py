@@ -18,7 +18,7 @@ from speedtrap.core.run import Plan
 from speedtrap.plan.selection import Selection
 from speedtrap.plan.settings import FILE_NAME, load_settings
 from speedtrap.runner.session import Session
-from speedtrap.runner.worker_pool import Bench
+from speedtrap.runner.worker_pool import WorkerPool
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Lineup:
     """One side, ready to be measured."""
 
     plan: Plan
-    bench: Bench
+    bench: WorkerPool
     """The one that planned, which serves for the first pair too."""
     facts: SideFacts
 

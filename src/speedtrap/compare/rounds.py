@@ -25,7 +25,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.runner.device_lock import WAITING, turn
 from speedtrap.runner.execute import preparation
 from speedtrap.runner.resources import usable_memory
-from speedtrap.runner.worker_pool import Bench
+from speedtrap.runner.worker_pool import WorkerPool
 
 BUDGET_PER_CELL_S = 240
 _FEWEST_CELLS_BUDGETED = 2
@@ -108,10 +108,10 @@ class _Rounds:
             preparation(plan, plan.cells), warm_toolchain=needed or plan.cells[0].device != "cpu"
         )
 
-    def _parents(self, first: bool, cleanup: contextlib.ExitStack) -> dict[str, Bench]:
+    def _parents(self, first: bool, cleanup: contextlib.ExitStack) -> dict[str, WorkerPool]:
         start, benches = time.monotonic(), {}
         for side, lineup in self._lineups.items():
-            bench = lineup.bench if first else Bench(lineup.bench.python, lineup.bench.share, threading.Event())
+            bench = lineup.bench if first else WorkerPool(lineup.bench.python, lineup.bench.share, threading.Event())
             bench.fork_safe = lineup.bench.fork_safe
             benches[side] = cleanup.enter_context(contextlib.closing(bench))
 
@@ -152,7 +152,7 @@ class _Rounds:
         tunes = any(word in f"{configs}{evidence}" for word in ("autotune", "tuning", "benchmark"))
         return match.cell.device == "cpu" and not tunes and not any(map(match.failures, match.cells))
 
-    def _add_pair(self, match: CellPairs, benches: Mapping[str, Bench], cold: bool) -> None:
+    def _add_pair(self, match: CellPairs, benches: Mapping[str, WorkerPool], cold: bool) -> None:
         start = time.monotonic()
         samples = self._measure(match, benches, cold)
         if not match.apart and len(samples) > 1 and any(r.outcome.status is Status.OOM for r in samples.values()):
@@ -161,7 +161,7 @@ class _Rounds:
         match.pairs.append(ProcessPair(samples, paired_timing.ratios(samples, cold), time.monotonic() - start, cold))
         self._on_pair(self._comparison, match)
 
-    def _measure(self, match: CellPairs, benches: Mapping[str, Bench], cold: bool) -> dict[str, Sample]:
+    def _measure(self, match: CellPairs, benches: Mapping[str, WorkerPool], cold: bool) -> dict[str, Sample]:
         samples, entrants = {}, {}
         for side in filter(match.cells.__contains__, self._order):
             if reason := self._lineups[side].plan.skip_reason(match.cells[side]):
@@ -174,7 +174,7 @@ class _Rounds:
             samples |= paired_timing.measure_together(group, cold, profile=len(match.pairs) < FEWEST_PAIRS)
         return samples
 
-    def _entrant(self, match: CellPairs, side: str, bench: Bench, cold: bool) -> paired_timing.Entrant:
+    def _entrant(self, match: CellPairs, side: str, bench: WorkerPool, cold: bool) -> paired_timing.Entrant:
         plan = self._lineups[side].plan
         cap = plan.options.memory_cap_bytes or self._memory // (1 if match.apart else len(match.cells))
         cache = self._caches / f"{id(match)}-{side}"

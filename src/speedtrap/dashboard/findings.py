@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from speedtrap.analysis.findings.finding import Finding, weight
-from speedtrap.analysis.findings.regressions import Regression
+from speedtrap.analysis.regressions import Regression
 from speedtrap.core.decision import BISECTED, NOTIFIED
 from speedtrap.dashboard.lines import Json, Lines
 from speedtrap.report.advice import Adviser

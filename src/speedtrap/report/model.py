@@ -11,7 +11,7 @@ from typing import Literal
 from speedtrap.analysis import summary, timeline
 from speedtrap.analysis.findings.finding import Finding, make_findings
 from speedtrap.analysis.findings.review import Review, review
-from speedtrap.analysis.two_runs import Judged, judge_runs
+from speedtrap.analysis.two_runs import RunDifference, judge_runs
 from speedtrap.core.cell import Cell, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.history import Result
@@ -23,12 +23,12 @@ from speedtrap.report.views.run_view import provenance
 from speedtrap.store import Store
 from speedtrap.store.history import STATUSES, History
 
-Verdict = Literal["regressed", "incomplete", "suspected", "not compared", "no new regression"]
+RunVerdict = Literal["regressed", "incomplete", "suspected", "not compared", "no new regression"]
 _RUNS_GRAPHED = 90
 
 
 @dataclass(frozen=True)
-class Figure:
+class SummaryFigure:
     value: float | None
     held: int = 0
     """How many workloads that stopped working it counts at their last value."""
@@ -43,7 +43,7 @@ class SummaryRow:
     cells: int
     passed: int
     unchecked: int
-    figures: dict[str, Figure]
+    figures: dict[str, SummaryFigure]
     """By metric, and `pass_rate`."""
 
 
@@ -67,12 +67,12 @@ class WorkloadRow:
 
 
 @dataclass
-class Report:
-    verdict: Verdict
+class RunReport:
+    verdict: RunVerdict
     run: str
     started: str
     plan: str
-    kind: timeline.Kind
+    kind: timeline.RunKind
     owners: tuple[str, ...]
     in_history: bool
     """Otherwise its findings come from its base alone, and are not kept."""
@@ -84,7 +84,7 @@ class Report:
     """The ids of those that this run opened or confirmed."""
     advice: dict[str, Advice]
     """By id, for open findings."""
-    difference: Judged | None
+    difference: RunDifference | None
     base_is_merge_base: bool | None
     """None unless the run is of a branch."""
     altered: list[ShownChange]
@@ -111,7 +111,7 @@ def _summaries(history: History, line: Sequence[int], base: int | None) -> Itera
         for metric, values in {"pass_rate": each.pass_rate, **each.figures}.items():
             common = None if base is None else summary.on_common_workloads(shown, each, metric, old, new)
             held = int(each.held[metric][new]) if metric in each.held else 0
-            figures[metric] = Figure(_number(values[new]), held, common, list(map(_number, values[:old])))
+            figures[metric] = SummaryFigure(_number(values[new]), held, common, list(map(_number, values[:old])))
         yield SummaryRow(each.scope, int(each.cells[new]), int(each.passed[new]), int(each.unchecked[new]), figures)
 
 
@@ -176,7 +176,7 @@ def _news(reviewed: Review) -> tuple[list[Finding], list[str]]:
     return shown, [each.id for each in shown if each.is_open and was.get(each.id) not in ("confirmed", each.state)]
 
 
-def _verdict(report: Report, run: Run) -> Verdict:
+def _verdict(report: RunReport, run: Run) -> RunVerdict:
     new = [each for each in report.findings if each.id in report.new_findings]
     lost = {each.id for each in report.findings if each.is_open and each.regressions[0].after == Status.MISSING}
     if any(each.state == "confirmed" and each.id not in lost for each in new):
@@ -196,7 +196,7 @@ def make_report(
     base_name: str | None = None,
     limits: Limits | None = None,
     reviewed: Review | None = None,
-) -> Report:
+) -> RunReport:
     """`reviewed`: the store's review, if it is at hand."""
     name, whole = store.resolve(name), reviewed or review(store)
     history, names = whole.everything, [run.name for run in whole.everything.runs]
@@ -217,7 +217,7 @@ def make_report(
         new = [each.id for each in findings]
     line = [*(each for each in timeline.main_line(history.runs) if each < index), index][-_RUNS_GRAPHED:]
     adviser = Adviser(store, history.runs, in_history)
-    report = Report(
+    report = RunReport(
         "not compared",
         name,
         run.started,

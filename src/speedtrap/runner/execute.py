@@ -1,4 +1,4 @@
-"""Takes a run's waiting cells through the benches, and stores each outcome as it comes."""
+"""Takes a run's waiting cells through the pools, and stores each outcome as it comes."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from speedtrap.core import jobs
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.run import Plan, Run
-from speedtrap.runner.worker_pool import Bench, Measured
+from speedtrap.runner.worker_pool import Measured, WorkerPool
 from speedtrap.store import Journal, Store
 
 # A scheduler ends a job by signalling all its processes, and a worker may die just before we do. That is no crash.
 _CRASH_DOUBT_S = 0.5
 
 
-class Observer:
+class RunObserver:
     """Told of a run's progress, from one thread at a time. This one ignores it."""
 
     def run_started(self, run: Run, waiting: Sequence[Cell], workers: int) -> None: ...
@@ -39,7 +39,7 @@ def preparation(plan: Plan, cells: Sequence[Cell]) -> jobs.Prepare:
 
 
 class Execution:
-    def __init__(self, store: Store, journal: Journal, run: Run, plan: Plan, observer: Observer) -> None:
+    def __init__(self, store: Store, journal: Journal, run: Run, plan: Plan, observer: RunObserver) -> None:
         """`plan` is the run's own, with the limits of this attempt."""
         self._folder, self._journal, self._plan, self._observer = store.folder(run.name), journal, plan, observer
         self._numbers = {cell: number for number, cell in enumerate(plan.cells, 1)}
@@ -49,7 +49,7 @@ class Execution:
         self._evidence = {"host": run.environment.machine.host} if plan.shard_count else {}
 
     def measure(
-        self, waiting: Sequence[Cell], benches: Sequence[Bench], stop: threading.Event, seconds: float | None = None
+        self, waiting: Sequence[Cell], pools: Sequence[WorkerPool], stop: threading.Event, seconds: float | None = None
     ) -> list[Cell]:
         """Returns the cells that were not finished within `seconds`."""
         runnable = []
@@ -62,30 +62,30 @@ class Execution:
         siblings = itertools.groupby(runnable, key=lambda cell: dataclasses.replace(cell, config=""))
         groups = collections.deque(list(cells) for _, cells in siblings)
 
-        def work(bench: Bench) -> None:
+        def work(pool: WorkerPool) -> None:
             while not stop.is_set():
                 with self._lock:
                     if not groups:
                         return
                     cells = groups.popleft()
-                self._measure_configs(bench, cells)
+                self._measure_configs(pool, cells)
 
-        with ThreadPoolExecutor(len(benches)) as pool:
+        with ThreadPoolExecutor(len(pools)) as threads:
             try:
-                done, _ = wait([pool.submit(work, bench) for bench in benches], seconds, FIRST_EXCEPTION)
+                done, _ = wait([threads.submit(work, pool) for pool in pools], seconds, FIRST_EXCEPTION)
                 for future in done:
                     future.result()
             finally:
                 stop.set()
         return [cell for cell in waiting if cell not in self._finished]
 
-    def _measure_configs(self, bench: Bench, cells: list[Cell]) -> None:
+    def _measure_configs(self, pool: WorkerPool, cells: list[Cell]) -> None:
         """The cells of one workload that differ only in config. A config's variables could change eager itself."""
         by_variables: dict[str, list[Cell]] = {}
         for cell in cells:
             by_variables.setdefault(repr(self._plan.configs[cell.config].environment), []).append(cell)
         for alike in by_variables.values():
-            with bench.folder() as references:
+            with pool.folder() as references:
                 last: Measured | None = None
                 for cell in alike:
                     if last and last.before_compiling:
@@ -98,9 +98,9 @@ class Execution:
                     start = time.perf_counter()
                     shared = references if len(alike) > 1 else None
                     explain_dir = self._folder / "explain" / self._file_name(cell)
-                    last = bench.measure(self._plan, cell, self._preparation, shared, explain_dir)
+                    last = pool.measure(self._plan, cell, self._preparation, shared, explain_dir)
                     last.outcome.seconds["total"] = round(time.perf_counter() - start, 3)
-                    if last.outcome.status is Status.CRASH and bench.stop.wait(_CRASH_DOUBT_S):
+                    if last.outcome.status is Status.CRASH and pool.stop.wait(_CRASH_DOUBT_S):
                         return
                     self._finish(last)
 

@@ -18,14 +18,14 @@ from speedtrap.plan.selection import Selection
 from speedtrap.plan.settings import Settings
 from speedtrap.plan.shards import Shard, divide
 from speedtrap.runner import provenance
-from speedtrap.runner.execute import Observer
+from speedtrap.runner.execute import RunObserver
 from speedtrap.runner.session import Session
 from speedtrap.store import Store
 from speedtrap.store.files import LATEST, as_name, check_name
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     settings: Settings
     plan_name: str = ""
     overrides: Selection = dataclasses.field(default_factory=Selection)
@@ -59,7 +59,7 @@ class Request:
         return Session(self.selection, self.settings, self.python or self.named_plan.python)
 
 
-def _whole_plan(session: Session, request: Request) -> Plan:
+def _whole_plan(session: Session, request: RunRequest) -> Plan:
     plan, named = without(session.plan(request.plan_name, request.explain), request.switched_off), request.named_plan
     return dataclasses.replace(plan, schedule=named.schedule, owners=named.owners)
 
@@ -87,7 +87,7 @@ def _check_shards(run: Run, shard: Shard) -> None:
         raise UserError(f"run {run.name!r} has {run.plan.shard_count} shards, not {shard.count}. Check --shard.")
 
 
-def _plan_and_name(store: Store, session: Session, request: Request) -> tuple[Plan, str | None]:
+def _plan_and_name(store: Store, session: Session, request: RunRequest) -> tuple[Plan, str | None]:
     """Once a run is stored, its shards are as they were frozen, whatever the history says by now."""
     plan = _whole_plan(session, request)
     if not (shard := request.shard):
@@ -105,11 +105,11 @@ def _plan_and_name(store: Store, session: Session, request: Request) -> tuple[Pl
     return dataclasses.replace(plan, cells=frozen.plan.cells, shards=frozen.plan.shards, shard_count=shard.count), name
 
 
-def _continues_by_name(store: Store, request: Request) -> bool:
+def _continues_by_name(store: Store, request: RunRequest) -> bool:
     return bool(request.shard and request.name and not request.says_what and store.has(request.name))
 
 
-def planned(store: Store, request: Request) -> Plan:
+def planned(store: Store, request: RunRequest) -> Plan:
     if request.shard and request.name and _continues_by_name(store, request):
         _check_shards(run := store.heading(request.name), request.shard)
         return run.plan
@@ -117,7 +117,7 @@ def planned(store: Store, request: Request) -> Plan:
         return _plan_and_name(store, session, request)[0]
 
 
-def launch(store: Store, request: Request, observer: Observer) -> Run:
+def launch(store: Store, request: RunRequest, observer: RunObserver) -> Run:
     """A shard can be launched again and again: it measures what it still lacks."""
     if _continues_by_name(store, request):
         return resume(store, request, observer)
@@ -134,7 +134,7 @@ def _latest_unfinished(store: Store, plan_name: str) -> str:
     raise UserError(f"no {which} in {store.path} is unfinished. Start a new one without --resume.")
 
 
-def unfinished(store: Store, request: Request) -> Request:
+def unfinished(store: Store, request: RunRequest) -> RunRequest:
     """With the name of the run that --resume means, and with its plan if that belongs on a cluster."""
     name = store.resolve(request.name or _latest_unfinished(store, request.plan_name))
     on_slurm = {each for each, plan in request.settings.plans.items() if plan.slurm}
@@ -143,7 +143,7 @@ def unfinished(store: Store, request: Request) -> Request:
     return dataclasses.replace(request, name=name)
 
 
-def resume(store: Store, request: Request, observer: Observer) -> Run:
+def resume(store: Store, request: RunRequest, observer: RunObserver) -> Run:
     """Of the run named. The command that started it may be given again, or left out."""
     run, selection = store.read(request.name or LATEST), request.selection
     if request.shard:

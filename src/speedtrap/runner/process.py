@@ -1,4 +1,4 @@
-"""One worker process: sends it jobs, and holds each to its deadline and memory cap."""
+"""One worker process: sends it jobs, and enforces each one's deadline and memory cap."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Stopped(Exception):
 
 
 @dataclass(frozen=True)
-class Limits:
+class JobLimits:
     timeout_s: float
     memory_bytes: int
     excused_s: Callable[[], float] | None = None
@@ -67,7 +67,7 @@ class WorkerProcess:
         descriptor = str(theirs.fileno())
         command = [sys.executable, watchdog.__file__, str(scratch), ",".join(map(str, cores)), descriptor]
         with theirs, self.start_log.open("ab") as log:
-            self._keeper = subprocess.Popen(
+            self._watchdog = subprocess.Popen(
                 [*command, *python.command("server", descriptor)],
                 env=python.variables() | {"SPEEDTRAP_SCRATCH_DIR": str(scratch), **variables},
                 cwd=python.working_folder,
@@ -79,15 +79,15 @@ class WorkerProcess:
                 start_new_session=True,
             )
         self._connection = Connection(ours.detach())
-        self._tree = psutil.Process(self._keeper.pid)
-        self._pid = self._hear_from_keeper()
+        self._tree = psutil.Process(self._watchdog.pid)
+        self._pid = self._read_watchdog()
         self.alive = True
 
-    def _hear_from_keeper(self) -> int:
-        assert self._keeper.stdout
-        return int(self._keeper.stdout.readline() or -1)
+    def _read_watchdog(self) -> int:
+        assert self._watchdog.stdout
+        return int(self._watchdog.stdout.readline() or -1)
 
-    def ask(self, job: jobs.Job, log: Path, limits: Limits, fork: bool = True) -> Ending:
+    def ask(self, job: jobs.Job, log: Path, limits: JobLimits, fork: bool = True) -> Ending:
         answer_path = self._scratch / "answer"
         answer_path.unlink(missing_ok=True)
         request = jobs.Request(job, str(log), str(answer_path), fork)
@@ -102,14 +102,14 @@ class WorkerProcess:
             code = int(self._connection.recv_bytes()) if self._connection.poll(5) else None
         if code is None:
             watchdog.kill_descendants(self._tree)
-            self.alive, code = False, self._hear_from_keeper()
+            self.alive, code = False, self._read_watchdog()
         watchdog.kill_descendants(self._tree, self._pid)
         answer = pickle.loads(answer_path.read_bytes()) if answer_path.exists() else None
         if isinstance(answer, jobs.Refusal):
             raise UserError(answer.message)
         return Ending(answer, *(breach or (Status.CRASH, _describe_exit(code))))
 
-    def _watch(self, log: Path, limits: Limits, spare: int | None) -> tuple[Status, str] | None:
+    def _watch(self, log: Path, limits: JobLimits, spare: int | None) -> tuple[Status, str] | None:
         """Wait for the job's end. Returns the limit that it broke first, if any."""
         start = listed = time.monotonic()
         processes: list[psutil.Process] = []
@@ -128,7 +128,7 @@ class WorkerProcess:
         return None
 
     def close(self) -> None:
-        self._keeper.communicate(b"goodbye")
+        self._watchdog.communicate(b"goodbye")
         self._connection.close()
 
 

@@ -18,7 +18,7 @@ from speedtrap.envs.interpreter import Interpreter
 from speedtrap.plan.selection import Source
 from speedtrap.runner.execute import preparation
 from speedtrap.runner.resources import Share, usable_memory
-from speedtrap.runner.worker_pool import Bench
+from speedtrap.runner.worker_pool import WorkerPool
 
 
 def sample(plan: Plan, cells: Sequence[Cell], python: Interpreter, logs: Path | None = None) -> list[Outcome]:
@@ -58,9 +58,9 @@ def keep_log(folder: Path, cell: Cell, log: str) -> str:
 
 
 @contextlib.contextmanager
-def _checked_bench(plan: Plan, python: Interpreter) -> Iterator[Bench]:
+def _checked_bench(plan: Plan, python: Interpreter) -> Iterator[WorkerPool]:
     share = Share(next(iter(plan.options.device_indices), 0))
-    with contextlib.closing(Bench(python, share, threading.Event())) as bench:
+    with contextlib.closing(WorkerPool(python, share, threading.Event())) as bench:
         device = plan.cells[0].device
         description: jobs.Description = bench.ask(jobs.Describe(device, bench.share.device_index))
         if description.device_count <= bench.share.device_index:

@@ -25,9 +25,9 @@ from speedtrap.plan.settings import Settings
 from speedtrap.plan.workload_file import WorkloadFile
 from speedtrap.runner import provenance, resources
 from speedtrap.runner.device_lock import turn
-from speedtrap.runner.execute import Execution, Observer, preparation
+from speedtrap.runner.execute import Execution, RunObserver, preparation
 from speedtrap.runner.time_limit import seconds_left
-from speedtrap.runner.worker_pool import Bench
+from speedtrap.runner.worker_pool import WorkerPool
 from speedtrap.store import Journal, Store
 
 COMPILER_ADVICE = "Install one (`apt install g++`, with the Python headers), or name yours in the variable CXX."
@@ -42,7 +42,7 @@ class Session:
         self._selection, self._python = selection, Interpreter.find(python)
         self._stop = threading.Event()
         self._opened, self._waited_s = time.monotonic(), 0.0
-        self._benches = contextlib.ExitStack()
+        self._pools = contextlib.ExitStack()
         self._files = workload_files(selection)
         self.catalog = Catalog(settings, self._python.plugins, self._backends)
 
@@ -50,21 +50,21 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._benches.close()
+        self._pools.close()
 
-    def _new_bench(self, share: resources.Share) -> Bench:
-        return self._benches.enter_context(contextlib.closing(Bench(self._python, share, self._stop)))
+    def _new_pool(self, share: resources.Share) -> WorkerPool:
+        return self._pools.enter_context(contextlib.closing(WorkerPool(self._python, share, self._stop)))
 
     @functools.cached_property
-    def _bench(self) -> Bench:
-        return self._new_bench(resources.Share())
+    def _pool(self) -> WorkerPool:
+        return self._new_pool(resources.Share())
 
     @functools.cached_property
     def description(self) -> jobs.Description:
-        description: jobs.Description = self._bench.ask(
+        description: jobs.Description = self._pool.ask(
             jobs.Describe(self._selection.device_name or None, *self._selection.device_indices[:1])
         )
-        self._bench.fork_safe = description.fork_safe
+        self._pool.fork_safe = description.fork_safe
         return description
 
     @functools.cached_property
@@ -75,22 +75,22 @@ class Session:
 
     def toolchain_error(self) -> str:
         """Why Inductor cannot compile for the CPU, if it cannot."""
-        return self._bench.prepare(jobs.Prepare("cpu", (), warm_toolchain=True), {}).toolchain_error
+        return self._pool.prepare(jobs.Prepare("cpu", (), warm_toolchain=True), {}).toolchain_error
 
     def _backends(self) -> list[str]:
-        names: list[str] | None = self._bench.attempt(
+        names: list[str] | None = self._pool.attempt(
             jobs.ListBackends(tuple(str(file.path) for file in self._files.values())), self._import_timeout_s
         )
-        return names or self._bench.ask(jobs.ListBackends(()))
+        return names or self._pool.ask(jobs.ListBackends(()))
 
     @property
     def _import_timeout_s(self) -> float:
         return max(self._selection.timeout or Options().timeout_s, _LEAST_IMPORT_TIMEOUT_S)
 
     def _discover(self, file: WorkloadFile) -> list[str] | None:
-        self._bench.prepare(jobs.Prepare(self.description.device, file.slow_imports or (), warm_toolchain=False), {})
+        self._pool.prepare(jobs.Prepare(self.description.device, file.slow_imports or (), warm_toolchain=False), {})
         cap = options_for(self._selection, Options()).memory_cap_bytes
-        discovery: jobs.Discovery | None = self._bench.attempt(
+        discovery: jobs.Discovery | None = self._pool.attempt(
             jobs.Discover(str(file.path)), self._import_timeout_s, cap
         )
         return discovery.names if discovery else None
@@ -103,20 +103,20 @@ class Session:
         return dataclasses.replace(plan, name=name, options=dataclasses.replace(plan.options, explain=explain))
 
     def start(
-        self, store: Store, plan: Plan, name: str | None, trigger: str | None, observer: Observer, shard: int = 0
+        self, store: Store, plan: Plan, name: str | None, trigger: str | None, observer: RunObserver, shard: int = 0
     ) -> Run:
         """A shard joins the run of this name, if another has started it."""
         if name and not shard:
             store.check_new_name(name)
         with self._turn(observer):
             started = provenance.now()
-            benches = self.set_up(plan, plan.cells_of(shard), self._selection.workers)
-            plan.options = dataclasses.replace(plan.options, threads=plan.options.threads or benches[0].share.threads)
+            pools = self.set_up(plan, plan.cells_of(shard), self._selection.workers)
+            plan.options = dataclasses.replace(plan.options, threads=plan.options.threads or pools[0].share.threads)
             run = Run(
                 name or store.free_name(started.strftime("%Y-%m-%d_%H%M%S")),
                 started.isoformat(timespec="microseconds"),
                 plan,
-                self._environment(plan, len(benches)),
+                self._environment(plan, len(pools)),
                 _project(plan),
                 trigger or provenance.find_trigger(),
             )
@@ -125,9 +125,9 @@ class Session:
             else:
                 store.create(run)
             with store.journal(run.name, shard) as journal:
-                return self._measure(store, journal, run, shard, benches, observer)
+                return self._measure(store, journal, run, shard, pools, observer)
 
-    def resume(self, store: Store, run: Run, observer: Observer, shard: int = 0, here: Plan | None = None) -> Run:
+    def resume(self, store: Store, run: Run, observer: RunObserver, shard: int = 0, here: Plan | None = None) -> Run:
         """`here`: the same cells, planned afresh, with the paths that their files have on this machine."""
         workers = run.environment.threads.get("workers", 1)
         limits = Selection(timeout=self._selection.timeout, memory_cap_gb=self._selection.memory_cap_gb)
@@ -143,7 +143,7 @@ class Session:
             return self._measure(store, journal, now, shard, self.set_up(plan, run.missing, workers), observer)
 
     @contextlib.contextmanager
-    def _turn(self, observer: Observer) -> Iterator[None]:
+    def _turn(self, observer: RunObserver) -> Iterator[None]:
         device, asked = self.device, time.monotonic()
         indices = self._selection.device_indices or range(self._selection.workers or 1)
         with turn(device, indices, lambda: observer.note(f"Waiting for {device}, which another speedtrap is using")):
@@ -155,7 +155,7 @@ class Session:
         chosen = {"intra_op": plan.options.threads} if plan.options.threads else {}
         return dataclasses.replace(environment, threads=environment.threads | chosen | {"workers": workers})
 
-    def set_up(self, plan: Plan, waiting: Sequence[Cell], workers: int | None) -> list[Bench]:
+    def set_up(self, plan: Plan, waiting: Sequence[Cell], workers: int | None) -> list[WorkerPool]:
         """Refuse now what would fail every cell, and before anything is stored."""
         description, device = self.description, self.device
         if not description.device_count:
@@ -165,36 +165,36 @@ class Session:
             )
         shares = resources.divide(device, description.device_count, self._selection.device_indices, workers)
         if cells := [cell for cell in waiting if not plan.skip_reason(cell)]:
-            error = self._bench.prepare(preparation(plan, cells), {}).toolchain_error
+            error = self._pool.prepare(preparation(plan, cells), {}).toolchain_error
             configs = [plan.configs[name] for name in {cell.config for cell in cells}]
             needs_compiler = any(config.uses_inductor and "CXX" not in config.environment for config in configs)
             if error and needs_compiler and not description.environment.toolchain.get("c++"):
                 raise UserError(f"Inductor needs a C++ compiler for the CPU, and there is none. {COMPILER_ADVICE}")
             if checks := {plan.entry(cell).setup_check for cell in cells} - {""}:
-                self._bench.ask(jobs.CheckSetup(tuple(sorted(checks))))
+                self._pool.ask(jobs.CheckSetup(tuple(sorted(checks))))
         if len(shares) == 1:
-            self._bench.share = shares[0]
-            return [self._bench]
-        self._bench.close()
-        benches = [self._new_bench(share) for share in shares]
-        for bench in benches:
-            bench.fork_safe = self._bench.fork_safe
-        return benches
+            self._pool.share = shares[0]
+            return [self._pool]
+        self._pool.close()
+        pools = [self._new_pool(share) for share in shares]
+        for pool in pools:
+            pool.fork_safe = self._pool.fork_safe
+        return pools
 
     def _measure(
-        self, store: Store, journal: Journal, run: Run, shard: int, benches: list[Bench], observer: Observer
+        self, store: Store, journal: Journal, run: Run, shard: int, pools: list[WorkerPool], observer: RunObserver
     ) -> Run:
         """`run` has this machine's environment and paths."""
-        cap = run.plan.options.memory_cap_bytes or resources.usable_memory() // len(benches)
+        cap = run.plan.options.memory_cap_bytes or resources.usable_memory() // len(pools)
         plan = dataclasses.replace(run.plan, options=dataclasses.replace(run.plan.options, memory_cap_bytes=cap))
         # Read under the journal's lock, so that two resumes cannot both take a cell.
         missing = set(store.read(run.name).missing)
         waiting = [cell for cell in plan.cells_of(shard) if cell in missing]
-        observer.run_started(part_of(run, shard), waiting, len(benches))
+        observer.run_started(part_of(run, shard), waiting, len(pools))
         minutes = self._selection.time_limit_minutes
         left_s = seconds_left(minutes, time.monotonic() - self._opened - self._waited_s) if minutes else None
         execution = Execution(store, journal, run, plan, observer)
-        if unreached := execution.measure(waiting, benches, self._stop, left_s):
+        if unreached := execution.measure(waiting, pools, self._stop, left_s):
             reason = f"the time limit of {minutes:g} minutes came first"
             journal.append(*(Outcome(cell, Status.MISSING, reason) for cell in unreached))
             observer.note(f"Stopped, since {reason}. For the rest: speedtrap run --resume --name {run.name}")

@@ -24,8 +24,8 @@ from speedtrap.core.text import plural
 from speedtrap.plan.named import Slurm
 from speedtrap.plan.shards import Shard
 from speedtrap.runner import provenance
-from speedtrap.runner.execute import Observer
-from speedtrap.runner.launch import Request, launch
+from speedtrap.runner.execute import RunObserver
+from speedtrap.runner.launch import RunRequest, launch
 from speedtrap.runner.time_limit import JOB_STARTED
 from speedtrap.store import Store
 from speedtrap.store.files import as_name, check_name
@@ -56,7 +56,7 @@ def _pause(start: float) -> None:
     time.sleep(min(_LEAST_POLL_S + (time.monotonic() - start) / 50, _MOST_POLL_S))
 
 
-def _measure_shard(store_path: Path, request: Request) -> str:
+def _measure_shard(store_path: Path, request: RunRequest) -> str:
     """Runs on a node, as often as Slurm starts it. Returns why it was refused, if it was."""
     # submitit would ignore the first and requeue on the second. We keep to the time limit ourselves, and a
     # pre-empted shard should end at once: its finished cells are on disk.
@@ -64,13 +64,13 @@ def _measure_shard(store_path: Path, request: Request) -> str:
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     os.environ[JOB_STARTED] = str(int(time.time()))
     try:
-        launch(Store(store_path), request, Observer())
+        launch(Store(store_path), request, RunObserver())
     except UserError as error:
         return str(error)
     return ""
 
 
-def _check_partition(request: Request, slurm: Slurm, minutes: int) -> None:
+def _check_partition(request: RunRequest, slurm: Slurm, minutes: int) -> None:
     """Many clusters accept a job that asks for too long, and leave it pending for ever."""
     listed = _slurm("sinfo", "--all", "--noheader", "--format=%P %l").splitlines()
     limits = dict(line.split()[:2] for line in listed)
@@ -122,7 +122,7 @@ def _executor(store: Store, name: str, slurm: Slurm, minutes: int) -> SlurmExecu
 class _Array:
     """The shards that are in Slurm's hands."""
 
-    def __init__(self, store: Store, request: Request, executor: SlurmExecutor, observer: Observer) -> None:
+    def __init__(self, store: Store, request: RunRequest, executor: SlurmExecutor, observer: RunObserver) -> None:
         self._store, self._request, self._executor, self._observer = store, request, executor, observer
         self._name = str(request.name)
         self._ours = (f"--user={os.getuid()}", f"--name={_job_name(store, self._name)}")
@@ -222,7 +222,7 @@ def _record_of(job: Job[str]) -> str:
     return ""
 
 
-def _shards_to_run(store: Store, request: Request) -> list[Shard]:
+def _shards_to_run(store: Store, request: RunRequest) -> list[Shard]:
     if request.shard:
         return [request.shard]
     if not request.name or not store.has(request.name):
@@ -235,7 +235,7 @@ def _shards_to_run(store: Store, request: Request) -> list[Shard]:
     return [Shard(number, run.plan.shard_count) for number in sorted(numbers)]
 
 
-def launch_on_slurm(store: Store, request: Request, observer: Observer) -> Run:
+def launch_on_slurm(store: Store, request: RunRequest, observer: RunObserver) -> Run:
     """The first shard to start freezes the plan, since this machine may have no device. A stored run is finished."""
     try:
         import submitit  # noqa: F401

@@ -1,6 +1,6 @@
 """Stands between the runner and a worker, so that nothing outlives the runner even if that is killed outright.
 
-Run as a script: `keeper.py SCRATCH CORES DESCRIPTOR COMMAND...`. It prints the worker's exit code, and ends when
+Run as a script: `watchdog.py SCRATCH CORES DESCRIPTOR COMMAND...`. It prints the worker's exit code, and ends when
 its standard input closes.
 """
 

@@ -1,4 +1,4 @@
-"""A bench is one share of the machine with its workers. It measures one cell at a time."""
+"""The worker processes of one share of the machine. They measure one cell at a time."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from speedtrap.core.jobs import Phase, Progress
 from speedtrap.core.run import Plan
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.runner import logs
-from speedtrap.runner.process import Ending, Limits, WorkerProcess
+from speedtrap.runner.process import Ending, JobLimits, WorkerProcess
 from speedtrap.runner.resources import Share, usable_memory
 
 # Starting torch and probing the toolchain is not a cell's work, so a cell's deadline does not apply to it.
@@ -38,14 +38,14 @@ class Measured:
 
 @dataclasses.dataclass(frozen=True)
 class Pairing:
-    """How a cell is timed in turns with one on another bench."""
+    """How a cell is timed in turns with one on another pool."""
 
     pipes: Path
     cache: Path
     waited_s: Callable[[], float]
 
 
-class Bench:
+class WorkerPool:
     def __init__(self, python: Interpreter, share: Share, stop: threading.Event) -> None:
         self.python, self.share, self.stop = python, share, stop
         self._scratch = Path(tempfile.mkdtemp(prefix="speedtrap-"))
@@ -67,7 +67,7 @@ class Bench:
             self._workers[key] = WorkerProcess(self.python, variables, self.share.cores, self._scratch, self.stop)
         return self._workers[key]
 
-    def _run(self, worker: WorkerProcess, job: jobs.Job, log: Path, limits: Limits) -> Ending:
+    def _run(self, worker: WorkerProcess, job: jobs.Job, log: Path, limits: JobLimits) -> Ending:
         """In a child of the worker, or, where forking is unsafe, in the worker itself, which is then spent."""
         ending = worker.ask(job, log, limits, fork=self.fork_safe)
         worker.alive &= self.fork_safe
@@ -75,7 +75,7 @@ class Bench:
 
     def attempt(self, job: jobs.Job, timeout_s: float = _SET_UP_TIMEOUT_S, memory_bytes: int | None = None) -> Any:
         """The answer to a job that runs users' code, or None if that failed."""
-        limits = Limits(timeout_s, memory_bytes or usable_memory())
+        limits = JobLimits(timeout_s, memory_bytes or usable_memory())
         return self._run(self._worker({}), job, self._scratch / "set-up.log", limits).answer
 
     def ask(self, job: jobs.Job) -> Any:
@@ -92,7 +92,7 @@ class Bench:
     def prepare(self, job: jobs.Prepare, variables: Mapping[str, str]) -> jobs.Prepared:
         worker = self._worker(variables)
         if worker not in self._prepared or self._prepared[worker][0] != job:
-            limits = Limits(_SET_UP_TIMEOUT_S, usable_memory())
+            limits = JobLimits(_SET_UP_TIMEOUT_S, usable_memory())
             prepared = worker.ask(job, self._scratch / "set-up.log", limits, fork=False).answer
             if prepared is None:
                 raise self._failed_to_start()
@@ -125,7 +125,7 @@ class Bench:
         self.prepare(preparation, variables)
         if not self.fork_safe:
             return jobs.Guilt(reason="the search forks for each trial, which is not safe on this device or system"), ""
-        limits = Limits(_MOST_TRIALS * plan.options.timeout_s, plan.options.memory_cap_bytes or usable_memory())
+        limits = JobLimits(_MOST_TRIALS * plan.options.timeout_s, plan.options.memory_cap_bytes or usable_memory())
         with self.folder() as folder:
             job = jobs.FindGuilt(self._job(plan, cell, folder))
             ending = self._run(self._worker(variables), job, folder / "log", limits)
@@ -173,7 +173,7 @@ class Bench:
             self.prepare(preparation, variables)
         except UserError as error:
             return Outcome(job.cell, Status.CRASH, str(error)), Phase.TOOLCHAIN
-        limits = Limits(job.options.timeout_s, job.options.memory_cap_bytes, pairing.waited_s if pairing else None)
+        limits = JobLimits(job.options.timeout_s, job.options.memory_cap_bytes, pairing.waited_s if pairing else None)
         ending = self._run(self._worker(variables), job, log, limits)
         progress: Progress = ending.answer or Progress(Phase.TOOLCHAIN, Outcome(job.cell, Status.MISSING))
         if progress.phase is Phase.DONE:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from speedtrap.analysis.findings.grouping import grouped
-from speedtrap.analysis.findings.regressions import Regression
+from speedtrap.analysis.regressions import Regression
+from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import STATUS
 
 Order = Mapping[str, int]

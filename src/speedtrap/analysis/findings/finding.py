@@ -13,12 +13,13 @@ import numpy as np
 from speedtrap.analysis.detect.change_points import PERSISTS
 from speedtrap.analysis.findings import titles
 from speedtrap.analysis.findings.alignment import align, join_drifts, without_unrest
-from speedtrap.analysis.findings.grouping import Group, Planned, group, group_drifts, grouped
+from speedtrap.analysis.findings.grouping import Group, Planned, group, group_drifts
 from speedtrap.analysis.findings.identity import assign_ids
-from speedtrap.analysis.findings.regressions import Regression, scope_numbers
+from speedtrap.analysis.regressions import Regression, scope_numbers
 from speedtrap.core import decision as kinds
 from speedtrap.core.cell import Cell
 from speedtrap.core.decision import Decision
+from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import ASPECTS, STATUS
 from speedtrap.store.history import History
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 import functools
 import re
 import statistics
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 from speedtrap.analysis.detect.change_points import LARGE
-from speedtrap.analysis.findings.regressions import Regression, is_widespread, scope_of
+from speedtrap.analysis.regressions import Regression, is_widespread, scope_of
 from speedtrap.core.cell import Status
+from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import ASPECTS, STATUS, Aspect
 
-_T = TypeVar("_T")
-_K = TypeVar("_K", bound=Hashable)
 Planned = Mapping[tuple[str, ...], int]
 """How many cells the run has in each scope."""
 # Past this many in a run, groups are pooled: nobody reads twenty findings of one night.
@@ -34,13 +33,6 @@ class Group:
     @property
     def aspect(self) -> Aspect:
         return self.regressions[0].aspect
-
-
-def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
-    groups: dict[_K, list[_T]] = {}
-    for each in items:
-        groups.setdefault(key(each), []).append(each)
-    return groups
 
 
 @functools.cache

@@ -7,8 +7,9 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from speedtrap.analysis.findings.grouping import Group, grouped
+from speedtrap.analysis.findings.grouping import Group
 from speedtrap.core.decision import Decision
+from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import STATUS
 
 if TYPE_CHECKING:

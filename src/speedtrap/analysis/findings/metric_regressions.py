@@ -10,7 +10,7 @@ import numpy as np
 
 from speedtrap.analysis.detect.change_points import LARGE, Detection, Shifts
 from speedtrap.analysis.detect.segments import SHORTEST_STRETCH
-from speedtrap.analysis.findings.regressions import Regression, cell_keys, thresholds, together, worse_sides
+from speedtrap.analysis.regressions import Regression, cell_keys, thresholds, together, worse_sides
 from speedtrap.core.cell import WALL_CLOCK
 from speedtrap.store.history import Floats, History, Ints, Mask, last_true
 

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from speedtrap.analysis import timeline
+from speedtrap.analysis import regressions, timeline
 from speedtrap.analysis.detect.change_points import Detection
-from speedtrap.analysis.findings import metric_regressions, regressions
+from speedtrap.analysis.findings import metric_regressions
 from speedtrap.analysis.findings.finding import Finding, make_findings
 from speedtrap.analysis.findings.status_regressions import status_regressions
 from speedtrap.core.decision import PINNED, Decision

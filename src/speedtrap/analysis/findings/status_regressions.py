@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from speedtrap.analysis.detect import noise_model
-from speedtrap.analysis.findings.regressions import Regression, cell_keys, together
+from speedtrap.analysis.regressions import Regression, cell_keys, together
 from speedtrap.core.cell import Status
 from speedtrap.store.history import STATUSES, Floats, History, Ints, Mask
 

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from speedtrap.analysis.findings.grouping import grouped
-from speedtrap.analysis.findings.regressions import Regression
+from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Cell, Status
+from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import GRAPHS, METRICS, SPEED, STATUS, describe
 from speedtrap.core.text import format_ratio, listed, plural
 from speedtrap.store.history import History

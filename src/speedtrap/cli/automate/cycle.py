@@ -55,9 +55,9 @@ def command(
     from speedtrap.automation.due import only_cycle
     from speedtrap.cli.interrupts import interruptible
     from speedtrap.plan.settings import load_settings
-    from speedtrap.report.progress import ProgressView
     from speedtrap.report.render.plain import to_plain
     from speedtrap.report.views import report_view
+    from speedtrap.report.views.progress import ProgressView
     from speedtrap.store import Store
 
     if merge and (plan_name or not name):

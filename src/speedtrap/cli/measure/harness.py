@@ -103,7 +103,7 @@ def command(suite: str | None, python: str | None, store_path: Path, **flags: An
     from speedtrap.core.cell import Status
     from speedtrap.formats.upstream import harness_flags
     from speedtrap.formats.upstream.harness_output import Output
-    from speedtrap.report.progress import ProgressView
+    from speedtrap.report.views.progress import ProgressView
     from speedtrap.store import Store
 
     test = harness_flags.one_of(flags, ("performance", "accuracy"), required=True)

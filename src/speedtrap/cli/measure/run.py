@@ -11,7 +11,7 @@ from speedtrap.core.errors import UserError
 
 if TYPE_CHECKING:
     from speedtrap.core.run import Run
-    from speedtrap.runner.launch import Request
+    from speedtrap.runner.launch import RunRequest
     from speedtrap.store import Store
 
 
@@ -110,7 +110,7 @@ def command(
     from speedtrap.plan.selection import Selection
     from speedtrap.plan.settings import load_settings
     from speedtrap.plan.shards import Shard
-    from speedtrap.report.progress import ProgressView
+    from speedtrap.report.views.progress import ProgressView
     from speedtrap.runner import launch
     from speedtrap.runner.slurm import launch_on_slurm
     from speedtrap.store import Store
@@ -120,7 +120,7 @@ def command(
     if resume and dry_run:
         raise UserError("--resume measures, and --dry-run does not. `speedtrap show RUN` lists what is missing.")
     store = Store(store_path)
-    request = launch.Request(
+    request = launch.RunRequest(
         load_settings(settings_path),
         plan_name,
         Selection(**chosen),
@@ -166,7 +166,7 @@ def _print_run(store: Store, run: Run, output_format: str) -> None:
         click.echo(f"For a cell's details and log: speedtrap show {run.name} WORKLOAD")
 
 
-def _print_plan(store: Store, request: Request, output_format: str) -> None:
+def _print_plan(store: Store, request: RunRequest, output_format: str) -> None:
     import dataclasses
     import json
 

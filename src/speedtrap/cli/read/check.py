@@ -65,7 +65,7 @@ def command(
         raise UserError("give either --base RUN by itself, or --expected FILE.")
     import msgspec
 
-    from speedtrap.analysis.gate import Verdict
+    from speedtrap.analysis.gate import CheckVerdict
     from speedtrap.cli.printing import print_text
     from speedtrap.formats import importer
     from speedtrap.formats.table import in_file
@@ -105,12 +105,12 @@ def command(
             click.echo(f"Updated {plural(file.save(), 'row')} of {file.path}.", err=True)
             # An update cannot accept everything: a missing workload still fails.
             judgements += checking.check(run, ExpectedFile(file.path), filters, flaky) if file.path.exists() else []
-        if left := sorted({each.workload for each in judgements if each.verdict is Verdict.FAILED}):
+        if left := sorted({each.workload for each in judgements if each.verdict is CheckVerdict.FAILED}):
             click.echo(printable(f"Still failing, since the run has no result: {', '.join(left)}."), err=True)
     verdicts = {judgement.verdict for judgement in judgements}
-    if not verdicts - {Verdict.UNLISTED}:
+    if not verdicts - {CheckVerdict.UNLISTED}:
         raise UserError(f"nothing was checked: the run {run.name} and the file have no workload to compare.")
-    raise SystemExit(1 if Verdict.FAILED in verdicts else 2 if Verdict.UNDECIDED in verdicts else 0)
+    raise SystemExit(1 if CheckVerdict.FAILED in verdicts else 2 if CheckVerdict.UNDECIDED in verdicts else 0)
 
 
 def _check_base(store_path: Path, name: str, base: str, output_format: str) -> int:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from speedtrap.analysis.gate import Judgement, Verdict, judge_breaks, judge_status, judge_value, severity
+from speedtrap.analysis.gate import CheckVerdict, Judgement, judge_breaks, judge_status, judge_value, severity
 from speedtrap.core.cell import MODES, UNKNOWN, Outcome, Status
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.metrics import describe
@@ -132,7 +132,7 @@ class _Check:
                 word, expected = read_status(entry.cells.get(column, "") if column in file.columns else "pass")
             verdict = judge_status(expected, actual.status, self._is_flaky(entry))
             yield Judgement(entry.name, "status", word, actual.word, verdict, actual.reason)
-            moved = verdict in (Verdict.FAILED, Verdict.IMPROVED) and actual.status is not Status.MISSING
+            moved = verdict in (CheckVerdict.FAILED, CheckVerdict.IMPROVED) and actual.status is not Status.MISSING
             if moved:
                 file.set(entry, column, actual.word)
             if outcome and column == "accuracy":
@@ -145,7 +145,7 @@ class _Check:
         actual = _actual(outcome)
         if actual.status is not Status.SKIPPED:
             yield Judgement(
-                entry.name, "status", "not listed", actual.word, Verdict.FAILED, "the file does not list it"
+                entry.name, "status", "not listed", actual.word, CheckVerdict.FAILED, "the file does not list it"
             )
         if actual.status not in (Status.SKIPPED, Status.MISSING):
             self._file.set(entry, column, actual.word)
@@ -175,13 +175,13 @@ class _Check:
             return
         if actual.breaks is None:
             if actual.status is Status.PASS:
-                yield Judgement(entry.name, "graph_breaks", str(expected), "not measured", Verdict.UNDECIDED)
+                yield Judgement(entry.name, "graph_breaks", str(expected), "not measured", CheckVerdict.UNDECIDED)
             return
         includes_step = model_only and own is None and self._counts_step
         verdict = judge_breaks(expected, actual.breaks, self._is_flaky(entry), includes_step)
         note = "the file counts upstream's training step too, and we count only the model" * includes_step
         yield Judgement(entry.name, "graph_breaks", str(expected), str(actual.breaks), verdict, note)
-        if verdict is not Verdict.FLAKY and (verdict is not Verdict.OK or includes_step):
+        if verdict is not CheckVerdict.FLAKY and (verdict is not CheckVerdict.OK or includes_step):
             self._note_breaks(entry, outcome)
 
     def values(self, outcomes: Sequence[Outcome]) -> Iterator[Judgement]:
@@ -200,7 +200,7 @@ class _Check:
             if outcome is None or metric not in metrics:
                 reason = outcome.reason if outcome and outcome.status.failed else "the run has no such figure"
                 seen = word_of(outcome.status) if outcome and outcome.status.failed else "missing"
-                yield Judgement(entry.name, metric, band, seen, Verdict.FAILED, reason)
+                yield Judgement(entry.name, metric, band, seen, CheckVerdict.FAILED, reason)
                 continue
             value = int(metrics[metric]) if metrics[metric] % 1 == 0 else float(f"{metrics[metric]:.6g}")
             verdict = judge_value(
@@ -209,13 +209,13 @@ class _Check:
             yield Judgement(
                 entry.name, metric, band, f"{value:,}", verdict, f"{value / expected - 1:+.1%}" if expected else ""
             )
-            if verdict in (Verdict.FAILED, Verdict.IMPROVED):
+            if verdict in (CheckVerdict.FAILED, CheckVerdict.IMPROVED):
                 # Rounded, it could lie outside a narrow band of its own.
-                if judge_value(value, noise, metrics[metric], True, False) is not Verdict.OK:
+                if judge_value(value, noise, metrics[metric], True, False) is not CheckVerdict.OK:
                     value = metrics[metric]
                 self._file.set(entry, "expected", str(value).replace(".", "," if table.decimal_comma else "."))
         for name in sorted({outcome.cell.workload for outcome in outcomes} - listed):
-            yield Judgement(name, "", "not listed", "", Verdict.UNLISTED)
+            yield Judgement(name, "", "not listed", "", CheckVerdict.UNLISTED)
 
 
 def _dtype_column(outcome: Outcome, columns: Sequence[str]) -> str:

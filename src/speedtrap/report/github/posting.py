@@ -18,7 +18,7 @@ from speedtrap.report.render.markdown import to_markdown
 
 if TYPE_CHECKING:
     from speedtrap.report.github.api import GitHub, Item
-    from speedtrap.report.model import Report
+    from speedtrap.report.model import RunReport
     from speedtrap.store import Store
 
 # GitHub takes 65,536 characters in a body, and 1 MiB of summary from a step.
@@ -109,7 +109,7 @@ def send(
             yield _comment(github, to.comment, blocks, key, news, call)
 
 
-def post_report(store: Store, report: Report, to: Destination) -> Iterator[str]:
+def post_report(store: Store, report: RunReport, to: Destination) -> Iterator[str]:
     """A finding counts as notified only once GitHub has the comment, so a failed post is made up for by the next."""
     from speedtrap.report.views.findings_view import owners_paragraph
     from speedtrap.report.views.report_view import blocks

@@ -6,21 +6,21 @@ import collections
 import itertools
 from collections.abc import Iterator, Sequence
 
-from speedtrap.analysis.gate import Judgement, Verdict
+from speedtrap.analysis.gate import CheckVerdict, Judgement
 from speedtrap.core.text import plural
 from speedtrap.report.render import document as doc
 
-_TONES: dict[Verdict, doc.Tone] = {Verdict.FAILED: "bad", Verdict.IMPROVED: "good"}
+_TONES: dict[CheckVerdict, doc.Tone] = {CheckVerdict.FAILED: "bad", CheckVerdict.IMPROVED: "good"}
 _ADVICE = {
-    Verdict.FAILED: "If a change is meant, accept it with --update.",
-    Verdict.UNDECIDED: "Some graph breaks cannot be compared with this file. Once, on a run that you trust, add "
+    CheckVerdict.FAILED: "If a change is meant, accept it with --update.",
+    CheckVerdict.UNDECIDED: "Some graph breaks cannot be compared with this file. Once, on a run that you trust, add "
     "--update: it records speedtrap's own counts beside upstream's.",
-    Verdict.IMPROVED: "To hold later runs to the improvement, add --update.",
+    CheckVerdict.IMPROVED: "To hold later runs to the improvement, add --update.",
 }
 
 
 def judgement_blocks(run_name: str, judgements: Sequence[Judgement], updating: bool) -> Iterator[doc.Block]:
-    order = list(Verdict)
+    order = list(CheckVerdict)
     for file, of_file in itertools.groupby(judgements, lambda each: each.file):
         checks = sorted(of_file, key=lambda each: order.index(each.verdict))
         rows = [
@@ -33,7 +33,7 @@ def judgement_blocks(run_name: str, judgements: Sequence[Judgement], updating: b
                 each.note,
             )
             for each in checks
-            if each.verdict is not Verdict.OK
+            if each.verdict is not CheckVerdict.OK
         ]
         if rows:
             yield doc.Table(["verdict", "workload", "what", "expected", "actual", ""], rows)

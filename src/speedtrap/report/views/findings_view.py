@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from speedtrap.analysis.findings.finding import Finding
-from speedtrap.analysis.findings.grouping import grouped
-from speedtrap.analysis.findings.regressions import Regression
 from speedtrap.analysis.findings.titles import change_text, figure
+from speedtrap.analysis.regressions import Regression
 from speedtrap.core import decision as kinds
+from speedtrap.core.groups import grouped
 from speedtrap.core.history import RunInfo
 from speedtrap.core.metrics import describe
 from speedtrap.core.text import plural

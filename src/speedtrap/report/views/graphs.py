@@ -9,7 +9,7 @@ from pathlib import Path
 
 from speedtrap.core.secrets import without_secrets
 from speedtrap.core.text import printable
-from speedtrap.report.model import Report, SummaryRow
+from speedtrap.report.model import RunReport, SummaryRow
 from speedtrap.report.render import document as doc
 from speedtrap.report.render.markdown import to_markdown
 from speedtrap.report.views.report_view import blocks
@@ -49,7 +49,7 @@ def _band(row: SummaryRow, fields: Sequence[str]) -> Iterator[str]:
         yield f'<g transform="translate({column * _WIDTH})">{"".join(_chart(metric, row.figures[metric].trend))}</g>'
 
 
-def to_svg(report: Report) -> str:
+def to_svg(report: RunReport) -> str:
     fields, runs = scope_fields([row.scope for row in report.summaries]), report.trend_runs
     width, height = _WIDTH * len(SUMMARY_LABELS), _TOP + (_HEIGHT + _GAP) * len(report.summaries) + 8
     parts = itertools.chain(
@@ -66,7 +66,7 @@ def to_svg(report: Report) -> str:
     )
 
 
-def write_full_report(report: Report, path: Path) -> None:
+def write_full_report(report: RunReport, path: Path) -> None:
     graphs: list[doc.Block] = []
     if report.summaries:
         image = path.with_name(f"{path.name}.svg")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable, Iterator, Sequence
 
-from speedtrap.analysis.findings.grouping import grouped
 from speedtrap.analysis.findings.titles import figure
 from speedtrap.core.cell import Status
+from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import describe
 from speedtrap.core.text import plural
-from speedtrap.report.model import Flagged, Report
+from speedtrap.report.model import Flagged, RunReport
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.findings_view import changes_table, finding_blocks, findings_table, short_reason
 from speedtrap.report.views.run_view import varying_fields
@@ -31,7 +31,7 @@ _CHANGES_LISTED = 50
 _TONES: dict[str, doc.Tone] = {"regressed": "bad", "incomplete": "bad", "no new regression": "good"}
 
 
-def _verdict(report: Report) -> doc.Paragraph:
+def _verdict(report: RunReport) -> doc.Paragraph:
     states = collections.Counter((each.id in report.new_findings, each.state) for each in report.findings)
     new = "new " * report.in_history
     counts = {
@@ -45,7 +45,7 @@ def _verdict(report: Report) -> doc.Paragraph:
     return doc.Paragraph([word, f" Findings: {told}." if told else ""])
 
 
-def _context(report: Report) -> Iterator[doc.Line]:
+def _context(report: RunReport) -> Iterator[doc.Line]:
     planned, missing = sum(report.coverage.values()), report.coverage.get(Status.MISSING, 0)
     tally = ", ".join(f"{count:,} {status}" for status, count in report.coverage.items())
     yield f"Coverage: {planned - missing:,} of {plural(planned, 'planned cell')} reported. {tally}."
@@ -63,7 +63,7 @@ def _context(report: Report) -> Iterator[doc.Line]:
         yield f"This run's plan leaves out {plural(judged.dropped, 'cell')} of {judged.base}."
 
 
-def _findings(report: Report) -> Iterator[doc.Block]:
+def _findings(report: RunReport) -> Iterator[doc.Block]:
     new = [each for each in report.findings if each.id in report.new_findings]
     if new:
         yield doc.Heading("New findings" if report.in_history else "Findings")
@@ -81,7 +81,7 @@ def _findings(report: Report) -> Iterator[doc.Block]:
         yield doc.Paragraph([f"Not listed here: {counts}. See ", doc.Mono("speedtrap findings"), "."])
 
 
-def _changes(report: Report) -> Iterator[doc.Block]:
+def _changes(report: RunReport) -> Iterator[doc.Block]:
     if not (judged := report.difference):
         return
     if judged.newly_failing:
@@ -122,7 +122,7 @@ def _flagged_table(flagged: Sequence[Flagged], header: str, remark: Callable[[Fl
     return doc.Table([*fields, "metric", "value", header], rows)
 
 
-def _workloads(report: Report) -> Iterator[doc.Block]:
+def _workloads(report: RunReport) -> Iterator[doc.Block]:
     for suite, rows in grouped(report.workloads, lambda row: row.cell.suite).items():
         fields = varying_fields([row.cell for row in rows])
         present = {name for row in rows for name in row.metrics}
@@ -144,7 +144,7 @@ def _workloads(report: Report) -> Iterator[doc.Block]:
         yield doc.Details(f"Workloads of {suite} ({len(rows):,})", [doc.Table(headers, body, len(fields) + 1)])
 
 
-def opening(report: Report) -> list[doc.Block]:
+def opening(report: RunReport) -> list[doc.Block]:
     """The verdict, the coverage and the findings."""
     plan = f", plan {report.plan}" if report.plan else ""
     kind = f", {report.kind}" if report.kind not in ("nightly", report.plan) else ""
@@ -152,7 +152,7 @@ def opening(report: Report) -> list[doc.Block]:
     return [title, _verdict(report), doc.Bullets(list(_context(report))), *_findings(report)]
 
 
-def blocks(report: Report, graphs: Sequence[doc.Block] = ()) -> list[doc.Block]:
+def blocks(report: RunReport, graphs: Sequence[doc.Block] = ()) -> list[doc.Block]:
     found = [*opening(report), *summary_blocks(report), *graphs, *_changes(report)]
     if report.warnings:
         found.append(

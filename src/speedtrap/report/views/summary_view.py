@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from speedtrap.analysis.findings.titles import change_text, figure
 from speedtrap.analysis.summary import HELD_RUNS, Scope
 from speedtrap.core.cell import UNKNOWN
-from speedtrap.report.model import Report, SummaryRow
+from speedtrap.report.model import RunReport, SummaryRow
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.findings_view import altered_line
 
@@ -54,7 +54,7 @@ def _in_both(row: SummaryRow) -> int:
     return max([0, *(each.common[2] for metric, each in row.figures.items() if each.common and metric != "pass_rate")])
 
 
-def summary_blocks(report: Report) -> Iterator[doc.Block]:
+def summary_blocks(report: RunReport) -> Iterator[doc.Block]:
     if not (rows := report.summaries):
         return
     fields = scope_fields([row.scope for row in rows])

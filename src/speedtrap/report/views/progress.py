@@ -17,7 +17,7 @@ from speedtrap.plan.durations import recent_durations
 from speedtrap.report.render import document as doc
 from speedtrap.report.render.plain import to_plain
 from speedtrap.report.views.run_view import expected_seconds, label, varying_fields
-from speedtrap.runner.execute import Observer
+from speedtrap.runner.execute import RunObserver
 from speedtrap.store import Store
 
 
@@ -30,7 +30,7 @@ class _TimeLeft(ProgressColumn):
         return Text(self._view.time_left())
 
 
-class ProgressView(Observer):
+class ProgressView(RunObserver):
     def __init__(self, store: Store) -> None:
         console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._console, self._store = console, store

@@ -12,6 +12,7 @@ from history_files import NIGHT, NIGHT_FILES, Tool, add_run, outcome, plan_run, 
 import speedtrap
 from speedtrap.core.errors import UserError
 from speedtrap.plan.durations import recent_durations
+from speedtrap.store import chunks
 
 SAMPLE = Path(__file__).parents[1] / "stores" / "format-1"
 
@@ -99,6 +100,26 @@ def test_the_index_follows_the_files(tool):
     assert tool.store.names() == []
 
 
+def test_a_run_of_several_chunks_keeps_its_order_and_every_series(tool, monkeypatch):
+    monkeypatch.setattr(chunks, "_RESULTS_IN_A_CHUNK", 3)
+    names = [f"m{number}" for number in reversed(range(20))]
+    add_nights(
+        tool.store,
+        [outcome(name, speedup=number) for number, name in enumerate(names)],
+        [outcome("m3", "wrong", speedup=9, compile_s=1), outcome("m4", latency_ms=2, speedup=7)],
+    )
+    assert [result.cell.workload for result in tool.store.results("night-1")] == names
+    assert [list(result.metrics) for result in tool.store.results()] == [
+        ["speedup", "compile_s"],
+        ["latency_ms", "speedup"],
+    ]
+    series = {series.cell.workload: series.values for series in tool.store.series(metric="speedup")}
+    assert (len(series), series["m3"], series["m4"]) == (20, [16, None], [15, 7])
+    history = tool.store.history()
+    assert history.metrics == ["latency_ms", "speedup"]
+    assert history.grid("speedup")[:, 0].tolist() == [series[track.cell.workload][0] for track in history.tracks]
+
+
 def test_reading_creates_no_store(tool):
     assert "No runs" in tool("show").stdout
     assert not tool.path.exists()
@@ -119,7 +140,8 @@ def test_a_deleted_or_corrupt_index_loses_nothing(tool):
         b"not a database" * 99,
         whole[: len(whole) // 2],
         whole.replace(b"speedup", b"speedop", 1),
-        whole.replace(b"m7default", b"m7defaulT"),
+        whole.replace(b"m7", b"m9"),
+        whole.replace(b"night-1", b"night-3", 1),
     ]
     for start in draw.sample(range(0, len(whole), 512), 25):
         damaged.append(whole[:start] + draw.choice([bytes(512), draw.randbytes(512)]) + whole[start + 512 :])

@@ -20,8 +20,10 @@ from typing import TypeVar
 import msgspec
 
 from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.decision import Decision
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
+from speedtrap.core.secrets import without_secrets
 from speedtrap.store.imported import Part, merge, merge_facts, repeated_cells
 from speedtrap.store.journal import Journal, read_journal
 from speedtrap.system.disk import locked, publish, sync_folder
@@ -50,6 +52,10 @@ class _PlanFile(_Versioned):
 
 class _ImportFile(_Versioned):
     parts: list[Part]
+
+
+class _DecisionFile(_Versioned):
+    decision: Decision
 
 
 _File = TypeVar("_File", bound=_Versioned)
@@ -250,3 +256,14 @@ class Files:
         if damage and not reported.keys() >= set(run.plan.cells):
             _log.warning("In run %s, %s. `speedtrap run --resume` measures what is missing.", name, damage[0])
         return dataclasses.replace(run, name=name, outcomes=outcomes)
+
+    def decisions(self) -> list[Decision]:
+        """Oldest first."""
+        paths = sorted(self.path.glob("decisions/[!.]*.json"))
+        return [decode(path, path.read_bytes(), _DecisionFile).decision for path in paths]
+
+    def decide(self, decision: Decision) -> None:
+        """Each decision is a file of its own, so that stores merge by copying."""
+        self.prepare()
+        content = without_secrets(msgspec.json.encode(_DecisionFile(FORMAT_VERSION, decision)).decode())
+        publish(self.path / f"decisions/{time.time_ns()}-{secrets.token_hex(4)}.json", f"{content}\n".encode())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from speedtrap.core.cell import Cell, Status
 from speedtrap.core.history import Result, RunInfo
-from speedtrap.store.index import Columns
+from speedtrap.store.chunks import Chunk, Key, unpack_keys
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
@@ -105,57 +106,79 @@ def last_true(mask: Mask) -> Ints:
     return np.maximum.accumulate(np.where(mask, np.arange(mask.shape[1]), -1), axis=1)
 
 
-def _joined(columns: Sequence[Columns], name: str, kind: type[np.generic]) -> NDArray[Any]:
-    return np.frombuffer(b"".join(getattr(each, name) for each in columns), kind)
+def _looked_up(numbers: Mapping[str, int], texts: list[str], indices: bytes) -> Ints:
+    """A chunk numbers its own texts. This gives the numbers that they have in the whole history."""
+    return np.array([numbers[text] for text in texts], np.int32).take(np.frombuffer(indices, np.int32))
 
 
-def _versions(columns: Sequence[Columns], cell_of: Ints, run_of: Ints) -> tuple[list[str], Ints]:
+def _versions(chunks: Sequence[Chunk], key_of: Ints, run_of: Ints) -> tuple[list[str], Ints]:
     """A cell that failed before it was built has no hash, and stays with the workload as it last was."""
-    hashes = ["", *sorted({text for each in columns for text in each.workload_hashes} - {""})]
+    hashes = ["", *sorted({text for chunk in chunks for text in chunk.workload_hashes} - {""})]
     number = {text: index for index, text in enumerate(hashes)}
-    grid = np.zeros((cell_of.max() + 1, len(columns)), np.intp)
-    grid[cell_of, run_of] = [number[text] for each in columns for text in each.workload_hashes]
+    grid = np.zeros((key_of.max() + 1, run_of.max() + 1), np.intp)
+    grid[key_of, run_of] = np.concatenate(
+        [_looked_up(number, chunk.workload_hashes, chunk.versions) for chunk in chunks]
+    )
     source = np.maximum(last_true(grid > 0), (grid > 0).argmax(axis=1)[:, None])
-    return hashes, grid[cell_of, source[cell_of, run_of]]
+    return hashes, grid[key_of, source[key_of, run_of]]
 
 
-def _series(columns: Sequence[Columns], tracks_by_run: Sequence[Ints], count: int) -> tuple[list[str], Ints, Floats]:
-    metrics = sorted({name for each in columns for name in each.metrics})
-    number = {name: index for index, name in enumerate(metrics)}
-    figures = [
-        (run, number[name], tracks_by_run[run], np.frombuffer(places, np.int32), np.frombuffer(values))
-        for run, each in enumerate(columns)
-        for name, (places, values) in each.metrics.items()
-    ]
-    measured = np.zeros((len(metrics), count), bool)
-    for _, metric, tracks, places, _ in figures:
-        measured[metric, tracks[places]] = True
+def _tracks(chunks: Sequence[Chunk], run_of: Ints) -> tuple[list[Track], Ints]:
+    """Sorted, and the number of each result's."""
+    unpacked = {packed: unpack_keys(packed).values() for packed in {chunk.keys for chunk in chunks}}
+    keys: list[Key] = sorted(set().union(*unpacked.values()), key=lambda key: (*vars(key[0]).values(), *key[1:]))
+    number = {key: index for index, key in enumerate(keys)}
+    numbers = {packed: np.array([number[key] for key in unpacked[packed]], np.intp) for packed in unpacked}
+    key_of = np.concatenate([numbers[chunk.keys] for chunk in chunks])
+    hashes, version_of = _versions(chunks, key_of, run_of)
+    codes, track_of = np.unique(key_of * len(hashes) + version_of, return_inverse=True)
+    words = [(*keys[code // len(hashes)], hashes[code % len(hashes)]) for code in codes.tolist()]
+    return list(itertools.starmap(Track, words)), track_of
+
+
+_Placed = list[tuple[int, Chunk, Ints]]
+"""Each chunk with its run, and its results' tracks."""
+
+
+def _series(placed: _Placed, track_count: int, run_count: int) -> tuple[list[str], Ints, Floats]:
+    """The figures of a cell that failed are left out."""
+    names = sorted({name for _, chunk, _ in placed for name in chunk.metric_names})
+    starts = {name: index * track_count for index, name in enumerate(names)}
+    measured, figures = np.zeros((len(names), track_count), bool), []
+    for run, chunk, tracks in placed:
+        counts, values = np.frombuffer(chunk.counts, np.int32), np.frombuffer(chunk.values)
+        # Each figure's place in the flattened grid of metric × track.
+        places = _looked_up(starts, chunk.metric_names, chunk.metrics) + tracks.astype(np.int32).repeat(counts)
+        if (failed := _FAILED.take(np.frombuffer(chunk.statuses, np.int8)).repeat(counts)).any():
+            places, values = places[~failed], values[~failed]
+        measured.reshape(-1)[places] = True
+        figures.append((run, places, values))
     rows = np.where(measured, measured.cumsum().reshape(measured.shape) - 1, -1)
-    by_run = np.full((len(columns), measured.sum()), np.nan)
-    for run, metric, tracks, places, values in figures:
-        by_run[run, rows[metric, tracks[places]]] = values
-    return metrics, rows, by_run.T
+    by_run = np.full((run_count, measured.sum()), np.nan)
+    for run, places, values in figures:
+        by_run[run][rows.take(places)] = values
+    used = np.flatnonzero(measured.any(axis=1))
+    return [names[index] for index in used], rows[used], by_run.T
 
 
-def assemble(runs: list[RunInfo], columns: Sequence[Columns], words_of: Mapping[int, Sequence[str]]) -> History:
-    """From each run's columns, and the words of each of the index's tracks."""
-    sizes = [len(each.statuses) for each in columns]
+def assemble(runs: list[RunInfo], chunks_by_run: Sequence[Sequence[Chunk]]) -> History:
+    chunks = [chunk for of_run in chunks_by_run for chunk in of_run]
+    sizes = [len(chunk.statuses) for chunk in chunks]
     if not any(sizes):
         nothing = np.zeros((0, len(runs)))
         return History(runs, [], nothing.astype(np.int8), [], np.zeros((0, 0), np.intp), nothing, {})
-    run_of = np.repeat(np.arange(len(runs)), sizes)
-    ids, cell_of = np.unique(_joined(columns, "tracks", np.int64), return_inverse=True)
-    hashes, version_of = _versions(columns, cell_of, run_of)
-    keys, track_of = np.unique(cell_of * len(hashes) + version_of, return_inverse=True)
-    words = [(*words_of[int(ids[key // len(hashes)])], hashes[key % len(hashes)]) for key in keys.tolist()]
-    order = sorted(range(len(words)), key=words.__getitem__)
-    track_of = np.argsort(order)[track_of]
-    statuses = np.full((len(words), len(runs)), NOT_PLANNED, np.int8)
-    statuses[track_of, run_of] = _joined(columns, "statuses", np.int8)
+    run_of_chunk = [run for run, of_run in enumerate(chunks_by_run) for _ in of_run]
+    run_of = np.repeat(run_of_chunk, sizes)
+    tracks, track_of = _tracks(chunks, run_of)
+    statuses = np.full((len(tracks), len(runs)), NOT_PLANNED, np.int8)
+    statuses[track_of, run_of] = np.frombuffer(b"".join(chunk.statuses for chunk in chunks), np.int8)
 
-    tracks_by_run = np.split(track_of, np.cumsum(sizes)[:-1])
-    in_step = list(zip(runs, columns, tracks_by_run, strict=True))
-    reasons = {(int(at[place]), run.name): why for run, each, at in in_step for place, why in each.reasons.items()}
-    busy = {(int(at[place]), run.name): names for run, each, at in in_step for place, names in each.disturbed.items()}
-    sorted_tracks = [Track(Cell(*words[index][:6]), *words[index][6:]) for index in order]
-    return History(runs, sorted_tracks, statuses, *_series(columns, tracks_by_run, len(words)), reasons, busy)
+    placed = list(zip(run_of_chunk, chunks, np.split(track_of, np.cumsum(sizes)[:-1]), strict=True))
+    reasons, disturbed = {}, {}
+    for run, chunk, track_of_row in placed:
+        for row, reason in chunk.reasons.items():
+            if _FAILED[chunk.statuses[row]]:
+                reasons[int(track_of_row[row]), runs[run].name] = reason
+        for row, metrics in chunk.disturbed.items():
+            disturbed[int(track_of_row[row]), runs[run].name] = metrics
+    return History(runs, tracks, statuses, *_series(placed, *statuses.shape), reasons, disturbed)

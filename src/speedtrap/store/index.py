@@ -1,23 +1,22 @@
-"""The SQLite index. It is only a cache: each query first brings it level with the files, and rebuilds it if broken."""
+"""The SQLite index. It is only a cache: each query first updates it from the files, and rebuilds it if broken."""
 
 from __future__ import annotations
 
-import array
 import collections
 import contextlib
-import hashlib
 import logging
 import sqlite3
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
 
-from speedtrap.core.cell import Outcome, Status
-from speedtrap.core.history import Result, RunInfo
+from speedtrap.core.cell import Status
+from speedtrap.core.history import RunInfo
 from speedtrap.core.run import Run
+from speedtrap.store.chunks import Chunk, chunk_of, chunks_of
 from speedtrap.store.files import DamagedRun, Files
 from speedtrap.system.disk import locked
 
@@ -25,86 +24,34 @@ _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the tables, or the way in which files become results, change.
-_VERSION = 7
+_VERSION = 9
 _BUSY_TIMEOUT_S = 120
-# A track is a cell on one kind of machine by one method. Results are ordered by run, so a night is one append,
-# and a track's history is a look-up for each run. Each run is also kept whole, which reads several times faster,
-# and as columns, which read a hundred times faster.
 _TABLES = f"""
 BEGIN IMMEDIATE;
-CREATE TABLE runs (id INTEGER PRIMARY KEY, name TEXT, fingerprint TEXT, info BLOB, damage TEXT);
-CREATE TABLE whole_runs (id INTEGER PRIMARY KEY, results BLOB);
-CREATE TABLE columns (id INTEGER PRIMARY KEY, columns BLOB);
-CREATE TABLE tracks (
-    id INTEGER PRIMARY KEY,
-    suite TEXT, workload TEXT, config TEXT, mode TEXT, dtype TEXT, device TEXT, machine TEXT, method TEXT
-);
-CREATE TABLE results (run INTEGER, track INTEGER, result BLOB, PRIMARY KEY (run, track)) WITHOUT ROWID;
+CREATE TABLE runs (name TEXT, fingerprint TEXT, entry BLOB, workloads BLOB);
+CREATE TABLE chunks (run TEXT, number INTEGER, chunk BLOB, PRIMARY KEY (run, number));
 PRAGMA user_version = {_VERSION};
 COMMIT;
 """
 
 
-class Stored(msgspec.Struct, array_like=True, gc=False):
-    """What a series needs of a result."""
-
-    status: Status
-    workload_hash: str
-    metrics: dict[str, float]
-
-
-class Columns(msgspec.Struct, array_like=True, gc=False):
-    """A run's results as packed arrays, in step."""
-
-    tracks: bytes
-    statuses: bytes
-    workload_hashes: list[str]
-    metrics: dict[str, tuple[bytes, bytes]]
-    """The places of the results that have the metric and did not fail, and its values."""
-    reasons: dict[int, str]
-    """By place."""
-    disturbed: dict[int, list[str]]
+class IndexedRun(msgspec.Struct, array_like=True):
+    info: RunInfo | None = None
+    chunk_count: int = 0
+    damage: str = ""
+    """Why it cannot be read, if it has no `info`."""
 
 
-def identifier(*words: str) -> int:
-    """The same after a rebuild, so that an answer can be put together from several queries."""
-    return int.from_bytes(hashlib.blake2b("\0".join(words).encode(), digest_size=7).digest(), "big")
+def _pack(value: object) -> bytes:
+    """zlib's level 0 only adds a checksum, without which SQLite would hand back a flipped bit as a figure."""
+    return zlib.compress(msgspec.msgpack.encode(value), 0)
 
 
-def _seal(value: object) -> bytes:
-    """With a checksum, since SQLite would hand back a flipped bit as a figure."""
-    packed = msgspec.msgpack.encode(value)
-    return zlib.crc32(packed).to_bytes(4, "big") + packed
-
-
-def _opener(kind: type[_T]) -> Callable[[Any], _T]:
-    decode = msgspec.msgpack.Decoder(kind).decode
-
-    def unseal(blob: Any) -> _T:
-        if not isinstance(blob, bytes) or len(blob) <= 4 or zlib.crc32(blob[4:]) != int.from_bytes(blob[:4], "big"):
-            raise sqlite3.DatabaseError("a checksum is wrong")
-        return decode(blob[4:])
-
-    return unseal
-
-
-open_result, open_info, open_columns = _opener(Stored), _opener(RunInfo), _opener(Columns)
-_WHOLE_RUN = msgspec.msgpack.Decoder(list[Result])
-
-
-def open_whole_run(row: tuple[Any] | None) -> list[Result]:
+def _unpack(row: tuple[Any] | None, kind: type[_T]) -> _T:
     try:
-        return _WHOLE_RUN.decode(zlib.decompress(row[0] if row else b""))
+        return msgspec.msgpack.decode(zlib.decompress(row[0] if row else b""), type=kind)
     except (zlib.error, TypeError):
-        raise sqlite3.DatabaseError("a run's results are damaged") from None
-
-
-def open_track(row: tuple[Any, ...]) -> tuple[str, ...]:
-    """Its id is its checksum."""
-    with contextlib.suppress(TypeError):
-        if identifier(*row[1:]) == row[0]:
-            return row[1:]
-    raise sqlite3.DatabaseError("a track is not what its id says")
+        raise sqlite3.DatabaseError("a row is lost, or its checksum is wrong") from None
 
 
 def _info(run: Run) -> RunInfo:
@@ -128,59 +75,48 @@ def _info(run: Run) -> RunInfo:
     )
 
 
-def _results(run: Run) -> list[Result]:
-    return [
-        Result(
-            each.cell,
-            run.environment.machine_kind(each.cell.device),
-            run.method,
-            each.status,
-            each.reason,
-            each.workload_hash,
-            each.seconds.get("total"),
-            each.metrics,
-        )
-        for each in run.outcomes
-    ]
-
-
-def _columns(results: list[Outcome], track_ids: list[int]) -> Columns:
-    metrics: dict[str, tuple[array.array[int], array.array[float]]]
-    metrics = collections.defaultdict(lambda: (array.array("i"), array.array("d")))
-    for place, result in enumerate(results):
-        for name, value in () if result.status.failed else result.metrics.items():
-            places, values = metrics[name]
-            places.append(place)
-            values.append(value)
-    code = {status: number for number, status in enumerate(Status)}
-    return Columns(
-        array.array("q", track_ids).tobytes(),
-        bytes(code[result.status] for result in results),
-        [result.workload_hash for result in results],
-        {name: (places.tobytes(), values.tobytes()) for name, (places, values) in metrics.items()},
-        {place: each.reason for place, each in enumerate(results) if each.reason and each.status.failed},
-        {place: names for place, each in enumerate(results) if each.evidence and (names := each.disturbed_metrics)},
-    )
-
-
 class Index:
     def __init__(self, files: Files) -> None:
         self._files = files
         self.path = files.path / "index.sqlite"
-        self._stand_in: sqlite3.Connection | None = None
-        self._turn = threading.Lock()
+        self._temporary: sqlite3.Connection | None = None
+        self._lock = threading.Lock()
 
-    def query(self, ask: Callable[[sqlite3.Connection], _T], refresh: bool = True) -> _T:
-        if not self._stand_in and (self._files.path / "runs").is_dir():
-            for mend in (False, True):
+    def runs(self) -> list[IndexedRun]:
+        select = "SELECT entry FROM runs"
+        return self._query(lambda database: [_unpack(row, IndexedRun) for row in database.execute(select)])
+
+    def workloads(self) -> set[str]:
+        select = "SELECT DISTINCT workloads FROM runs"
+        return self._query(lambda database: {name for row in database.execute(select) for name in _unpack(row, list)})
+
+    def chunks(self, names: Sequence[str], workload: str | None = None, refresh: bool = True) -> list[list[Chunk]]:
+        """For each run, all its chunks or the workload's. A run that is gone has none."""
+
+        def of_run(database: sqlite3.Connection, name: str, entry: object) -> list[Chunk]:
+            if (run := _unpack((entry,), IndexedRun)).damage:
+                raise DamagedRun(run.damage)
+            numbers = range(run.chunk_count) if workload is None else [chunk_of(workload, run.chunk_count)]
+            select = "SELECT chunk FROM chunks WHERE run = ? AND number = ?"
+            return [_unpack(database.execute(select, (name, number)).fetchone(), Chunk) for number in numbers]
+
+        def ask(database: sqlite3.Connection) -> list[list[Chunk]]:
+            entries = dict(database.execute("SELECT name, entry FROM runs"))
+            return [of_run(database, name, entries[name]) if name in entries else [] for name in names]
+
+        return self._query(ask, refresh)
+
+    def _query(self, ask: Callable[[sqlite3.Connection], _T], refresh: bool = True) -> _T:
+        if not self._temporary and (self._files.path / "runs").is_dir():
+            for repair in (False, True):
                 try:
-                    return self._query_file(ask, refresh, mend)
+                    return self._query_file(ask, refresh, repair)
                 except (sqlite3.DatabaseError, OSError, UnicodeError) as error:
                     _log.debug("cannot use %s: %s", self.path, error)
             # The store is read-only or its disk is full. An empty name gives a private, temporary database.
-            self._stand_in = sqlite3.connect("", check_same_thread=False)
-        with self._turn:
-            database = self._stand_in or sqlite3.connect(":memory:")
+            self._temporary = sqlite3.connect("", check_same_thread=False)
+        with self._lock:
+            database = self._temporary or sqlite3.connect(":memory:")
             if refresh or not _version(database):
                 self._refresh(database)
             return ask(database)
@@ -189,16 +125,16 @@ class Index:
         # Not in WAL mode, which needs shared memory and so breaks on NFS.
         return contextlib.closing(sqlite3.connect(self.path, timeout=_BUSY_TIMEOUT_S))
 
-    def _query_file(self, ask: Callable[[sqlite3.Connection], _T], refresh: bool, mend: bool) -> _T:
-        if not mend:
+    def _query_file(self, ask: Callable[[sqlite3.Connection], _T], refresh: bool, repair: bool) -> _T:
+        if not repair:
             fingerprints = self._files.fingerprints() if refresh else None
             with self._connect() as database:
                 database.execute("BEGIN")
                 if _version(database) == _VERSION and (not refresh or _indexed(database) == fingerprints):
                     return ask(database)
         with locked(self._files.path / ".lock-index"):
-            if mend:
-                # Another process may have mended it while we waited.
+            if repair:
+                # Another process may have repaired it while we waited.
                 with contextlib.suppress(sqlite3.DatabaseError, UnicodeError), self._connect() as database:
                     self._refresh(database)
                     return ask(database)
@@ -221,29 +157,22 @@ class Index:
                 self._replace(database, name, fingerprints.get(name))
 
     def _replace(self, database: sqlite3.Connection, name: str, fingerprint: str | None) -> None:
-        run_id, run, damage = identifier(name), None, None
+        entry, chunks, workloads = IndexedRun(), [], []
         try:
-            run = self._files.read_files(name) if fingerprint else None
-        except DamagedRun as error:
-            damage = str(error)
-        results, tracks, rows = _results(run) if run else [], [], []
-        for result in results:
-            track = (*vars(result.cell).values(), result.machine, result.method)
-            tracks.append((track_id := identifier(*track), *track))
-            rows.append((run_id, track_id, _seal(Stored(result.status, result.workload_hash, result.metrics))))
-        whole = zlib.compress(msgspec.msgpack.encode(results), 1)
-        columns = _seal(_columns(run.outcomes if run else [], [int(track[0]) for track in tracks]))
-        with database:
-            for table in ("runs", "whole_runs", "columns"):
-                database.execute(f"DELETE FROM {table} WHERE id = ?", (run_id,))
-            database.execute("DELETE FROM results WHERE run = ?", (run_id,))
             if fingerprint:
-                info = _seal(_info(run)) if run else None
-                database.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?)", (run_id, name, fingerprint, info, damage))
-                database.execute("INSERT INTO whole_runs VALUES (?, ?)", (run_id, whole))
-                database.execute("INSERT INTO columns VALUES (?, ?)", (run_id, columns))
-            database.executemany("INSERT OR IGNORE INTO tracks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", tracks)
-            database.executemany("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", sorted(rows))
+                chunks = chunks_of(run := self._files.read_files(name))
+                entry = IndexedRun(_info(run), len(chunks))
+                workloads = sorted({outcome.cell.workload for outcome in run.outcomes})
+        except DamagedRun as error:
+            entry.damage = str(error)
+        with database:
+            database.execute("DELETE FROM runs WHERE name = ?", (name,))
+            database.execute("DELETE FROM chunks WHERE run = ?", (name,))
+            if fingerprint:
+                row = (name, fingerprint, _pack(entry), _pack(workloads))
+                database.execute("INSERT INTO runs VALUES (?, ?, ?, ?)", row)
+            for number, chunk in enumerate(chunks):
+                database.execute("INSERT INTO chunks VALUES (?, ?, ?)", (name, number, _pack(chunk)))
 
 
 def _version(database: sqlite3.Connection) -> int:
@@ -251,7 +180,7 @@ def _version(database: sqlite3.Connection) -> int:
 
 
 def _indexed(database: sqlite3.Connection) -> dict[str, str]:
-    rows = database.execute("SELECT id, name, fingerprint FROM runs").fetchall()
-    if any(run_id != identifier(str(name)) for run_id, name, _ in rows):
-        raise sqlite3.DatabaseError("a run is not what its id says")
-    return {name: fingerprint for _, name, fingerprint in rows}
+    fingerprints = dict(database.execute("SELECT name, fingerprint FROM runs"))
+    if not all(isinstance(name, str) for name in fingerprints):
+        raise sqlite3.DatabaseError("a run has lost its name")
+    return fingerprints

@@ -131,13 +131,14 @@ def _show_run(
     elif workload:
         if metric and metric != "all":
             _require_metric(metric, store.series(workload))
-        so_far = [each for each in store.runs() if (each.started, each.name) <= (run.started, run.name)]
+        so_far = [info for info in store.runs() if (info.started, info.name) <= (run.started, run.name)]
+        histories = store.series(workload, None if metric == "all" else metric, runs=so_far)
+        current = [series for series in histories if len(series.runs) > 1 and series.runs[-1].name == run.name]
         blocks: list[document.Block] = []
         for outcome in run.outcomes:
             blocks += cell_view.cell_blocks(run, outcome, folder)
-            series = store.series(metric=None if metric == "all" else metric, runs=so_far, **vars(outcome.cell))
-            current = (each for each in series if len(each.runs) > 1 and each.runs[-1].name == run.name)
-            blocks += history_view.history_blocks(current, _RECENT_RUNS, every_metric=bool(metric))
+            of_cell = (series for series in current if series.cell == outcome.cell)
+            blocks += history_view.history_blocks(of_cell, _RECENT_RUNS, every_metric=bool(metric))
         print_text(blocks)
     else:
         print_text([*run_view.run_blocks(run), document.facts(run_view.provenance(run))])

@@ -80,7 +80,7 @@ def _read_csv(name: str, table: Table, stated: Column | None) -> list[Found]:
     if harness_csv.find_header(table) or harness_csv.lacks_header(table):
         return [harness_csv.read(table, file_name, stated)]
     if table.header(lambda words: "compiler" in words):
-        raise NotResults("a summary, which `speedtrap export --format runner` computes again from the raw files")
+        raise NotResults("a summary, which `speedtrap export --format runner --out DIR` computes again from the raw files")
     if expected.find_header(table) or benchmarks.named_figures(table, 4):
         raise NotResults("expected results, not measured ones: pass it to `speedtrap check --expected`")
     if benchmarks.named_figures(table, 3):

@@ -1,5 +1,6 @@
 """Each guide, followed as written: its files are saved, and its commands run in order."""
 
+import json
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from conftest import SHARED
+from packaging.version import Version
 from projects import Project
 
 GUIDES = Path(__file__).parents[2] / "docs/tutorial"
@@ -76,6 +78,15 @@ def test_vendor(tmp_path):
     assert str(tmp_path) not in site
 
 
+def assert_searched_between(result, printed, good, bad):
+    """Whether these releases differ depends on the machine. Either way both were timed, and the search decided."""
+    timed = {Version(tried["revision"]).public for tried in result["tried"] if re.search(r"\d ms", tried["result"])}
+    assert {good, bad} <= timed
+    assert (result["verdict"], bool(result["culprits"])) in [("found", True), ("range", True), ("no_change", False)]
+    assert all(Version(good) < Version(Version(culprit).public) <= Version(bad) for culprit in result["culprits"])
+    assert f"{result['builds']} builds and {result['runs']} runs" in printed
+
+
 @pytest.mark.long
 def test_upgrade(tmp_path):
     project = Project(tmp_path)
@@ -84,6 +95,7 @@ def test_upgrade(tmp_path):
     models, training, bisection, gate, _ = follow("upgrade.md", project.folder, worst_code=1)
     for name, text in (("distilgpt2", models), ("whisper", models), ("classifier", training)):
         assert re.search(rf"{name} +latency +(better|same|worse|inconclusive) +\d", text)
-    assert "2.9.1" in bisection or "2.1" in bisection
+    [record] = project.folder.glob(".speedtrap/bisect/*/result.json")
+    assert_searched_between(json.loads(record.read_text()), bisection, "2.9.1", "2.14.1")
     assert re.search(r"classifier +latency +(same|inconclusive)", gate)
     assert "--plan training" in (project.folder / ".github/workflows/speedtrap-pull-request.yml").read_text()

@@ -29,8 +29,9 @@ def unknown_options(line):
         if isinstance(command, click.Group) and (inner := command.get_command(None, word)):
             command = inner
         elif word.startswith("--") and not command.ignore_unknown_options:
-            known = {"--help", *(name for each in command.params for name in (*each.opts, *each.secondary_opts))}
-            unknown += [word] * (word.partition("=")[0] not in known)
+            known = {"--help", *(name for param in command.params for name in (*param.opts, *param.secondary_opts))}
+            if word.partition("=")[0] not in known:
+                unknown.append(word)
     return unknown
 
 
@@ -39,9 +40,9 @@ def unknown_options(line):
 )
 def test_every_command_has_an_example_and_is_in_the_manual(name, command):
     examples = re.findall(r"^ +(speedtrap .*)", command.help.partition("Example")[2], re.MULTILINE)
-    assert any(each.startswith(name) for each in examples)
-    assert [unknown_options(each.rstrip("\\")) for each in examples] == [[]] * len(examples)
-    assert any(name.removeprefix("speedtrap ") in page.read_text() for page in PAGES)
+    assert any(example.startswith(name) for example in examples)
+    assert [unknown_options(example.rstrip("\\")) for example in examples] == [[]] * len(examples)
+    assert any(name.removeprefix("speedtrap ") in page.read_text() for page in PAGES if page.name != "commands.md")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

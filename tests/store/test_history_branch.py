@@ -27,14 +27,14 @@ def store_with(path, name):
 def test_a_push_that_loses_a_race_goes_on_top_and_the_checkout_is_untouched(project, tmp_path, monkeypatch):
     one, other = store_with(tmp_path / "one", "first"), store_with(tmp_path / "other", "second")
     assert "no store" in other("store", "pull", "git:history", code=2).stderr
-    push = git_branch._Branch.push
+    push = git_branch.GitBranch._push
 
     def overtaken(*arguments):
-        monkeypatch.setattr(git_branch._Branch, "push", push)
+        monkeypatch.setattr(git_branch.GitBranch, "_push", push)
         other("store", "push", f"git:{project.remote}#history")
         push(*arguments)
 
-    monkeypatch.setattr(git_branch._Branch, "push", overtaken)
+    monkeypatch.setattr(git_branch.GitBranch, "_push", overtaken)
     one("store", "push", "git:history")
     assert "up to date" in one("store", "push", "git:history").stdout
     assert git(project.remote, "log", "--format=%s", "history").splitlines() == ["Add first", "Add second"]

@@ -33,10 +33,10 @@ from speedtrap.runner.device_lock import Busy, turn
 from speedtrap.runner.execute import RunObserver
 from speedtrap.runner.launch import RunRequest, launch, resume
 from speedtrap.runner.slurm import launch_on_slurm
-from speedtrap.store import Store
+from speedtrap.store import Store, remotes
 from speedtrap.store.files import MARKER
-from speedtrap.store.remotes.git_branch import is_branch, share
-from speedtrap.store.remotes.sharing import NoStore
+from speedtrap.store.remotes.copying import NoStore
+from speedtrap.store.remotes.git_branch import GitBranch
 from speedtrap.system.variables import with_variables
 
 _TESTING = "testing"
@@ -103,7 +103,7 @@ class Cycle:
         self._lacks_history = not self._pull()
         for marker in sorted([*folder.glob(MARKER), *folder.glob(f"*/{MARKER}")]):
             with self._step(f"Merging {marker.parent.name}"):
-                share(self.store.path, str(marker.parent), outward=False).refuse_conflicts(self.store.path)
+                remotes.pull(self.store.path, str(marker.parent)).refuse_conflicts()
         if not self.store.has(name):
             self.problems.append(f"No shard of {name} stored anything. See the logs of their jobs.")
         self._conclude(name)
@@ -141,15 +141,15 @@ class Cycle:
         known = len(self.problems)
         if history := self.settings.cycle.history:
             with self._step("Pulling the history"), contextlib.suppress(NoStore):
-                share(self.store.path, history, outward=False, logs=False).refuse_conflicts(self.store.path)
+                remotes.pull(self.store.path, history, logs=False).refuse_conflicts()
         return len(self.problems) == known
 
     def _save(self) -> None:
         if (history := self.settings.cycle.history) and not self.testing:
             with self._step("Saving the history"):
                 # Git never forgets a file, and a night has thousands of logs.
-                transfer = share(self.store.path, history, outward=True, logs=not is_branch(history))
-                transfer.refuse_conflicts(history)
+                logs = remotes.kind_of(history) is not GitBranch
+                remotes.push(self.store.path, history, logs=logs).refuse_conflicts()
 
     def _measure(self, plan_name: str, name: str, trigger: str) -> None:
         request = RunRequest(self.settings, plan_name, python=self.python, name=name, trigger=trigger)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -26,6 +27,8 @@ store_option = click.option(
     callback=_store_path,
     help="Where runs are kept.  [default: $SPEEDTRAP_STORE, or .speedtrap]",
 )
+ignored_store_option = click.option("--store", hidden=True, expose_value=False)
+"""Every command takes it, even one that stores nothing."""
 python_option = click.option(
     "--python", metavar="PATH", help="The environment to measure in, which needs torch but not speedtrap."
 )
@@ -47,19 +50,20 @@ repository_option = click.option(
 )
 
 
-def posting_options(command: _Command) -> _Command:
-    """They fill a `Destination`."""
-    options = (
-        click.option(
-            "--comment",
-            metavar="NUMBER",
-            type=click.IntRange(min=1),
-            help="Post on this issue or pull request, with the token in $GITHUB_TOKEN.",
-        ),
-        repository_option,
-        click.option("--job-summary", is_flag=True, help="Add it to the summary of this GitHub Actions job."),
-        click.option("--dry-run", is_flag=True, help="Show what would be sent; send and write nothing."),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
+def together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    """One decorator for several options, which --help lists in this order."""
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+# They fill a `Destination`.
+posting_options = together(
+    click.option(
+        "--comment",
+        metavar="NUMBER",
+        type=click.IntRange(min=1),
+        help="Post on this issue or pull request, with the token in $GITHUB_TOKEN.",
+    ),
+    repository_option,
+    click.option("--job-summary", is_flag=True, help="Add it to the summary of this GitHub Actions job."),
+    click.option("--dry-run", is_flag=True, help="Show what would be sent; send and write nothing."),
+)

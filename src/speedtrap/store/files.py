@@ -32,6 +32,8 @@ FORMAT_VERSION = 1
 LATEST = "latest"
 MARKER = "store.json"
 PLAN = "plan.json"
+PRUNED = ".pruned"
+"""In a run's folder: its logs were deleted on purpose, and are not to come back."""
 RUN_FILE = re.compile(r"plan\.json|journal-.+\.jsonl|import-.+\.json")
 _RUN_NAME = re.compile(r"\w[\w.+=@-]{0,199}")
 NOT_FOR_GIT = b"index.sqlite*\n.lock*\n.new-*\n.pruned\n/slurm/\n/reports/\n/dashboard/\n"

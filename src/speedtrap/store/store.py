@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import logging
 import os
+import shutil
 from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING
 
 from speedtrap.core.cell import Status
@@ -13,7 +15,7 @@ from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.history import Result, RunInfo, Series
 from speedtrap.core.run import Run
 from speedtrap.store.chunks import Key
-from speedtrap.store.files import LATEST, PLAN, Files, decode_plan
+from speedtrap.store.files import LATEST, PLAN, PRUNED, Files, decode_plan
 from speedtrap.store.imported import Part, merge
 from speedtrap.store.index import Index
 
@@ -114,6 +116,23 @@ class Store(Files):
 
         chosen = self.runs() if runs is None else list(runs)
         return assemble(chosen, self._index.chunks([run.name for run in chosen]))
+
+    def prune(self, older_than_days: int, dry_run: bool = False) -> dict[str, int]:
+        """Deletes old runs' logs and traces, and never a result. Returns the bytes freed, by run."""
+        cutoff = (datetime.now(timezone.utc) - timedelta(days=older_than_days)).isoformat()
+        freed = {}
+        for run in self.runs():
+            folder = self.folder(run.name)
+            bulky = [path for path in (folder / "logs", folder / "explain") if path.is_dir() and not path.is_symlink()]
+            if bulky and run.started and run.started < cutoff:
+                files = (path for top in bulky for path in top.rglob("*") if not path.is_dir())
+                freed[run.name] = sum(path.lstat().st_size for path in files)
+                if not dry_run:
+                    for path in bulky:
+                        shutil.rmtree(path)
+                    # Afterwards, since the disk may have been full.
+                    (folder / PRUNED).touch()
+        return freed
 
 
 def _by_version(points: _Points) -> dict[str, _Points]:

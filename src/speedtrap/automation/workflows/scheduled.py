@@ -18,7 +18,8 @@ from speedtrap.plan.runners import most_minutes
 from speedtrap.plan.schedule import next_slot
 from speedtrap.plan.settings import Settings
 from speedtrap.plan.tags import expand_tag
-from speedtrap.store.remotes.git_branch import is_branch
+from speedtrap.store.remotes import kind_of
+from speedtrap.store.remotes.git_branch import GitBranch
 
 _DEFAULT_HISTORY = "git:speedtrap-history"
 _MOST_INPUTS = 25
@@ -200,7 +201,7 @@ class _Family:
         cycle = self._settings.cycle
         wanted = math.ceil(60 + cycle.confirm_minutes + cycle.bisect_minutes + 240 * bool(cycle.build))
         minutes = min(wanted, _MOST_MERGE_MINUTES, *(most_minutes(plan.labels) for plan in self._plans))
-        permissions = {"contents": "write" if is_branch(self._history) else "read"}
+        permissions = {"contents": "write" if kind_of(self._history) is GitBranch else "read"}
         # A superseded run is dropped. A scheduled one keeps what it has, even if someone cancels it.
         condition = f"always() && (!cancelled() || {_SCHEDULED}) && {_NOT_A_FORKS_SCHEDULE}"
         command = 'speedtrap cycle --merge "$RUNNER_TEMP/shards" --name "$RUN" --history "$HISTORY"'

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from speedtrap.cli.options import ignored_store_option
 from speedtrap.core.errors import UserError
 
 
@@ -11,7 +12,7 @@ from speedtrap.core.errors import UserError
 @click.option(
     "--settings", "path", metavar="FILE", type=click.Path(path_type=Path), help="To write.  [default: speedtrap.toml]"
 )
-@click.option("--store", hidden=True, expose_value=False, help="Every command takes it; this one stores nothing.")
+@ignored_store_option
 def command(path: Path | None) -> None:
     """Write a speedtrap.toml with a nightly, a weekly and a micro-benchmark plan.
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from speedtrap.cli.options import settings_option
+from speedtrap.cli.options import ignored_store_option, settings_option
 
 
 @click.command("workflows")
@@ -17,7 +17,7 @@ from speedtrap.cli.options import settings_option
 )
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 if a file is out of date.")
 @settings_option
-@click.option("--store", hidden=True, expose_value=False, help="Every command takes it; this one stores nothing.")
+@ignored_store_option
 def command(out: Path, check: bool, settings_path: Path | None) -> None:
     """Write GitHub workflows for your plans, for pull requests, and for bisecting.
 

@@ -1,14 +1,22 @@
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from speedtrap.cli.options import store_option
+from speedtrap.cli.options import store_option, together
+from speedtrap.core.metrics import format_bytes
+from speedtrap.core.text import plural
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
+_sharing_options = together(
+    click.argument("address", metavar="DIR | s3://BUCKET/PREFIX | git:BRANCH"),
+    click.option("--endpoint", metavar="URL", default="", help="An S3 server.  [default: $AWS_ENDPOINT_URL, or AWS]"),
+    click.option("--no-logs", is_flag=True, help="Copy results only."),
+    _dry_run_option,
+    store_option,
+)
 
 
 @click.group("store")
@@ -22,20 +30,6 @@ def command() -> None:
       speedtrap store push git:speedtrap-history
       speedtrap store prune --older-than 30
     """
-
-
-def _sharing_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        store_option,
-        _dry_run_option,
-        click.option("--no-logs", is_flag=True, help="Copy results only."),
-        click.option(
-            "--endpoint", metavar="URL", default="", help="An S3 server.  [default: $AWS_ENDPOINT_URL, or AWS]"
-        ),
-        click.argument("address", metavar="DIR | s3://BUCKET/PREFIX | git:BRANCH"),
-    ):
-        function = option(function)
-    return function
 
 
 @command.command("push")
@@ -63,17 +57,15 @@ def pull(**options: Any) -> None:
 
 
 def _share(outward: bool, address: str, endpoint: str, no_logs: bool, dry_run: bool, store_path: Path) -> None:
-    from speedtrap.core.metrics import format_bytes
-    from speedtrap.core.text import plural
-    from speedtrap.store.remotes.git_branch import share
+    from speedtrap.store import remotes
 
-    transfer = share(store_path, address, outward, endpoint, not no_logs, dry_run)
+    transfer = (remotes.push if outward else remotes.pull)(store_path, address, endpoint, not no_logs, dry_run)
     target = address if outward else store_path
     copied = f"{plural(transfer.files, 'file')} ({format_bytes(transfer.bytes)}) of {plural(len(transfer.runs), 'run')}"
     if transfer.files or not transfer.conflicts:
         verb = "Would copy" if dry_run else "Copied"
         click.echo(f"{verb} {copied} to {target}." if transfer.files else f"{target} is up to date.")
-    transfer.refuse_conflicts(target)
+    transfer.refuse_conflicts()
 
 
 @command.command("durations")
@@ -102,10 +94,8 @@ def prune(days: int, dry_run: bool, store_path: Path) -> None:
     Example:
       speedtrap store prune --older-than 30
     """
-    from speedtrap.core.metrics import format_bytes
-    from speedtrap.core.text import plural
-    from speedtrap.store import Store, pruning
+    from speedtrap.store import Store
 
-    freed = pruning.prune(Store(store_path), days, dry_run)
+    freed = Store(store_path).prune(days, dry_run)
     what = f"the logs of {plural(len(freed), 'run')} older than {plural(days, 'day')}"
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what}: {format_bytes(sum(freed.values()))}.")

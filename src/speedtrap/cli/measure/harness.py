@@ -1,12 +1,11 @@
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from speedtrap.cli.options import python_option, store_option
+from speedtrap.cli.options import python_option, store_option, together
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.text import printable
 
@@ -46,12 +45,6 @@ def _spellings(flag: str) -> list[str]:
     return list(dict.fromkeys([flag, "--" + flag[2:].replace("-", "_")]))
 
 
-def _switches(function: Callable[..., None]) -> Callable[..., None]:
-    for flag, text in reversed(_SWITCHES.items()):
-        function = click.option(*_spellings(flag), is_flag=True, help=text)(function)
-    return function
-
-
 class _Harness(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -65,7 +58,7 @@ class _Harness(click.Command):
 
 @click.command("harness", cls=_Harness)
 @click.argument("suite", required=False)
-@_switches
+@together(*(click.option(*_spellings(flag), is_flag=True, help=text) for flag, text in _SWITCHES.items()))
 @click.option("--backend", metavar="NAME")
 @click.option("--inductor-compile-mode", metavar="MODE")
 @click.option("-c", "--inductor-config", metavar="KEY=VALUE", multiple=True)

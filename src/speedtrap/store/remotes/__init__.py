@@ -1,1 +1,34 @@
-"""Where a store is shared: a directory, a bucket or a git branch."""
+"""Where a store is shared. To add a kind of remote, subclass `Remote` in a module here, and name it in `kind_of`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from speedtrap.core.errors import UserError
+from speedtrap.store.remotes.bucket import Bucket
+from speedtrap.store.remotes.copying import copy_store
+from speedtrap.store.remotes.directory import Directory
+from speedtrap.store.remotes.git_branch import GitBranch
+from speedtrap.store.remotes.remote import Remote, Transfer
+
+
+def kind_of(address: str) -> type[Remote]:
+    if address.startswith("s3://"):
+        return Bucket
+    if address.startswith("git:") and not address.startswith("git://"):
+        return GitBranch
+    if "://" not in address:
+        return Directory
+    raise UserError(
+        "a shared store is a directory, s3://BUCKET/PREFIX or git:BRANCH. Give a server's address as --endpoint."
+    )
+
+
+def push(store_path: Path, address: str, endpoint: str = "", logs: bool = True, dry_run: bool = False) -> Transfer:
+    remote = kind_of(address)(address, store_path, endpoint)
+    return remote.exchange(lambda: copy_store(Directory(str(store_path)), remote, logs, dry_run), writes=not dry_run)
+
+
+def pull(store_path: Path, address: str, endpoint: str = "", logs: bool = True, dry_run: bool = False) -> Transfer:
+    remote = kind_of(address)(address, store_path, endpoint)
+    return remote.exchange(lambda: copy_store(remote, Directory(str(store_path)), logs, dry_run), writes=False)

@@ -1,21 +1,20 @@
-"""Pushes and pulls a shared history, which may also be a branch of a git repository."""
+"""A store in a branch of a git repository."""
 
 from __future__ import annotations
 
 import base64
-import contextlib
 import hashlib
 import os
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.store.files import MARKER
-from speedtrap.store.remotes.places import Directory, find_place
-from speedtrap.store.remotes.sharing import Transfer, copy_store
+from speedtrap.store.remotes.directory import Directory
+from speedtrap.store.remotes.remote import Transfer
 from speedtrap.system.disk import locked, publish
 from speedtrap.system.git import GitError, git
 from speedtrap.system.variables import with_variables
@@ -27,10 +26,6 @@ _SETTINGS = (
     *("user.name=speedtrap", "user.email=speedtrap@localhost", "commit.gpgSign=false"),
     *("core.autocrlf=false", "core.symlinks=false", "gc.autoDetach=false", "maintenance.autoDetach=false"),
 )
-
-
-def is_branch(address: str) -> bool:
-    return address.startswith("git:") and not address.startswith("git://")
 
 
 def _authorisation() -> dict[str, str]:
@@ -47,10 +42,10 @@ def _authorisation() -> dict[str, str]:
     }
 
 
-class _Branch(Directory):
+class GitBranch(Directory):
     """`git:BRANCH` of this checkout's origin, or `git:URL#BRANCH`, through a private clone of its latest commit."""
 
-    def __init__(self, address: str, store_path: Path) -> None:
+    def __init__(self, address: str, store_path: Path, endpoint: str) -> None:
         url, _, self._name = address.removeprefix("git:").rpartition("#")
         try:
             git(Path(), "check-ref-format", f"refs/heads/{self._name}")
@@ -62,76 +57,53 @@ class _Branch(Directory):
         if Path(self._url).exists():
             self._url = str(Path(self._url).resolve())
         digest = hashlib.sha256(f"{self._url}#{self._name}".encode()).hexdigest()[:16]
-        super().__init__(store_path.absolute() / ".branches" / digest)
-
-    def __str__(self) -> str:
-        return f"the branch {self._name}"
+        super().__init__(f"the branch {self._name}")
+        self.path = store_path.absolute() / ".branches" / digest
 
     def _git(self, *arguments: str) -> str:
         try:
             return git(self.path, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments)
         except GitError as error:
-            raise GitError(f"cannot use {self}: {without_secrets(str(error))}") from None
+            raise GitError(f"cannot use {self.address}: {without_secrets(str(error))}") from None
 
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
+    def exchange(self, copy: Callable[[], Transfer], writes: bool) -> Transfer:
+        """A push is never forced. If someone else pushed first, we copy again on top of theirs."""
         publish(self.path.parent / ".gitignore", b"*\n")
+        self.path.mkdir(exist_ok=True)
         with locked(self.path.with_suffix(".lock")), with_variables(_authorisation()):
             # Nobody else is in here, so such a lock was left by a kill.
             for stale in self.path.glob(".git/*.lock"):
                 stale.unlink()
             self._git("init", "--quiet", "--template=")
-            yield
+            for attempt in range(1, _MOST_PUSHES + 1):
+                parent, transfer = self._fetch(), copy()
+                try:
+                    if transfer.files and writes:
+                        self._push(parent, f"Add {', '.join(sorted(transfer.runs)[-3:]) or 'decisions'}")
+                    break
+                except GitError:
+                    if attempt == _MOST_PUSHES or self._tip() == parent:
+                        raise
+                    time.sleep(random.uniform(0, 0.2 * attempt))
+        return transfer
 
-    def tip(self) -> str:
+    def _tip(self) -> str:
         return self._git("ls-remote", "--", self._url, f"refs/heads/{self._name}").partition("\t")[0]
 
-    def fetch(self) -> str:
+    def _fetch(self) -> str:
         """Makes the clone what the branch is now, or empty if there is none. Returns its commit."""
-        if tip := self.tip():
+        if tip := self._tip():
             wanted = f"+refs/heads/{self._name}:{_LATEST}"
             self._git("fetch", "--quiet", "--no-tags", "--depth=1", "--", self._url, wanted)
             tip = self._git("rev-parse", _LATEST)
             if not self._git("ls-tree", tip, MARKER):
-                raise UserError(f"{self} holds other files than a store. Name a new one, like git:speedtrap-history.")
+                raise UserError(f"{self.address} holds other files than a store. Name a new one, like git:results.")
         self._git("read-tree", *(("--reset", "-u", tip) if tip else ("--empty",)))
         self._git("clean", "--quiet", "-dfx")
         return tip
 
-    def push(self, parent: str, message: str) -> None:
+    def _push(self, parent: str, message: str) -> None:
         self._git("add", "--all", "--force")
         commit = self._git("commit-tree", self._git("write-tree"), "-m", message, *(("-p", parent) if parent else ()))
         self._git("push", "--quiet", "--", self._url, f"{commit}:refs/heads/{self._name}")
         self._git("update-ref", _LATEST, commit)
-
-
-def _push(local: Directory, branch: _Branch, logs: bool, dry_run: bool) -> Transfer:
-    """Never by force. If someone else pushed first, we copy again on top of theirs."""
-    for attempt in range(1, _MOST_PUSHES + 1):
-        parent = branch.fetch()
-        transfer = copy_store(local, branch, logs, dry_run)
-        try:
-            if transfer.files and not dry_run:
-                branch.push(parent, f"Add {', '.join(sorted(transfer.runs)[-3:]) or 'decisions'}")
-            break
-        except GitError:
-            if attempt == _MOST_PUSHES or branch.tip() == parent:
-                raise
-            time.sleep(random.uniform(0, 0.2 * attempt))
-    return transfer
-
-
-def share(
-    store_path: Path, address: str, outward: bool, endpoint: str = "", logs: bool = True, dry_run: bool = False
-) -> Transfer:
-    local = Directory(store_path)
-    if not is_branch(address):
-        shared = find_place(address, endpoint)
-        return copy_store(local if outward else shared, shared if outward else local, logs, dry_run)
-    branch = _Branch(address, store_path)
-    with branch.opened():
-        if outward:
-            return _push(local, branch, logs, dry_run)
-        branch.fetch()
-        return copy_store(branch, local, logs, dry_run)

@@ -1,4 +1,4 @@
-"""Where a store can be copied to and from: a directory or an S3-compatible bucket."""
+"""A store in an S3-compatible bucket."""
 
 from __future__ import annotations
 
@@ -8,57 +8,12 @@ import re
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from speedtrap.core.errors import UserError
-from speedtrap.system.disk import publish
+from speedtrap.store.remotes.remote import SHARED_FOLDERS, Remote
 
-SHARED_FOLDERS = ("runs", "originals", "decisions")
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-
-
-class Place(Protocol):
-    def sizes(self) -> dict[str, int]:
-        """Of every file in the shared folders, by its path from the store's root."""
-
-    def get(self, key: str) -> bytes | None: ...
-
-    def put(self, key: str, content: bytes) -> None: ...
-
-    def create(self, key: str, content: bytes) -> None:
-        """Like `put`, but it leaves alone a file that is there, even one that arrives in the same instant."""
-
-
-class Directory:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def __str__(self) -> str:
-        return str(self.path)
-
-    def sizes(self) -> dict[str, int]:
-        found = {}
-        for top in SHARED_FOLDERS:
-            for folder, _, names in os.walk(self.path / top):
-                for path in (Path(folder, name) for name in names):
-                    # A link could lead to anything of the user's, and a draft can be gone by now.
-                    with contextlib.suppress(FileNotFoundError):
-                        if path.is_file() and not path.is_symlink():
-                            found[path.relative_to(self.path).as_posix()] = path.stat().st_size
-        return found
-
-    def get(self, key: str) -> bytes | None:
-        try:
-            return (self.path / key).read_bytes()
-        except FileNotFoundError:
-            return None
-
-    def put(self, key: str, content: bytes) -> None:
-        publish(self.path / key, content)
-
-    def create(self, key: str, content: bytes) -> None:
-        with contextlib.suppress(FileExistsError):
-            publish(self.path / key, content, replace=False)
 
 
 def _usual_keys(advice: str) -> object:
@@ -79,12 +34,13 @@ def _usual_keys(advice: str) -> object:
         provider = Boto3CredentialProvider(session, ttl=timedelta(minutes=10))
         provider()
     except (BotoCoreError, ClientError) as error:
-        raise UserError(f"cannot get a bucket's keys: {str(error).rstrip('.')}. {advice}, or mend that.") from None
+        raise UserError(f"cannot get a bucket's keys: {str(error).rstrip('.')}. {advice}, or fix that.") from None
     return provider
 
 
-class Bucket:
-    def __init__(self, address: str, endpoint: str) -> None:
+class Bucket(Remote):
+    def __init__(self, address: str, store_path: Path, endpoint: str) -> None:
+        super().__init__(address)
         try:
             from obstore.store import S3Store
         except ImportError:
@@ -92,7 +48,6 @@ class Bucket:
         # A workflow passes an unset variable on as an empty one, which the client would take at its word.
         for name in [name for name, value in os.environ.items() if name.startswith("AWS_") and not value]:
             del os.environ[name]
-        self._address = address
         bucket, _, prefix = address.removeprefix("s3://").partition("/")
         endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
         if endpoint and not re.fullmatch(r"https?://[^/@\s]+(/\S*)?", endpoint):
@@ -109,9 +64,6 @@ class Bucket:
                 **settings,
             )
 
-    def __str__(self) -> str:
-        return self._address
-
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
         from obstore.exceptions import BaseError
@@ -123,7 +75,7 @@ class Bucket:
             code = re.search(r"<Code>(\w+)</Code>", str(error))
             cause = code[1] if code else str(error).partition("\n")[0].partition("<")[0]
             raise UserError(
-                f"cannot use {self._address}: {cause}. Check the bucket's name, the keys, AWS_REGION and --endpoint."
+                f"cannot use {self.address}: {cause}. Check the bucket's name, the keys, AWS_REGION and --endpoint."
             ) from None
 
     def sizes(self) -> dict[str, int]:
@@ -136,22 +88,8 @@ class Bucket:
             return bytes(self._store.get(key).bytes())
         return None
 
-    def put(self, key: str, content: bytes) -> None:
-        with self._explaining():
-            self._store.put(key, content)
-
-    def create(self, key: str, content: bytes) -> None:
+    def put(self, key: str, content: bytes, replace: bool = True) -> None:
         from obstore.exceptions import AlreadyExistsError
 
         with self._explaining(), contextlib.suppress(AlreadyExistsError):
-            self._store.put(key, content, mode="create")
-
-
-def find_place(address: str, endpoint: str = "") -> Place:
-    if address.startswith("s3://"):
-        return Bucket(address, endpoint)
-    if "://" in address:
-        raise UserError(
-            "a shared store is a directory, s3://BUCKET/PREFIX or git:BRANCH. Give a server's address as --endpoint."
-        )
-    return Directory(Path(address).expanduser())
+            self._store.put(key, content, mode="overwrite" if replace else "create")

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from actions_runner import Actions, fill, load
+from actions_runner import Actions, evaluate, fill, load
 from conftest import PYTHON_UNDER_TEST, Cli
 from github_server import TOKEN
 from history_files import Tool
@@ -87,12 +87,13 @@ def test_inputs_are_declared_used_and_reach_commands_only_as_variables(files):
         workflow = load(file)
         declared = workflow["on"].get("workflow_dispatch", {}).get("inputs", {})
         assert set(re.findall(r"\binputs\.([\w-]+)", file.read_text())) == declared.keys()
-        for step in (step for job in workflow["jobs"].values() for step in job["steps"] if "run" in step):
+        scripts = [(job, step) for job in workflow["jobs"].values() for step in job["steps"] if "run" in step]
+        for job, step in scripts:
             assert "${{" not in step["run"]
             given = step.get("env", {})
             assert all(f'"${name}"' in step["run"] for name in given if "inputs." in str(given[name]))
             used = set(re.findall(r"\$([A-Z_]+)", step["run"])) - {"RUNNER_TEMP", "GITHUB_ENV", "GITHUB_PATH"}
-            assert used <= {*given, *workflow.get("env", {})}
+            assert used <= {*given, *job.get("env", {})}
 
 
 def test_permissions_and_concurrency(tool, tmp_path):
@@ -104,6 +105,7 @@ def test_permissions_and_concurrency(tool, tmp_path):
         (name, right) for name, job in jobs.items() for right, how in job["permissions"].items() if how != "read"
     } == {
         ("nightly/merge", "contents"),
+        ("nightly/merge-2", "contents"),
         ("micro/merge", "contents"),
         ("pull-request/compare", "pull-requests"),
     }
@@ -117,6 +119,31 @@ def test_permissions_and_concurrency(tool, tmp_path):
     assert [cancels for _, cancels in scheduled + by_hand] == [False] * 3 + [True] * 3
     assert by_hand[0] == by_hand[1]
     assert len({group for group, _ in scheduled + by_hand}) == 5
+
+
+@pytest.mark.parametrize(
+    ("facts", "plan"),
+    [
+        ({"github.event.schedule": "0 1 * * *"}, "small"),
+        ({"github.event.schedule": "0 3 * * *"}, "large"),
+        ({"inputs.default": True}, "small"),
+        ({"inputs.dynamic": True}, "medium"),
+        ({"inputs.freezing": True}, "large"),
+        ({"inputs.dynamic": True, "inputs.freezing": True}, "large"),
+    ],
+)
+def test_one_plan_of_a_file_runs_and_on_its_own_runner(tool, tmp_path, facts, plan):
+    (tmp_path / "speedtrap.toml").write_text(
+        '[plans.small]\nconfigs = ["default"]\nschedule = "0 1 * * *"\n'
+        '[plans.medium]\nextends = "small"\nextra_configs = ["dynamic"]\n'
+        '[plans.large]\nextends = "medium"\nextra_configs = ["freezing"]\nschedule = "0 3 * * *"\n'
+        'runner = "ubuntu-latest"'
+    )
+    tool("workflows")
+    jobs = load(tmp_path / ".github/workflows/speedtrap-small.yml")["jobs"].values()
+    measure, merge = (job for job in jobs if evaluate(job["if"], facts))
+    assert (measure["env"]["PLAN"], merge["env"]["PLAN"]) == (plan, plan)
+    assert any(step.get("name") == "Install torch" for step in measure["steps"]) == (plan == "large")
 
 
 def test_check_tells_what_is_out_of_date_and_only_our_files_are_changed(tool, tmp_path):
@@ -271,13 +298,13 @@ def assert_passed(jobs, *names):
 @pytest.mark.compiles
 def test_monday_sunday_and_dispatch(actions, project, github):
     monday = actions.start("nightly", "schedule", MONDAY)
-    assert_passed(monday, "divide", "measure1", "measure2", "merge")
+    assert_passed(monday, "divide", "measure.1", "measure.2", "merge")
     run = history(project).read("nightly-1")
     assert columns(run) == [("eager", "inference", "pass"), ("eager", "training", "pass")]
-    assert (run.plan.name, run.trigger, monday["measure1"].minutes) == ("nightly", "schedule", 720)
-    assert (monday["measure1"].folder / "work/built").exists()
-    assert monday["measure1"].variables["HF_TOKEN"].startswith("hf_")
-    assert "GITHUB_TOKEN" not in monday["measure1"].variables
+    assert (run.plan.name, run.trigger, monday["measure.1"].minutes) == ("nightly", "schedule", 720)
+    assert (monday["measure.1"].folder / "work/built").exists()
+    assert monday["measure.1"].variables["HF_TOKEN"].startswith("hf_")
+    assert "GITHUB_TOKEN" not in monday["measure.1"].variables
     assert "nightly-1" in monday["merge"].summary
     assert "nightly-1" in github.comments[1][-1]["body"]
     assert (actions.artifacts / "report/dashboard/index.html").exists()
@@ -287,17 +314,17 @@ def test_monday_sunday_and_dispatch(actions, project, github):
     assert columns(run) == [
         (each, mode, "pass") for each in ("eager", "max_autotune") for mode in ("inference", "training")
     ]
-    assert (run.plan.name, run.trigger, sunday["measure1"].minutes) == ("weekly", "schedule", 1440)
+    assert (run.plan.name, run.trigger, sunday["measure-2.1"].minutes) == ("weekly", "schedule", 1440)
 
     # Its only shard with any cell is lost, and the merge job still tells of it.
-    by_hand = actions.start("nightly", "workflow_dispatch", inputs={"training": False}, lost=["measure1"])
-    assert_passed(by_hand, "divide", "measure2")
+    by_hand = actions.start("nightly", "workflow_dispatch", inputs={"training": False}, lost=["measure.1"])
+    assert_passed(by_hand, "divide", "measure.2")
     run = history(project).read("nightly-3")
     assert (columns(run), run.trigger) == ([("eager", "inference", "missing")], "manual")
     assert "missing" in by_hand["merge"].summary
 
     inputs = {"inference": False, "eager": False, "max_autotune": True}
-    assert_passed(actions.start("nightly", "workflow_dispatch", inputs=inputs), "divide", "measure1", "merge")
+    assert_passed(actions.start("nightly", "workflow_dispatch", inputs=inputs), "measure-2.1", "merge-2")
     assert columns(history(project).read("weekly-4")) == [("max_autotune", "training", "pass")]
     stored = [path for path in project.folder.parent.rglob("*") if path.is_file()]
     assert not [path for path in stored if TOKEN.encode() in path.read_bytes()]
@@ -323,7 +350,7 @@ def on_a_branch(project, files):
 def test_a_pushed_tag_runs_the_micro_plan_as_a_branch(actions, project):
     base, _ = on_a_branch(project, {})
     git(project.folder, "push", "origin", "HEAD:refs/tags/ciflow/micro/12")
-    assert_passed(actions.start("micro", "push", {"github.ref": "refs/tags/ciflow/micro/12"}), "measure1", "merge")
+    assert_passed(actions.start("micro", "push", {"github.ref": "refs/tags/ciflow/micro/12"}), "measure.1", "merge")
     run = history(project).read("micro-1")
     assert (run.failed, run.trigger, run.project.merge_base) == (False, "push", base)
 

@@ -103,10 +103,11 @@ class Actions:
         for key, job in workflow["jobs"].items():
             if _goes_ahead(job, context, passed.get(job.get("needs"))):
                 shards = fill(job.get("strategy", {}).get("matrix", {}).get("shard", [""]), context)
+                names = {shard: f"{key}.{shard}" if shard else key for shard in shards}
                 for shard in shards:
                     own = context | {"matrix.shard": shard, "strategy.job-total": len(shards)}
-                    jobs[f"{key}{shard}"] = self._job(f"{key}{shard}", job, workflow.get("env", {}), own, lost)
-                passed[key] = all(jobs[f"{key}{shard}"].passed for shard in shards)
+                    jobs[names[shard]] = self._job(names[shard], job, job.get("env", {}), own, lost)
+                passed[key] = all(jobs[names[shard]].passed for shard in shards)
         return jobs
 
     def _job(self, name, job, shared, context, lost):

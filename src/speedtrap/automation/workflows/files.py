@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from speedtrap.automation.workflows.on_demand import bisect_workflow, pull_request_workflow
-from speedtrap.automation.workflows.scheduled import families, plans_workflow
+from speedtrap.automation.workflows.scheduled import plans_by_file, plans_workflow
 from speedtrap.automation.workflows.steps import ACTIONS
 from speedtrap.core.errors import UserError
 from speedtrap.plan.settings import Settings
@@ -47,8 +47,8 @@ def _render(workflow: dict[str, Any], settings: Settings) -> str:
 
 
 def _workflows(settings: Settings) -> Iterator[tuple[str, dict[str, Any]]]:
-    for family in families(settings):
-        yield family[0], plans_workflow(settings, family)
+    for names in plans_by_file(settings):
+        yield names[0], plans_workflow(settings, names)
     yield "pull-request", pull_request_workflow(settings)
     yield "bisect", bisect_workflow(settings)
 

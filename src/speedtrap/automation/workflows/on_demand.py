@@ -9,7 +9,6 @@ from typing import Any
 from speedtrap.automation.workflows import steps
 from speedtrap.automation.workflows.steps import as_text, script
 from speedtrap.plan.named import NamedPlan
-from speedtrap.plan.runners import most_minutes
 from speedtrap.plan.selection import Source
 from speedtrap.plan.settings import Settings
 
@@ -41,6 +40,7 @@ def _compared(settings: Settings) -> str:
 def _compare_job(settings: Settings, from_fork: bool) -> dict[str, Any]:
     plan, build = _main_plan(settings), steps.build_of(settings)
     labels = [_FORK_RUNNER] if from_fork else list(plan.labels)
+    job = steps.job(f"Compare {'a fork ' if from_fork else ''}with the merge base", labels, _COMPARE_MINUTES)
     variables = {"BASE": "${{ github.event.pull_request.base.sha }}"}
     command = f'speedtrap compare {_compared(settings)}{steps.settings_flag(settings)} --base "git:$merge_base"'
     if build:
@@ -52,12 +52,9 @@ def _compare_job(settings: Settings, from_fork: bool) -> dict[str, Any]:
     else:
         variables |= {"NUMBER": "${{ github.event.pull_request.number }}", **steps.GITHUB_TOKEN, **steps.HF_TOKEN}
         command += f' --python {shlex.quote(plan.python or "python3")} --comment "$NUMBER"'
-    return {
-        "name": "Compare a fork with the merge base" if from_fork else "Compare with the merge base",
+        job["permissions"]["pull-requests"] = "write"
+    return job | {
         "if": f"github.event.pull_request.head.repo.full_name {'!=' if from_fork else '=='} github.repository",
-        "runs-on": labels[0] if len(labels) == 1 else labels,
-        "timeout-minutes": min(_COMPARE_MINUTES, most_minutes(labels)),
-        "permissions": {"contents": "read"} | ({} if from_fork else {"pull-requests": "write"}),
         "steps": [
             steps.checkout(0, ref="${{ github.event.pull_request.head.sha }}"),
             steps.install(settings),
@@ -93,15 +90,11 @@ def bisect_workflow(settings: Settings) -> dict[str, Any]:
     }
     variables = {name.upper(): f"${{{{ inputs.{name} }}}}" for name in inputs if name != "runner"}
     variables |= {"BUDGET": _BISECT_BUDGET_S, **({"BUILD": build} if build else {}), **steps.HF_TOKEN}
-    job = {
-        "name": "Bisect",
-        "runs-on": "${{ inputs.runner }}",
-        "timeout-minutes": _BISECT_MINUTES,
-        "permissions": {"contents": "read"},
+    job = steps.job("Bisect", ["${{ inputs.runner }}"], _BISECT_MINUTES) | {
         "steps": [
             steps.checkout(0),
             steps.install(settings),
-            script("Bisect", _BISECT.format(build=' --build "$BUILD"' * bool(build)), variables),
+            script("Bisect", _BISECT.format(build=' --build "$BUILD"' if build else ""), variables),
             steps.upload("bisect-logs", "${{ runner.temp }}/bisect_logs"),
         ],
     }

@@ -1,17 +1,15 @@
-"""The workflow of a plan, and of those that only add configs to it: divide, measure in shards, merge."""
+"""A plan's jobs: divide, measure in shards, merge. One that only adds configs to another shares its file."""
 
 from __future__ import annotations
 
 import itertools
-import json
 import math
 import re
-from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from speedtrap.automation.workflows import steps
-from speedtrap.automation.workflows.steps import action, as_text, expression, script
+from speedtrap.automation.workflows.steps import Step, action, as_text, expression, script
 from speedtrap.core.errors import UserError
 from speedtrap.plan.named import NamedPlan
 from speedtrap.plan.runners import most_minutes
@@ -19,6 +17,7 @@ from speedtrap.plan.schedule import next_slot
 from speedtrap.plan.settings import Settings
 from speedtrap.plan.tags import expand_tag
 from speedtrap.store.remotes import kind_of
+from speedtrap.store.remotes.bucket import Bucket
 from speedtrap.store.remotes.git_branch import GitBranch
 
 _DEFAULT_HISTORY = "git:speedtrap-history"
@@ -29,6 +28,11 @@ _MOST_MERGE_MINUTES = 1440
 _SCHEDULED = "github.event_name == 'schedule'"
 _NOT_A_FORKS_SCHEDULE = "(github.event_name != 'schedule' || !github.event.repository.fork)"
 _TEMP = "${{ runner.temp }}"
+_READ_DURATIONS = """\
+speedtrap store pull "$HISTORY" --no-logs || echo "Without history, shards get equal numbers of cells."
+speedtrap store durations > "$RUNNER_TEMP/durations.jsonl"
+"""
+_MERGE = 'speedtrap cycle --merge "$RUNNER_TEMP/shards" --name "$RUN" --history "$HISTORY"'
 _BUCKET_VARIABLES = {
     "AWS_ACCESS_KEY_ID": "${{ secrets.AWS_ACCESS_KEY_ID }}",
     "AWS_SECRET_ACCESS_KEY": "${{ secrets.AWS_SECRET_ACCESS_KEY }}",
@@ -37,24 +41,20 @@ _BUCKET_VARIABLES = {
 }
 
 
-def families(settings: Settings) -> list[list[str]]:
+def plans_by_file(settings: Settings) -> list[list[str]]:
     """In each, a plan has all the configs of the one before and more, so that switches can tell which is meant."""
     found: list[list[str]] = []
-    for name, plan in sorted(settings.plans.items(), key=lambda each: len(each[1].configs)):
+    for name, plan in sorted(settings.plans.items(), key=lambda item: len(item[1].configs)):
         _check(settings, name, plan)
-        for family in found:
-            last = settings.plans[family[-1]]
-            if (
-                plan.covers(last)
-                and set(plan.configs) > set(last.configs)
-                and plan.slurm == last.slurm
-                and not plan.tag
-            ):
-                family.append(name)
+        for names in found:
+            last = settings.plans[names[-1]]
+            adds_configs = plan.covers(last) and set(plan.configs) > set(last.configs)
+            if adds_configs and plan.slurm == last.slurm and not plan.tag:
+                names.append(name)
                 break
         else:
             found.append([name])
-    return sorted(found, key=lambda family: list(settings.plans).index(family[0]))
+    return sorted(found, key=lambda names: list(settings.plans).index(names[0]))
 
 
 def _check(settings: Settings, name: str, plan: NamedPlan) -> None:
@@ -86,176 +86,124 @@ def _input_of(switch: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", switch)
 
 
-def _literal(value: str | int) -> str:
-    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value)
+def _conditions(plans: list[NamedPlan]) -> list[list[str]]:
+    """For each plan of a file, what must hold for it to run. Its cron, or a config that it adds, asks for a plan."""
+    asked_for = []
+    for smaller, plan in itertools.pairwise(plans):
+        reasons = [f"github.event.schedule == '{plan.schedule}'"] if plan.schedule else []
+        reasons += [f"inputs.{_input_of(config)}" for config in plan.configs if config not in smaller.configs]
+        asked_for.append(f"({' || '.join(reasons)})")
+    # The largest plan that is asked for runs, and otherwise the first.
+    not_asked_for = [f"!{condition}" for condition in asked_for]
+    return [not_asked_for, *([condition, *not_asked_for[number:]] for number, condition in enumerate(asked_for, 1))]
 
 
-class _Family:
-    def __init__(self, settings: Settings, names: list[str]) -> None:
-        self._settings, self._names = settings, names
-        self._plans = [settings.plans[name] for name in names]
-        self._first, self._switches = self._plans[0], _switchable(self._plans[-1])
-        self._history = as_text(settings, settings.cycle.history, "cycle", key="history") or _DEFAULT_HISTORY
-        self._in_bucket = self._history.startswith("s3://")
-        self._divides = any(plan.shards > 1 for plan in self._plans)
-        if len({_input_of(each).lower() for each in self._switches[:_MOST_INPUTS]}) < len(self._switches):
-            with settings.blaming("plans", names[-1], key="configs"):
-                raise UserError(f"GitHub allows {_MOST_INPUTS} switches, of distinct names. Split the plan.")
-
-    def _choice(self, values: list[str]) -> str:
-        """An expression for the value of the plan that this trigger means."""
-        choice = values[0]
-        for before, plan, value in zip(self._plans, self._plans[1:], values[1:], strict=False):
-            reasons = [f"github.event.schedule == {_literal(plan.schedule)}"] * bool(plan.schedule)
-            reasons += [f"inputs.{_input_of(config)}" for config in plan.configs if config not in before.configs]
-            choice = f"({' || '.join(reasons)}) && {value} || {choice}"
-        return choice
-
-    def _of_plan(self, get: Callable[[NamedPlan], Any]) -> Any:
-        values = [get(plan) for plan in self._plans]
-        if all(value == values[0] for value in values):
-            return values[0]
-        if isinstance(values[0], list):
-            return expression(f"fromJSON({self._choice([_literal(json.dumps(value)) for value in values])})")
-        return expression(self._choice(list(map(_literal, values))))
-
-    def _triggers(self) -> dict[str, Any]:
-        triggers: dict[str, Any] = {}
-        if crons := dict.fromkeys(plan.schedule for plan in self._plans if plan.schedule):
-            triggers["schedule"] = [{"cron": cron} for cron in crons]
-        if self._first.tag:
-            triggers["push"] = {"tags": [self._first.tag]}
-        inputs = {
-            _input_of(each): {"description": each, "type": "boolean", "default": each in _switchable(self._first)}
-            for each in self._switches
-        }
-        return triggers | {"workflow_dispatch": {"inputs": inputs} if inputs else {}}
-
-    def _job(self, name: str, minutes: Any, permissions: dict[str, str], **fields: Any) -> dict[str, Any]:
-        labels = self._of_plan(lambda plan: list(plan.labels))
-        runner = labels[0] if len(labels) == 1 else labels
-        return {"name": name, **fields, "runs-on": runner, "timeout-minutes": minutes, "permissions": permissions}
-
-    def _history_variables(self) -> dict[str, str]:
-        return {"HISTORY": self._history, **steps.GITHUB_TOKEN, **(_BUCKET_VARIABLES if self._in_bucket else {})}
-
-    def _install(self) -> steps.Step:
-        return steps.install(
-            self._settings, *["obstore", "boto3"] * self._in_bucket, *["submitit"] * bool(self._first.slurm)
-        )
-
-    def _divide(self) -> dict[str, Any]:
-        """Shards start hours apart, and must all be balanced by the same history."""
-        text = (
-            'speedtrap store pull "$HISTORY" --no-logs || echo "Without history, shards get equal numbers of cells."\n'
-            'speedtrap store durations > "$RUNNER_TEMP/durations.jsonl"\n'
-        )
-        minutes = min(60, *(most_minutes(plan.labels) for plan in self._plans))
-        return self._job("Divide", minutes, {"contents": "read"}, **{"if": _NOT_A_FORKS_SCHEDULE[1:-1]}) | {
-            "steps": [
-                steps.checkout(1),
-                self._install(),
-                script("Read past durations", text, self._history_variables()),
-                steps.upload("durations", f"{_TEMP}/durations.jsonl"),
-            ]
-        }
-
-    def _measuring(self) -> steps.Step:
-        variables = dict(steps.HF_TOKEN)
-        command = 'speedtrap run --plan "$PLAN" --name "$RUN" --python "$PYTHON_UNDER_TEST"'
-        command += steps.settings_flag(self._settings)
-        if not self._first.slurm:
-            variables["SHARD"] = "${{ matrix.shard }}/${{ strategy.job-total }}"
-            command += ' --shard "$SHARD"'
-            if not all(plan.time_limit_minutes for plan in self._plans):
-                variables["MINUTES"] = self._of_plan(_job_minutes)
-                command += ' --time-limit "$MINUTES"'
-        if self._divides:
-            command += ' --durations "$RUNNER_TEMP/durations.jsonl"'
-        if self._switches:
-            variables["SWITCHES"] = "".join(f"{each}=${{{{ inputs.{_input_of(each)} }}}}\n" for each in self._switches)
-            command += ' --switches "$SWITCHES"'
-        return script(
-            "Measure", f"# Failed cells exit 1, and are the merge job's to judge.\n{command} || [ $? = 1 ]\n", variables
-        )
-
-    def _measure(self) -> dict[str, Any]:
-        build = steps.build_of(self._settings)
-        matrix = {"shard": self._of_plan(lambda plan: [1] if plan.slurm else list(range(1, plan.shards + 1)))}
-        order = {"needs": "divide"} if self._divides else {"if": _NOT_A_FORKS_SCHEDULE[1:-1]}
-        return self._job("Measure", self._of_plan(_job_minutes), {"contents": "read"}, **order) | {
-            "strategy": {"fail-fast": False, "matrix": matrix},
-            "steps": [
-                # A branch needs its past, to find its merge base.
-                steps.checkout(expression(f"{_SCHEDULED} && 1 || 0")),
-                self._install(),
-                *steps.torch_if_hosted(self._first.labels),
-                *[script("Build", build)] * bool(build),
-                *[action("download", {"name": "durations", "path": _TEMP})] * self._divides,
-                self._measuring(),
-                steps.upload("shard-${{ matrix.shard }}", f"{_TEMP}/store"),
-            ],
-        }
-
-    def _merge(self) -> dict[str, Any]:
-        cycle = self._settings.cycle
-        wanted = math.ceil(60 + cycle.confirm_minutes + cycle.bisect_minutes + 240 * bool(cycle.build))
-        minutes = min(wanted, _MOST_MERGE_MINUTES, *(most_minutes(plan.labels) for plan in self._plans))
-        permissions = {"contents": "write" if kind_of(self._history) is GitBranch else "read"}
-        # A superseded run is dropped. A scheduled one keeps what it has, even if someone cancels it.
-        condition = f"always() && (!cancelled() || {_SCHEDULED}) && {_NOT_A_FORKS_SCHEDULE}"
-        command = 'speedtrap cycle --merge "$RUNNER_TEMP/shards" --name "$RUN" --history "$HISTORY"'
-        command += ' --python "$PYTHON_UNDER_TEST"'
-        dashboard = [] if cycle.dashboard else [f"{_TEMP}/store/dashboard"]
-        return self._job(
-            "Merge and report",
-            minutes,
-            permissions | ({"issues": "write"} if cycle.issue else {}),
-            **{"needs": "measure", "if": condition},
-        ) | {
-            "steps": [
-                steps.checkout(0),
-                self._install(),
-                *steps.torch_if_hosted(self._first.labels),
-                action("download", {"pattern": "shard-*", "path": f"{_TEMP}/shards"}),
-                script(
-                    "Merge and report",
-                    command + steps.settings_flag(self._settings),
-                    self._history_variables() | steps.HF_TOKEN,
-                ),
-                steps.upload("report", f"{_TEMP}/store/reports", f"{_TEMP}/store/bisect", *dashboard),
-            ]
-        }
-
-    def workflow(self) -> dict[str, Any]:
-        names = list(map(_literal, self._names))
-        plan = expression(self._choice(names)) if len(names) > 1 else self._names[0]
-        # GitHub keeps one waiting run in a group and cancels the rest, so each scheduled run has a group of its own.
-        group = f"speedtrap-{plan}-" + expression(f"{_SCHEDULED} && github.run_id || github.ref")
-        return {
-            "name": f"speedtrap {' and '.join(self._names)}",
-            "on": self._triggers(),
-            "permissions": {},
-            "concurrency": {"group": group, "cancel-in-progress": "${{ github.event_name != 'schedule' }}"},
-            "env": {
-                "PLAN": plan,
-                "RUN": plan + "-${{ github.run_id }}",
-                "PYTHON_UNDER_TEST": self._first.python or "python3",
-            },
-            "jobs": {
-                **({"divide": self._divide()} if self._divides else {}),
-                "measure": self._measure(),
-                "merge": self._merge(),
-            },
-        }
+def _triggers(plans: list[NamedPlan], switches: list[str]) -> dict[str, Any]:
+    triggers: dict[str, Any] = {}
+    if crons := dict.fromkeys(plan.schedule for plan in plans if plan.schedule):
+        triggers["schedule"] = [{"cron": cron} for cron in crons]
+    if plans[0].tag:
+        triggers["push"] = {"tags": [plans[0].tag]}
+    inputs = {
+        _input_of(switch): {"description": switch, "type": "boolean", "default": switch in _switchable(plans[0])}
+        for switch in switches
+    }
+    return triggers | {"workflow_dispatch": {"inputs": inputs} if inputs else {}}
 
 
-def _job_minutes(plan: NamedPlan) -> int:
-    """A job that hands its shards to Slurm also waits in that queue."""
-    return (
-        math.ceil(plan.time_limit_minutes) if plan.time_limit_minutes and not plan.slurm else most_minutes(plan.labels)
-    )
+def _history_variables(history: str) -> dict[str, str]:
+    return {"HISTORY": history, **steps.GITHUB_TOKEN, **(_BUCKET_VARIABLES if kind_of(history) is Bucket else {})}
 
 
-def plans_workflow(settings: Settings, family: list[str]) -> dict[str, Any]:
-    return _Family(settings, family).workflow()
+def _divide_steps(history: str, install: Step) -> list[Step]:
+    """Shards start hours apart, and must all be balanced by the same history."""
+    read = script("Read past durations", _READ_DURATIONS, _history_variables(history))
+    return [steps.checkout(1), install, read, steps.upload("durations", f"{_TEMP}/durations.jsonl")]
+
+
+def _measure_steps(settings: Settings, plan: NamedPlan, switches: list[str], install: Step) -> list[Step]:
+    # A branch needs its past, to find its merge base.
+    before = [steps.checkout(expression(f"{_SCHEDULED} && 1 || 0")), install, *steps.torch_if_hosted(plan.labels)]
+    if build := steps.build_of(settings):
+        before.append(script("Build", build))
+    variables = dict(steps.HF_TOKEN)
+    command = f'speedtrap run --plan "$PLAN" --name "$RUN" --python "$PYTHON_UNDER_TEST"{steps.settings_flag(settings)}'
+    if not plan.slurm:
+        variables["SHARD"] = "${{ matrix.shard }}/${{ strategy.job-total }}"
+        command += ' --shard "$SHARD"'
+        if not plan.time_limit_minutes:
+            command += f" --time-limit {most_minutes(plan.labels)}"
+    if plan.shards > 1:
+        before.append(action("download", {"name": "durations", "path": _TEMP}))
+        command += ' --durations "$RUNNER_TEMP/durations.jsonl"'
+    if switches:
+        variables["SWITCHES"] = "".join(f"{name}={expression(f'inputs.{_input_of(name)}')}\n" for name in switches)
+        command += ' --switches "$SWITCHES"'
+    text = f"# Failed cells exit 1, and are the merge job's to judge.\n{command} || [ $? = 1 ]\n"
+    return [*before, script("Measure", text, variables), steps.upload("shard-${{ matrix.shard }}", f"{_TEMP}/store")]
+
+
+def _merge_steps(settings: Settings, plan: NamedPlan, history: str, install: Step) -> list[Step]:
+    command = f'{_MERGE} --python "$PYTHON_UNDER_TEST"{steps.settings_flag(settings)}'
+    dashboard = [] if settings.cycle.dashboard else [f"{_TEMP}/store/dashboard"]
+    return [
+        steps.checkout(0),
+        install,
+        *steps.torch_if_hosted(plan.labels),
+        action("download", {"pattern": "shard-*", "path": f"{_TEMP}/shards"}),
+        script("Merge and report", command, _history_variables(history) | steps.HF_TOKEN),
+        steps.upload("report", f"{_TEMP}/store/reports", f"{_TEMP}/store/bisect", *dashboard),
+    ]
+
+
+def _jobs(settings: Settings, name: str, switches: list[str], condition: str, suffix: str) -> dict[str, Any]:
+    plan, cycle = settings.plans[name], settings.cycle
+    history = as_text(settings, cycle.history, "cycle", key="history") or _DEFAULT_HISTORY
+    extras = ["obstore", "boto3"] if kind_of(history) is Bucket else []
+    install = steps.install(settings, [*extras, "submitit"] if plan.slurm else extras)
+    variables = {"PLAN": name, "RUN": name + "-${{ github.run_id }}", "PYTHON_UNDER_TEST": plan.python or "python3"}
+
+    def job(title: str, minutes: float, start: dict[str, Any], job_steps: list[Step]) -> dict[str, Any]:
+        return steps.job(f"{title} {name}", plan.labels, minutes) | start | {"env": variables, "steps": job_steps}
+
+    jobs, start = {}, {"if": condition}
+    if plan.shards > 1:
+        jobs[f"divide{suffix}"] = job("Divide", 60, start, _divide_steps(history, install))
+        start = {"needs": f"divide{suffix}"}
+    # A job that hands its shards to Slurm also waits in that queue.
+    shards, limit = (1, None) if plan.slurm else (plan.shards, plan.time_limit_minutes)
+    strategy = {"strategy": {"fail-fast": False, "matrix": {"shard": list(range(1, shards + 1))}}}
+    measuring = _measure_steps(settings, plan, switches, install)
+    jobs[f"measure{suffix}"] = job("Measure", limit or math.inf, start | strategy, measuring)
+
+    minutes = min(60 + cycle.confirm_minutes + cycle.bisect_minutes + (240 if cycle.build else 0), _MOST_MERGE_MINUTES)
+    # A superseded run is dropped. A scheduled one keeps what it has, even if someone cancels it.
+    start = {"needs": f"measure{suffix}", "if": f"always() && (!cancelled() || {_SCHEDULED}) && {condition}"}
+    jobs[f"merge{suffix}"] = merge = job("Merge", minutes, start, _merge_steps(settings, plan, history, install))
+    if kind_of(history) is GitBranch:
+        merge["permissions"]["contents"] = "write"
+    if cycle.issue:
+        merge["permissions"]["issues"] = "write"
+    return jobs
+
+
+def plans_workflow(settings: Settings, names: list[str]) -> dict[str, Any]:
+    plans = [settings.plans[name] for name in names]
+    switches, conditions = _switchable(plans[-1]), _conditions(plans)
+    if len({_input_of(switch).lower() for switch in switches[:_MOST_INPUTS]}) < len(switches):
+        with settings.blaming("plans", names[-1], key="configs"):
+            raise UserError(f"GitHub allows {_MOST_INPUTS} switches, of distinct names. Split the plan.")
+    jobs: dict[str, Any] = {}
+    for number, (name, condition) in enumerate(zip(names, conditions, strict=True), 1):
+        suffix = f"-{number}" if number > 1 else ""
+        jobs |= _jobs(settings, name, switches, " && ".join([_NOT_A_FORKS_SCHEDULE, *condition]), suffix)
+    which_plan = "".join(expression(" && ".join(condition)) + "-" for condition in conditions[1:])
+    # GitHub keeps one waiting run in a group and cancels the rest, so each scheduled run has a group of its own.
+    group = f"speedtrap-{names[0]}-{which_plan}" + expression(f"{_SCHEDULED} && github.run_id || github.ref")
+    return {
+        "name": f"speedtrap {' and '.join(names)}",
+        "on": _triggers(plans, switches),
+        "permissions": {},
+        "concurrency": {"group": group, "cancel-in-progress": "${{ github.event_name != 'schedule' }}"},
+        "jobs": jobs,
+    }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import re
 import shlex
@@ -14,7 +15,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from speedtrap.core.errors import UserError
-from speedtrap.plan.runners import is_hosted
+from speedtrap.plan.runners import is_hosted, most_minutes
 from speedtrap.plan.settings import FILE_NAME, Settings
 from speedtrap.system.git import GitError, git
 
@@ -96,6 +97,16 @@ def settings_flag(settings: Settings) -> str:
     return "" if path == FILE_NAME else f" --settings {shlex.quote(as_text(settings, path))}"
 
 
+def job(name: str, labels: Sequence[str], minutes: float) -> dict[str, Any]:
+    """It may only read, and lasts no longer than its runner allows."""
+    return {
+        "name": name,
+        "runs-on": labels[0] if len(labels) == 1 else list(labels),
+        "timeout-minutes": math.ceil(min(minutes, most_minutes(labels))),
+        "permissions": {"contents": "read"},
+    }
+
+
 def action(which: str, inputs: dict[str, Any], **fields: Any) -> Step:
     return {**fields, "uses": ACTIONS[which][0], "with": inputs}
 
@@ -114,7 +125,7 @@ def upload(name: str, *paths: str) -> Step:
     return action("upload", inputs, **{"name": "Upload", "if": "always()"})
 
 
-def install(settings: Settings, *extras: str) -> Step:
+def install(settings: Settings, extras: Sequence[str] = ()) -> Step:
     if source := source_of(settings):
         return script("Install speedtrap", _REMEMBER + _INSTALL.format(requirements=shlex.join([source, *extras])))
     return script("Find speedtrap", _REMEMBER + _FIND)

@@ -6,10 +6,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from speedtrap.analysis.comparison import Comparison as Comparison
-    from speedtrap.analysis.comparison import compare_results as compare_results
     from speedtrap.analysis.detect.single_series import Change as Change
     from speedtrap.analysis.detect.single_series import find_changes as find_changes
+    from speedtrap.analysis.two_runs import Comparison as Comparison
+    from speedtrap.analysis.two_runs import compare_results as compare_results
     from speedtrap.core.cell import Cell as Cell
     from speedtrap.core.cell import Status as Status
     from speedtrap.core.config import Config as Config
@@ -36,7 +36,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Cell": "core.cell",
     "Change": "analysis.detect.single_series",
-    "Comparison": "analysis.comparison",
+    "Comparison": "analysis.two_runs",
     "Config": "core.config",
     "Context": "core.workload",
     "Device": "worker.devices",
@@ -54,7 +54,7 @@ _HOMES = {
     "Unavailable": "core.workload",
     "UserError": "core.errors",
     "Workload": "core.workload",
-    "compare_results": "analysis.comparison",
+    "compare_results": "analysis.two_runs",
     "find_changes": "analysis.detect.single_series",
     "workload": "core.workload",
 }

@@ -205,7 +205,7 @@ def test_losing_models_is_one_finding_and_improves_no_summary(tmp_path, changes)
     nights.add(2, changes)
     assert [(each.state, sorted(each.workloads)) for each in nights.findings()] == [("confirmed", sorted(changes))]
     for each in summarise(review(nights.store).history):
-        assert each.pass_rate[-1] < each.pass_rate[0]
+        assert each.figures["pass_rate"][-1] < each.figures["pass_rate"][0]
         assert not each.figures["speedup"][-1] > each.figures["speedup"][0] + 1e-9
         assert not each.figures["latency_ms"][-1] < each.figures["latency_ms"][0] - 1e-9
 

@@ -14,9 +14,9 @@ import pytest
 import showcase
 from dashboard_helpers import content_of, serving
 
+from speedtrap.analysis import chart_marks
 from speedtrap.analysis.config_tradeoffs import calls_to_repay
-from speedtrap.analysis.detect import noise_bands
-from speedtrap.analysis.overdue import expectations
+from speedtrap.analysis.timeline import next_runs
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.environment import Environment, Machine
 from speedtrap.core.errors import UserError
@@ -215,11 +215,11 @@ def test_figures_keep_five_digits_and_a_gap_is_null():
 
 def test_a_band_holds_most_of_each_level():
     values = np.random.default_rng(1).normal(1, 0.01, (1, 400)) * np.repeat([10, 20], 200)
-    [margin] = noise_bands.margins(values, np.array([0.01]))
-    bands = noise_bands.bands(values[0], [200], margin)
+    [margin] = chart_marks.margins(values, np.array([0.01]))
+    bands = chart_marks.bands(values[0], [200], margin)
     inside = [low < value < high for first, last, low, high in bands for value in values[0, first : last + 1]]
     assert len(inside) == 400 and 0.92 < np.mean(inside) < 0.98
-    assert np.isnan(noise_bands.margins(values[:, :3], np.array([0.01]))).all()
+    assert np.isnan(chart_marks.margins(values[:, :3], np.array([0.01]))).all()
 
 
 @pytest.mark.parametrize(
@@ -250,8 +250,8 @@ def test_a_weekly_config_meets_the_nearest_nightly_run_on_its_own_machine(tmp_pa
         environment=Environment(Machine(accelerator="other")),
     )
     found = data(store, "configs-0-1")
-    payoffs = {each["cell"]["workload"]: each["calls"] or each["payoff"] for each in found["tradeoffs"]}
-    assert payoffs == {"gains": 45_000, "same": "no clear gain", "loses": "never"}
+    payoffs = {each["cell"]["workload"]: (each["moved"], each["calls"]) for each in found["tradeoffs"]}
+    assert payoffs == {"gains": (True, 45_000), "same": (False, None), "loses": (True, None)}
     assert [each["cell"]["workload"] for each in found["one_sided"]] == ["breaks"]
 
 
@@ -273,14 +273,14 @@ def runs_on(days, plan="", trigger="schedule", schedule="", imported=False):
             runs_on([0], "retired", schedule="0 7 * * *") + runs_on([200], "nightly", schedule="0 7 * * *"),
             {"nightly": "2025-07-22"},
         ),
-        (runs_on(range(6), trigger="", imported=True), {"nightly": "2025-01-09"}),
-        (runs_on(range(2), trigger="", imported=True), {}),
+        (runs_on(range(6), trigger="", imported=True), {}),
+        (runs_on(range(6), "nightly"), {}),
         (runs_on(range(6), "nightly", "manual", "0 7 * * *"), {}),
     ],
-    ids=["daily", "weekdays", "two plans", "retired", "imported", "no habit", "manual"],
+    ids=["daily", "weekdays", "two plans", "retired", "imported", "no cron line", "manual"],
 )
 def test_when_a_schedule_counts_as_silent(runs, silent_after):
-    assert {each.plan: each.silent_after.date().isoformat() for each in expectations(runs)} == silent_after
+    assert {each.plan: each.silent_after.date().isoformat() for each in next_runs(runs)} == silent_after
 
 
 def test_the_page_loads_every_asset_of_the_package_and_no_other(store, tmp_path):

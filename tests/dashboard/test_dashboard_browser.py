@@ -10,7 +10,6 @@ from conftest import SHARED
 from dashboard_helpers import NARROW, WIDE, chromium, serving, visiting
 
 from speedtrap.analysis.findings.review import review
-from speedtrap.analysis.two_runs import judge_runs
 from speedtrap.cli.measure.bisect import command as bisect_command
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.decision import BISECTED
@@ -216,7 +215,7 @@ def test_the_page_shows_the_reports_figures(visit, store):
 
 def test_two_runs_differ_as_the_analysis_says(visit, store):
     names = "nightly-10", "nightly-55"
-    judged = judge_runs(review(store), names, *map(store.results, names))
+    judged = make_report(store, names[1], names[0]).difference
     visit.open(f"compare?base={store.runs()[0].started[:10]}&new=main")
     assert [visit.page.input_value(f"#{side}-run") for side in ("base", "new")] == ["nightly-00", "main"]
     visit.open("compare?base={}&new={}".format(*names))
@@ -246,9 +245,9 @@ def test_unlike_machines_are_compared_only_if_asked(browser, tmp_path):
         )
     with visiting(browser, export_site(store, tmp_path / "site").as_uri()) as visit:
         visit.open("compare")
-        assert "1 cell: another machine: A100, then H100" in visit.text() and "−50%" not in visit.text()
+        assert "1 cell: another machine: A100, then H100" in visit.text() and "2.0× lower" not in visit.text()
         visit.click("Compare them anyway")
-        assert "Not like with like" in visit.text() and "−51% to −49%" in visit.text()
+        assert "Not comparable" in visit.text() and "2.0× lower to −49%" in visit.text()
 
 
 def test_an_exported_page_notices_a_silent_schedule(browser, addresses):

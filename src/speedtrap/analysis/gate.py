@@ -1,4 +1,4 @@
-"""Holds one result against what was expected of it."""
+"""Checks one result against what was expected of it."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ class Judgement:
     file: str = ""
 
 
-# Only numbers may wobble. A model that stopped running is broken, whatever its reputation.
-_WOBBLES = (Status.WRONG, Status.NONDETERMINISTIC)
+# Only numbers may be flaky. A model that stopped running is broken, whatever its reputation.
+_NUMERICAL = (Status.WRONG, Status.NONDETERMINISTIC)
 
 
 def severity(status: Status) -> int:
-    """Of repeats, the highest counts, so that a wobble which may be excused never hides a crash."""
-    return (status is not Status.PASS) + status.failed + (status.failed and status not in _WOBBLES)
+    """Of repeats, the highest counts, so that a numerical failure which may be excused never hides a crash."""
+    return (status is not Status.PASS) + status.failed + (status.failed and status not in _NUMERICAL)
 
 
 def judge_status(expected: Status, actual: Status, flaky: bool) -> CheckVerdict:
@@ -52,8 +52,8 @@ def judge_status(expected: Status, actual: Status, flaky: bool) -> CheckVerdict:
     if expected is Status.UNCHECKED and actual is Status.NONDETERMINISTIC:
         return CheckVerdict.OK
     if actual is Status.PASS or (actual is Status.UNCHECKED and expected not in (Status.PASS, Status.WRONG)):
-        return CheckVerdict.FLAKY if flaky and expected in _WOBBLES else CheckVerdict.IMPROVED
-    return CheckVerdict.FLAKY if flaky and actual in _WOBBLES else CheckVerdict.FAILED
+        return CheckVerdict.FLAKY if flaky and expected in _NUMERICAL else CheckVerdict.IMPROVED
+    return CheckVerdict.FLAKY if flaky and actual in _NUMERICAL else CheckVerdict.FAILED
 
 
 def judge_breaks(expected: int, actual: int, flaky: bool, expected_includes_step: bool) -> CheckVerdict:

@@ -1,4 +1,4 @@
-"""A regression is one series or cell getting worse. `worsening` and `failures` find them."""
+"""A regression is one series or cell getting worse."""
 
 from __future__ import annotations
 
@@ -55,15 +55,10 @@ def is_widespread(affected: Ints | int, out_of: Ints | int) -> Mask:
     return np.asarray(((affected >= 3) & (4 * affected >= out_of)) | ((affected >= 2) & (affected >= out_of)))
 
 
-def scope_of(cell: Cell) -> tuple[str, ...]:
-    """The cells among which a change may be widespread."""
-    return cell.suite, cell.config, cell.mode, cell.dtype, cell.device
-
-
 def scope_numbers(history: History) -> tuple[list[tuple[str, ...]], Ints]:
     """The scopes, and each track's place among them."""
     numbers: dict[tuple[str, ...], int] = {}
-    by_track = [numbers.setdefault(scope_of(each.cell), len(numbers)) for each in history.tracks]
+    by_track = [numbers.setdefault(track.cell.scope, len(numbers)) for track in history.tracks]
     return list(numbers), np.array(by_track, np.intp)
 
 
@@ -81,10 +76,6 @@ def together(history: History, tracks: Ints, runs: Ints, kinds: Ints) -> Mask:
 def worse_sides(history: History) -> Floats:
     """By series: 1 if a rise is for the worse, else -1."""
     return np.array([-1.0 if describe(name).higher_is_better else 1.0 for name in history.metrics])[history.metric_of]
-
-
-def thresholds(history: History) -> Floats:
-    return np.array([describe(name).aspect.threshold for name in history.metrics])[history.metric_of]
 
 
 def detect_in(history: History) -> Detection:

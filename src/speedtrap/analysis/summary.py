@@ -8,11 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from speedtrap.core.cell import Status
-from speedtrap.core.metrics import describe
+from speedtrap.core.groups import grouped
+from speedtrap.core.metrics import Metric, compression, describe
 from speedtrap.store.history import NOT_PLANNED, STATUSES, Floats, History, Ints, Track, last_true
 
 SUMMARY_METRICS = ("speedup", "compile_s", "compression_ratio", "latency_ms")
-_GEOMETRIC = ("speedup",)
+PASS_RATE = Metric("pass_rate", "pass rate", True, "percent")
+SUMMARISED = (PASS_RATE, *map(describe, SUMMARY_METRICS))
 # For so many runs, a workload that stopped working cannot make a summary look better by its absence.
 HELD_RUNS = 7
 
@@ -29,8 +31,7 @@ class Scope:
 
     @classmethod
     def of(cls, track: Track) -> Scope:
-        cell = track.cell
-        return cls(cell.suite, cell.config, cell.mode, cell.dtype, cell.device, track.machine, track.method)
+        return cls(*track.cell.scope, track.machine, track.method)
 
 
 @dataclass(frozen=True)
@@ -43,26 +44,26 @@ class Summary:
     """Those planned, less those that are skipped and have not worked lately."""
     passed: Ints
     unchecked: Ints
-    pass_rate: Floats
-    """A cell whose accuracy was not checked is no pass. If half or more were not, there is no rate."""
     figures: dict[str, Floats]
-    """By metric: the geometric mean for speedup, never clipped; the mean for the others."""
+    """By metric: the geometric mean for speedup, never clipped; the mean for the others.
+
+    In `pass_rate`, a cell whose accuracy was not checked is no pass. If half or more were not, there is no rate.
+    """
     held: dict[str, Ints]
     """By metric: how many workloads that stopped working the figure counts at their last value."""
 
 
-def metric_grid(history: History, metric: str, tracks: Ints) -> Floats:
-    """Our own runs record both sides' memory, and upstream's record their ratio too."""
+def _grid(history: History, metric: str, tracks: Ints) -> Floats:
     grid = history.grid(metric, tracks)
     if metric == "compression_ratio" and np.isnan(grid).all():
         with np.errstate(all="ignore"):
-            grid = history.grid("eager_peak_memory_bytes", tracks) / history.grid("peak_memory_bytes", tracks)
+            grid = compression(lambda name: history.grid(name, tracks))
     return grid
 
 
 def mean(grid: Floats, metric: str) -> Floats:
     """Over workloads, for each run."""
-    geometric = metric in _GEOMETRIC
+    geometric = metric == "speedup"
     with np.errstate(all="ignore"):
         points = np.log(grid) if geometric else grid
         known = np.isfinite(points)
@@ -76,23 +77,22 @@ def _summary(history: History, scope: Scope, tracks: Ints) -> Summary:
     source = np.maximum(last_worked, 0)
     is_lost = planned & ~worked & (last_worked >= 0) & (turns - np.take_along_axis(turns, source, 1) <= HELD_RUNS)
     cells = (worked | history.failed[tracks] | is_lost).sum(axis=0)
-    passed, unchecked = ((statuses == STATUSES.index(each)).sum(axis=0) for each in (Status.PASS, Status.UNCHECKED))
-    figures, held = {}, {}
+    passed, unchecked = ((statuses == STATUSES.index(kind)).sum(axis=0) for kind in (Status.PASS, Status.UNCHECKED))
+    figures = {"pass_rate": np.where(cells > 2 * unchecked, passed / np.maximum(cells, 1), np.nan)}
+    held = {"pass_rate": np.zeros_like(cells)}
     for metric in SUMMARY_METRICS:
-        grid = metric_grid(history, metric, tracks)
+        grid = _grid(history, metric, tracks)
         plain = mean(grid, metric)
         with_lost = mean(np.where(is_lost, np.take_along_axis(grid, source, 1), grid), metric)
         flatters = plain > with_lost if describe(metric).higher_is_better else plain < with_lost
         figures[metric], held[metric] = np.where(flatters, with_lost, plain), flatters * is_lost.sum(axis=0)
-    rate = np.where(cells > 2 * unchecked, passed / np.maximum(cells, 1), np.nan)
-    return Summary(scope, tracks, cells, passed, unchecked, rate, figures, held)
+    return Summary(scope, tracks, cells, passed, unchecked, figures, held)
 
 
 def summarise(history: History) -> Iterator[Summary]:
     """In order of scope."""
-    by_scope: dict[Scope, list[int]] = {}
-    for index in np.flatnonzero(history.planned.any(axis=1)).tolist():
-        by_scope.setdefault(Scope.of(history.tracks[index]), []).append(index)
+    planned = np.flatnonzero(history.planned.any(axis=1)).tolist()
+    by_scope = grouped(planned, lambda track: Scope.of(history.tracks[track]))
     for scope in sorted(by_scope):
         yield _summary(history, scope, np.array(by_scope[scope]))
 
@@ -104,9 +104,9 @@ def on_common_workloads(
     if metric == "pass_rate":
         statuses = history.statuses[summary.tracks][:, [base, new]]
         grid = np.where(statuses == NOT_PLANNED, np.nan, statuses == STATUSES.index(Status.PASS))
-        grid[(statuses == STATUSES.index(Status.SKIPPED)).all(axis=1) | np.isnan(summary.pass_rate[new])] = np.nan
+        grid[(statuses == STATUSES.index(Status.SKIPPED)).all(axis=1) | np.isnan(summary.figures[metric][new])] = np.nan
     else:
-        grid = metric_grid(history, metric, summary.tracks)[:, [base, new]]
+        grid = _grid(history, metric, summary.tracks)[:, [base, new]]
     common = grid[np.isfinite(grid).all(axis=1)]
     before, after = mean(common, metric).tolist()
     return (before, after, len(common)) if len(common) else None

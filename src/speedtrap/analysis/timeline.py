@@ -1,15 +1,17 @@
-"""Which runs make up the history, and which earlier run another is compared with."""
+"""Which runs make up the history, which earlier run another is compared with, and when the next is due."""
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import re
-from collections.abc import Sequence
-from dataclasses import replace
-from datetime import date, timedelta
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta, timezone
 from typing import Literal
 
 import numpy as np
+from cronsim import CronSim, CronSimError
 
 from speedtrap.analysis.summary import HELD_RUNS
 from speedtrap.core.cell import Status
@@ -19,6 +21,16 @@ from speedtrap.store.history import STATUSES, History
 
 RunKind = Literal["nightly", "weekly", "manual", "branch"]
 _SCHEDULE_LAPSES = timedelta(days=14)
+# A run is dated when it starts and arrives when it ends, and GitHub starts schedules late.
+_GRACE = timedelta(days=1)
+# A plan that stopped while others ran on for this long was retired on purpose.
+_RETIRED = timedelta(days=90)
+
+
+def start_of(run: RunInfo) -> datetime:
+    """For a run with a date."""
+    time = datetime.fromisoformat(run.started.replace("Z", "+00:00"))
+    return time if time.tzinfo else time.replace(tzinfo=timezone.utc)
 
 
 def _branch(run: RunInfo) -> str:
@@ -58,6 +70,28 @@ def main_line(runs: Sequence[RunInfo]) -> list[int]:
     return chosen
 
 
+@dataclass(frozen=True)
+class NextRun:
+    plan: str
+    last_run: int
+    due: datetime
+    silent_after: datetime
+
+
+def next_runs(runs: Sequence[RunInfo]) -> Iterator[NextRun]:
+    """Of each plan that has a cron line. For runs oldest first."""
+    last_of = {
+        run.plan or kind: index
+        for index, (run, kind) in enumerate(zip(runs, kinds(runs), strict=True))
+        if run.started and run.trigger == "schedule"
+    }
+    for plan, index in last_of.items():
+        with contextlib.suppress(CronSimError, StopIteration):
+            due = next(CronSim(runs[index].schedule, start_of(runs[index])))
+            if start_of(runs[max(last_of.values())]) - due < _RETIRED:
+                yield NextRun(plan, index, due, due + _GRACE)
+
+
 def _cell_numbers(history: History) -> list[int]:
     numbers: dict[object, int] = {}
     return [numbers.setdefault(track.cell, len(numbers)) for track in history.tracks]
@@ -68,9 +102,9 @@ def base_of(history: History, index: int) -> int | None:
     run, line, cells = history.runs[index], main_line(history.runs), np.array(_cell_numbers(history), np.intp)
     own = history.planned[:, index]
     alike, same_cells = (history.planned[rows].sum(axis=0) for rows in (own, np.isin(cells, cells[own])))
-    at_merge_base = [each for each in line if run.merge_base and history.runs[each].commit == run.merge_base]
-    earlier = [each for each in line if each < index]
-    others = [each for each in range(index) if history.runs[each].branch == run.branch]
+    at_merge_base = [other for other in line if run.merge_base and history.runs[other].commit == run.merge_base]
+    earlier = [other for other in line if other < index]
+    others = [other for other in range(index) if history.runs[other].branch == run.branch]
     most = own.sum() / 2
     choices = [
         (at_merge_base, same_cells > 0),
@@ -81,7 +115,7 @@ def base_of(history: History, index: int) -> int | None:
         # An imported run of a branch may be dated before the first of main.
         (line if index not in line else [], same_cells > 0),
     ]
-    return next((each for runs, fits in choices for each in reversed(runs) if fits[each]), None)
+    return next((other for runs, fits in choices for other in reversed(runs) if fits[other]), None)
 
 
 def with_absences(history: History) -> History:
@@ -96,9 +130,9 @@ def with_absences(history: History) -> History:
         has_cell[index, cells[history.planned[:, index]]] = True
     for place, index in enumerate(imported):
         related = (
-            each
-            for each in reversed(imported[max(place - 14, 0) : place])
-            if history.runs[each].plan == history.runs[index].plan and (has_cell[each] & has_cell[index]).any()
+            other
+            for other in reversed(imported[max(place - 14, 0) : place])
+            if history.runs[other].plan == history.runs[index].plan and (has_cell[other] & has_cell[index]).any()
         )
         if (last := next(related, None)) is not None:
             expected = history.planned[:, last] & has_cell[next(related, last)][cells]

@@ -1,28 +1,118 @@
-"""Judges one run against another: for a branch, for a gate, and for the report's difference of two nights."""
+"""Two runs side by side, and the one rule for whether a value moved between them: `has_moved`, given its `limits`."""
 
 from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from speedtrap.analysis.comparison import CellPair, Difference, compare_results
+from speedtrap.analysis.detect.change_points import Detection
 from speedtrap.analysis.detect.segments import SHORTEST_STRETCH
-from speedtrap.analysis.findings.review import Review
-from speedtrap.analysis.regressions import Regression, scope_of, thresholds
+from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Status
-from speedtrap.core.history import Result
-from speedtrap.core.metrics import describe
-from speedtrap.store.history import Floats
+from speedtrap.core.history import Result, RunInfo
+from speedtrap.core.metrics import describe, ratio_of
+from speedtrap.store.history import Floats, History
 
 _FALSE_ALARMS = 0.01
 
 
+def has_moved(before: float, after: float, limit: float) -> bool:
+    # The edge is inside the limit, whichever way the quotient rounds.
+    size = abs(math.log(after / before)) - 1e-12 if min(before, after) > 0 else math.inf
+    return after != before and size > math.log1p(limit)
+
+
+def limits(history: History, detection: Detection) -> Floats:
+    """By series: the relative difference between two single runs that counts as a change.
+
+    It is the aspect's threshold while the series is short. After that it is what the noise of two runs would hardly
+    give in any of this many series, but never below half the threshold.
+    """
+    points = np.isfinite(history.values).sum(axis=1)
+    noises = math.sqrt(2) * -statistics.NormalDist().inv_cdf(_FALSE_ALARMS / max(len(points), 1))
+    # A few points may understate a series' noise, so it is not taken as far below that of its metric's other series.
+    usual = np.zeros(len(history.metrics))
+    for metric in np.unique(history.metric_of[points > 0]):
+        usual[metric] = np.nanmedian(detection.noise[history.metric_of == metric])
+    noise = np.maximum(detection.noise, 0.8 * usual[history.metric_of])
+    by_noise = np.expm1(noises * (1 + 2 / np.sqrt(np.maximum(points, 1))) * noise)
+    return np.where(points >= SHORTEST_STRETCH, np.maximum(by_noise, detection.level_limit), detection.threshold)
+
+
+@dataclass(frozen=True)
+class Difference:
+    metric: str
+    base: float
+    new: float
+
+    @property
+    def ratio(self) -> float | None:
+        """New over base; None unless the base is above zero."""
+        return ratio_of(self.base, self.new)
+
+    @property
+    def worse(self) -> bool:
+        return bool(describe(self.metric).is_worse(self.new, self.base))
+
+
+@dataclass(frozen=True)
+class CellPair:
+    """One cell in both runs."""
+
+    base: Result
+    new: Result
+
+    @property
+    def unlike(self) -> str:
+        """Why their figures cannot be compared, if they cannot."""
+        base, new = self.base, self.new
+        if base.machine != new.machine:
+            return f"another machine: {base.machine or 'unknown'}, then {new.machine or 'unknown'}"
+        if base.method != new.method:
+            return f"another method: {base.method}, then {new.method}"
+        if base.workload_hash and new.workload_hash and base.workload_hash != new.workload_hash:
+            return "the workload changed"
+        return ""
+
+    @property
+    def differences(self) -> dict[str, Difference]:
+        """By metric, for all that both measured. Empty if they are unlike or either failed."""
+        if self.unlike or self.base.status.failed or self.new.status.failed:
+            return {}
+        base, new = self.base.metrics, self.new.metrics
+        return {name: Difference(name, value, new[name]) for name, value in base.items() if name in new}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    pairs: list[CellPair]
+    dropped: list[Result]
+    """Planned in the base run only."""
+    added: list[Result]
+
+    @property
+    def newly_failing(self) -> list[CellPair]:
+        return [pair for pair in self.pairs if pair.new.status.failed and not pair.base.status.failed]
+
+
+def compare_results(base: Iterable[Result], new: Iterable[Result]) -> Comparison:
+    """Says what differs, and leaves what is noise to its caller."""
+    before, after = ({result.cell: result for result in results} for results in (base, new))
+    return Comparison(
+        [CellPair(before[cell], result) for cell, result in after.items() if cell in before],
+        [result for cell, result in before.items() if cell not in after],
+        [result for cell, result in after.items() if cell not in before],
+    )
+
+
 @dataclass
 class RunDifference:
+    """What moved from a base run to another: for a branch, for a gate, and for the report's two nights."""
+
     base: str
     run: str
     compared: int = 0
@@ -37,72 +127,43 @@ class RunDifference:
     unlike: dict[str, int] = field(default_factory=dict)
     """Why cells were not compared, and how many."""
 
-
-def limits(reviewed: Review) -> Floats:
-    """By series: the relative difference between two single runs that counts as a change.
-
-    It is the aspect's threshold while the series is short. After that it is what the noise of two runs would hardly
-    give in any of this many series, but never below half the threshold.
-    """
-    history, detection, stated = reviewed.history, reviewed.detection, thresholds(reviewed.history)
-    points = np.isfinite(history.values).sum(axis=1)
-    noises = math.sqrt(2) * -statistics.NormalDist().inv_cdf(_FALSE_ALARMS / max(len(stated), 1))
-    # A few points may understate a series' noise, so it is not taken as far below that of its metric's other series.
-    usual = np.zeros(len(history.metrics))
-    for metric in np.unique(history.metric_of[points > 0]):
-        usual[metric] = np.nanmedian(detection.noise[history.metric_of == metric])
-    noise = np.maximum(detection.noise, 0.8 * usual[history.metric_of])
-    by_noise = np.expm1(noises * (1 + 2 / np.sqrt(np.maximum(points, 1))) * noise)
-    own = np.maximum(np.maximum(by_noise, detection.smallest_change), stated / 2)
-    return np.where(points >= SHORTEST_STRETCH, own, stated)
-
-
-def _is_beyond(difference: Difference, limit: float) -> bool:
-    # The edge is inside the limit, whichever way the quotient rounds.
-    size = abs(math.log(difference.ratio)) - 1e-12 if difference.ratio and difference.ratio > 0 else math.inf
-    return difference.new != difference.base and size > math.log1p(limit)
+    def add(self, pair: CellPair, limit_of: Mapping[str, float]) -> None:
+        base, new, runs = pair.base, pair.new, (self.base, self.run)
+        lost_its_check = base.status is Status.PASS and new.status is Status.UNCHECKED
+        if lost_its_check or (base.status.worked and not new.status.worked):
+            self.newly_failing.append(
+                Regression(new.cell, new.machine, "status", base.status, new.status, *runs, True, reason=new.reason)
+            )
+        elif base.status.failed and new.status.worked:
+            self.fixed += 1
+        elif new.status.worked and pair.unlike:
+            self.unlike[pair.unlike] = self.unlike.get(pair.unlike, 0) + 1
+        elif new.status.worked:
+            self.compared += 1
+        differences = pair.differences
+        for metric, difference in differences.items():
+            limit, ends = limit_of.get(metric, describe(metric).aspect.threshold), (difference.base, difference.new)
+            # A speedup also falls when eager gets faster, and that is no regression.
+            own = differences.get(describe(metric).own_figure, difference)
+            if has_moved(*ends, limit) and has_moved(own.base, own.new, limit) and own.worse == difference.worse:
+                change = Regression(new.cell, new.machine, metric, *ends, *runs, False, smallest_change=limit)
+                (self.worse if difference.worse else self.better).append(change)
 
 
-def _judge_pair(judged: RunDifference, pair: CellPair, limit_of: Mapping[str, float]) -> None:
-    base, new, runs = pair.base, pair.new, (judged.base, judged.run)
-    lost_its_check = base.status is Status.PASS and new.status is Status.UNCHECKED
-    if lost_its_check or (base.status.worked and not new.status.worked):
-        judged.newly_failing.append(
-            Regression(new.cell, new.machine, "status", base.status, new.status, *runs, True, reason=new.reason)
-        )
-    elif base.status.failed and new.status.worked:
-        judged.fixed += 1
-    elif new.status.worked and pair.unlike:
-        judged.unlike[pair.unlike] = judged.unlike.get(pair.unlike, 0) + 1
-    elif new.status.worked:
-        judged.compared += 1
-    differences = pair.differences
-    for metric, each in differences.items():
-        limit = limit_of.get(metric, describe(metric).aspect.threshold)
-        # A speedup also falls when eager gets faster, and that is no regression.
-        own = differences.get(describe(metric).own_figure, each)
-        if _is_beyond(each, limit) and _is_beyond(own, limit) and own.worse == each.worse:
-            change = Regression(new.cell, new.machine, metric, each.base, each.new, *runs, False, smallest_change=limit)
-            (judged.worse if each.worse else judged.better).append(change)
-
-
-def judge_runs(
-    reviewed: Review, names: tuple[str, str], base: Sequence[Result], new: Sequence[Result], strictly: bool = False
+def run_difference(
+    history: History, by_series: Floats, base: RunInfo, run: RunInfo, comparison: Comparison, strictly: bool = False
 ) -> RunDifference:
     """`strictly`: an imported run must have every cell of its base, and not only every model in the files it has."""
-    history, comparison, judged = reviewed.history, compare_results(base, new), RunDifference(*names)
-    by_series, pairs = limits(reviewed).tolist(), comparison.pairs
-    if any(run.imported and run.name == judged.run for run in reviewed.everything.runs):
+    lost: Sequence[Result] = ()
+    if run.imported:
         # It has no plan to show that a model was left out on purpose.
-        scopes, is_gate = {scope_of(result.cell) for result in new}, strictly and bool(pairs)
-        lost = (each for each in comparison.dropped if is_gate or scope_of(each.cell) in scopes)
-        pairs = [
-            *pairs,
-            *(CellPair(each, replace(each, status=Status.MISSING, reason="it has no row")) for each in lost),
-        ]
-    for pair in pairs:
-        _judge_pair(judged, pair, {metric: by_series[row] for metric, row in history.rows_of(pair.base).items()})
-    judged.dropped = len(comparison.dropped) - (len(pairs) - len(comparison.pairs))
-    for changes in (judged.worse, judged.better):
-        changes.sort(key=lambda each: -each.thresholds)
-    return judged
+        scopes = {result.cell.scope for result in (*comparison.added, *(pair.new for pair in comparison.pairs))}
+        is_gate = strictly and bool(comparison.pairs)
+        lost = [result for result in comparison.dropped if is_gate or result.cell.scope in scopes]
+    absent = [CellPair(result, replace(result, status=Status.MISSING, reason="it has no row")) for result in lost]
+    found = RunDifference(base.name, run.name, dropped=len(comparison.dropped) - len(lost))
+    for pair in (*comparison.pairs, *absent):
+        found.add(pair, {metric: by_series.item(row) for metric, row in history.rows_of(pair.base).items()})
+    for changes in (found.worse, found.better):
+        changes.sort(key=lambda change: -change.thresholds)
+    return found

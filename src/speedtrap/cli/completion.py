@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import click
 
@@ -16,8 +14,7 @@ def one_of(choices: Iterable[str]) -> Completer:
 
 
 def runs(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    store = context.params.get("store_path") or os.environ.get("SPEEDTRAP_STORE") or ".speedtrap"
-    names = sorted(path.name for path in Path(store).glob("runs/[!.]*"))
+    names = sorted(path.name for path in context.params["store_path"].glob("runs/[!.]*"))
     return [name for name in ("latest", *names) if name.startswith(typed)]
 
 

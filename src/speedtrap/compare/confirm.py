@@ -11,11 +11,11 @@ from collections.abc import Sequence
 
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.review import Review
-from speedtrap.analysis.findings.titles import figure
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Outcome
 from speedtrap.core.decision import CONFIRMED, REFUTED
 from speedtrap.core.errors import UserError
+from speedtrap.core.metrics import describe
 from speedtrap.core.run import Run
 from speedtrap.core.text import plural
 from speedtrap.envs.interpreter import Interpreter
@@ -103,7 +103,7 @@ def confirm(
     told = []
     for kind, verb, shown in ((CONFIRMED, "again", True), (REFUTED, "no longer", False)):
         if cells := [each for each, own in zip(suspects, votes, strict=True) if own.count(shown) == _AGREEING]:
-            example = f"{cells[0].cell.workload} near {figure(cells[0].metric, cells[0].after)}"
+            example = f"{cells[0].cell.workload} near {describe(cells[0].metric).format(cells[0].after)}"
             told.append(f"{plural(len(cells), 'cell')} of {len(suspects)} {verb} showed it ({example})")
             for aspect in dict.fromkeys(each.aspect for each in cells):
                 alike = [each.cell for each in cells if each.aspect is aspect]

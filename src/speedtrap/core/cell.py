@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -10,6 +12,7 @@ from speedtrap.core.metrics import describe
 
 MODES = ("inference", "training")
 DTYPES = ("float32", "bfloat16", "float16", "amp")
+SCOPE_FIELDS = ("suite", "config", "mode", "dtype", "device")
 UNKNOWN = "unknown"
 """Stands for a field of a cell that an imported file did not give."""
 WALL_CLOCK = {
@@ -48,6 +51,11 @@ class Status(str, Enum):
         return self not in (Status.PASS, Status.UNCHECKED, Status.SKIPPED)
 
 
+def count_statuses(statuses: Iterable[Status]) -> dict[Status, int]:
+    counts = collections.Counter(statuses)
+    return {status: counts[status] for status in Status if counts[status]}
+
+
 @dataclass(frozen=True, order=True)
 class Cell:
     suite: str
@@ -60,6 +68,11 @@ class Cell:
     def __str__(self) -> str:
         return f"{self.suite}:{self.workload} {self.config} {self.mode} {self.dtype} {self.device}"
 
+    @property
+    def scope(self) -> tuple[str, str, str, str, str]:
+        """All but the workload: the cells among which a change may be widespread."""
+        return self.suite, self.config, self.mode, self.dtype, self.device
+
 
 @dataclass(frozen=True)
 class Accuracy:
@@ -69,7 +82,7 @@ class Accuracy:
     margin: float
     """Its error as a share of the error allowed: above 1 fails."""
     rule: str
-    """What it was held against: eager, float64, or the workload's own check."""
+    """What it was compared with: eager, float64, or the workload's own check."""
 
 
 @dataclass

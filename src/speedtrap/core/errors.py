@@ -1,4 +1,4 @@
-"""Mistakes that the user can mend, as opposed to bugs."""
+"""Mistakes that the user can fix, as opposed to bugs."""
 
 from __future__ import annotations
 

@@ -20,5 +20,5 @@ def load_plugin(kind: Kind, name: str) -> Any:
         return entry_point.load()
     except Exception as error:
         raise UserError(
-            f"the plug-in {name!r} ({entry_point.value}) failed to load: {error!r}. Mend or uninstall its package."
+            f"the plug-in {name!r} ({entry_point.value}) failed to load: {error!r}. Fix or uninstall its package."
         ) from error

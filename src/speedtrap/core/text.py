@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -36,6 +37,16 @@ def format_ratio(ratio: float, precise: bool = False) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 or noun.endswith('series') else 's'}"
+
+
+def tally(counts: Mapping[Any, int]) -> str:
+    """`3 pass, 1 crash`, without what has none."""
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+
+
+def commas(parts: Iterable[str]) -> str:
+    """Of those that are not empty."""
+    return ", ".join(filter(None, parts))
 
 
 def listed(words: Sequence[str], most: int = 3) -> str:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from speedtrap.analysis.config_tradeoffs import ConfigPairs, Tradeoff, totals
-from speedtrap.analysis.detect import noise_bands
+from speedtrap.analysis.config_tradeoffs import ConfigPairs, totals
 from speedtrap.analysis.findings.review import Review
-from speedtrap.analysis.two_runs import limits
 from speedtrap.core.run import Run
 from speedtrap.dashboard.encoding import letters
 from speedtrap.dashboard.lines import Json, Lines, track_fields
-from speedtrap.store.history import STATUSES, Floats, History
+from speedtrap.store.history import Floats, History
 
 
 def _by_track(history: History, metric: str, by_series: Floats) -> Floats:
@@ -29,11 +29,11 @@ def _column(words: list[str]) -> Json:
 
 def tracks(review: Review, lines: Lines) -> Json:
     """What every pair of runs shares: the tracks, and each series' margin and least change, as logarithms."""
-    history, least = review.everything, np.log1p(limits(review))
+    history, least = review.everything, np.log1p(review.limits)
     fields = list(map(track_fields, history.tracks))
     return {
         "cells": _column([repr(track.cell) for track in history.tracks])["numbers"],
-        "columns": {name: _column([each[name] for each in fields]) for name in (fields[0] if fields else ())},
+        "columns": {name: _column([track[name] for track in fields]) for name in (fields[0] if fields else ())},
         "noise": [
             {
                 "metric": metric,
@@ -45,18 +45,22 @@ def tracks(review: Review, lines: Lines) -> Json:
     }
 
 
+def _own_margin(interval: tuple[float, float] | None) -> float:
+    return math.log(interval[1] / interval[0]) / 2 if interval and min(interval) > 0 else math.nan
+
+
 def run_figures(review: Review, lines: Lines, index: int, read: Callable[[], Run] | None) -> Json:
     """A series too short to show its noise takes its margin from the run's own samples, if `read` can get them."""
     history = review.everything
     name, planned = history.runs[index].name, np.flatnonzero(history.planned[:, index])
     column = history.values[:, index]
     is_short = np.isnan(lines.marks.margins) & np.isfinite(column)
-    intervals = {each.cell: each.intervals for each in read().outcomes} if read and is_short.any() else {}
+    intervals = {outcome.cell: outcome.intervals for outcome in read().outcomes} if read and is_short.any() else {}
 
     def series(metric: str) -> Json:
         found = {"metric": metric, "values": _by_track(history, metric, column)[planned]}
         if intervals:
-            own = [noise_bands.own_margin(intervals.get(history.tracks[each].cell, {}).get(metric)) for each in planned]
+            own = [_own_margin(intervals.get(history.tracks[track].cell, {}).get(metric)) for track in planned]
             found["margins"] = np.where(np.isnan(_by_track(history, metric, lines.marks.margins)[planned]), own, np.nan)
         return found
 
@@ -69,38 +73,9 @@ def run_figures(review: Review, lines: Lines, index: int, read: Callable[[], Run
     }
 
 
-def _payoff(tradeoff: Tradeoff) -> str:
-    """Empty if a number of calls says it."""
-    if not tradeoff.has_compile_times:
-        return "compile not timed"
-    if not tradeoff.is_clear:
-        return "no clear gain"
-    return "never" if tradeoff.calls is None else "" if tradeoff.calls else "at once"
-
-
 def configs(pairs: ConfigPairs, main_line: list[int], base: str, new: str) -> Json:
     """`pairs` counts runs along `main_line`."""
-    found = pairs.between(base, new)
-    timed = sorted((each for each in found if each.is_timed), key=lambda each: each.ratio)
-    return {
-        "totals": [vars(each) | {"run": main_line[each.run]} for each in totals(found)],
-        "tradeoffs": [
-            {
-                "cell": vars(each.cell),
-                "run": main_line[each.new.run],
-                "base": each.base.figures,
-                "new": each.new.figures,
-                "ratio": each.ratio,
-                "interval": each.interval,
-                "clear": each.is_clear,
-                "payoff": _payoff(each),
-                "calls": None if _payoff(each) else each.calls,
-            }
-            for each in timed
-        ],
-        "one_sided": [
-            {"cell": vars(each.cell), "base": STATUSES.index(each.base.status), "new": STATUSES.index(each.new.status)}
-            for each in found
-            if each.base.status.failed != each.new.status.failed
-        ],
-    }
+    found = [replace(row, run=main_line[row.run]) for row in pairs.between(base, new)]
+    timed = sorted((row for row in found if row.ratio), key=lambda row: row.ratio or 0)
+    one_sided = [row for row in found if row.statuses[0].failed != row.statuses[1].failed]
+    return {"totals": list(totals(timed)), "tradeoffs": timed, "one_sided": one_sided}

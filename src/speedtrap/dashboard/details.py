@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from speedtrap.core.cell import UNKNOWN, Cell, Outcome
-from speedtrap.core.metrics import METRICS
+from speedtrap.core.cell import Cell, Outcome
+from speedtrap.core.metrics import in_usual_order
 from speedtrap.core.run import Run
 from speedtrap.core.text import printable
 from speedtrap.dashboard.encoding import file_id
-from speedtrap.plan.selection import Source
-from speedtrap.report.views.cell_view import reproduce_command
-from speedtrap.report.views.run_view import remarks
+from speedtrap.report.facts import cell_facts, reproduce_command, workload_file
 from speedtrap.runner import logs
 from speedtrap.store import Store
 from speedtrap.store.history import STATUSES
@@ -49,10 +47,9 @@ def log_text(store: Store, run: Run, number: int) -> str:
 
 
 def _metrics(outcome: Outcome) -> list[dict[str, Any]]:
-    names = [name for name in {**METRICS, **outcome.metrics} if name in outcome.metrics]
     return [
         {"metric": name, "value": outcome.metrics[name], "low": low, "high": high, "target": outcome.targets.get(name)}
-        for name in names
+        for name in in_usual_order(outcome.metrics)
         for low, high in [outcome.intervals.get(name, (None, None))]
     ]
 
@@ -66,43 +63,23 @@ def _samples(outcome: Outcome) -> list[dict[str, Any]]:
     ]
 
 
-def _facts(outcome: Outcome, private: bool) -> list[tuple[str, str]]:
-    accuracy = outcome.accuracy
-    evidence = [f"{name}={value}" for name, value in outcome.evidence.items() if private or name != "host"]
-    rows = [
-        (
-            "Accuracy",
-            accuracy and f"{accuracy.tensor}: {accuracy.margin:.3g} of the error allowed, against {accuracy.rule}",
-        ),
-        ("Batch size", str(outcome.batch_size or "")),
-        ("Notes", "\n".join(remarks(outcome))),
-        ("Evidence", ", ".join(evidence)),
-    ]
-    return [(label, text) for label, text in rows if text]
-
-
-def _source(run: Run, cell: Cell) -> str | None:
-    """`FILE.py:NAME`, for a workload that is in no suite."""
-    entry = run.plan.entries.get(cell.suite, {}).get(cell.workload)
-    return entry.builder if entry and Source.parse(entry.builder).is_file else None
-
-
 def details(store: Store, run: Run, part: str, private: bool) -> list[dict[str, Any]]:
     """Unless `private`, without logs, or the name, interpreter and variables of the machine that measured it."""
     shown = run if private else replace(run, environment=replace(run.environment, variables={}))
 
     def of(number: int, outcome: Outcome) -> dict[str, Any]:
         cell, has_log = outcome.cell, log_path(store, run, outcome) is not None
+        evidence = {name: value for name, value in outcome.evidence.items() if private or name != "host"}
         return {
-            "cell": vars(cell),
+            "cell": cell,
             "status": STATUSES.index(outcome.status),
             "reason": outcome.reason,
             "metrics": _metrics(outcome),
             "samples": _samples(outcome),
             "graph_breaks": list(outcome.graph_break_reasons.items()),
-            "facts": _facts(outcome, private),
-            "source": _source(run, cell),
-            "reproduce": None if UNKNOWN in vars(cell).values() else reproduce_command(shown, cell, not private),
+            "facts": [(label.capitalize(), text) for label, text in cell_facts(replace(outcome, evidence=evidence))],
+            "source": workload_file(run, cell),
+            "reproduce": reproduce_command(shown, cell, not private),
             "log": log_name(run, number) if has_log and private else None,
             "log_withheld": has_log and not private,
         }

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from speedtrap.analysis.findings.finding import Finding, weight
 from speedtrap.analysis.regressions import Regression
+from speedtrap.core.cell import SCOPE_FIELDS
 from speedtrap.core.decision import BISECTED, NOTIFIED
+from speedtrap.core.metrics import ratio_of
+from speedtrap.dashboard.encoding import file_id
 from speedtrap.dashboard.lines import Json, Lines
 from speedtrap.report.advice import Adviser
 from speedtrap.store.history import History
 
 _CHARTS = 3
-_FILTERED_BY = ("suite", "config", "mode", "dtype", "device")
 
 
 def brief(finding: Finding, order: Mapping[str, int]) -> Json:
@@ -20,6 +23,7 @@ def brief(finding: Finding, order: Mapping[str, int]) -> Json:
     first, cells, bisected = order[finding.first_run], finding.cells, finding.last(BISECTED)
     return {
         "id": finding.id,
+        "file": file_id(finding.id),
         "title": finding.title,
         "state": finding.state,
         "first": first,
@@ -28,28 +32,19 @@ def brief(finding: Finding, order: Mapping[str, int]) -> Json:
         "severity": round(weight(finding), 2) if cells else 0,
         "workloads": len(finding.workloads),
         "bisected": bisected.note if bisected else "",
-        "touches": {name: list({getattr(cell, name): None for cell in cells}) for name in _FILTERED_BY},
+        "touches": {name: list({getattr(cell, name): None for cell in cells}) for name in SCOPE_FIELDS},
     }
 
 
 def _row(regression: Regression) -> Json:
     before, after = regression.before, regression.after
-    has_ratio = not isinstance(before, str) and not isinstance(after, str) and before > 0
-    return {
-        "cell": vars(regression.cell),
-        "metric": regression.metric,
-        "before": before,
-        "after": after,
-        "ratio": float(after) / float(before) if has_ratio else None,
-        "confirmed": regression.confirmed,
-        "reason": regression.reason,
-        "smallest_change": regression.smallest_change,
-    }
+    shown = {name: getattr(regression, name) for name in ("cell", "metric", "before", "after", "confirmed", "reason")}
+    return shown | {"ratio": None if isinstance(before, str) else ratio_of(before, float(after))}
 
 
 def _leading_metric(finding: Finding) -> str:
     """The worst regression's, except that a latency says more than a speedup."""
-    metrics = [each.metric for each in finding.regressions] or [""]
+    metrics = [change.metric for change in finding.regressions] or [""]
     return "latency_ms" if metrics[0] == "speedup" and "latency_ms" in metrics else metrics[0]
 
 
@@ -57,20 +52,16 @@ def _charts(finding: Finding, history: History, lines: Lines) -> list[Json]:
     """The worst workloads, each beside its other configs, which show whether the cause is the config's."""
     worst: dict[str, Regression] = {}
     leading = _leading_metric(finding)
-    for each in sorted(finding.regressions, key=lambda each: each.metric != leading):
-        worst.setdefault(each.cell.workload, each)
+    for change in sorted(finding.regressions, key=lambda change: change.metric != leading):
+        worst.setdefault(change.cell.workload, change)
 
     def chart(regression: Regression) -> Json:
         cell, metric = regression.cell, "speedup" if regression.metric == "status" else regression.metric
-        alike = [
-            number
-            for number, track in enumerate(history.tracks)
-            if track.cell.workload == cell.workload
-            and all(getattr(track.cell, name) == getattr(cell, name) for name in _FILTERED_BY if name != "config")
-        ]
-        return {"cell": vars(cell), "metric": metric, "tracks": [lines.track(number, metric) for number in alike]}
+        configs = {replace(cell, config=config) for config in {track.cell.config for track in history.tracks}}
+        alike = [number for number, track in enumerate(history.tracks) if track.cell in configs]
+        return {"cell": cell, "metric": metric, "tracks": [lines.track(number, metric) for number in alike]}
 
-    return [chart(each) for each in list(worst.values())[:_CHARTS]]
+    return [chart(change) for change in list(worst.values())[:_CHARTS]]
 
 
 def _commands(finding: Finding, next_command: str) -> list[tuple[str, str]]:
@@ -82,12 +73,12 @@ def whole(finding: Finding, adviser: Adviser, history: History, lines: Lines, pr
     advice = adviser.advise(finding, private)
     return {
         "notes": finding.notes,
-        "differences": list(map(vars, advice.altered)),
+        "differences": advice.altered,
         "commands": _commands(finding, advice.next_command),
         "decisions": [
-            {"kind": each.kind, "note": each.note, "time": each.time}
-            for each in finding.decisions
-            if each.kind != NOTIFIED
+            {"kind": decision.kind, "note": decision.note, "time": decision.time}
+            for decision in finding.decisions
+            if decision.kind != NOTIFIED
         ],
         "metric": _leading_metric(finding),
         "charts": _charts(finding, history, lines),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from speedtrap.analysis import timeline
 from speedtrap.analysis.chart_marks import Marks
 from speedtrap.analysis.findings.review import Review
 from speedtrap.core.cell import Cell
-from speedtrap.core.metrics import METRICS, describe
+from speedtrap.core.metrics import describe, in_usual_order
 from speedtrap.dashboard.encoding import letters
 from speedtrap.store.history import Ints, Track
 
@@ -23,34 +22,29 @@ def track_fields(track: Track) -> Json:
     return {**vars(track.cell), "machine": track.machine, "method": track.method}
 
 
-def in_usual_order(names: Collection[str], usual: Iterable[str]) -> list[str]:
-    """Built-in metrics or configs in their tables' order, then the others."""
-    return [name for name in dict.fromkeys([*usual, *sorted(names)]) if name in names]
-
-
 class Lines:
     def __init__(self, review: Review) -> None:
         self._review, self._history = review, review.everything
         self.main_line = np.array(timeline.main_line(self._history.runs), np.intp)
         self.marks = Marks(review.history.values, review.detection, self.main_line)
-        self.metrics = in_usual_order(self._history.metrics, METRICS)
+        self.metrics = in_usual_order(self._history.metrics)
 
     @functools.cached_property
     def _findings_of(self) -> dict[Cell, dict[tuple[str, str], str]]:
         """Their ids, by cell, then by metric and first run."""
         found: dict[Cell, dict[tuple[str, str], str]] = {}
         for finding in self._review.findings:
-            for each in finding.regressions:
-                found.setdefault(each.cell, {})[each.metric, each.first_run] = finding.id
+            for change in finding.regressions:
+                found.setdefault(change.cell, {})[change.metric, change.first_run] = finding.id
         return found
 
     def _series(self, number: int, metric: str, runs: Ints) -> Json:
         history, track = self._history, self._history.tracks[number]
         row = history.row(number, metric)
-        marks = self.marks.of(row, describe(metric).higher_is_better)
+        marks = self.marks.of(row, describe(metric))
         for change in marks["changes"]:
             change["finding"] = self._findings_of.get(track.cell, {}).get((metric, history.runs[change["run"]].name))
-        return {"metric": metric, "values": history.values[row, runs], **marks}
+        return {"values": history.values[row, runs], **marks}
 
     def track(self, number: int, only: str | None = None) -> Json:
         """With every metric that it has, or only one."""

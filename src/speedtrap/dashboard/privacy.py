@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import re
 from typing import Any
@@ -28,11 +29,13 @@ def _text_without_paths(text: str) -> str:
 
 
 def without_paths(content: Any) -> Any:
-    """For text, or any nesting of lists and dictionaries."""
+    """For text, or any nesting of lists, dictionaries and dataclasses."""
+    if dataclasses.is_dataclass(content):
+        return without_paths(vars(content))
     if isinstance(content, str):
         return _text_without_paths(content) if "/" in content else content
     if isinstance(content, dict):
         return {key: without_paths(value) for key, value in content.items()}
     if isinstance(content, list | tuple):
-        return [without_paths(each) for each in content]
+        return [without_paths(item) for item in content]
     return content

@@ -11,7 +11,6 @@ import numpy as np
 
 from speedtrap.analysis import timeline
 from speedtrap.analysis.findings.review import Review
-from speedtrap.analysis.overdue import expectations, start_of
 from speedtrap.core.cell import Status
 from speedtrap.core.environment import Environment, EnvironmentChange, Machine, diff
 from speedtrap.core.history import RunInfo
@@ -31,7 +30,7 @@ _MOST_EVENTS = 6
 
 def _times(runs: Sequence[RunInfo]) -> list[int]:
     """Milliseconds, for the time axis. Undated runs lead, a day apart, and runs of one date stand side by side."""
-    dated = [round(1000 * start_of(run).timestamp()) for run in runs if run.started]
+    dated = [round(1000 * timeline.start_of(run).timestamp()) for run in runs if run.started]
     undated = len(runs) - len(dated)
     times = [(dated[0] if dated else undated * _DAY_MS) - (undated - index) * _DAY_MS for index in range(undated)]
     for run, time in zip(runs[undated:], dated, strict=True):
@@ -124,11 +123,11 @@ def briefs(store: Store, review: Review) -> list[Json]:
 def schedules(runs: Sequence[RunInfo]) -> list[Json]:
     return [
         {
-            "plan": each.plan,
-            "last": each.last_run,
-            "incomplete": is_incomplete(runs[each.last_run]),
-            "due": 1000 * each.due.timestamp(),
-            "silent_after": 1000 * each.silent_after.timestamp(),
+            "plan": expected.plan,
+            "last": expected.last_run,
+            "incomplete": is_incomplete(runs[expected.last_run]),
+            "due": 1000 * expected.due.timestamp(),
+            "silent_after": 1000 * expected.silent_after.timestamp(),
         }
-        for each in expectations(runs)
+        for expected in timeline.next_runs(runs)
     ]

@@ -12,16 +12,17 @@ from functools import partial
 from pathlib import Path
 
 from speedtrap import __version__
-from speedtrap.analysis.chart_marks import PASS_RATE
 from speedtrap.analysis.config_tradeoffs import ConfigPairs
 from speedtrap.analysis.findings.review import review
-from speedtrap.analysis.summary import SUMMARY_METRICS
+from speedtrap.analysis.summary import PASS_RATE
+from speedtrap.core.cell import SCOPE_FIELDS
 from speedtrap.core.config import BUILT_IN_CONFIGS
 from speedtrap.core.errors import UserError
-from speedtrap.core.metrics import METRICS, Metric, describe
+from speedtrap.core.groups import grouped
+from speedtrap.core.metrics import METRICS, describe, in_usual_order
 from speedtrap.dashboard import cells, comparisons, details, findings, runs
 from speedtrap.dashboard.encoding import file_id, script
-from speedtrap.dashboard.lines import Json, Lines, in_usual_order
+from speedtrap.dashboard.lines import Json, Lines
 from speedtrap.dashboard.privacy import without_paths
 from speedtrap.dashboard.summaries import summaries
 from speedtrap.report.advice import Adviser
@@ -37,29 +38,8 @@ _LOG_NAME = re.compile(r"log-(\w+)-(\d{1,9})")
 def version_of(store: Store) -> str:
     """Changes whenever the runs or the decisions do."""
     decisions = sorted(path.name for path in store.path.glob("decisions/[!.]*.json"))
-    return hashlib.sha256(repr([__version__, sorted(store.fingerprints().items()), decisions]).encode()).hexdigest()[
-        :16
-    ]
-
-
-def _metric(metric: Metric) -> Json:
-    """The page formats figures itself, for its axes. The unit and style are read off the metric's own format."""
-    one = metric.format(1)
-    unit = one.lstrip("0123456789. ")
-    styles = {
-        "percent": unit == "%",
-        "ratio": unit == "x",
-        "scaled": metric.format(1e9).endswith(f" G{unit}"),
-        "count": metric.format(1.25) == "1",
-    }
-    style = next((name for name, fits in styles.items() if fits), "plain")
-    return {
-        "name": metric.name,
-        "label": metric.label,
-        "higher_is_better": metric.higher_is_better,
-        "unit": unit,
-        "style": style,
-    }
+    state = [__version__, sorted(store.fingerprints().items()), decisions]
+    return hashlib.sha256(repr(state).encode()).hexdigest()[:16]
 
 
 class SiteData:
@@ -75,21 +55,17 @@ class SiteData:
         self._history = self._review.everything
         self._lines = Lines(self._review)
         self._order = {run.name: index for index, run in enumerate(self._history.runs)}
-        self._findings = [each for each in self._review.findings if each.first_run in self._order]
+        self._findings = [finding for finding in self._review.findings if finding.first_run in self._order]
         self._read = functools.lru_cache(maxsize=4)(store.read_files)
-        self._tracks_of: dict[tuple[str, str], list[int]] = {}
-        for number, track in enumerate(self._history.tracks):
-            self._tracks_of.setdefault((track.cell.suite, track.cell.workload), []).append(number)
+        workloads = [(track.cell.suite, track.cell.workload) for track in self._history.tracks]
+        self._tracks_of = grouped(range(len(workloads)), workloads.__getitem__)
         self._choices = self._filter_choices()
         self._detailed = self._detailed_runs()
         self._makers = dict(self._files())
         self.script = functools.lru_cache(maxsize=128 if live else 0)(self._script)
 
     def _filter_choices(self) -> dict[str, list[str]]:
-        found = {
-            name: sorted({getattr(track.cell, name) for track in self._history.tracks})
-            for name in ("suite", "config", "mode", "dtype", "device")
-        }
+        found = {name: sorted({getattr(track.cell, name) for track in self._history.tracks}) for name in SCOPE_FIELDS}
         return found | {"config": in_usual_order(found["config"], BUILT_IN_CONFIGS)}
 
     def _detailed_runs(self) -> set[int]:
@@ -112,10 +88,8 @@ class SiteData:
         for (one, base), (other, new) in itertools.permutations(enumerate(self._choices["config"]), 2):
             yield f"configs-{one}-{other}", partial(self._configs, base, new)
         for finding in self._findings:
-            yield (
-                f"finding-{file_id(finding.id)}",
-                partial(findings.whole, finding, adviser, history, lines, self._private),
-            )
+            whole = partial(findings.whole, finding, adviser, history, lines, self._private)
+            yield f"finding-{file_id(finding.id)}", whole
         parts = sorted({details.part_of(track.cell) for track in history.tracks})
         for index, run in enumerate(history.runs):
             read = partial(self._read, run.name) if index in self._detailed and not run.imported else None
@@ -137,7 +111,7 @@ class SiteData:
 
     @functools.cached_property
     def _config_pairs(self) -> ConfigPairs:
-        return ConfigPairs(self._review.history, self._lines.marks.margins, self._review.detection.smallest_change)
+        return ConfigPairs(self._review.history, self._lines.marks.margins, self._review.limits)
 
     def _configs(self, base: str, new: str) -> Json:
         return comparisons.configs(self._config_pairs, self._lines.main_line.tolist(), base, new)
@@ -148,14 +122,14 @@ class SiteData:
             run | {"detailed": index in self._detailed}
             for index, run in enumerate(runs.briefs(self._store, self._review))
         ]
-        metrics = map(describe, dict.fromkeys([*METRICS, *SUMMARY_METRICS, *history.metrics]))
+        metrics = map(describe, dict.fromkeys([*METRICS, *history.metrics]))
         return {
             "live": self._live,
             "problems": [f"A run is left out: {problem}" for problem in self._store.damage],
             "runs": briefs,
             "schedules": runs.schedules(history.runs),
             "statuses": [{"name": status.value, "failed": status.failed} for status in STATUSES],
-            "metrics": list(map(_metric, [PASS_RATE, *metrics])),
+            "metrics": [PASS_RATE, *metrics],
             "choices": self._choices | {"branch": sorted({run["branch"] for run in briefs if run["kind"] == "branch"})},
             "workloads": [
                 {
@@ -166,7 +140,7 @@ class SiteData:
                 }
                 for (suite, workload), numbers in self._tracks_of.items()
             ],
-            "findings": [findings.brief(each, self._order) | {"file": file_id(each.id)} for each in self._findings],
+            "findings": [findings.brief(finding, self._order) for finding in self._findings],
         }
 
     def _log(self, name: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from speedtrap.analysis import timeline
 from speedtrap.analysis.findings.review import Review
-from speedtrap.analysis.two_runs import judge_runs
+from speedtrap.analysis.two_runs import compare_results, run_difference
 from speedtrap.core.cell import Status
 from speedtrap.core.history import RunInfo
 from speedtrap.core.text import plural
@@ -15,7 +15,7 @@ from speedtrap.report.model import make_report
 from speedtrap.store import Store
 
 _TONES = {"regressed": "bad", "incomplete": "bad", "suspected": "warn", "no new regression": "good"}
-_JUDGED_APART = 10
+_COMPARED_WITH_BASES = 10
 
 
 def _verdict(tone: str, text: str) -> Json:
@@ -34,28 +34,30 @@ def _reported(store: Store, review: Review, run: str) -> Json:
 
 
 def _with_hindsight(review: Review, run: str) -> Json:
-    states = [each.state for each in review.findings if each.first_run == run and each.regressions]
+    states = [finding.state for finding in review.findings if finding.first_run == run and finding.regressions]
     if not states:
         return _verdict("good", "No finding began in this run")
     tone = "warn" if set(states) == {"suspected"} else "bad"
     return _verdict(tone, f"{plural(len(states), 'finding')} began in this run")
 
 
-def _against_base(store: Store, review: Review, base: str, run: str) -> Json:
-    judged = judge_runs(review, (base, run), store.results(base), store.results(run))
-    if worse := {each.cell for each in (*judged.newly_failing, *judged.worse)}:
-        return _verdict("bad" if judged.newly_failing else "warn", f"{plural(len(worse), 'cell')} worse than in {base}")
-    return _verdict("good", f"No worse than {base}") if judged.compared else _verdict("plain", "Not compared")
+def _against_base(store: Store, review: Review, base: RunInfo, run: RunInfo) -> Json:
+    cells = compare_results(store.results(base.name), store.results(run.name))
+    found = run_difference(review.history, review.limits, base, run, cells)
+    if worse := {change.cell for change in (*found.newly_failing, *found.worse)}:
+        tone = "bad" if found.newly_failing else "warn"
+        return _verdict(tone, f"{plural(len(worse), 'cell')} worse than in {base.name}")
+    return _verdict("good", f"No worse than {base.name}") if found.compared else _verdict("plain", "Not compared")
 
 
 def verdicts(store: Store, review: Review, bases: Mapping[int, int | None]) -> list[Json]:
-    """For every run. Branch and manual runs have no findings, so the newest few are held against their bases."""
+    """For every run. Branch and manual runs have no findings, so the newest few are compared with their bases."""
     runs = review.everything.runs
     names, main_line = [run.name for run in runs], timeline.main_line(runs)
     found = {index: _with_hindsight(review, names[index]) for index in main_line}
-    for index in sorted(bases.keys() - found.keys())[-_JUDGED_APART:]:
+    for index in sorted(bases.keys() - found.keys())[-_COMPARED_WITH_BASES:]:
         if (base := bases[index]) is not None:
-            found[index] = _against_base(store, review, names[base], names[index])
+            found[index] = _against_base(store, review, runs[base], runs[index])
     for index, run in enumerate(runs):
         if is_incomplete(run) and found.get(index, {}).get("tone") != "bad":
             found[index] = _verdict("bad", "Incomplete")

@@ -43,11 +43,8 @@ class Advice:
 class Adviser:
     def __init__(self, store: Store, runs: Sequence[RunInfo], is_kept: bool = True) -> None:
         """`is_kept`: the findings are the history's, so that other commands know their ids."""
-        self._heading, self._runs, self._is_kept = (
-            functools.cache(store.heading),
-            {run.name: run for run in runs},
-            is_kept,
-        )
+        self._heading, self._is_kept = functools.cache(store.heading), is_kept
+        self._runs = {run.name: run for run in runs}
 
     def _changes(self, finding: Finding) -> list[EnvironmentChange]:
         ends = self._runs[finding.base_run], self._runs[finding.first_run]
@@ -62,10 +59,10 @@ class Adviser:
         if self._is_kept and is_measured:
             if finding.state == "suspected":
                 return ["findings", "confirm", finding.id]
-            is_blamed = (bisected := finding.last(BISECTED)) and bisected.details.get("verdict") == "found"
-            if is_blamed and not finding.last(FILED):
+            has_culprit = (bisected := finding.last(BISECTED)) and bisected.details.get("verdict") == "found"
+            if has_culprit and not finding.last(FILED):
                 return ["findings", "file", finding.id]
-            if not is_blamed and any(change.can_bisect for change in changes):
+            if not has_culprit and any(change.can_bisect for change in changes):
                 return ["bisect", "--finding", finding.id]
         run = finding.first_run if worst.metric == "status" or not self._is_kept else "all"
         return ["show", run, worst.cell.workload, "--config", worst.cell.config]

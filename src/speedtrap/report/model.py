@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,15 +10,16 @@ from typing import Literal
 from speedtrap.analysis import summary, timeline
 from speedtrap.analysis.findings.finding import Finding, make_findings
 from speedtrap.analysis.findings.review import Review, review
-from speedtrap.analysis.two_runs import RunDifference, judge_runs
-from speedtrap.core.cell import Cell, Status
+from speedtrap.analysis.two_runs import RunDifference, compare_results, run_difference
+from speedtrap.core.cell import Cell, Status, count_statuses
 from speedtrap.core.errors import UserError
 from speedtrap.core.history import Result
+from speedtrap.core.metrics import with_compression
 from speedtrap.core.run import Run
 from speedtrap.formats.upstream.rows import targets_of
 from speedtrap.plan.warning_limits import Limits
 from speedtrap.report.advice import Advice, Adviser, ShownChange
-from speedtrap.report.views.run_view import provenance
+from speedtrap.report.facts import run_facts
 from speedtrap.store import Store
 from speedtrap.store.history import STATUSES, History
 
@@ -104,36 +104,37 @@ def _summaries(history: History, line: Sequence[int], base: int | None) -> Itera
     """`line` ends with the run."""
     shown = history.only([*line, *([] if base is None else [base])])
     new, old = len(line) - 1, len(line)
-    for each in summary.summarise(shown):
-        if not each.cells[new]:
+    for group in summary.summarise(shown):
+        if not group.cells[new]:
             continue
         figures = {}
-        for metric, values in {"pass_rate": each.pass_rate, **each.figures}.items():
-            common = None if base is None else summary.on_common_workloads(shown, each, metric, old, new)
-            held = int(each.held[metric][new]) if metric in each.held else 0
+        for metric, values in group.figures.items():
+            common = None if base is None else summary.on_common_workloads(shown, group, metric, old, new)
+            held = int(group.held[metric][new])
             figures[metric] = SummaryFigure(_number(values[new]), held, common, list(map(_number, values[:old])))
-        yield SummaryRow(each.scope, int(each.cells[new]), int(each.passed[new]), int(each.unchecked[new]), figures)
+        yield SummaryRow(group.scope, int(group.cells[new]), int(group.passed[new]), int(group.unchecked[new]), figures)
 
 
 def _metrics(result: Result) -> dict[str, float]:
-    metrics = {} if result.status.failed and result.status is not Status.NOT_COMPILED else result.metrics
-    if (eager := metrics.get("eager_peak_memory_bytes")) and (compiled := metrics.get("peak_memory_bytes")):
-        return {"compression_ratio": eager / compiled, **metrics}
-    return metrics
+    return {} if result.status.failed and result.status is not Status.NOT_COMPILED else with_compression(result.metrics)
 
 
 def _warnings(results: Sequence[Result], limits: Limits) -> list[Flagged]:
     """Failures, then each metric's, worst first."""
-    chosen = [each for each in results if limits.apply_to(each.cell.config)]
-    found = [Flagged(each.cell, "status", each.status, reason=each.reason) for each in chosen if each.status.failed]
-    found.sort(key=lambda each: STATUSES.index(Status(each.value)))
+    chosen = [result for result in results if limits.apply_to(result.cell.config)]
+    found = [
+        Flagged(result.cell, "status", result.status, reason=result.reason) for result in chosen if result.status.failed
+    ]
+    found.sort(key=lambda flag: STATUSES.index(Status(flag.value)))
     lines = (
         ("speedup", limits.least_speedup, 1),
         ("compile_s", limits.most_compile_s, -1),
         ("compression_ratio", limits.least_compression, 1),
     )
     for metric, limit, side in lines:
-        values = [(side * value, each.cell) for each in chosen if (value := _metrics(each).get(metric)) is not None]
+        values = [
+            (side * value, result.cell) for result in chosen if (value := _metrics(result).get(metric)) is not None
+        ]
         found += [Flagged(cell, metric, side * value, limit) for value, cell in sorted(values) if value < side * limit]
     return found
 
@@ -147,21 +148,21 @@ def _targets(run: Run) -> Iterator[Flagged]:
 def _workloads(reviewed: Review, run: Run, results: Sequence[Result]) -> Iterator[WorkloadRow]:
     history, smallest = reviewed.history, reviewed.detection.smallest_change.tolist()
     batch_sizes = {outcome.cell: outcome.batch_size for outcome in run.outcomes}
-    for each in results:
-        known = ((metric, smallest[row]) for metric, row in history.rows_of(each).items())
-        caught = {metric: round(size, 4) for metric, size in known if math.isfinite(size)}
-        yield WorkloadRow(each.cell, each.status, batch_sizes.get(each.cell), _metrics(each), caught)
+    for result in results:
+        known = ((metric, smallest[row]) for metric, row in history.rows_of(result).items())
+        detectable = {metric: round(size, 4) for metric, size in known if math.isfinite(size)}
+        yield WorkloadRow(result.cell, result.status, batch_sizes.get(result.cell), _metrics(result), detectable)
 
 
 def _results(store: Store, history: History, index: int) -> list[Result]:
     """With the cells that an imported run lacks."""
     results = store.results(history.runs[index].name)
-    own, missing = {each.cell for each in results}, history.statuses[:, index] == STATUSES.index(Status.MISSING)
+    own, missing = {result.cell for result in results}, history.statuses[:, index] == STATUSES.index(Status.MISSING)
     absent = [track for track in map(history.tracks.__getitem__, missing.nonzero()[0]) if track.cell not in own]
     reason = "it has no row, though earlier runs have one"
     return [
         *results,
-        *(Result(each.cell, each.machine, each.method, Status.MISSING, reason, "", None, {}) for each in absent),
+        *(Result(track.cell, track.machine, track.method, Status.MISSING, reason, "", None, {}) for track in absent),
     ]
 
 
@@ -169,17 +170,23 @@ def _news(reviewed: Review) -> tuple[list[Finding], list[str]]:
     """The findings that are worth showing, and the ids of those that the latest run opened or confirmed."""
     runs = reviewed.everything.runs
     earlier = reviewed.as_of(runs[-2].name).findings if len(runs) > 1 else []
-    was = {each.id: each.state for each in earlier}
+    was = {finding.id: finding.state for finding in earlier}
     shown = [
-        each for each in reviewed.findings if each.state != "resolved" or was.get(each.id, "resolved") != "resolved"
+        finding
+        for finding in reviewed.findings
+        if finding.state != "resolved" or was.get(finding.id, "resolved") != "resolved"
     ]
-    return shown, [each.id for each in shown if each.is_open and was.get(each.id) not in ("confirmed", each.state)]
+    return shown, [
+        finding.id for finding in shown if finding.is_open and was.get(finding.id) not in ("confirmed", finding.state)
+    ]
 
 
 def _verdict(report: RunReport, run: Run) -> RunVerdict:
-    new = [each for each in report.findings if each.id in report.new_findings]
-    lost = {each.id for each in report.findings if each.is_open and each.regressions[0].after == Status.MISSING}
-    if any(each.state == "confirmed" and each.id not in lost for each in new):
+    new = [finding for finding in report.findings if finding.id in report.new_findings]
+    lost = {
+        finding.id for finding in report.findings if finding.is_open and finding.regressions[0].after == Status.MISSING
+    }
+    if any(finding.state == "confirmed" and finding.id not in lost for finding in new):
         return "regressed"
     # Upstream's files have rows that are absent every night, so of an import only a loss counts.
     if (lost and not report.in_history) or (report.coverage.get(Status.MISSING) and (lost or not run.imported)):
@@ -207,15 +214,16 @@ def make_report(
     results, kind = _results(store, history, index), timeline.kinds(history.runs)[index]
     judged = None
     if base is not None:
-        judged = judge_runs(reviewed, (names[base], name), store.results(names[base]), results, bool(base_name))
+        ends, cells = (history.runs[base], history.runs[index]), compare_results(store.results(names[base]), results)
+        judged = run_difference(reviewed.history, reviewed.limits, *ends, cells, bool(base_name))
     in_history = reviewed.latest_run == name and not base_name
     if in_history:
         findings, new = _news(reviewed)
     else:
         pair = history.only([index] if base is None else [base, index])
-        findings = make_findings(pair, [*judged.newly_failing, *judged.worse] if judged else [])
-        new = [each.id for each in findings]
-    line = [*(each for each in timeline.main_line(history.runs) if each < index), index][-_RUNS_GRAPHED:]
+        findings = make_findings(pair, reviewed.limits, [*judged.newly_failing, *judged.worse] if judged else [])
+        new = [finding.id for finding in findings]
+    line = [*(earlier for earlier in timeline.main_line(history.runs) if earlier < index), index][-_RUNS_GRAPHED:]
     adviser = Adviser(store, history.runs, in_history)
     report = RunReport(
         "not compared",
@@ -225,19 +233,19 @@ def make_report(
         kind,
         run.plan.owners,
         in_history,
-        dict(collections.Counter(sorted((each.status for each in results), key=STATUSES.index))),
+        count_statuses(result.status for result in results),
         findings,
         new,
-        {each.id: adviser.advise(each) for each in findings if each.is_open},
+        {finding.id: adviser.advise(finding) for finding in findings if finding.is_open},
         judged,
         base is not None and history.runs[base].commit == run.project.merge_base != "" if kind == "branch" else None,
         [] if base is None else list(map(ShownChange.of, run.changes_since(store.heading(names[base])))),
         list(_summaries(history, line, base)),
-        [names[each] for each in line],
+        [names[place] for place in line],
         _warnings(results, limits or Limits()),
         list(_targets(run)),
         list(_workloads(reviewed, run, results)),
-        {label: text for label, text in provenance(run) if text},
+        run_facts(run),
     )
     report.verdict = _verdict(report, run)
     return report

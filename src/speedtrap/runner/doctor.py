@@ -1,4 +1,4 @@
-"""Checks that an environment can measure, and says how to mend it if not."""
+"""Checks that an environment can measure, and says how to fix it if not."""
 
 from __future__ import annotations
 

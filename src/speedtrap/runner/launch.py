@@ -137,7 +137,7 @@ def _latest_unfinished(store: Store, plan_name: str) -> str:
 def unfinished(store: Store, request: RunRequest) -> RunRequest:
     """With the name of the run that --resume means, and with its plan if that belongs on a cluster."""
     name = store.resolve(request.name or _latest_unfinished(store, request.plan_name))
-    on_slurm = {each for each, plan in request.settings.plans.items() if plan.slurm}
+    on_slurm = {key for key, plan in request.settings.plans.items() if plan.slurm}
     if on_slurm and not request.says_what and (plan_name := store.heading(name).plan.name) in on_slurm:
         return dataclasses.replace(request, name=name, plan_name=plan_name)
     return dataclasses.replace(request, name=name)

@@ -85,7 +85,9 @@ def plan_here(run: Run) -> Plan:
             return entry
         return dataclasses.replace(entry, builder=str(Source(str(moved(source.place)), source.workload)))
 
-    entries = {suite: {name: here(each) for name, each in listed.items()} for suite, listed in run.plan.entries.items()}
+    entries = {
+        suite: {name: here(entry) for name, entry in listed.items()} for suite, listed in run.plan.entries.items()
+    }
     return dataclasses.replace(run.plan, entries=entries)
 
 

@@ -48,10 +48,10 @@ def divide(device: str, device_count: int, indices: list[int], workers: int | No
     if not hasattr(os, "sched_getaffinity"):
         raise UserError("several workers need Linux, where each can be given its own cores.")
     cores = physical_cores()
-    if not (each := len(cores) // workers):
+    if not (size := len(cores) // workers):
         raise UserError(f"{workers} workers need a core each, and this machine has {len(cores)}.")
     return [
-        Share(index, tuple(processor for core in cores[n * each : (n + 1) * each] for processor in core), each)
+        Share(index, tuple(processor for core in cores[n * size : (n + 1) * size] for processor in core), size)
         for n, index in enumerate(indices[:workers])
     ]
 

@@ -76,7 +76,7 @@ def _check_partition(request: RunRequest, slurm: Slurm, minutes: int) -> None:
     limits = dict(line.split()[:2] for line in listed)
     wanted = slurm.partition.split(",") if slurm.partition else [name for name in limits if name.endswith("*")]
     limits = {name.rstrip("*"): limit for name, limit in limits.items()}
-    for name in (each.rstrip("*") for each in wanted):
+    for name in (partition.rstrip("*") for partition in wanted):
         if name not in limits:
             with request.settings.blaming("plans", request.plan_name, "slurm", key="partition"):
                 raise UserError(f"this cluster has no partition {name!r}. Choose from: {', '.join(limits)}.")

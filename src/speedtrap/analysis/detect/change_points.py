@@ -67,7 +67,7 @@ class Shifts:
         """In order of row, then start."""
         if not parts:
             return cls(*[np.zeros(0, kind) for kind in [np.intp] * 5 + [float] * 3 + [bool] * 5])
-        whole = cls(*(np.concatenate([vars(part)[each.name] for part in parts]) for each in dataclasses.fields(cls)))
+        whole = cls(*(np.concatenate([vars(part)[field.name] for part in parts]) for field in dataclasses.fields(cls)))
         return whole[np.lexsort((whole.start, whole.row))]
 
 
@@ -78,6 +78,13 @@ class Detection:
     """By series, as a share of its level; NaN if it has no point."""
     smallest_change: Floats
     """By series: the relative change that would be reported within three runs."""
+    threshold: Floats
+    """By series."""
+
+    @property
+    def level_limit(self) -> Floats:
+        """By series: how far apart two of its levels must be to differ. Single runs need more."""
+        return np.maximum(self.smallest_change, self.threshold / 2)
 
 
 class Scale:
@@ -263,4 +270,4 @@ def detect(values: Floats, kinds: Ints, thresholds: Floats, least_size: float = 
         for batch, sizes in zip(batches, noises, strict=True):
             noise[batch.rows], smallest[batch.rows] = batch.noise, sizes
         parts = list(each_of(lambda batch: batch.shifts(pool, series_by_run), batches))
-    return Detection(Shifts.joined(parts), noise, smallest)
+    return Detection(Shifts.joined(parts), noise, smallest, thresholds[kinds])

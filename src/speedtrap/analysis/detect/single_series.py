@@ -11,7 +11,7 @@ import numpy as np
 from speedtrap.analysis.detect.change_points import LARGE, Scale, detect
 from speedtrap.analysis.detect.segments import SHORTEST_STRETCH, find_levels
 from speedtrap.core.errors import UserError
-from speedtrap.core.metrics import SPEED
+from speedtrap.core.metrics import SPEED, ratio_of
 
 if TYPE_CHECKING:
     from speedtrap.store.history import Floats
@@ -29,7 +29,7 @@ class Change:
     @property
     def ratio(self) -> float | None:
         """New over old; None unless the old level is above zero."""
-        return self.after / self.before if self.before > 0 else None
+        return ratio_of(self.before, self.after)
 
 
 def _as_array(values: Iterable[float | None]) -> Floats:

@@ -27,49 +27,49 @@ def _is_faint(regression: Regression) -> bool:
 
 def _join_neighbours(alike: Sequence[Regression], order: Order, majority: int) -> None:
     """Noise can put a faint step a run or two off."""
-    by_run = grouped(alike, lambda each: order[each.first_run])
+    by_run = grouped(alike, lambda change: order[change.first_run])
     for run, members in by_run.items() if len(by_run) > 1 else ():
         others = max((by_run.get(run + offset, []) for offset in (-1, 1, -2, 2)), key=len)
         if len(others) >= majority * len(members) and (len(others), run) > (len(members), order[others[0].first_run]):
-            for each in filter(_is_faint, members):
-                _move(each, others[0])
+            for change in filter(_is_faint, members):
+                _move(change, others[0])
 
 
 def _join_across_gaps(alike: Sequence[Regression], order: Order, fewest: int, closed: Container[str]) -> None:
     """A weekly config, or a cell that was failing, shows a change only when it is next measured."""
-    by_run = grouped(alike, lambda each: order[each.first_run])
-    for each in alike if len(by_run) > 1 else ():
-        for run in range(order[each.base_run] + 1, order[each.first_run]):
+    by_run = grouped(alike, lambda change: order[change.first_run])
+    for change in alike if len(by_run) > 1 else ():
+        for run in range(order[change.base_run] + 1, order[change.first_run]):
             like = [
                 other
                 for other in by_run.get(run, ())
-                if 1 / _UNLIKE < other.size / each.size < _UNLIKE
-                and order.get(other.resolved_run, len(order)) > order[each.first_run]
+                if 1 / _UNLIKE < other.size / change.size < _UNLIKE
+                and order.get(other.resolved_run, len(order)) > order[change.first_run]
             ]
             if len(like) >= fewest and like[0].first_run not in closed:
-                each.seen_in = each.first_run
-                _move(each, like[0])
+                change.seen_in = change.first_run
+                _move(change, like[0])
                 break
 
 
 def join_drifts(regressions: Sequence[Regression], order: Order) -> list[Regression]:
     """One slope may look like a drift in latency, and like small steps in speedup or in another config."""
-    for alike in grouped(regressions, lambda each: (each.cell.suite, each.cell.workload, each.aspect)).values():
-        starts = [order[each.first_run] for each in alike if each.is_drift and not each.resolved_run]
-        for each in alike if starts else ():
-            each.is_drift |= each.thresholds < 1 and order[each.first_run] >= min(starts) - _DRIFT_VAGUENESS
-    joined = [each for each in regressions if each.resolved_run or not each.is_drift]
-    drifts = (each for each in regressions if each.is_drift and not each.resolved_run)
-    for parts in grouped(drifts, lambda each: (each.cell, each.machine, each.metric)).values():
-        joined.append(replace(parts[0], after=parts[-1].after, confirmed=any(each.confirmed for each in parts)))
+    for alike in grouped(regressions, lambda change: (change.cell.suite, change.cell.workload, change.aspect)).values():
+        starts = [order[change.first_run] for change in alike if change.is_drift and not change.resolved_run]
+        for change in alike if starts else ():
+            change.is_drift |= change.thresholds < 1 and order[change.first_run] >= min(starts) - _DRIFT_VAGUENESS
+    joined = [change for change in regressions if change.resolved_run or not change.is_drift]
+    drifts = (change for change in regressions if change.is_drift and not change.resolved_run)
+    for parts in grouped(drifts, lambda change: (change.cell, change.machine, change.metric)).values():
+        joined.append(replace(parts[0], after=parts[-1].after, confirmed=any(change.confirmed for change in parts)))
     return joined
 
 
 def align(regressions: Sequence[Regression], order: Order, accepted_runs: Container[str]) -> None:
     """What was accepted of some workloads must not take in another."""
     keys: Mapping[int, Callable[[Regression], Hashable]] = {
-        _CROWD: lambda each: (each.cell.config, each.aspect),
-        1: lambda each: (each.cell.suite, each.cell.workload, each.aspect),
+        _CROWD: lambda change: (change.cell.config, change.aspect),
+        1: lambda change: (change.cell.suite, change.cell.workload, change.aspect),
     }
     for needed, key in keys.items():
         for alike in grouped(regressions, key).values():
@@ -80,9 +80,11 @@ def align(regressions: Sequence[Regression], order: Order, accepted_runs: Contai
 
 def without_unrest(regressions: Sequence[Regression], order: Order) -> Iterator[Regression]:
     """A cell that has collapsed is noisier for it, and that is no new suspicion."""
-    for of_cell in grouped(regressions, lambda each: each.cell).values():
-        lasting = [each for each in of_cell if each.confirmed and not each.resolved_run and each.aspect is not STATUS]
-        for each in of_cell:
-            earlier = (big.size for big in lasting if order[big.first_run] < order[each.first_run])
-            if each.confirmed or each.aspect is STATUS or max(earlier, default=0) <= _UNLIKE * each.size:
-                yield each
+    for of_cell in grouped(regressions, lambda change: change.cell).values():
+        lasting = [
+            change for change in of_cell if change.confirmed and not change.resolved_run and change.aspect is not STATUS
+        ]
+        for change in of_cell:
+            earlier = (big.size for big in lasting if order[big.first_run] < order[change.first_run])
+            if change.confirmed or change.aspect is STATUS or max(earlier, default=0) <= _UNLIKE * change.size:
+                yield change

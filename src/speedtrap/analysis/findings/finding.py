@@ -21,7 +21,7 @@ from speedtrap.core.cell import Cell
 from speedtrap.core.decision import Decision
 from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import ASPECTS, STATUS
-from speedtrap.store.history import History
+from speedtrap.store.history import Floats, History
 
 State = Literal["suspected", "confirmed", "accepted", "resolved"]
 _MOSTLY = 0.7
@@ -56,15 +56,15 @@ class Finding:
 
     @property
     def cells(self) -> list[Cell]:
-        return list(dict.fromkeys(each.cell for each in self.regressions))
+        return list(dict.fromkeys(change.cell for change in self.regressions))
 
     @property
     def thresholds(self) -> float:
         """The size of its largest change."""
-        return max((each.thresholds for each in self.regressions if each.aspect.name == self.aspect), default=0)
+        return max((change.thresholds for change in self.regressions if change.aspect.name == self.aspect), default=0)
 
     def last(self, *wanted: str) -> Decision | None:
-        return next((each for each in reversed(self.decisions) if each.kind in wanted), None)
+        return next((decision for decision in reversed(self.decisions) if decision.kind in wanted), None)
 
     def decision(self, kind: str, note: str, latest_run: str, **details: Any) -> Decision:
         """For `Store.decide`. It holds what is needed to know this finding again."""
@@ -75,53 +75,53 @@ class Finding:
 
 def _apply_reruns(regressions: Iterable[Regression], decisions: Iterable[Decision]) -> None:
     reruns = {
-        (cell, each.run, each.aspect): each
-        for each in decisions
-        if each.kind in (kinds.CONFIRMED, kinds.REFUTED)
-        for cell in each.cells
+        (cell, decision.run, decision.aspect): decision
+        for decision in decisions
+        if decision.kind in (kinds.CONFIRMED, kinds.REFUTED)
+        for cell in decision.cells
     }
-    for each in regressions if reruns else ():
-        if rerun := reruns.get((each.cell, each.first_run, each.aspect.name)):
+    for change in regressions if reruns else ():
+        if rerun := reruns.get((change.cell, change.first_run, change.aspect.name)):
             if rerun.kind == kinds.CONFIRMED:
-                each.confirmed = True
-            elif not each.confirmed:
-                each.resolved_run = each.resolved_run or rerun.latest_run
+                change.confirmed = True
+            elif not change.confirmed:
+                change.resolved_run = change.resolved_run or rerun.latest_run
 
 
 def _groups(regressions: Sequence[Regression], planned: Planned, settled: Container[str]) -> list[Group]:
     """`settled`: the runs that enough others have followed to show what stayed worse."""
     groups, left = group(regressions, planned), []
-    for each in groups:
-        parts = grouped(each.regressions, lambda member: bool(member.resolved_run))
-        if each.trait == "widespread" and len(parts.get(True, ())) >= _MOSTLY * len(each.regressions):
+    for found in groups:
+        parts = grouped(found.regressions, lambda member: bool(member.resolved_run))
+        if found.trait == "widespread" and len(parts.get(True, ())) >= _MOSTLY * len(found.regressions):
             # It is over. What did not come back with the rest has a cause of its own.
-            each.regressions = parts[True]
+            found.regressions = parts[True]
             is_settled = statistics.mode(member.resolved_run for member in parts[True]) in settled
             left += [
                 member
                 for member in parts.get(False, ())
                 if member.aspect is STATUS or (is_settled and member.confirmed and member.thresholds >= 1 / 2)
             ]
-    return [*groups, *(replace(each, key=f"{each.key} left") for each in group(left, {}))]
+    return [*groups, *(replace(found, key=f"{found.key} left") for found in group(left, {}))]
 
 
-def _finding(each: Group, order: Mapping[str, int]) -> Finding:
-    members = [member for member in each.regressions if not member.resolved_run] or each.regressions
-    aspect = each.aspect if any(member.aspect is each.aspect for member in members) else members[0].aspect
+def _finding(found: Group, order: Mapping[str, int]) -> Finding:
+    members = [member for member in found.regressions if not member.resolved_run] or found.regressions
+    aspect = found.aspect if any(member.aspect is found.aspect for member in members) else members[0].aspect
     members = sorted(
         members, key=lambda one: (one.aspect is not aspect, bool(one.seen_in), not one.confirmed, -one.thresholds)
     )
     sure, worst = [member for member in members if member.confirmed], members[0]
     ends = sorted((member.resolved_run for member in members if member.resolved_run), key=order.__getitem__)
-    is_wide = each.trait == "widespread" and 4 * len(sure) >= len(members) and sure[len(sure) // 2].thresholds >= 1 / 5
+    is_wide = found.trait == "widespread" and 4 * len(sure) >= len(members) and sure[len(sure) // 2].thresholds >= 1 / 5
     return Finding(
         "",
         worst.first_run,
         worst.base_run,
         "resolved" if ends else "confirmed" if sure else "suspected",
-        titles.title(members, each.trait == "scattered"),
+        titles.title(members, found.trait == "scattered"),
         is_wide or any(member.thresholds >= 1 / 2 for member in sure),
-        each.trait,
+        found.trait,
         aspect.name,
         list(dict.fromkeys(member.cell.workload for member in members)),
         list(dict.fromkeys(member.cell.config for member in members)),
@@ -142,7 +142,7 @@ def _gone(decisions: Sequence[Decision]) -> Finding:
 def weight(finding: Finding) -> float:
     """How much harm it does: its largest changes count most, and failures and speed more than the rest."""
     harms = sorted(
-        (each.thresholds / (1 + ASPECTS.index(each.aspect) // 2) for each in finding.regressions), reverse=True
+        (change.thresholds / (1 + ASPECTS.index(change.aspect) // 2) for change in finding.regressions), reverse=True
     )
     counted = harms[:1] if finding.trait == "scattered" else harms
     return sum(harm / math.sqrt(place) for place, harm in enumerate(counted, 1))
@@ -164,33 +164,33 @@ def _is_accepted(finding: Finding) -> bool:
 def _all_groups(history: History, regressions: Sequence[Regression], order: Mapping[str, int]) -> list[Group]:
     scopes, numbers = scope_numbers(history)
     groups, settled = [], set(list(order)[: 1 - PERSISTS])
-    steps = [each for each in regressions if not each.is_drift]
-    for run, members in grouped(without_unrest(steps, order), lambda each: each.first_run).items():
+    steps = [change for change in regressions if not change.is_drift]
+    for run, members in grouped(without_unrest(steps, order), lambda change: change.first_run).items():
         counts = np.bincount(numbers[history.planned[:, order[run]]], minlength=len(scopes))
         groups += _groups(members, dict(zip(scopes, counts.tolist(), strict=True)), settled)
-    return [*groups, *group_drifts([each for each in regressions if each.is_drift])]
+    return [*groups, *group_drifts([change for change in regressions if change.is_drift])]
 
 
 def make_findings(
-    history: History, regressions: Sequence[Regression], decisions: Sequence[Decision] = ()
+    history: History, limits: Floats, regressions: Sequence[Regression], decisions: Sequence[Decision] = ()
 ) -> list[Finding]:
     """Most serious first."""
     order = {run.name: index for index, run in enumerate(history.runs)}
-    decisions = [each for each in decisions if each.finding]
-    accepted_runs = {each.run for each in decisions if each.kind == kinds.ACCEPTED}
+    decisions = [decision for decision in decisions if decision.finding]
+    accepted_runs = {decision.run for decision in decisions if decision.kind == kinds.ACCEPTED}
     regressions = join_drifts(regressions, order)
-    align([each for each in regressions if not each.is_drift], order, accepted_runs)
+    align([change for change in regressions if not change.is_drift], order, accepted_runs)
     _apply_reruns(regressions, decisions)
     groups = _all_groups(history, regressions, order)
-    findings = [_finding(each, order) for each in groups]
+    findings = [_finding(found, order) for found in groups]
     assign_ids(findings, groups, decisions, order)
-    narrator, known = titles.Narrator(history), {finding.id for finding in findings}
+    notes, known = titles.Notes(history, limits), {finding.id for finding in findings}
     for finding in findings:
         if finding.trait == "drift":
             finding.title = f"Drift since {finding.base_run}: {finding.title}"
         elif finding.trait != "scattered" or len(finding.workloads) == 1:
-            finding.notes = narrator.notes(finding.regressions)
-    by_id = grouped(decisions, lambda each: each.finding)
+            finding.notes = notes.on(finding.regressions)
+    by_id = grouped(decisions, lambda decision: decision.finding)
     findings += [_gone(past) for known_id, past in by_id.items() if known_id not in known]
     for finding in findings:
         finding.decisions = by_id.get(finding.id, [])

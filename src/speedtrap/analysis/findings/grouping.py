@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from speedtrap.analysis.detect.change_points import LARGE
-from speedtrap.analysis.regressions import Regression, is_widespread, scope_of
+from speedtrap.analysis.regressions import Regression, is_widespread
 from speedtrap.core.cell import Status
 from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import ASPECTS, STATUS, Aspect
@@ -52,12 +52,12 @@ def _error(regression: Regression) -> str:
 
 
 def _widespread_in(regressions: Iterable[Regression], planned: Planned) -> list[Regression]:
-    by_scope = grouped(regressions, lambda each: scope_of(each.cell))
+    by_scope = grouped(regressions, lambda change: change.cell.scope)
     return [
-        each
+        change
         for scope, members in by_scope.items()
         if scope in planned and is_widespread(len({member.cell for member in members}), planned[scope])
-        for each in members
+        for change in members
     ]
 
 
@@ -72,61 +72,73 @@ class _Sorting:
 
     def _take_with_side_effects(self, members: Sequence[Regression]) -> list[Regression]:
         """These, then the changes of less grave aspects in their cells."""
-        cells, rank, chosen = {each.cell for each in members}, ASPECTS.index(members[0].aspect), set(map(id, members))
-        self._take(lambda each: id(each) in chosen)
-        return [*members, *self._take(lambda each: each.cell in cells and ASPECTS.index(each.aspect) >= rank)]
+        cells, rank, chosen = (
+            {change.cell for change in members},
+            ASPECTS.index(members[0].aspect),
+            set(map(id, members)),
+        )
+        self._take(lambda change: id(change) in chosen)
+        return [*members, *self._take(lambda change: change.cell in cells and ASPECTS.index(change.aspect) >= rank)]
 
     def widespread(self, aspect: Aspect, least_thresholds: float) -> Iterator[Group]:
-        candidates = [each for each in self._left if each.aspect is aspect and each.thresholds >= least_thresholds]
+        candidates = [
+            change for change in self._left if change.aspect is aspect and change.thresholds >= least_thresholds
+        ]
         if not (core := _widespread_in(candidates, self._planned)):
             return
-        configs = {each.cell.config for each in core}
-        most = _OUTLIER * statistics.median(each.size for each in core)
+        configs = {change.cell.config for change in core}
+        most = _OUTLIER * statistics.median(change.size for change in core)
 
-        def belongs(each: Regression) -> bool:
-            return each.aspect is aspect and each.cell.config in configs and (each.size <= most or each.thresholds < 1)
+        def belongs(change: Regression) -> bool:
+            return (
+                change.aspect is aspect
+                and change.cell.config in configs
+                and (change.size <= most or change.thresholds < 1)
+            )
 
-        members = self._take(lambda each: each.aspect is STATUS) if aspect is STATUS else self._take(belongs)
+        members = self._take(lambda change: change.aspect is STATUS) if aspect is STATUS else self._take(belongs)
         if least_thresholds and aspect is not STATUS:
             # What is many times slower also runs out of time or memory.
             members += self._take(
-                lambda each: (
-                    each.cell.config in configs
-                    and (each.aspect is not STATUS or each.after in (Status.TIMEOUT, Status.OOM, Status.CRASH))
-                    and (each.aspect is STATUS or each.size <= most)
-                    and ASPECTS.index(each.aspect) != ASPECTS.index(aspect)
+                lambda change: (
+                    change.cell.config in configs
+                    and (change.aspect is not STATUS or change.after in (Status.TIMEOUT, Status.OOM, Status.CRASH))
+                    and (change.aspect is STATUS or change.size <= most)
+                    and ASPECTS.index(change.aspect) != ASPECTS.index(aspect)
                 )
             )
         yield Group("widespread", aspect.name, members)
 
     def errors(self) -> Iterator[Group]:
-        by_error = sorted(grouped(self._take(lambda each: each.aspect is STATUS), _error).items(), key=_sure_first)
+        by_error = sorted(grouped(self._take(lambda change: change.aspect is STATUS), _error).items(), key=_sure_first)
         yield from (Group("error", error, members) for error, members in by_error[:_MOST_APART] if _is_sure(members))
         apart = [members for _, members in by_error[:_MOST_APART] if _is_sure(members)]
-        if rest := [each for _, members in by_error[len(apart) :] for each in members]:
+        if rest := [change for _, members in by_error[len(apart) :] for change in members]:
             yield Group("error", by_error[-1][0] if len(by_error) == len(apart) + 1 else "", rest)
 
     def kin(self, aspect: Aspect) -> Iterator[Group]:
         """Changes that are sure and sizeable, or huge, linked by a config or a model family."""
         large = [
-            each
-            for each in self._left
-            if each.aspect is aspect and each.thresholds >= (1 / 2 if each.confirmed else LARGE**2)
+            change
+            for change in self._left
+            if change.aspect is aspect and change.thresholds >= (1 / 2 if change.confirmed else LARGE**2)
         ]
         while large:
             traits: set[tuple[int, str]] = set()
-            reach = _traits(max(large, key=lambda each: each.thresholds))
+            reach = _traits(max(large, key=lambda change: change.thresholds))
             while reach != traits:
-                traits, linked = reach, [each for each in large if _traits(each) & reach]
+                traits, linked = reach, [change for change in large if _traits(change) & reach]
                 reach = set().union(*map(_traits, linked))
-            large = [each for each in large if not _traits(each) & traits]
-            families = {family(each.cell.workload) for each in linked}
-            linked += [each for each in self._left if each.aspect is aspect and family(each.cell.workload) in families]
-            members = self._take_with_side_effects(list({id(each): each for each in linked}.values()))
+            large = [change for change in large if not _traits(change) & traits]
+            families = {family(change.cell.workload) for change in linked}
+            linked += [
+                change for change in self._left if change.aspect is aspect and family(change.cell.workload) in families
+            ]
+            members = self._take_with_side_effects(list({id(change): change for change in linked}.values()))
             yield Group("family" if len(families) == 1 else "config", f"{aspect.name} {min(traits)[1]}", members)
 
     def rest(self) -> Iterator[Group]:
-        yield Group("scattered", "", sorted(self._left, key=lambda each: (not each.confirmed, -each.thresholds)))
+        yield Group("scattered", "", sorted(self._left, key=lambda change: (not change.confirmed, -change.thresholds)))
 
 
 def _traits(regression: Regression) -> set[tuple[int, str]]:
@@ -134,7 +146,7 @@ def _traits(regression: Regression) -> set[tuple[int, str]]:
 
 
 def _is_sure(members: Iterable[Regression]) -> bool:
-    return any(each.confirmed for each in members)
+    return any(change.confirmed for change in members)
 
 
 def _sure_first(item: tuple[str, list[Regression]]) -> tuple[bool, int, str]:
@@ -150,12 +162,12 @@ def group(regressions: Sequence[Regression], planned: Planned) -> list[Group]:
     groups += sorting.errors()
     for aspect in ASPECTS:
         groups += [*sorting.widespread(aspect, 0), *sorting.kin(aspect)]
-    return [each for each in (*groups, *sorting.rest()) if each.regressions]
+    return [found for found in (*groups, *sorting.rest()) if found.regressions]
 
 
 def group_drifts(drifts: Sequence[Regression]) -> Iterator[Group]:
     """By aspect and model family, whenever each began."""
-    for aspect, members in grouped(drifts, lambda each: each.aspect.name).items():
-        by_family = grouped(members, lambda each: family(each.cell.workload))
+    for aspect, members in grouped(drifts, lambda change: change.aspect.name).items():
+        by_family = grouped(members, lambda change: family(change.cell.workload))
         for name, kin in by_family.items() if len(by_family) <= _MOST_APART else [("", members)]:
             yield Group("drift", f"{aspect} {name}", kin)

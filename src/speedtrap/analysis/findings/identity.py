@@ -35,12 +35,12 @@ def _matches(
 ) -> Iterator[tuple[tuple[int, ...], str, Finding]]:
     """Each with a key by which the best sort first."""
     by_cell = grouped(
-        ((each.cell, each.aspect.name, one) for one in findings for each in one.regressions), lambda each: each[:2]
+        ((change.cell, change.aspect.name, one) for one in findings for change in one.regressions), lambda row: row[:2]
     )
     for past in decisions:
         if past.run in order:
             sharing = [(cell, one) for cell in past.cells for *_, one in by_cell.get((cell, past.aspect), ())]
-            for shared in grouped(sharing, lambda each: id(each[1])).values():
+            for shared in grouped(sharing, lambda row: id(row[1])).values():
                 if _may_be(finding := shared[0][1], past, order):
                     yield (
                         (finding.first_run != past.run, shared[0][0] != past.cells[0], -len(shared)),
@@ -53,7 +53,7 @@ def assign_ids(
     findings: Sequence[Finding], groups: Sequence[Group], decisions: Sequence[Decision], order: Mapping[str, int]
 ) -> None:
     """A run's first finding is named after the run alone, so that it keeps its id as it gains and loses members."""
-    unclaimed = {each.finding for each in decisions}
+    unclaimed = {past.finding for past in decisions}
     taken = set(unclaimed)
     for _, known_id, finding in (
         sorted(_matches(findings, decisions, order), key=lambda match: match[:2]) if decisions else ()

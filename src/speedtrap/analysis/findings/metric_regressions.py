@@ -10,7 +10,7 @@ import numpy as np
 
 from speedtrap.analysis.detect.change_points import LARGE, Detection, Shifts
 from speedtrap.analysis.detect.segments import SHORTEST_STRETCH
-from speedtrap.analysis.regressions import Regression, cell_keys, thresholds, together, worse_sides
+from speedtrap.analysis.regressions import Regression, cell_keys, together, worse_sides
 from speedtrap.core.cell import WALL_CLOCK
 from speedtrap.store.history import Floats, History, Ints, Mask, last_true
 
@@ -81,7 +81,7 @@ def _recoveries(shifts: Shifts, slack: Floats, count: int) -> tuple[Ints, Floats
 
 
 def _past_brief_gains(shifts: Shifts, slack: Floats) -> Shifts:
-    """While something is broken another figure may look better. What follows is held against the level before."""
+    """While something is broken another figure may look better. What follows is compared with the level before."""
     previous = np.concatenate([[-1], last_true(shifts.is_step[None])[0]])[:-1]
     gain = shifts[previous]
     lasted = gain.points - np.where(shifts.is_step, 0, shifts.points)
@@ -101,7 +101,7 @@ def _confirmed(history: History, shifts: Shifts, sizes: Floats) -> Mask:
 
 
 def metric_regressions(history: History, detection: Detection) -> Iterator[Regression]:
-    count, limits, smallest = len(history.runs), np.log1p(thresholds(history)), detection.smallest_change
+    count, limits, smallest = len(history.runs), np.log1p(detection.threshold), detection.smallest_change
     shifts, is_drift = _as_drifts(detection.shifts, limits, count)
     ends, levels = _recoveries(shifts, np.maximum(limits, np.log1p(smallest)), count)
     ends = np.minimum(ends, _replaced_at(history)[history.track_of[shifts.row]])
@@ -129,7 +129,7 @@ def metric_regressions(history: History, detection: Detection) -> Iterator[Regre
             names[shifts.start[at]],
             bool(confirmed[at]) and not is_doubtful,
             names[ends[at]],
-            "The machine was busy when this was measured." * was_busy,
+            "The machine was busy when this was measured." if was_busy else "",
             smallest_change=float(smallest[row]),
             is_drift=bool(is_drift[at]),
         )
@@ -151,7 +151,7 @@ def drift_from(history: History, detection: Detection, pinned: int) -> Iterator[
     largest_step = np.zeros(len(sides))
     steps = shifts[shifts.suspected & (shifts.start > pinned) & (shifts.is_step | (shifts.end == len(history.runs)))]
     np.maximum.at(largest_step, steps.row, steps.size * sides[steps.row])
-    least = np.log1p(np.maximum(thresholds(history) / 2, detection.smallest_change))
+    least = np.log1p(detection.level_limit)
     is_clear = np.isfinite(now[:, -1]) & (now[:, 0] > before * sides)
     is_current = _replaced_at(history)[history.track_of] == len(history.runs)
     for row in np.flatnonzero(is_clear & is_current & (size >= least) & (largest_step < _MOST * size)):

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from speedtrap.analysis import regressions, timeline
+from speedtrap.analysis import regressions, timeline, two_runs
 from speedtrap.analysis.detect.change_points import Detection
 from speedtrap.analysis.findings import metric_regressions
 from speedtrap.analysis.findings.finding import Finding, make_findings
@@ -14,7 +14,7 @@ from speedtrap.analysis.findings.status_regressions import status_regressions
 from speedtrap.core.decision import PINNED, Decision
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.store import Store
-from speedtrap.store.history import History
+from speedtrap.store.history import Floats, History
 
 
 @dataclass
@@ -33,9 +33,14 @@ class Review:
         """In `history`."""
         return regressions.detect_in(self.history)
 
+    @functools.cached_property
+    def limits(self) -> Floats:
+        """By series: how far two single runs may differ without having moved."""
+        return two_runs.limits(self.history, self.detection)
+
     @property
     def pinned_run(self) -> str:
-        return next((each.run for each in reversed(self.decisions) if each.kind == PINNED), "")
+        return next((decision.run for decision in reversed(self.decisions) if decision.kind == PINNED), "")
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
@@ -46,9 +51,12 @@ class Review:
         found = [*metric_regressions.metric_regressions(history, self.detection), *status_regressions(history)]
         if self.pinned_run in names:
             from_pin = list(metric_regressions.drift_from(history, self.detection, names.index(self.pinned_run)))
-            told = {(each.cell, each.metric) for each in from_pin}
-            found = [*(each for each in found if not (each.is_drift and (each.cell, each.metric) in told)), *from_pin]
-        return make_findings(history, found, self.decisions)
+            told = {(change.cell, change.metric) for change in from_pin}
+            found = [
+                *(change for change in found if not (change.is_drift and (change.cell, change.metric) in told)),
+                *from_pin,
+            ]
+        return make_findings(history, self.limits, found, self.decisions)
 
     @property
     def latest_run(self) -> str:
@@ -56,18 +64,22 @@ class Review:
 
     def finding(self, given: str) -> Finding:
         """By its id, or the start of it."""
-        if len(found := [each for each in self.findings if each.id.startswith(given.strip().lower())]) > 1:
+        if len(found := [finding for finding in self.findings if finding.id.startswith(given.strip().lower())]) > 1:
             raise UserError(f"{len(found)} findings begin with {given!r}. Give the whole id.")
         if not found or not given.strip():
-            raise unknown("finding", given, (each.id for each in self.findings), "`speedtrap findings` lists them.")
+            raise unknown(
+                "finding", given, (finding.id for finding in self.findings), "`speedtrap findings` lists them."
+            )
         return found[0]
 
     def as_of(self, run: str) -> Review:
         """With only the runs and decisions that were known before the next run."""
-        names = [each.name for each in self.everything.runs]
+        names = [info.name for info in self.everything.runs]
         count = names.index(run) + 1
         later = set(names[count:])
-        known = [each for each in self.decisions if each.latest_run not in later and each.run not in later]
+        known = [
+            decision for decision in self.decisions if decision.latest_run not in later and decision.run not in later
+        ]
         return self if count == len(names) else Review(self.everything.only(range(count)), known)
 
 

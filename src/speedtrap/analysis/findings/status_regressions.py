@@ -67,7 +67,7 @@ class _Streaks:
         for streak in np.flatnonzero(chosen & (confirmed | (~self._healed & (chances <= _KNOWN_FLAKY_CHANCE)))):
             ends = points[self.at[streak] + np.array([-1, 0])]
             before, after = (STATUSES[code] for code in history.statuses[ends.tracks, ends.runs])
-            track, (base, run) = history.tracks[ends.tracks[1]], (names[each] for each in ends.runs)
+            track, (base, run) = history.tracks[ends.tracks[1]], (names[index] for index in ends.runs)
             reason, resolved = history.reasons.get((int(ends.tracks[1]), run), ""), names[self._ends[streak]]
             yield Regression(
                 track.cell, track.machine, "status", before, after, base, run, bool(confirmed[streak]), resolved, reason

@@ -23,7 +23,7 @@ _NEW_FILE = b"name,accuracy,graph_breaks\n"
     "--base",
     metavar="RUN",
     shell_complete=completion.runs,
-    help="The run to hold it against, as `report --base` compares them.",
+    help="The run to compare it with, as `report --base` does.",
 )
 @click.option("--expected", "paths", metavar="FILE", type=_FILE, multiple=True, help="Expected results; repeatable.")
 @click.option("--actual", metavar="FILE", type=_FILE, help="A result file to check, in place of a run.")
@@ -49,7 +49,7 @@ def command(
     store_path: Path,
     **chosen: str | None,
 ) -> None:
-    """Hold a run against another run, or against files of expected results.
+    """Compare a run with another run, or with files of expected results.
 
     RUN is the latest by default. Exits 1 if anything got worse or is missing; an improvement passes.
 
@@ -63,10 +63,8 @@ def command(
         raise SystemExit(_check_base(store_path, run_name or "latest", base, output_format))
     if base or not paths:
         raise UserError("give either --base RUN by itself, or --expected FILE.")
-    import msgspec
-
     from speedtrap.analysis.gate import CheckVerdict
-    from speedtrap.cli.printing import print_text
+    from speedtrap.cli.printing import print_document
     from speedtrap.formats import importer
     from speedtrap.formats.table import in_file
     from speedtrap.formats.upstream import checking
@@ -81,13 +79,12 @@ def command(
         raise UserError("give either a run or --actual.")
     if actual:
         with in_file(actual):
-            run = importer.read_unstored(
-                actual, importer.Given(column=Column(**{k: v or "" for k, v in chosen.items()}))
-            )
+            column = Column(**{name: value or "" for name, value in chosen.items()})
+            run = importer.read_unstored(actual, importer.Given(column=column))
     else:
         run = (store := Store(store_path)).read(run_name or "latest")
         if run_name in (None, "latest"):
-            _mind_undated_runs(store)
+            _warn_of_undated_runs(store)
     files, judgements = [], []
     for path in paths:
         with in_file(path):
@@ -95,17 +92,14 @@ def command(
                 raise UserError("there is no such file. To create it from this run, add --update.")
             files.append(ExpectedFile(path, None if path.exists() else _NEW_FILE))
             judgements += checking.check(run, files[-1], filters, flaky)
-    if output_format == "json":
-        click.echo(msgspec.json.encode(judgements))
-    else:
-        print_text(check_view.judgement_blocks(run.name, judgements, update))
+    print_document(output_format, judgements, lambda: list(check_view.judgement_blocks(run.name, judgements, update)))
     if update:
         judgements = []
         for file in files:
             click.echo(f"Updated {plural(file.save(), 'row')} of {file.path}.", err=True)
             # An update cannot accept everything: a missing workload still fails.
             judgements += checking.check(run, ExpectedFile(file.path), filters, flaky) if file.path.exists() else []
-        if left := sorted({each.workload for each in judgements if each.verdict is CheckVerdict.FAILED}):
+        if left := sorted({check.workload for check in judgements if check.verdict is CheckVerdict.FAILED}):
             click.echo(printable(f"Still failing, since the run has no result: {', '.join(left)}."), err=True)
     verdicts = {judgement.verdict for judgement in judgements}
     if not verdicts - {CheckVerdict.UNLISTED}:
@@ -121,14 +115,14 @@ def _check_base(store_path: Path, name: str, base: str, output_format: str) -> i
 
     report = make_report(store := Store(store_path), name, base)
     if name == "latest":
-        _mind_undated_runs(store)
+        _warn_of_undated_runs(store)
     print_document(output_format, report, lambda: opening(report))
     if report.verdict == "not compared":
-        raise UserError(f"too little was checked: most cells of {report.run} have no like one that worked in {base}.")
+        raise UserError(f"too little was checked: most cells of {report.run} have no comparable result in {base}.")
     return int(report.verdict != "no new regression")
 
 
-def _mind_undated_runs(store: Store) -> None:
+def _warn_of_undated_runs(store: Store) -> None:
     """They sort first, and by name, so the one just imported need not be the one that would be checked."""
     *earlier, latest = store.runs()
     if earlier and not latest.started:

@@ -8,7 +8,9 @@ import click
 
 from speedtrap.cli import completion
 from speedtrap.cli.options import format_option, python_option, repository_option, store_option
+from speedtrap.core.decision import ACCEPTED, PINNED, REOPENED, Decision
 from speedtrap.core.errors import UserError
+from speedtrap.core.text import printable
 
 if TYPE_CHECKING:
     from speedtrap.analysis.findings.finding import Finding
@@ -51,7 +53,7 @@ def command(as_of: str | None, since: datetime | None, output_format: str, store
     if not reviewed.everything.runs and output_format == "text":
         store.resolve("latest")
     early = {run.name for run in reviewed.everything.runs if since and run.started < since.date().isoformat()}
-    findings = [each for each in reviewed.findings if each.first_run not in early]
+    findings = [finding for finding in reviewed.findings if finding.first_run not in early]
     print_document(output_format, findings, lambda: listing(findings, reviewed.history.runs), paged=True)
 
 
@@ -89,7 +91,6 @@ def confirm_command(finding_id: str, python: str | None, store_path: Path) -> No
       speedtrap findings confirm 1fa68306
     """
     from speedtrap.compare.confirm import confirm
-    from speedtrap.core.text import printable
 
     store, reviewed, finding = _open(store_path, finding_id)
     click.echo(printable(f"Measuring again: {finding.title}"), err=True)
@@ -109,9 +110,6 @@ def accept(finding_id: str, note: str, undo: bool, store_path: Path) -> None:
     Example:
       speedtrap findings accept 1fa68306 --note "tanh is exact now"
     """
-    from speedtrap.core.decision import ACCEPTED, REOPENED
-    from speedtrap.core.text import printable
-
     store, reviewed, finding = _open(store_path, finding_id)
     if finding.state == "resolved":
         raise UserError(f"finding {finding.id} is resolved, so it is quiet already.")
@@ -154,7 +152,6 @@ def pin(run_name: str, store_path: Path) -> None:
       speedtrap findings pin latest
     """
     from speedtrap.analysis.timeline import main_line
-    from speedtrap.core.decision import PINNED, Decision
     from speedtrap.store import Store
 
     store = Store(store_path)

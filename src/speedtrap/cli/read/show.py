@@ -1,7 +1,8 @@
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -11,11 +12,10 @@ from speedtrap.core.errors import UserError, require_known, unknown
 from speedtrap.core.text import printable
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from speedtrap.core.history import Series
+    from speedtrap.core.run import Run
     from speedtrap.store import Store
 
+_T = TypeVar("_T")
 _EVERY_RUN = "all"
 _RECENT_RUNS = 10
 
@@ -49,96 +49,82 @@ def command(
     """
     from speedtrap.store import Store
 
-    store, as_json = Store(store_path), output_format == "json"
+    store = Store(store_path)
     is_run = bool(run_name) and (run_name == "latest" or store.has(run_name or ""))
     if run_name and not is_run and not workload and run_name in store.workloads():
         run_name, workload = _EVERY_RUN, run_name
     if run_name and (is_run or run_name != _EVERY_RUN):
-        _show_run(store, run_name, workload, config, metric, log, as_json)
+        run = store.read(run_name)
+        run.outcomes = _only(run.outcomes, "workload", workload, lambda outcome: outcome.cell.workload)
+        run.outcomes = _only(run.outcomes, "config", config, lambda outcome: outcome.cell.config)
+        run.plan.cells = [outcome.cell for outcome in run.outcomes]
+        if log:
+            _show_logs(store, run)
+        else:
+            _show_run(store, run, workload, metric, output_format)
     elif log:
         raise UserError("a log belongs to one run. Try `speedtrap show latest WORKLOAD --log`.")
     elif workload:
-        _show_history(store, workload, config, metric, as_json)
+        _show_history(store, workload, config, metric, output_format)
     else:
-        _list_runs(store, as_json)
+        _list_runs(store, output_format)
 
 
-def _list_runs(store: Store, as_json: bool) -> None:
-    import msgspec
+def _list_runs(store: Store, output_format: str) -> None:
+    from speedtrap.cli.printing import print_document
+    from speedtrap.report.views.history_view import RUN_HEADERS, run_row, runs_table
 
-    from speedtrap.cli.printing import print_text
-    from speedtrap.report.views import history_view
-
-    runs = store.runs()
-    if as_json:
-        rows = [dict(zip(history_view.RUN_HEADERS, history_view.run_row(run), strict=True)) for run in runs]
-        click.echo(msgspec.json.encode(rows))
-    elif runs:
-        print_text([history_view.runs_table(runs)])
+    if (runs := store.runs()) or output_format == "json":
+        rows = [dict(zip(RUN_HEADERS, run_row(run), strict=True)) for run in runs]
+        print_document(output_format, rows, lambda: [runs_table(runs)])
     else:
         click.echo(f"No runs in {store.path}. Start one with `speedtrap run`, or bring some with `speedtrap import`.")
 
 
-def _require_metric(metric: str, series: Iterable[Series]) -> None:
-    require_known("metric", [metric], {each.metric for each in series})
+def _only(items: Sequence[_T], kind: str, wanted: str | None, name_of: Callable[[_T], str]) -> list[_T]:
+    """Those with the name that is wanted, if one is."""
+    if wanted:
+        require_known(kind, [wanted], set(map(name_of, items)))
+    return [item for item in items if not wanted or name_of(item) == wanted]
 
 
-def _show_history(store: Store, workload: str, config: str | None, metric: str | None, as_json: bool) -> None:
-    import msgspec
+def _show_history(store: Store, workload: str, config: str | None, metric: str | None, output_format: str) -> None:
+    from speedtrap.cli.printing import print_document
+    from speedtrap.report.views.history_view import history_blocks
 
-    from speedtrap.cli.printing import print_text
-    from speedtrap.report.views import history_view
-
-    if not (series := list(store.series(workload))):
+    if not (found := list(store.series(workload))):
         raise unknown("workload", workload, store.workloads())
-    if config and config not in (configs := {each.cell.config for each in series}):
-        raise unknown("config", config, configs)
-    series = [each for each in series if config in (None, each.cell.config)]
-    if metric and metric != "all":
-        _require_metric(metric, series)
-        series = [each for each in series if each.metric == metric]
-    if as_json:
-        click.echo(msgspec.json.encode([vars(each) | {"runs": [run.name for run in each.runs]} for each in series]))
-    else:
-        print_text(history_view.history_blocks(series, None, every_metric=bool(metric)))
+    found = _only(found, "config", config, lambda series: series.cell.config)
+    found = _only(found, "metric", None if metric == "all" else metric, lambda series: series.metric)
+    rows = [vars(series) | {"runs": [run.name for run in series.runs]} for series in found]
+    print_document(output_format, rows, lambda: list(history_blocks(found, None, every_metric=bool(metric))))
 
 
-def _show_run(
-    store: Store, name: str, workload: str | None, config: str | None, metric: str | None, log: bool, as_json: bool
-) -> None:
-    import msgspec
+def _show_logs(store: Store, run: Run) -> None:
+    logs = [path for outcome in run.outcomes if (path := store.folder(run.name) / outcome.log).is_file()]
+    for path in logs:
+        click.echo(printable(path.read_text("utf-8", "replace")), nl=False)
+    if not logs:
+        click.echo("There are no logs: the run was imported, pruned, or has not reported yet.", err=True)
 
-    from speedtrap.cli.printing import print_text
+
+def _show_run(store: Store, run: Run, workload: str | None, metric: str | None, output_format: str) -> None:
+    from speedtrap.cli.printing import print_document, print_text
+    from speedtrap.report.facts import run_facts
     from speedtrap.report.render import document
     from speedtrap.report.views import cell_view, history_view, run_view
 
-    run = store.read(name)
-    for field, wanted in (("workload", workload), ("config", config)):
-        known = {getattr(outcome.cell, field) for outcome in run.outcomes}
-        if wanted and wanted not in known:
-            raise unknown(field, wanted, known)
-        run.outcomes = [outcome for outcome in run.outcomes if wanted in (None, getattr(outcome.cell, field))]
-    run.plan.cells = [outcome.cell for outcome in run.outcomes]
-    folder = store.folder(run.name)
-    if log:
-        logs = [folder / outcome.log for outcome in run.outcomes if outcome.log and (folder / outcome.log).is_file()]
-        for path in logs:
-            click.echo(printable(path.read_text("utf-8", "replace")), nl=False)
-        if not logs:
-            click.echo("There are no logs: the run was imported, pruned, or has not reported yet.", err=True)
-    elif as_json:
-        click.echo(msgspec.json.encode(run))
-    elif workload:
-        if metric and metric != "all":
-            _require_metric(metric, store.series(workload))
-        so_far = [info for info in store.runs() if (info.started, info.name) <= (run.started, run.name)]
-        histories = store.series(workload, None if metric == "all" else metric, runs=so_far)
-        current = [series for series in histories if len(series.runs) > 1 and series.runs[-1].name == run.name]
-        blocks: list[document.Block] = []
-        for outcome in run.outcomes:
-            blocks += cell_view.cell_blocks(run, outcome, folder)
-            of_cell = (series for series in current if series.cell == outcome.cell)
-            blocks += history_view.history_blocks(of_cell, _RECENT_RUNS, every_metric=bool(metric))
-        print_text(blocks)
-    else:
-        print_text([*run_view.run_blocks(run), document.facts(run_view.provenance(run))])
+    if output_format == "json" or not workload:
+        print_document(output_format, run, lambda: [*run_view.run_blocks(run), document.facts(run_facts(run).items())])
+        return
+    if one_metric := None if metric == "all" else metric:
+        require_known("metric", [one_metric], {series.metric for series in store.series(workload)})
+    so_far = [info for info in store.runs() if (info.started, info.name) <= (run.started, run.name)]
+    histories = store.series(workload, one_metric, runs=so_far)
+    current = [series for series in histories if len(series.runs) > 1 and series.runs[-1].name == run.name]
+    blocks: list[document.Block] = []
+    for outcome in run.outcomes:
+        blocks += cell_view.cell_blocks(run, outcome, store.folder(run.name))
+        of_cell = (series for series in current if series.cell == outcome.cell)
+        blocks += history_view.history_blocks(of_cell, _RECENT_RUNS, every_metric=bool(metric))
+    print_text(blocks)

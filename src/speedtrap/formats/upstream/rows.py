@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from speedtrap.core.cell import Outcome, Row, Status
 from speedtrap.core.errors import UserError
-from speedtrap.core.metrics import METRICS
+from speedtrap.core.metrics import METRICS, with_compression
 from speedtrap.core.run import Run
 from speedtrap.formats.table import Value
 from speedtrap.formats.upstream.statuses import CRASHED, read_status, word_of
@@ -95,12 +95,11 @@ def performance_row(outcome: Outcome) -> Row:
     metrics = outcome.metrics
     if "speedup" not in metrics:
         return Row(PERFORMANCE, {"speedup": 0.0}, 0)
-    eager, compiled = (metrics.get(name) for name in _MEMORY.values())
     figures = {
         "speedup": metrics["speedup"],
         "abs_latency": metrics.get("latency_ms"),
         "compilation_latency": metrics.get("compile_s"),
-        "compression_ratio": metrics.get("compression_ratio", eager / compiled if eager and compiled else None),
+        "compression_ratio": with_compression(metrics).get("compression_ratio"),
         **{column: metrics[name] / _GB for column, name in _MEMORY.items() if name in metrics},
     }
     values: dict[str, Value] = {name: value for name, value in figures.items() if value is not None}

@@ -7,14 +7,13 @@ from typing import Any
 
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.review import Review
-from speedtrap.core.cell import UNKNOWN
 from speedtrap.core.decision import FILED
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.report.advice import Adviser
+from speedtrap.report.facts import reproduce_command
 from speedtrap.report.github import posting
 from speedtrap.report.render.markdown import inert_title
-from speedtrap.report.views.cell_view import reproduce_command
 from speedtrap.report.views.findings_view import issue_blocks
 from speedtrap.store import Store
 
@@ -24,8 +23,8 @@ _TITLE_LENGTH = 250
 def draft_issue(store: Store, reviewed: Review, finding: Finding, owners: Sequence[str] = ()) -> dict[str, str]:
     if not finding.regressions:
         raise UserError(f"later runs do not bear out finding {finding.id}, so there is nothing to file.")
-    run, worst = store.heading(finding.first_run), finding.cells[0]
-    reproduction = "" if UNKNOWN in vars(worst).values() else reproduce_command(run, worst, portable=True)
+    run = store.heading(finding.first_run)
+    reproduction = reproduce_command(run, finding.cells[0], portable=True)
     advice = Adviser(store, reviewed.history.runs).advise(finding)
     body = posting.marked_body(issue_blocks(finding, advice, reproduction, owners or run.plan.owners), finding.id)
     return {"title": without_secrets(inert_title(finding.title, _TITLE_LENGTH)), "body": body}

@@ -62,7 +62,7 @@ def connect(repository: str | None) -> contextlib.closing[GitHub]:
 
 def marked(github: GitHub, path: str, key: str, **query: str) -> Iterator[Item]:
     items = github.items(path, **query)
-    return (each for each in items if (each.get("body") or "").startswith(_marker(key)) and github.is_ours(each))
+    return (item for item in items if (item.get("body") or "").startswith(_marker(key)) and github.is_ours(item))
 
 
 def _write_job_summary(blocks: Sequence[doc.Block], dry_run: bool) -> str:
@@ -85,12 +85,12 @@ def _comment(
         body = marked_body(blocks, key, _notified_by(earlier[-1]))
         updated = github.update(f"issues/comments/{int(earlier[-1]['id'])}", {"body": body})
         return f"Updated {updated.get('html_url', '')}"
-    known = {each["id"] for each in earlier}
+    known = {item["id"] for item in earlier}
     body = _new_body(blocks, key, news, call)
     made = github.create(
         path,
         {"body": body},
-        lambda: next((each for each in marked(github, path, key) if each["id"] not in known), None),
+        lambda: next((item for item in marked(github, path, key) if item["id"] not in known), None),
     )
     return f"Posted {made.get('html_url', '')}"
 
@@ -118,10 +118,12 @@ def post_report(store: Store, report: RunReport, to: Destination) -> Iterator[st
         return
     # Another plan's findings are for its own report and owners, which may be posting at this moment.
     own = {row.cell for row in report.workloads}
-    kept = [each for each in report.findings if report.in_history and own.intersection(each.cells)]
-    news = [each for each in kept if each.is_open and each.serious and not each.last(NOTIFIED)][:_MOST_NOTIFIED]
+    kept = [finding for finding in report.findings if report.in_history and own.intersection(finding.cells)]
+    news = [finding for finding in kept if finding.is_open and finding.serious and not finding.last(NOTIFIED)][
+        :_MOST_NOTIFIED
+    ]
     key = f"report {report.plan} {'history' if report.in_history else report.kind}"
     call = [owners_paragraph(report.owners)] if report.owners else []
-    yield from send(blocks(report), key, to, [each.id for each in news], call)
-    for each in news if to.comment and not to.dry_run else ():
-        store.decide(each.decision(NOTIFIED, f"in a comment on #{to.comment}", report.run))
+    yield from send(blocks(report), key, to, [finding.id for finding in news], call)
+    for finding in news if to.comment and not to.dry_run else ():
+        store.decide(finding.decision(NOTIFIED, f"in a comment on #{to.comment}", report.run))

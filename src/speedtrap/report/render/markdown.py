@@ -52,7 +52,7 @@ def _span(span: doc.Span, in_table: bool = False) -> str:
         case doc.Strong(text):
             return f"**{_escaped(text).strip()}**" if text.strip() else ""
         case doc.Mono(text) if text and not in_table:
-            fence, space = _fence(text, 1), " " * ("`" in text)
+            fence, space = _fence(text, 1), " " if "`" in text else ""
             return f"{fence}{space}{_one_line(text)}{space}{fence}"
         case doc.Link(text, url) if url.startswith(("https://", "http://")):
             return f"[{_escaped(text)}]({quote(url, safe='/:?=&#%')})"
@@ -92,7 +92,7 @@ def _block(block: doc.Block, most_rows: int | None) -> str:
         case doc.Image(description, path):
             return f"![{_escaped(description)}]({quote(path)})"
         case doc.Details(summary, blocks):
-            inside = "\n\n".join(_block(each, most_rows) for each in blocks)
+            inside = "\n\n".join(_block(inner, most_rows) for inner in blocks)
             return f"<details><summary>{_inert(summary)}</summary>\n\n{inside}\n\n</details>"
 
 

@@ -38,7 +38,7 @@ def _table(table: doc.Table) -> str:
         width, is_number = max(map(len, texts.values())), table.numbers_from is not None and index >= table.numbers_from
         shown = {}
         for cell, text in texts.items():
-            gap = " " * (width - len(text)) * (is_number or index < last)
+            gap = " " * (width - len(text)) if is_number or index < last else ""
             shown[cell] = gap + _styled(cell, text) if is_number else _styled(cell, text) + gap
         columns.append(map(shown.__getitem__, cells))
     head, *lines = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))

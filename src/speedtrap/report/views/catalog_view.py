@@ -26,7 +26,7 @@ def overview(catalog: Catalog, settings: Settings) -> Sections:
         if isinstance(config, str)
         else {
             "name": name,
-            "only": ", ".join([*config.modes[: len(config.modes) == 1], *config.devices]),
+            "only": ", ".join([*(config.modes if len(config.modes) == 1 else ()), *config.devices]),
             "description": config.description or f"backend {config.backend}",
         }
         for name, config in catalog.configs().items()
@@ -40,11 +40,11 @@ def overview(catalog: Catalog, settings: Settings) -> Sections:
 
 def _describe_skip(skip: Skip) -> str:
     where = " ".join([*skip.devices, *skip.modes, *skip.dtypes, *skip.configs])
-    return f"skipped{f' for {where}' * bool(where)}: {skip.reason}"
+    return f"skipped for {where}: {skip.reason}" if where else f"skipped: {skip.reason}"
 
 
 def _notes(entry: Entry, siblings: Mapping[str, Entry]) -> str:
-    usual_reason = statistics.mode(each.batch_size_reason for each in siblings.values())
+    usual_reason = statistics.mode(sibling.batch_size_reason for sibling in siblings.values())
     notes = [_describe_skip(skip) for skip in entry.skips]
     if entry.batch_size_reason and entry.batch_size_reason != usual_reason:
         notes.append(f"batch size: {entry.batch_size_reason}")
@@ -60,7 +60,7 @@ def workloads(entries: Mapping[str, Mapping[str, Entry]]) -> Sections:
                 "name": entry.name,
                 "batch_size": entry.batch_size,
                 "cpu_batch_size": entry.batch_size_on("cpu"),
-                "only": ", ".join([*entry.modes[: len(entry.modes) == 1], *entry.dtypes, *entry.devices]),
+                "only": ", ".join([*(entry.modes if len(entry.modes) == 1 else ()), *entry.dtypes, *entry.devices]),
                 "notes": _notes(entry, listed),
             }
             for entry in listed.values()

@@ -1,4 +1,4 @@
-"""How a run held against its expected results."""
+"""How a run compared with its expected results."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from speedtrap.analysis.gate import CheckVerdict, Judgement
-from speedtrap.core.text import plural
+from speedtrap.core.text import plural, tally
 from speedtrap.report.render import document as doc
 
 _TONES: dict[CheckVerdict, doc.Tone] = {CheckVerdict.FAILED: "bad", CheckVerdict.IMPROVED: "good"}
@@ -15,31 +15,30 @@ _ADVICE = {
     CheckVerdict.FAILED: "If a change is meant, accept it with --update.",
     CheckVerdict.UNDECIDED: "Some graph breaks cannot be compared with this file. Once, on a run that you trust, add "
     "--update: it records speedtrap's own counts beside upstream's.",
-    CheckVerdict.IMPROVED: "To hold later runs to the improvement, add --update.",
+    CheckVerdict.IMPROVED: "To require the improvement of later runs, add --update.",
 }
 
 
 def judgement_blocks(run_name: str, judgements: Sequence[Judgement], updating: bool) -> Iterator[doc.Block]:
     order = list(CheckVerdict)
-    for file, of_file in itertools.groupby(judgements, lambda each: each.file):
-        checks = sorted(of_file, key=lambda each: order.index(each.verdict))
+    for file, of_file in itertools.groupby(judgements, lambda check: check.file):
+        checks = sorted(of_file, key=lambda check: order.index(check.verdict))
         rows = [
             (
-                doc.Strong(each.verdict.value, _TONES.get(each.verdict, "doubt")),
-                f"{each.workload} {each.dtype}".strip(),
-                each.subject,
-                each.expected,
-                each.actual,
-                each.note,
+                doc.Strong(check.verdict.value, _TONES.get(check.verdict, "doubt")),
+                f"{check.workload} {check.dtype}".strip(),
+                check.subject,
+                check.expected,
+                check.actual,
+                check.note,
             )
-            for each in checks
-            if each.verdict is not CheckVerdict.OK
+            for check in checks
+            if check.verdict is not CheckVerdict.OK
         ]
         if rows:
             yield doc.Table(["verdict", "workload", "what", "expected", "actual", ""], rows)
-        counts = collections.Counter(each.verdict for each in checks)
-        tally = ", ".join(f"{count} {verdict.value}" for verdict, count in counts.items())
-        yield doc.Paragraph(f"{run_name} against {file}: {plural(len(checks), 'check')}, {tally}.")
-    verdicts = {each.verdict for each in judgements}
+        counts = collections.Counter(check.verdict.value for check in checks)
+        yield doc.Paragraph(f"{run_name} against {file}: {plural(len(checks), 'check')}, {tally(counts)}.")
+    verdicts = {check.verdict for check in judgements}
     if not updating and (advice := next((text for verdict, text in _ADVICE.items() if verdict in verdicts), "")):
         yield doc.Paragraph(advice)

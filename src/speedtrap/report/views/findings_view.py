@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from speedtrap.analysis.findings.finding import Finding
-from speedtrap.analysis.findings.titles import change_text, figure
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core import decision as kinds
-from speedtrap.core.groups import grouped
 from speedtrap.core.history import RunInfo
 from speedtrap.core.metrics import describe
-from speedtrap.core.text import plural
+from speedtrap.core.text import plural, tally
 from speedtrap.report.advice import Advice, ShownChange
 from speedtrap.report.render import document as doc
-from speedtrap.report.views.run_view import CELL_FIELDS, varying_fields
+from speedtrap.report.views.run_view import CELL_FIELDS, cell_table, varying_fields
 
-_MOST_ALTERED = 8
+DETECTABLE = "smallest detectable"
+_MOST_CHANGES = 8
 _REASON_LENGTH = 160
 _DECISION_LABELS = {
     kinds.ACCEPTED: "Accepted",
@@ -40,34 +41,34 @@ def state_span(finding: Finding) -> doc.Strong:
 
 def changes_table(changes: Sequence[Regression], most: int | None = None) -> doc.Table:
     shown = changes[:most]
-    fields = varying_fields([each.cell for each in shown]) if shown else []
-    fields = [name for name in CELL_FIELDS if name in (*fields, "config")]
-    if all(each.metric == "status" for each in shown):
-        headers, numbers_from = ["before", "now", "reason"], None
-        details = [[str(each.before), str(each.after), short_reason(each.reason)] for each in shown]
-    else:
-        headers, numbers_from = ["metric", "before", "after", "change", "catches"], len(fields) + 1
-        details = [
-            [
-                describe(each.metric).label,
-                figure(each.metric, each.before),
-                figure(each.metric, each.after),
-                change_text(each.metric, each.before, each.after),
-                "" if each.smallest_change is None else f"{each.smallest_change:.1%}",
-            ]
-            for each in shown
-        ]
-    rows = [[*(getattr(each.cell, name) for name in fields), *row] for each, row in zip(shown, details, strict=True)]
-    return doc.Table([*fields, *headers], rows, numbers_from, len(changes))
+    cells = [change.cell for change in shown]
+    fields = [name for name in CELL_FIELDS if name in (*varying_fields(cells), "config")]
+    before = [describe(change.metric).format(change.before) for change in shown]
+    after = [describe(change.metric).format(change.after) for change in shown]
+    if all(change.metric == "status" for change in shown):
+        columns = {"before": before, "now": after, "reason": [short_reason(change.reason) for change in shown]}
+        return replace(cell_table(cells, fields, columns, None), total=len(changes))
+    columns = {
+        "metric": [describe(change.metric).label for change in shown],
+        "before": before,
+        "after": after,
+        "change": [describe(change.metric).format_change(change.before, change.after) for change in shown],
+        DETECTABLE: [share(change.smallest_change) for change in shown],
+    }
+    return replace(cell_table(cells, fields, columns, 1), total=len(changes))
 
 
-def altered_line(altered: Sequence[ShownChange]) -> list[doc.Span]:
+def share(value: float | None) -> str:
+    return "" if value is None else f"{value:.1%}"
+
+
+def environment_line(changes: Sequence[ShownChange]) -> list[doc.Span]:
     spans: list[doc.Span] = []
-    for each in altered[:_MOST_ALTERED]:
-        text = f"{each.before} → {each.after}"
-        spans += [f"{'; ' * bool(spans)}{each.what} ", doc.Link(text, each.url) if each.url else text]
-    more = len(altered) - _MOST_ALTERED
-    return [*spans, f"; and {more} more." if more > 0 else "."] if spans else ["nothing that the two runs record."]
+    for change in changes[:_MOST_CHANGES]:
+        text = f"{change.before} → {change.after}"
+        spans += [f"{change.what} ", doc.Link(text, change.url) if change.url else text, "; "]
+    more = len(changes) - _MOST_CHANGES
+    return [*spans[:-1], f"; and {more} more." if more > 0 else "."] if spans else ["nothing that the two runs record."]
 
 
 def _facts(finding: Finding, advice: Advice | None) -> Iterator[doc.Line]:
@@ -77,11 +78,11 @@ def _facts(finding: Finding, advice: Advice | None) -> Iterator[doc.Line]:
     if finding.notes:
         yield " ".join(finding.notes)
     if advice and finding.regressions:
-        yield ["What differed: ", *altered_line(advice.altered)]
-    for each in finding.decisions:
-        if each.kind in _DECISION_LABELS:
-            note = doc.Link(each.note, each.note) if each.kind == kinds.FILED else each.note
-            yield [f"{_DECISION_LABELS[each.kind]} {each.time[:10]}{': ' * bool(each.note)}", note]
+        yield ["What differed: ", *environment_line(advice.altered)]
+    for decision in finding.decisions:
+        if decision.kind in _DECISION_LABELS:
+            note = doc.Link(decision.note, decision.note) if decision.kind == kinds.FILED else decision.note
+            yield [f"{_DECISION_LABELS[decision.kind]} {decision.time[:10]}{': ' if note else ''}", note]
 
 
 def finding_blocks(
@@ -97,7 +98,7 @@ def finding_blocks(
 
 
 def findings_table(findings: Sequence[Finding]) -> doc.Table:
-    rows = [(doc.Mono(each.id), state_span(each), each.first_run, each.title) for each in findings]
+    rows = [(doc.Mono(finding.id), state_span(finding), finding.first_run, finding.title) for finding in findings]
     return doc.Table(["id", "state", "first run", "finding"], rows)
 
 
@@ -105,7 +106,7 @@ def listing(findings: Sequence[Finding], runs: Sequence[RunInfo]) -> list[doc.Bl
     extent = f"in {plural(len(runs), 'run')} up to {runs[-1].name}" if runs else "and no run of the main branch"
     if not findings:
         return [doc.Paragraph(f"No findings {extent}.")]
-    counts = ", ".join(f"{len(alike)} {state}" for state, alike in grouped(findings, lambda each: each.state).items())
+    counts = tally(collections.Counter(finding.state for finding in findings))
     more = doc.Mono(f"speedtrap findings show {findings[0].id}")
     return [findings_table(findings), doc.Paragraph([f"{counts}, {extent}. For one in full: ", more])]
 
@@ -124,6 +125,5 @@ def issue_blocks(finding: Finding, advice: Advice, reproduction: str, owners: Se
 
 
 def owners_paragraph(owners: Sequence[str]) -> doc.Paragraph:
-    return doc.Paragraph(
-        ["Owner" + "s" * (len(owners) > 1) + ":", *(span for each in owners for span in (" ", doc.Mention(each)))]
-    )
+    mentions = (span for owner in owners for span in (" ", doc.Mention(owner)))
+    return doc.Paragraph(["Owners:" if len(owners) > 1 else "Owner:", *mentions])

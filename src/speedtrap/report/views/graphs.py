@@ -7,13 +7,14 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from speedtrap.core.metrics import Metric
 from speedtrap.core.secrets import without_secrets
 from speedtrap.core.text import printable
 from speedtrap.report.model import RunReport, SummaryRow
 from speedtrap.report.render import document as doc
 from speedtrap.report.render.markdown import to_markdown
 from speedtrap.report.views.report_view import blocks
-from speedtrap.report.views.summary_view import SUMMARY_LABELS, scope_fields, summary_text
+from speedtrap.report.views.summary_view import SUMMARY_LABELS, scope_fields
 from speedtrap.system.disk import publish
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _GAP = 200, 56, 64, 40, 34
@@ -23,7 +24,7 @@ def _text(x: float, y: float, text: str, style: str = "") -> str:
     return f'<text x="{x}" y="{y}" {style}>{html.escape(printable(text))}</text>'
 
 
-def _chart(metric: str, values: Sequence[float | None]) -> Iterator[str]:
+def _chart(metric: Metric, values: Sequence[float | None]) -> Iterator[str]:
     if not (known := [value for value in values if value is not None]):
         return
     # Never narrower than a tenth of the level, or noise would fill the chart.
@@ -40,13 +41,14 @@ def _chart(metric: str, values: Sequence[float | None]) -> Iterator[str]:
     yield f'<polyline points="{line}" fill="none" stroke="#0072b2" stroke-width="1.5"/>'
     yield f'<circle cx="{points[-1][0]}" cy="{points[-1][1]}" r="2.5" fill="#0072b2"/>'
     ends = [min(known), max(known)] if height(min(known)) - height(max(known)) > 12 else known[-1:]
-    yield from (_text(_LEFT - 4, height(value) + 4, summary_text(metric, value), 'text-anchor="end"') for value in ends)
+    yield from (_text(_LEFT - 4, height(value) + 4, metric.format(value), 'text-anchor="end"') for value in ends)
 
 
 def _band(row: SummaryRow, fields: Sequence[str]) -> Iterator[str]:
     yield _text(8, -8, ", ".join(getattr(row.scope, name) for name in fields), 'font-weight="bold"')
     for column, metric in enumerate(SUMMARY_LABELS):
-        yield f'<g transform="translate({column * _WIDTH})">{"".join(_chart(metric, row.figures[metric].trend))}</g>'
+        chart = "".join(_chart(metric, row.figures[metric.name].trend))
+        yield f'<g transform="translate({column * _WIDTH})">{chart}</g>'
 
 
 def to_svg(report: RunReport) -> str:

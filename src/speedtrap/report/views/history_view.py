@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 
 from speedtrap.core.history import RunInfo, Series
-from speedtrap.core.metrics import METRICS, describe
+from speedtrap.core.metrics import describe, in_usual_order
+from speedtrap.core.text import commas, tally
 from speedtrap.report.render import document as doc
 
 RUN_HEADERS = ("run", "started", "torch", "cells")
@@ -22,8 +24,8 @@ _USUAL_METRICS = (
 
 
 def run_row(run: RunInfo) -> tuple[str, ...]:
-    tally = ", ".join(f"{count} {status}" for status, count in run.statuses.items())
-    return run.name, run.started[:16].replace("T", " "), run.torch_version or run.torch_commit[:12], tally
+    torch = run.torch_version or run.torch_commit[:12]
+    return run.name, run.started[:16].replace("T", " "), torch, tally(run.statuses)
 
 
 def runs_table(runs: Sequence[RunInfo]) -> doc.Table:
@@ -38,19 +40,19 @@ def _figure(series: Series, index: int) -> str:
     return "" if value is None else describe(series.metric).format(value)
 
 
-def history_blocks(series: Iterable[Series], last: int | None, every_metric: bool) -> Iterator[doc.Block]:
+def history_blocks(found: Iterable[Series], last: int | None, every_metric: bool) -> Iterator[doc.Block]:
     """A table for each cell; another machine, method or version of the workload starts another table."""
-    for _, group in itertools.groupby(series, lambda each: (each.cell, each.machine, each.method, each.workload_hash)):
-        by_metric = {each.metric: each for each in group}
+    for _, group in itertools.groupby(found, operator.attrgetter("cell", "machine", "method", "workload_hash")):
+        by_metric = {series.metric: series for series in group}
         first = next(iter(by_metric.values()))
         usual = [name for name in _USUAL_METRICS if name in by_metric and not every_metric]
-        names = usual or [name for name in {**METRICS, **by_metric} if name in by_metric]
+        names = usual or in_usual_order(by_metric)
         rows: list[list[doc.Span]] = [
             [run.name, run.started[:10], doc.status_span(status), *(_figure(by_metric[name], index) for name in names)]
             for index, (run, status) in enumerate(zip(first.runs, first.statuses, strict=True))
         ]
         shown = rows[-last:] if last else rows
         about = [first.machine, f"method {first.method}", first.workload_hash and f"workload {first.workload_hash}"]
-        about.append(f"the last {len(shown)} of {len(rows)} runs" * (len(shown) < len(rows)))
-        yield doc.Paragraph((doc.Strong(f"History of {first.cell}"), f" ({', '.join(filter(None, about))})"))
+        about.append(f"the last {len(shown)} of {len(rows)} runs" if len(shown) < len(rows) else "")
+        yield doc.Paragraph((doc.Strong(f"History of {first.cell}"), f" ({commas(about)})"))
         yield doc.Table(["run", "date", "status", *(describe(name).label for name in names)], shown, 3)

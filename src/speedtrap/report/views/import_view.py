@@ -17,17 +17,17 @@ _RUNS_SHOWN = 30
 
 def _lines(report: Report, store: Store, added: Sequence[RunInfo]) -> Iterator[str]:
     for reason, files in report.set_aside.items():
-        others = f" and {len(files) - 1} more" * (len(files) > 1)
+        others = f" and {len(files) - 1} more" if len(files) > 1 else ""
         yield f"Set aside {files[0]}{others}: {reason}."
     unchanged = [name for name, changed in report.runs.items() if not changed]
     already = f" Already here: {unchanged[0] if len(unchanged) == 1 else plural(len(unchanged), 'run')}."
     if report.runs:
         summary = f"Read {plural(report.files_read, 'file')}; {plural(len(added), 'run')} added or extended."
-        yield summary + already * bool(unchanged)
+        yield summary + already if unchanged else summary
     if added:
         cells = [vars(result.cell) for result in store.results(added[-1].name)]
         unknown = dict.fromkeys(name for cell in cells for name, value in cell.items() if value == UNKNOWN)
-        if options := [f"--{name}" for name in (*unknown, *["date"] * (not added[-1].started))]:
+        if options := [f"--{name}" for name in (unknown if added[-1].started else [*unknown, "date"])]:
             yield f"Unknown in {added[-1].name}, since no file says: {', '.join(options)}."
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TextColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.text import Text
 
 from speedtrap.core.cell import Cell, Outcome
@@ -21,25 +21,18 @@ from speedtrap.runner.execute import RunObserver
 from speedtrap.store import Store
 
 
-class _TimeLeft(ProgressColumn):
-    def __init__(self, view: ProgressView) -> None:
-        super().__init__()
-        self._view = view
-
-    def render(self, task: Task) -> Text:
-        return Text(self._view.time_left())
-
-
 class ProgressView(RunObserver):
     def __init__(self, store: Store) -> None:
         console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._console, self._store = console, store
         self.run_name = ""
         self._finish_at: float | None = None
-        columns = (BarColumn(20), MofNCompleteColumn(), _TimeLeft(self), TextColumn("{task.description}", markup=False))
+        text = TextColumn("{task.fields[view].time_left} {task.description}", markup=False)
         # Drawing takes time from the cores that are being timed, so it is done seldom.
-        self._bar = Progress(*columns, console=console, refresh_per_second=1, transient=True)
-        self._task = self._bar.add_task("starting torch and warming the toolchain", total=None)
+        self._bar = Progress(
+            BarColumn(20), MofNCompleteColumn(), text, console=console, refresh_per_second=1, transient=True
+        )
+        self._task = self._bar.add_task("starting torch and warming the toolchain", total=None, view=self)
 
     def __enter__(self) -> ProgressView:
         if self._console.is_terminal:
@@ -50,6 +43,7 @@ class ProgressView(RunObserver):
         if self._console.is_terminal:
             self._bar.stop()
 
+    @property
     def time_left(self) -> str:
         return f"about {duration(max(self._finish_at - time.monotonic(), 1))} left" if self._finish_at else ""
 
@@ -82,8 +76,8 @@ class ProgressView(RunObserver):
             self._estimate()
             details.append(f"in {duration(outcome.seconds['total'])}")
         if self._waiting and self._finish_at and not self._console.is_terminal:
-            details.append(f"({self.time_left()})")
+            details.append(f"({self.time_left})")
         self._bar.update(self._task, completed=self._done)
         heading = f"[{self._done}/{self._total}] {label(outcome.cell, self._fields)}: "
-        line = doc.Paragraph([heading, doc.status_span(outcome.status), *(f" {each}" for each in details)])
+        line = doc.Paragraph([heading, doc.status_span(outcome.status), *(f" {detail}" for detail in details)])
         self._console.print(Text.from_ansi(to_plain([line])))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import collections
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status
-from speedtrap.core.metrics import METRICS, describe, format_bytes
+from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status, count_statuses
+from speedtrap.core.metrics import describe
 from speedtrap.core.run import Plan, Run
-from speedtrap.core.text import duration, plural, printable
+from speedtrap.core.text import commas, duration, plural, printable, tally
+from speedtrap.report.facts import remarks
 from speedtrap.report.render import document as doc
 
 CELL_FIELDS = ("suite", "workload", "config", "mode", "dtype", "device")
@@ -34,50 +34,34 @@ def label(cell: Cell, fields: Sequence[str]) -> str:
     return printable(" ".join(getattr(cell, name) for name in fields))
 
 
-def _shared(cells: Sequence[Cell]) -> str:
-    varying = varying_fields(cells)
-    shared = (getattr(cell, name) for cell in cells[:1] for name in CELL_FIELDS if name not in varying)
-    return ", ".join(value for value in shared if value != UNKNOWN)
+def cell_table(
+    cells: Sequence[Cell], fields: Sequence[str], columns: Mapping[str, Iterable[doc.Span]], numbers_from: int | None
+) -> doc.Table:
+    """The cells' fields, then more columns by header. `numbers_from` counts from the first of those."""
+    every = [*([getattr(cell, name) for cell in cells] for name in fields), *columns.values()]
+    first_number = None if numbers_from is None else len(fields) + numbers_from
+    return doc.Table([*fields, *columns], list(zip(*every, strict=True)), first_number)
 
 
-def tally(outcomes: Iterable[Outcome]) -> str:
-    counts = collections.Counter(outcome.status for outcome in outcomes)
-    return ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
+def metric_columns(rows: Sequence[Mapping[str, float]], headers: Mapping[str, str]) -> dict[str, list[str]]:
+    """`headers` are by metric. One that no row has is left out."""
+    return {
+        header: [describe(name).format(row[name]) if name in row else "" for row in rows]
+        for name, header in headers.items()
+        if any(name in row for row in rows)
+    }
 
 
-def _metrics_table(outcomes: Sequence[Outcome], fields: list[str], columns: Mapping[str, str]) -> doc.Table:
-    present = [name for name in columns if any(name in outcome.metrics for outcome in outcomes)]
-    rows = [
-        [
-            *(getattr(outcome.cell, name) for name in fields),
-            doc.status_span(outcome.status),
-            *(METRICS[name].format(outcome.metrics[name]) if name in outcome.metrics else "" for name in present),
-        ]
-        for outcome in outcomes
-    ]
-    return doc.Table([*fields, "status", *(columns[name] for name in present)], rows, len(fields) + 1)
-
-
-def _target_remarks(outcome: Outcome) -> Iterator[str]:
-    for name, target in outcome.targets.items():
-        metric = describe(name)
-        if name in outcome.missed_targets:
-            side = "below" if metric.higher_is_better else "above"
-            value = metric.format(outcome.metrics[name])
-            yield f"{metric.label} is {value}, {side} this device's target of {metric.format(target)}"
-        elif name not in outcome.metrics and outcome.ran:
-            yield f"it has a target for {name}, which was not measured"
-
-
-def remarks(outcome: Outcome) -> list[str]:
-    not_measured = [f"{name} not measured: {why}" for name, why in outcome.not_measured.items()]
-    return [*_target_remarks(outcome), *outcome.notes, *not_measured]
+def _metrics_table(outcomes: Sequence[Outcome], fields: list[str], headers: Mapping[str, str]) -> doc.Table:
+    statuses = {"status": [doc.status_span(outcome.status) for outcome in outcomes]}
+    metrics = metric_columns([outcome.metrics for outcome in outcomes], headers)
+    return cell_table([outcome.cell for outcome in outcomes], fields, {**statuses, **metrics}, 1)
 
 
 def _remark_lines(outcomes: Sequence[Outcome], fields: Sequence[str]) -> Iterator[doc.Line]:
     cells_of_remark: dict[str, list[Cell]] = {}
     for outcome in outcomes:
-        for remark in [f"{outcome.status}: {outcome.reason}"] * bool(outcome.reason) + remarks(outcome):
+        for remark in filter(None, [outcome.reason and f"{outcome.status}: {outcome.reason}", *remarks(outcome)]):
             cells_of_remark.setdefault(remark, []).append(outcome.cell)
     for remark, affected in cells_of_remark.items():
         others = f" and {len(affected) - 1} more" if len(affected) > 1 else ""
@@ -86,37 +70,17 @@ def _remark_lines(outcomes: Sequence[Outcome], fields: Sequence[str]) -> Iterato
 
 def run_blocks(run: Run) -> Iterator[doc.Block]:
     cells, version = run.plan.cells, run.environment.torch_version
-    fields, about = varying_fields(cells), ", ".join(filter(None, [_shared(cells), version and f"torch {version}"]))
+    fields = varying_fields(cells)
+    shared = (value for cell in cells[:1] for name, value in vars(cell).items() if name not in fields)
+    about = commas([*(value for value in shared if value != UNKNOWN), version and f"torch {version}"])
     yield doc.Paragraph((doc.Strong(f"Run {run.name}"), about and f": {about}"))
     yield _metrics_table(run.outcomes, fields, _MODEL_COLUMNS)
     if with_rates := [outcome for outcome in run.outcomes if outcome.metrics.keys() & _RATE_METRICS]:
-        yield _metrics_table(with_rates, fields, {name: METRICS[name].label for name in _RATE_METRICS})
+        yield _metrics_table(with_rates, fields, {name: describe(name).label for name in _RATE_METRICS})
     yield doc.Bullets(list(_remark_lines(run.outcomes, fields)), "")
-    is_idle = all(outcome.status is Status.SKIPPED for outcome in run.outcomes)
-    yield doc.Paragraph(f"{plural(len(cells), 'cell')}: {tally(run.outcomes)}." + " Nothing was measured." * is_idle)
-
-
-def provenance(run: Run) -> list[tuple[str, str]]:
-    environment, machine, project = run.environment, run.environment.machine, run.project
-    size = f"{plural(machine.cores, 'core')}, {format_bytes(machine.memory_bytes)}" if machine.cores else ""
-
-    def joined(*parts: str) -> str:
-        return ", ".join(filter(None, parts))
-
-    def listed(values: Mapping[str, object]) -> str:
-        return joined(*(f"{name} {value}" for name, value in values.items()))
-
-    return [
-        ("started", joined(run.started[:19].replace("T", " ") + " UTC" * bool(run.started), run.trigger)),
-        ("plan", run.plan.name),
-        ("machine", joined(machine.host, machine.accelerator, machine.cpu, size)),
-        ("torch", joined(environment.torch_version, environment.torch_commit[:12])),
-        ("python", joined(environment.python_version, environment.python)),
-        ("toolchain", listed(environment.toolchain)),
-        ("threads", listed(environment.threads)),
-        ("variables", listed(environment.variables)),
-        ("project", joined(project.branch, project.commit[:12], "with uncommitted changes" * project.dirty)),
-    ]
+    counts = count_statuses(outcome.status for outcome in run.outcomes)
+    idle = " Nothing was measured." if counts.keys() <= {Status.SKIPPED} else ""
+    yield doc.Paragraph(f"{plural(len(cells), 'cell')}: {tally(counts)}.{idle}")
 
 
 def expected_seconds(cells: Sequence[Cell], past: Mapping[Cell, float]) -> float | None:

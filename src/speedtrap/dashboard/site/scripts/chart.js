@@ -157,7 +157,7 @@ const chart = (() => {
     },
 
     /** One metric's line for each config. Where a config has several, machine and method tell them apart. */
-    lines(sources, metric) {
+    lines(sources, metric, nameOf = (source) => source.config) {
       const origins = varying(sources, ["machine", "method"]);
       const originOf = (source) => origins.map((name) => source[name] || "unknown machine").join(", ");
       const known = distinct(sources.map(originOf));
@@ -168,7 +168,7 @@ const chart = (() => {
         .map((source) => ({
           ...source,
           ...(source.series.find((series) => series.metric === metric) ?? nothing(source)),
-          label: origins.length ? `${source.config} (${originOf(source)})` : source.config,
+          label: origins.length ? `${nameOf(source)} (${originOf(source)})` : nameOf(source),
           colour: parts.colour(source.config),
           dash: DASHES[known.indexOf(originOf(source)) % DASHES.length],
         }));

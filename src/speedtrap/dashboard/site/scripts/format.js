@@ -22,12 +22,13 @@ const format = (() => {
       : value.toExponential(2);
   }
 
-  function inUnit(name, value, digits) {
+  /** The number to show, and what follows it. */
+  function inUnit(name, value) {
     const { unit, style } = metricNamed(name);
-    if (style === "percent") return `${digits(100 * value)}%`;
-    if (style === "ratio") return `${digits(value)}×`;
+    if (style === "percent") return [100 * value, "%"];
+    if (style === "ratio") return [value, "×"];
     const [factor, prefix] = style === "scaled" ? PREFIXES.find(([least]) => Math.abs(value) >= least) : [1, ""];
-    return `${digits(value / (factor || 1))}\u00a0${prefix}${unit}`.trim();
+    return [value / (factor || 1), unit && `\u00a0${prefix}${unit}`];
   }
 
   const DIGITS = {
@@ -44,23 +45,27 @@ const format = (() => {
 
     value(metric, value) {
       if (value === null || value === undefined) return "–";
-      return inUnit(metric, value, DIGITS[metricNamed(metric).style] ?? figure);
+      const [number, unit] = inUnit(metric, value);
+      return (DIGITS[metricNamed(metric).style] ?? figure)(number) + unit;
     },
 
     /** Labels for an axis, with as many decimals as its finest tick needs. */
     ticks(metric, values) {
-      const shortest = (number) => String(Number(number.toPrecision(6)));
-      const labels = values.map((value) => inUnit(metric, value, shortest));
-      const decimals = Math.max(0, ...labels.map((label) => /\.(\d+)/.exec(label)?.[1].length ?? 0));
-      const padded = (number) =>
-        decimals <= 3 && number && number < 100 ? number.toFixed(decimals) : shortest(number);
-      return values.map((value) => inUnit(metric, value, padded));
+      const rounded = (number) => Number(number.toPrecision(6));
+      const ticks = values.map((value) => inUnit(metric, value)).map(([number, unit]) => [rounded(number), unit]);
+      const decimals = [0, 1, 2, 3].find((count) =>
+        ticks.every(([number]) => Number.isInteger(rounded(number * 10 ** count))),
+      );
+      return ticks.map(
+        ([number, unit]) => (decimals && number && number < 100 ? number.toFixed(decimals) : number) + unit,
+      );
     },
 
-    /** A ratio of new to old: a percentage while that is easy to read, then a factor. */
+    /** A ratio of new to old, as `format_ratio` writes it in reports. */
     change(ratio) {
-      if (ratio >= 3) return `×${figure(ratio)}`;
-      if (ratio > 0 && ratio <= 1 / 3) return `1/${figure(1 / ratio)}`;
+      const factor = Math.max(ratio, 1 / ratio);
+      if (ratio > 0 && factor >= 2)
+        return `${factor < 10 ? factor.toFixed(1) : WHOLE.format(factor)}× ${ratio > 1 ? "higher" : "lower"}`;
       const percent = Math.abs(100 * (ratio - 1));
       return `${ratio < 1 ? "−" : "+"}${percent.toFixed(percent < 10 ? 1 : 0)}%`;
     },

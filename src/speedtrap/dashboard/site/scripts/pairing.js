@@ -23,24 +23,33 @@ const pairing = (() => {
       : `another method: ${before.method}, then ${after.method}`;
   }
 
+  function difference({ base, result }, before, after) {
+    const [was, is] = [before?.values[base.position] ?? null, after?.values[result.position] ?? null];
+    if (was === null || is === null) return null;
+    const ratio = was > 0 && is >= 0 ? is / was : null;
+    const size = ratio ? Math.abs(Math.log(ratio)) : was === is ? 0 : Infinity;
+    const worse = metricNamed(after.metric).higher_is_better ? is < was : is > was;
+    return { metric: after.metric, was, is, ratio, size, worse };
+  }
+
   /** One metric's differences beyond noise, or with `everything` all that both runs measured. */
-  function differences(pairs, before, after, noise, everything) {
-    const { metric } = after;
-    const higherIsBetter = metricNamed(metric).higher_is_better;
+  function differences(pairs, files, noise, everything) {
+    const seriesOf = (name) => files.map((file) => file.series.find((series) => series.metric === name));
+    const [before, after] = seriesOf(noise.metric);
+    const ownSeries = seriesOf(metricNamed(noise.metric).own_figure);
     const found = [];
-    for (const { base, result } of pairs) {
-      const was = before.values[base.position];
-      const is = after.values[result.position];
-      if (was === null || is === null) continue;
-      const ratio = was > 0 && is >= 0 ? is / was : null;
-      const size = ratio ? Math.abs(Math.log(ratio)) : was === is ? 0 : Infinity;
-      const moved = size > noise.least[result.number];
+    for (const pair of pairs) {
+      const { base, result } = pair;
+      const row = difference(pair, before, after);
+      if (!row) continue;
+      // As `RunDifference.add` has it: a speedup that fell only because eager got faster has not moved.
+      const own = difference(pair, ...ownSeries) ?? row;
+      const moved = Math.min(row.size, own.size) > noise.least[result.number] && own.worse === row.worse;
       if (!moved && !everything) continue;
       const usual = noise.margins[result.number];
       const margins = [before.margins?.[base.position] ?? usual, after.margins?.[result.position] ?? usual];
-      const margin = ratio && !margins.includes(null) ? Math.hypot(...margins) : null;
-      const worse = higherIsBetter ? is < was : is > was;
-      found.push({ track: result.track, metric, was, is, ratio, size, margin, moved, worse });
+      const margin = row.ratio && !margins.includes(null) ? Math.hypot(...margins) : null;
+      found.push({ ...row, track: result.track, margin, moved });
     }
     return found;
   }
@@ -68,15 +77,12 @@ const pairing = (() => {
     }
     for (const [key, { track, status }] of after)
       if (!before.has(key)) gained.push({ track, is: status, reason: "not in the base run's plan" });
-    // All three files list the same metrics in the same order.
-    const ofMetric = (noise, index) =>
-      differences(pairs, baseFile.series[index], newFile.series[index], noise, everything);
     return {
       compared: pairs.length,
       lost,
       gained,
       unlike,
-      differences: shared.noise.flatMap(ofMetric),
+      differences: shared.noise.flatMap((noise) => differences(pairs, [baseFile, newFile], noise, everything)),
       metrics: shared.noise.map(({ metric }) => metric),
     };
   }

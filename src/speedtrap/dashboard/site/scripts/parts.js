@@ -131,14 +131,12 @@ const parts = (() => {
     },
 
     /** What a run measured, in a few words. */
-    revision: (run) =>
-      [
-        run.torch && `torch ${run.torch}`,
-        run.torch_commit && `${run.torch ? "at" : "torch"} ${format.commit(run.torch_commit)}`,
-        run.commit && run.commit !== run.torch_commit && `· ${run.branch || "commit"} ${format.commit(run.commit)}`,
-      ]
+    revision(run) {
+      const torch = [run.torch, run.torch_commit && format.commit(run.torch_commit)].filter(Boolean).join(" at ");
+      const hasProject = run.commit && run.commit !== run.torch_commit;
+      return [torch && `torch ${torch}`, hasProject && `${run.branch || "commit"} ${format.commit(run.commit)}`]
         .filter(Boolean)
-        .join(" ")
-        .replace(/^· /, ""),
+        .join(" · ");
+    },
   };
 })();

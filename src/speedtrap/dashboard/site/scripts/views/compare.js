@@ -169,7 +169,7 @@ function compareTabs() {
     );
     return (
       counts.length > 0 &&
-      html("p.banner.warn", html("strong", anyway ? "Not like with like. " : "Not compared. "), counts, link)
+      html("p.banner.warn", html("strong", anyway ? "Not comparable. " : "Not compared. "), counts, link)
     );
   }
 
@@ -200,7 +200,7 @@ function compareTabs() {
     ];
   }
 
-  function surroundings(base, run) {
+  function environmentNotice(base, run) {
     const between = site.runs.slice(Math.min(base.index, run.index) + 1, Math.max(base.index, run.index) + 1);
     const events = between
       .filter((each) => each.kind !== "branch" || each === run)
@@ -248,7 +248,7 @@ function compareTabs() {
         content: [
           parts.heading("Compare", "Any two runs, branches or dates", tools),
           html("div.columns.wide", side("base", "Base", base), side("new", "New", run)),
-          both && surroundings(base, run),
+          both && environmentNotice(base, run),
           both ? await comparison(base, run, scope) : advice(base, run),
         ],
       };

@@ -2,13 +2,14 @@
 "use strict";
 
 {
-  const PAYOFFS = { "at once": 0, never: Infinity, "no clear gain": Infinity };
-
   /** It is a ratio of two noisy differences, so more digits would only look exact. */
   const roughly = (calls) => format.plural(Number(calls.toPrecision(2)), "call");
 
   function payoffText(row) {
-    return row.calls === null ? row.payoff : `after ${roughly(row.calls)}`;
+    if (!("compile_s" in row.base && "compile_s" in row.new)) return "compile not timed";
+    if (!row.moved) return "no clear gain";
+    if (row.calls === null) return "never";
+    return row.calls ? `after ${roughly(row.calls)}` : "at once";
   }
 
   function figures(metric, label) {
@@ -31,7 +32,7 @@
 
   function workloadTable(rows) {
     const change = (row) =>
-      row.clear ? parts.change(row.ratio, row.ratio > 1) : html("span.muted", format.change(row.ratio));
+      row.moved ? parts.change(row.ratio, row.ratio > 1) : html("span.muted", format.change(row.ratio));
     const columns = [
       ...parts.cellColumns(
         rows,
@@ -53,9 +54,9 @@
         name: "calls_to_repay",
         label: "Repays its compile",
         numeric: true,
-        value: (row) => row.calls ?? row.payoff,
-        order: (row) => row.calls ?? PAYOFFS[row.payoff],
-        show: (row) => html(row.calls !== null || row.payoff === "at once" ? "b" : "span.muted", payoffText(row)),
+        value: (row) => row.calls || payoffText(row),
+        order: (row) => row.calls ?? Infinity,
+        show: (row) => html(row.calls === null ? "span.muted" : "b", payoffText(row)),
       },
     ];
     return table.draw({
@@ -109,13 +110,13 @@
   }
 
   function oneSided(rows, base, config) {
-    const status = (side, label) => ({
+    const status = (side, index, label) => ({
       name: `${side}_status`,
       label,
-      value: (row) => site.statuses[row[side]].name,
-      show: (row) => parts.status(site.statuses[row[side]]),
+      value: (row) => row.statuses[index],
+      show: (row) => parts.status(site.statuses.find(({ name }) => name === row.statuses[index])),
     });
-    const columns = [...parts.cellColumns(rows, (row) => row.cell), status("base", base), status("new", config)];
+    const columns = [...parts.cellColumns(rows, (row) => row.cell), status("base", 0, base), status("new", 1, config)];
     return rows.length > 0 && table.draw({ id: "alone", title: "Works under only one", columns, rows, pageRows: 5 });
   }
 

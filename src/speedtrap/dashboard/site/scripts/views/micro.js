@@ -16,11 +16,16 @@
     );
   }
 
+  function verdictText(row) {
+    if (row.value === null) return row.status.name;
+    return row.target === null ? "no target" : row.missed ? "missed" : "met";
+  }
+
   function verdict(row) {
     if (row.value === null) return parts.status(row.status);
     return row.target === null
-      ? html("span.muted", "no target")
-      : parts.badge(row.missed ? "missed" : "met", row.missed ? "bad" : "good");
+      ? html("span.muted", verdictText(row))
+      : parts.badge(verdictText(row), row.missed ? "bad" : "good");
   }
 
   function listing(rows, scope, index) {
@@ -42,7 +47,7 @@
       { name: "gauge", label: "", onlyOnPage: true, show: gauge },
       ...(rows.some((row) => row.peak) ? [figure("share", "Of peak", "pass_rate"), figure("peak")] : []),
       figure("target"),
-      { name: "verdict", value: (row) => verdict(row).textContent, show: verdict },
+      { name: "verdict", value: verdictText, show: verdict },
       { name: "trend", onlyOnPage: true, show: (row) => marks.sparkline(row, scope, parts.colour(row.config)) },
       { name: "run", onlyInCsv: true, value: (row) => row.run.name },
     ];

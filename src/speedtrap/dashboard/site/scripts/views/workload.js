@@ -45,14 +45,9 @@
     const alone = metrics.filter((metric) => !metrics.some((other) => eagerOf(other) === metric));
     const ownTracks = tracks.filter((track) => track.config === chosen.config);
     return (alone.length ? alone : ["speedup"]).map((metric, index) => {
-      const eager = measured(eagerOf(metric)) ? chart.lines(ownTracks, eagerOf(metric)) : [];
+      const eager = measured(eagerOf(metric)) ? chart.lines(ownTracks, eagerOf(metric), () => "eager baseline") : [];
       const lines = [
-        ...eager.map((line) => ({
-          ...line,
-          label: line.label.replace(line.config, "eager baseline"),
-          colour: "var(--muted)",
-          dash: "4 3",
-        })),
+        ...eager.map((line) => ({ ...line, colour: "var(--muted)", dash: "4 3" })),
         ...chart.lines(tracks, metric),
       ];
       return chart.draw({

@@ -1,0 +1,90 @@
+"""What is told of a run and of a cell, alike in the terminal, in a report and in the dashboard."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from speedtrap.core.cell import UNKNOWN, Cell, Outcome
+from speedtrap.core.metrics import describe, format_bytes
+from speedtrap.core.run import Run
+from speedtrap.core.text import commas, plural
+from speedtrap.plan.selection import Source
+
+
+def run_facts(run: Run) -> dict[str, str]:
+    """By label, and only what is known."""
+    environment, machine, project = run.environment, run.environment.machine, run.project
+    size = f"{plural(machine.cores, 'core')}, {format_bytes(machine.memory_bytes)}" if machine.cores else ""
+
+    def named(values: Mapping[str, object]) -> list[str]:
+        return [f"{name} {value}" for name, value in values.items()]
+
+    facts = {
+        "started": [run.started and f"{run.started[:19].replace('T', ' ')} UTC", run.trigger],
+        "plan": [run.plan.name],
+        "machine": [machine.host, machine.accelerator, machine.cpu, size],
+        "torch": [environment.torch_version, environment.torch_commit[:12]],
+        "python": [environment.python_version, environment.python],
+        "toolchain": named(environment.toolchain),
+        "threads": named(environment.threads),
+        "variables": named(environment.variables),
+        "project": [project.branch, project.commit[:12], "with uncommitted changes" if project.dirty else ""],
+    }
+    return {label: commas(parts) for label, parts in facts.items() if any(parts)}
+
+
+def remarks(outcome: Outcome) -> Iterator[str]:
+    for name, target in outcome.targets.items():
+        metric = describe(name)
+        if name in outcome.missed_targets:
+            side = "below" if metric.higher_is_better else "above"
+            value = metric.format(outcome.metrics[name])
+            yield f"{metric.label} is {value}, {side} this device's target of {metric.format(target)}"
+        elif name not in outcome.metrics and outcome.ran:
+            yield f"it has a target for {name}, which was not measured"
+    yield from outcome.notes
+    yield from (f"{name} not measured: {why}" for name, why in outcome.not_measured.items())
+
+
+def cell_facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    if accuracy := outcome.accuracy:
+        yield "accuracy", f"{accuracy.tensor}: {accuracy.margin:.3g} of the error allowed, against {accuracy.rule}"
+    yield from (("note", remark) for remark in remarks(outcome))
+    yield "evidence", commas(f"{name}={value}" for name, value in outcome.evidence.items())
+    yield "batch size", str(outcome.batch_size or "")
+
+
+def workload_file(run: Run, cell: Cell) -> str | None:
+    """`FILE.py:NAME`, for a workload that is in no suite."""
+    entry = run.plan.entries.get(cell.suite, {}).get(cell.workload)
+    return entry.builder if entry and Source.parse(entry.builder).is_file else None
+
+
+def reproduce_command(run: Run, cell: Cell, portable: bool = False) -> str:
+    """`portable`: for other people, and so without this machine's paths. Empty for an import that says too little."""
+    if UNKNOWN in vars(cell).values():
+        return ""
+    source, options = workload_file(run, cell) or f"{cell.suite}:{cell.workload}", run.plan.options
+    if portable and Source.parse(source).is_file:
+        source = os.path.relpath(source) if Path(source).is_relative_to(Path.cwd()) else Path(source).name
+    values = {
+        "--config": cell.config,
+        "--mode": cell.mode,
+        "--dtype": cell.dtype,
+        "--device": f"{cell.device}:{options.device_indices[0]}" if options.device_indices else cell.device,
+        "--batch-size": options.batch_size,
+        "--threads": options.threads,
+        "--python": "" if portable else run.environment.python,
+    }
+    flags = [word for flag, value in values.items() if value for word in (flag, str(value))]
+    if options.no_skip:
+        flags.append("--no-skip")
+    variables = [
+        f"{name}={shlex.quote(value)}"
+        for name, value in run.environment.variables.items()
+        if not (portable and "/" in value)
+    ]
+    return " ".join([*variables, shlex.join(["speedtrap", "run", source, *flags])])

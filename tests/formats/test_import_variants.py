@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from speedtrap.core.errors import UserError
 from speedtrap.formats import readers
-from speedtrap.formats.found import iso_time
+from speedtrap.formats.common.csv_table import CsvTable, csv_text
+from speedtrap.formats.common.json_values import Problems
+from speedtrap.formats.common.parsed import iso_time
 from speedtrap.formats.importer import Given, part_of
-from speedtrap.formats.json_values import Problems
-from speedtrap.formats.table import Table, csv_text
 from speedtrap.formats.upstream.expected import ExpectedFile
 from speedtrap.store.imported import merge
 
@@ -118,6 +118,6 @@ def test_damage_is_read_or_refused(sample, data):
 def test_what_we_write_reads_back_and_is_never_a_formula(text, number):
     written = csv_text([["first", "second", "third", *"abcdefghijklmnopqrstuvwxyz"], [text, text, number]])
     assert not re.match(r'"?[=+\-@]', written.splitlines()[1])
-    table = Table(written.encode())
+    table = CsvTable(written.encode())
     first, second, third = table.rows[1].cells
     assert (first, second, table.number(third, "")) == (text, text, number)

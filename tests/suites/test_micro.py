@@ -6,8 +6,8 @@ import pytest
 from conftest import PYTHON_UNDER_TEST
 
 from speedtrap.store import Store
+from speedtrap.suites.common.gpt_fast import on_a100
 from speedtrap.suites.micro.catalog import SUITE
-from speedtrap.suites.micro.upstream import on_a100
 
 CELLS = {
     ("mlp_layer_norm_gelu", "bfloat16"),

@@ -18,7 +18,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.workload import Context, Unavailable
 from speedtrap.plan.tags import with_freezing
 from speedtrap.suites import BUILT_IN_SUITES
-from speedtrap.suites.allowances import tolerance_for
+from speedtrap.suites.common.allowances import tolerance_for
 from speedtrap.suites.torchbench import checkout
 
 SUITES = ("timm_models", "huggingface", "torchbench")

@@ -7,9 +7,9 @@ from typing import BinaryIO
 
 import msgspec
 
-from speedtrap.formats.table import csv_text
+from speedtrap.formats.common.csv_table import csv_text
 from speedtrap.formats.tidy import parquet, tidy_records
-from speedtrap.formats.v3 import v3_writer
+from speedtrap.formats.v3 import writer as v3_writer
 from speedtrap.store import Store
 
 

@@ -13,11 +13,12 @@ import msgspec
 from speedtrap.core.cell import UNKNOWN
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
-from speedtrap.formats import readers, sources
-from speedtrap.formats.found import Found
-from speedtrap.formats.json_values import Problems
-from speedtrap.formats.sources import Source
-from speedtrap.formats.table import NotResults
+from speedtrap.formats import readers
+from speedtrap.formats.common import input_files
+from speedtrap.formats.common.csv_table import NotResults
+from speedtrap.formats.common.input_files import InputFile
+from speedtrap.formats.common.json_values import Problems
+from speedtrap.formats.common.parsed import ParsedRun
 from speedtrap.formats.upstream.names import date_of_folder, parse_file_name
 from speedtrap.formats.upstream.runner_folder import MANIFEST, Manifest, read_manifest
 from speedtrap.store import Store
@@ -42,7 +43,7 @@ class Given:
 
 
 @dataclass
-class Report:
+class ImportReport:
     runs: dict[str, bool] = field(default_factory=dict)
     """Whether anything was added to each."""
     files_read: int = 0
@@ -79,7 +80,7 @@ def _filled(column: Column, given: Column, config_is_vague: bool) -> Column:
     return msgspec.structs.replace(filled, config=given.config) if config_is_vague and given.config else filled
 
 
-def part_of(found: Found, source_name: str, given: Given) -> Part:
+def part_of(found: ParsedRun, source_name: str, given: Given) -> Part:
     name = parse_file_name(source_name)
     # `speedup_inductor.csv` names a backend, which the user can tell more exactly.
     vague = bool(name.compiler) and not name.complete
@@ -92,7 +93,9 @@ def part_of(found: Found, source_name: str, given: Given) -> Part:
 def read_unstored(path: Path, given: Given) -> Run:
     """One file as a run, with no store."""
     problems = Problems()
-    parts = [part_of(found, path.name, given) for found in readers.read(path.name, sources.read_file(path), problems)]
+    parts = [
+        part_of(found, path.name, given) for found in readers.read(path.name, input_files.read_file(path), problems)
+    ]
     if problems:
         raise problems[0]
     return merge(path.name, parts)
@@ -102,19 +105,19 @@ class Importer:
     def __init__(self, store: Store, given: Given) -> None:
         if given.name:
             check_name(given.name)
-        self._store, self._given, self._report = store, given, Report()
+        self._store, self._given, self._report = store, given, ImportReport()
         self._waiting: dict[str, _Waiting] = {}
         self._manifest: tuple[str, Manifest | None] = ("", None)
         self._renamed: set[str] = set()
         self._named_in_vain: list[str] = []
         self._seen_before: set[str] = set()
 
-    def run(self, paths: Iterable[Path]) -> Report:
+    def run(self, paths: Iterable[Path]) -> ImportReport:
         self._store.check_version()
         report = self._report
         for path in paths:
             before = report.files_read, len(report.refused) + len(self._named_in_vain)
-            for source in sources.find(path, skip=self._store.path):
+            for source in input_files.find(path, skip=self._store.path):
                 self._take(source)
             if before == (report.files_read, len(report.refused) + len(self._named_in_vain)):
                 report.refused.append(f"{path}: it holds no results.")
@@ -131,7 +134,7 @@ class Importer:
     def _came_again(self, name: str) -> bool:
         return {part.source for part in self._store.parts(name)} <= self._seen_before
 
-    def _take(self, source: Source) -> None:
+    def _take(self, source: InputFile) -> None:
         problems = Problems()
         try:
             if source.name != MANIFEST:
@@ -146,9 +149,9 @@ class Importer:
             problems.insert(0, error)
         self._report.refused += [f"{source.shown}: {problem}" for problem in problems[:5]]
 
-    def _read(self, source: Source, problems: Problems) -> None:
+    def _read(self, source: InputFile, problems: Problems) -> None:
         # A log could hold anything, tokens included, so it never enters a store that may be shared.
-        if not (source.named or source.name.lower().endswith(sources.SUFFIXES)) or source.name.endswith(_PROSE):
+        if not (source.named or source.name.lower().endswith(input_files.SUFFIXES)) or source.name.endswith(_PROSE):
             raise NotResults(_NOT_A_RESULT)
         content, (home, sharded) = source.read(), _home(source.folders)
         original = self._store.original(home, source.name, content)
@@ -177,14 +180,14 @@ class Importer:
             waiting.files.append(source.shown)
         self._report.files_read += 1
 
-    def _manifest_of(self, source: Source) -> Manifest | None:
+    def _manifest_of(self, source: InputFile) -> Manifest | None:
         if (folder := f"{source.shown.removesuffix(source.name)}/") != self._manifest[0]:
             content = source.beside(MANIFEST)
             self._manifest = folder, read_manifest(content) if content else None
         return self._manifest[1]
 
     def _place(
-        self, found: Found, source: Source, home: str, sharded: bool, manifest: Manifest | None
+        self, found: ParsedRun, source: InputFile, home: str, sharded: bool, manifest: Manifest | None
     ) -> tuple[str, bool, Part]:
         """A run's name depends on the file alone, never on what else is imported, so order cannot matter."""
         if manifest:

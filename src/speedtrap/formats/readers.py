@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 
 from speedtrap.core.errors import UserError
-from speedtrap.formats.found import Found
-from speedtrap.formats.json_values import Problems, objects
-from speedtrap.formats.table import NotResults, Table
+from speedtrap.formats.common.csv_table import CsvTable, NotResults
+from speedtrap.formats.common.json_values import Problems, objects
+from speedtrap.formats.common.parsed import ParsedRun
 from speedtrap.formats.tidy import parquet, tidy_records
 from speedtrap.formats.upstream import benchmarks, expected, harness_csv
 from speedtrap.formats.upstream.names import PLACEHOLDER, parse_file_name
-from speedtrap.formats.v3 import v3_reader
+from speedtrap.formats.v3.reader import V3Reader
 from speedtrap.store.imported import Column
 
 _SIDE_FILES = {
@@ -29,7 +29,7 @@ _SIGNS_OF_RESULTS = re.compile(
 )
 
 
-def read(name: str, content: bytes, problems: Problems, stated: Column | None = None) -> list[Found]:
+def read(name: str, content: bytes, problems: Problems, stated: Column | None = None) -> list[ParsedRun]:
     """Raises NotResults for a file that holds none, and another UserError for a broken one."""
     for pattern, reason in _SIDE_FILES.items():
         if re.fullmatch(pattern, name.lower()):
@@ -41,7 +41,7 @@ def read(name: str, content: bytes, problems: Problems, stated: Column | None = 
             raise UserError("it is empty.")
         if name.lower().endswith(_JSON) or content.lstrip()[:2] in (b'{"', b"[{"):
             return _read_json(content, problems)
-        return _read_csv(name, Table(content), stated)
+        return _read_csv(name, CsvTable(content), stated)
     except NotResults:
         raise
     except UserError as error:
@@ -51,8 +51,8 @@ def read(name: str, content: bytes, problems: Problems, stated: Column | None = 
         raise NotResults(f"not a result file: {str(error).rstrip('.')}", ours=False) from None
 
 
-def _read_json(content: bytes, problems: Problems) -> list[Found]:
-    records, cells = v3_reader.Reader(problems), tidy_records.Reader()
+def _read_json(content: bytes, problems: Problems) -> list[ParsedRun]:
+    records, cells = V3Reader(problems), tidy_records.TidyReader()
     without_metric = []
     for line, item in objects(content, problems):
         if isinstance(item, dict) and "metric" in item:
@@ -71,7 +71,7 @@ def _read_json(content: bytes, problems: Problems) -> list[Found]:
     raise NotResults(f"JSON in which none of the {len(without_metric)} records has a metric", ours=False)
 
 
-def _read_csv(name: str, table: Table, stated: Column | None) -> list[Found]:
+def _read_csv(name: str, table: CsvTable, stated: Column | None) -> list[ParsedRun]:
     if header := table.header(tidy_records.is_record):
         return tidy_records.read_csv(table, header)
     if header := benchmarks.find_gpt_fast_header(table):
@@ -80,7 +80,9 @@ def _read_csv(name: str, table: Table, stated: Column | None) -> list[Found]:
     if harness_csv.find_header(table) or harness_csv.lacks_header(table):
         return [harness_csv.read(table, file_name, stated)]
     if table.header(lambda words: "compiler" in words):
-        raise NotResults("a summary, which `speedtrap export --format runner --out DIR` computes again from the raw files")
+        raise NotResults(
+            "a summary, which `speedtrap export --format runner --out DIR` computes again from the raw files"
+        )
     if expected.find_header(table) or benchmarks.named_figures(table, 4):
         raise NotResults("expected results, not measured ones: pass it to `speedtrap check --expected`")
     if benchmarks.named_figures(table, 3):

@@ -1,4 +1,4 @@
-"""What the settings say of unattended work: named plans, and the tables `cycle` and `workflows`."""
+"""The tables of the settings: named plans, `report`, `cycle` and `workflows`."""
 
 from __future__ import annotations
 
@@ -67,6 +67,20 @@ class NamedPlan(Selection):
         alike = [each.name for each in fields(Selection) if each.name not in ("configs", "time_limit_minutes")]
         has_configs = set(self.configs) >= set(other.configs) if other.configs else not self.configs
         return has_configs and all(getattr(self, name) == getattr(other, name) for name in [*alike, "python"])
+
+
+@dataclass(frozen=True)
+class WarningLimits:
+    """The fixed lines past which a figure gets a warning in a report."""
+
+    least_speedup: float = 0.95
+    most_compile_s: float = 120
+    least_compression: float = 0.9
+    configs: tuple[str, ...] = ()
+    """Those that warnings apply to. Empty for all that have a compiler behind them."""
+
+    def apply_to(self, config: str) -> bool:
+        return config in self.configs if self.configs else config not in ("eager", "aot_eager")
 
 
 @dataclass(frozen=True)

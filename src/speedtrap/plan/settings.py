@@ -14,15 +14,14 @@ import msgspec
 
 from speedtrap.core.config import BUILT_IN_CONFIGS, Config
 from speedtrap.core.errors import UserError, unknown
-from speedtrap.plan.named import CycleSettings, NamedPlan, Slurm, WorkflowSettings
+from speedtrap.plan.named import CycleSettings, NamedPlan, Slurm, WarningLimits, WorkflowSettings
 from speedtrap.plan.runners import check_time_limit
 from speedtrap.plan.toml_lines import line_of
-from speedtrap.plan.warning_limits import Limits
 
 FILE_NAME = "speedtrap.toml"
 MAX_BYTES = 4 << 20
 _NOT_INHERITED = ("schedule", "tag", "extra_configs")
-_T = TypeVar("_T", Config, NamedPlan, Slurm, CycleSettings, WorkflowSettings, Limits)
+_T = TypeVar("_T", Config, NamedPlan, Slurm, CycleSettings, WorkflowSettings, WarningLimits)
 
 
 class _Misplaced(UserError):
@@ -33,7 +32,7 @@ class _Misplaced(UserError):
 class Settings:
     configs: dict[str, Config] = field(default_factory=dict)
     plans: dict[str, NamedPlan] = field(default_factory=dict)
-    report: Limits = field(default_factory=Limits)
+    report: WarningLimits = field(default_factory=WarningLimits)
     cycle: CycleSettings = field(default_factory=CycleSettings)
     workflows: WorkflowSettings = field(default_factory=WorkflowSettings)
     path: Path = Path(FILE_NAME)
@@ -81,7 +80,7 @@ def _parse(document: dict[str, Any], file: Settings) -> Settings:
         file,
         configs={name: _config(name, table, file) for name, table in _tables(document, "configs", file).items()},
         plans={name: _plan(name, plans, file) for name in plans},
-        report=_convert(document.get("report", {}), Limits, file, "report"),
+        report=_convert(document.get("report", {}), WarningLimits, file, "report"),
         cycle=_convert(document.get("cycle", {}), CycleSettings, file, "cycle"),
         workflows=_convert(document.get("workflows", {}), WorkflowSettings, file, "workflows"),
     )

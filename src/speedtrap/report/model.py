@@ -17,7 +17,7 @@ from speedtrap.core.history import Result
 from speedtrap.core.metrics import with_compression
 from speedtrap.core.run import Run
 from speedtrap.formats.upstream.rows import targets_of
-from speedtrap.plan.warning_limits import Limits
+from speedtrap.plan.named import WarningLimits
 from speedtrap.report.advice import Advice, Adviser, ShownChange
 from speedtrap.report.facts import run_facts
 from speedtrap.store import Store
@@ -119,7 +119,7 @@ def _metrics(result: Result) -> dict[str, float]:
     return {} if result.status.failed and result.status is not Status.NOT_COMPILED else with_compression(result.metrics)
 
 
-def _warnings(results: Sequence[Result], limits: Limits) -> list[Flagged]:
+def _warnings(results: Sequence[Result], limits: WarningLimits) -> list[Flagged]:
     """Failures, then each metric's, worst first."""
     chosen = [result for result in results if limits.apply_to(result.cell.config)]
     found = [
@@ -201,7 +201,7 @@ def make_report(
     store: Store,
     name: str = "latest",
     base_name: str | None = None,
-    limits: Limits | None = None,
+    limits: WarningLimits | None = None,
     reviewed: Review | None = None,
 ) -> RunReport:
     """`reviewed`: the store's review, if it is at hand."""
@@ -242,7 +242,7 @@ def make_report(
         [] if base is None else list(map(ShownChange.of, run.changes_since(store.heading(names[base])))),
         list(_summaries(history, line, base)),
         [names[place] for place in line],
-        _warnings(results, limits or Limits()),
+        _warnings(results, limits or WarningLimits()),
         list(_targets(run)),
         list(_workloads(reviewed, run, results)),
         run_facts(run),

@@ -45,9 +45,9 @@ def command(
       speedtrap import speedup_inductor.csv --suite timm_models --mode training --dtype amp
     """
     from speedtrap.cli.printing import print_text
-    from speedtrap.formats.found import iso_time
+    from speedtrap.formats.common.csv_table import word
+    from speedtrap.formats.common.parsed import iso_time
     from speedtrap.formats.importer import Given, Importer
-    from speedtrap.formats.table import word
     from speedtrap.report.views import import_view
     from speedtrap.store import Store
     from speedtrap.store.imported import Column, Facts

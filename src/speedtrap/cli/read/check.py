@@ -66,7 +66,7 @@ def command(
     from speedtrap.analysis.gate import CheckVerdict
     from speedtrap.cli.printing import print_document
     from speedtrap.formats import importer
-    from speedtrap.formats.table import in_file
+    from speedtrap.formats.common.csv_table import in_file
     from speedtrap.formats.upstream import checking
     from speedtrap.formats.upstream.expected import ExpectedFile
     from speedtrap.report.views import check_view

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
-from speedtrap.formats.found import Found
+from speedtrap.formats.common.parsed import ParsedRun
 from speedtrap.formats.tidy import tidy_records
 
 _MOST_ROWS = 2_000_000
@@ -37,11 +37,11 @@ def write(file: BinaryIO, runs: Iterable[Run], metrics: Mapping[str, str]) -> No
                 dict(zip(schema.names, tidy_records.flat(record, metrics), strict=True))
                 for record in tidy_records.records(run)
             ]
-            writer.write_table(arrow.Table.from_pylist(rows, schema))
+            writer.write_table(arrow.CsvTable.from_pylist(rows, schema))
 
 
-def read(content: bytes) -> list[Found]:
-    arrow, reader = _pyarrow(), tidy_records.Reader()
+def read(content: bytes) -> list[ParsedRun]:
+    arrow, reader = _pyarrow(), tidy_records.TidyReader()
     try:
         file = arrow.parquet.ParquetFile(arrow.BufferReader(content))
         if not tidy_records.is_record(file.schema_arrow.names):

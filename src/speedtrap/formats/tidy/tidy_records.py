@@ -11,8 +11,8 @@ from speedtrap.core.cell import UNKNOWN, Cell, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
-from speedtrap.formats.found import Found, iso_time
-from speedtrap.formats.table import Line, Table, identifier, keyword, on_line, parse_number, whole, word
+from speedtrap.formats.common.csv_table import CsvTable, Line, identifier, keyword, on_line, parse_number, whole, word
+from speedtrap.formats.common.parsed import ParsedRun, iso_time
 from speedtrap.formats.upstream.statuses import read_status
 from speedtrap.store.imported import Column, Facts, Reading
 
@@ -78,9 +78,9 @@ def is_record(keys: Iterable[str]) -> bool:
     return {"workload", "status"} <= set(keys)
 
 
-class Reader:
+class TidyReader:
     def __init__(self) -> None:
-        self._runs: dict[tuple[str, ...], Found] = {}
+        self._runs: dict[tuple[str, ...], ParsedRun] = {}
 
     def add(self, record: Mapping[str, Any]) -> None:
         text = {name: "" if (value := record.get(name)) is None else str(value) for name in TEXT_COLUMNS}
@@ -101,15 +101,15 @@ class Reader:
         )
         if key not in self._runs:
             facts = {name: text[name] for name in _FACTS} | {"started": text["started"] and iso_time(text["started"])}
-            self._runs[key] = Found(msgspec.convert(facts, Facts), text["run"], anonymous=True)
+            self._runs[key] = ParsedRun(msgspec.convert(facts, Facts), text["run"], anonymous=True)
         self._runs[key].add(column, "", reading)
 
-    def found(self) -> list[Found]:
+    def found(self) -> list[ParsedRun]:
         return list(self._runs.values())
 
 
-def read_csv(table: Table, header: Line) -> list[Found]:
-    reader, spelled = Reader(), {keyword(cell): cell for cell in header.cells}
+def read_csv(table: CsvTable, header: Line) -> list[ParsedRun]:
+    reader, spelled = TidyReader(), {keyword(cell): cell for cell in header.cells}
     for line, row in table.records(header):
         with on_line(line):
             typed: dict[str, Any] = {}

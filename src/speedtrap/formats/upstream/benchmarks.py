@@ -9,8 +9,8 @@ from typing import Any
 from speedtrap.core.cell import UNKNOWN, Outcome, Row, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import METRICS
-from speedtrap.formats.found import Found
-from speedtrap.formats.table import Line, Table, Value, csv_text, identifier, keyword, on_line, word
+from speedtrap.formats.common.csv_table import CsvTable, Line, Value, csv_text, identifier, keyword, on_line, word
+from speedtrap.formats.common.parsed import ParsedRun
 from speedtrap.formats.upstream.rows import OUR_NAMES
 from speedtrap.formats.upstream.statuses import read_status
 from speedtrap.store.imported import Column, Facts, Reading
@@ -50,10 +50,10 @@ class Collector:
             rows.append(Row("", {}, record=record))
         return rows[-1]
 
-    def found(self) -> list[Found]:
-        by_machine: dict[str, Found] = {}
+    def found(self) -> list[ParsedRun]:
+        by_machine: dict[str, ParsedRun] = {}
         for (machine, column, workload), rows in self._rows.items():
-            found = by_machine.setdefault(machine, Found(Facts(machine=machine), anonymous=True))
+            found = by_machine.setdefault(machine, ParsedRun(Facts(machine=machine), anonymous=True))
             for row in rows:
                 found.add(column, "", reading_of(workload, row))
         if not by_machine:
@@ -61,7 +61,7 @@ class Collector:
         return list(by_machine.values())
 
 
-def find_gpt_fast_header(table: Table) -> Line | None:
+def find_gpt_fast_header(table: CsvTable) -> Line | None:
     return table.header(lambda words: {"metric", "actual"} <= words or any("[actual]" in word for word in words))
 
 
@@ -77,7 +77,7 @@ def _figures(record: dict[str, str]) -> Iterator[tuple[str, str, str]]:
             yield stem.rstrip("_"), text, record.get(f"{stem}[target]", "")
 
 
-def read_gpt_fast(table: Table, header: Line) -> list[Found]:
+def read_gpt_fast(table: CsvTable, header: Line) -> list[ParsedRun]:
     collector = Collector()
     for line, record in table.records(header):
         with on_line(line):
@@ -115,13 +115,13 @@ def gpt_fast_text(outcomes: Sequence[Outcome], machine: str) -> str:
     return csv_text(lines)
 
 
-def named_figures(table: Table, width: int) -> bool:
+def named_figures(table: CsvTable, width: int) -> bool:
     """Whether it starts `benchmark,metric,number`: three cells for pr_time's results, four for what it expects."""
     cells = next((row.cells for row in table.below_title()), [])
     return len(cells) == width and ((metric := keyword(cells[1])) in METRICS or "instruction" in metric)
 
 
-def read_named_figures(table: Table) -> list[Found]:
+def read_named_figures(table: CsvTable) -> list[ParsedRun]:
     collector, column = Collector(), Column("pr_time_benchmarks", UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN)
     for line in table.below_title():
         with on_line(line):

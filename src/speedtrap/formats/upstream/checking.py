@@ -12,8 +12,8 @@ from speedtrap.core.cell import MODES, UNKNOWN, Outcome, Status
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.metrics import describe
 from speedtrap.core.run import UPSTREAM_METHOD, Run
-from speedtrap.formats.table import keyword, on_line, whole
-from speedtrap.formats.upstream.expected import DTYPE_COLUMNS, MODEL_BREAKS, Entry, ExpectedFile
+from speedtrap.formats.common.csv_table import keyword, on_line, whole
+from speedtrap.formats.upstream.expected import DTYPE_COLUMNS, MODEL_BREAKS, ExpectedFile, ExpectedRow
 from speedtrap.formats.upstream.rows import OUR_NAMES
 from speedtrap.formats.upstream.statuses import read_status, word_of
 from speedtrap.store.imported import ACCURACY
@@ -113,11 +113,11 @@ class _Check:
         passing = [entry for entry in file.entries if keyword(entry.cells.get("accuracy", "pass")) == "pass"]
         self._counts_step = all(self._count(entry, "graph_breaks") != 0 for entry in passing)
 
-    def _count(self, entry: Entry, column: str) -> int | None:
+    def _count(self, entry: ExpectedRow, column: str) -> int | None:
         with on_line(entry.line):
             return whole(self._file.table.number(entry.cells.get(column, ""), column), column)
 
-    def _is_flaky(self, entry: Entry) -> bool:
+    def _is_flaky(self, entry: ExpectedRow) -> bool:
         return entry.name in self._flaky or keyword(entry.cells.get("flaky", "")) in _YES
 
     def statuses(self, outcomes: Sequence[Outcome], column: str) -> Iterator[Judgement]:
@@ -141,7 +141,7 @@ class _Check:
             if outcome.status is not Status.SKIPPED:
                 yield from self._unlisted(file.add(name), outcome, column)
 
-    def _unlisted(self, entry: Entry, outcome: Outcome, column: str) -> Iterator[Judgement]:
+    def _unlisted(self, entry: ExpectedRow, outcome: Outcome, column: str) -> Iterator[Judgement]:
         actual = _actual(outcome)
         if actual.status is not Status.SKIPPED:
             yield Judgement(
@@ -155,14 +155,16 @@ class _Check:
     def _counts_model_only(self, outcome: Outcome) -> bool:
         return self._ours and outcome.cell.mode == "training"
 
-    def _note_breaks(self, entry: Entry, outcome: Outcome) -> None:
+    def _note_breaks(self, entry: ExpectedRow, outcome: Outcome) -> None:
         if {"graph_breaks", MODEL_BREAKS} & set(self._file.columns):
             # In upstream's column, the zero of an unchecked model would not be taken for a count.
             apart = self._counts_model_only(outcome) or (self._ours and outcome.status is Status.UNCHECKED)
             column = MODEL_BREAKS if apart or (self._ours and entry.cells.get(MODEL_BREAKS)) else "graph_breaks"
             self._file.set(entry, column, str(_actual(outcome).breaks or 0))
 
-    def _breaks(self, entry: Entry, outcome: Outcome, expected_status: Status, moved: bool) -> Iterator[Judgement]:
+    def _breaks(
+        self, entry: ExpectedRow, outcome: Outcome, expected_status: Status, moved: bool
+    ) -> Iterator[Judgement]:
         actual, model_only = _actual(outcome), self._counts_model_only(outcome)
         own = self._count(entry, MODEL_BREAKS) if self._ours else None
         expected = self._count(entry, "graph_breaks") if own is None else own

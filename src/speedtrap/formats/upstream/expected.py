@@ -8,8 +8,8 @@ import io
 from dataclasses import dataclass
 from pathlib import Path
 
-from speedtrap.formats.sources import read_file
-from speedtrap.formats.table import BadLine, Line, Table, cell_text, identifier, keyword, on_line
+from speedtrap.formats.common.csv_table import BadLine, CsvTable, Line, cell_text, identifier, keyword, on_line
+from speedtrap.formats.common.input_files import read_file
 from speedtrap.system.disk import publish
 
 DTYPE_COLUMNS = ("float32", "bfloat16", "float16", "amp_bf16", "amp_fp16", "amp")
@@ -19,12 +19,12 @@ MODEL_BREAKS = "model_graph_breaks"
 _JUDGED = {"accuracy", "graph_breaks", MODEL_BREAKS, "expected", *DTYPE_COLUMNS}
 
 
-def find_header(table: Table) -> Line | None:
+def find_header(table: CsvTable) -> Line | None:
     return table.header(lambda words: "name" in words and words & _JUDGED)
 
 
 @dataclass
-class Entry:
+class ExpectedRow:
     name: str
     cells: dict[str, str]
     line: Line | None = None
@@ -35,7 +35,7 @@ class ExpectedFile:
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path = path
         self._content = read_file(path) if content is None else content
-        self.table = table = Table(self._content)
+        self.table = table = CsvTable(self._content)
         self._header = find_header(table)
         if self._header:
             self.columns = list(map(keyword, self._header.cells))
@@ -51,20 +51,20 @@ class ExpectedFile:
                     "dtype, or no header and rows of name,metric,expected,noise.",
                 )
         self._columns_at_first = len(self.columns)
-        self.entries: list[Entry] = []
+        self.entries: list[ExpectedRow] = []
         seen: dict[tuple[str, str], int] = {}
         for row, cells in records:
             with on_line(row):
-                entry = Entry(identifier(cells.get("name", ""), "name"), cells, row)
+                entry = ExpectedRow(identifier(cells.get("name", ""), "name"), cells, row)
             if (first := seen.setdefault((entry.name, cells.get("metric", "")), row.number)) != row.number:
                 raise BadLine(row.number, f"{entry.name} is also on line {first}. Remove one.")
             self.entries.append(entry)
 
-    def add(self, name: str) -> Entry:
-        self.entries.append(Entry(name, {"name": name}))
+    def add(self, name: str) -> ExpectedRow:
+        self.entries.append(ExpectedRow(name, {"name": name}))
         return self.entries[-1]
 
-    def set(self, entry: Entry, column: str, text: str) -> None:
+    def set(self, entry: ExpectedRow, column: str, text: str) -> None:
         if column not in self.columns:
             self.columns.append(column)
         entry.changed |= entry.cells.get(column) != text

@@ -9,11 +9,10 @@ import msgspec
 
 from speedtrap.core.cell import UNKNOWN, Cell, Row
 from speedtrap.core.errors import UserError
-from speedtrap.formats.found import Found
-from speedtrap.formats.table import (
+from speedtrap.formats.common.csv_table import (
     BadLine,
+    CsvTable,
     Line,
-    Table,
     Value,
     above_header,
     csv_text,
@@ -23,6 +22,7 @@ from speedtrap.formats.table import (
     whole,
     word,
 )
+from speedtrap.formats.common.parsed import ParsedRun
 from speedtrap.formats.upstream.names import DEVICES, FileName
 from speedtrap.formats.upstream.rows import VERDICT_COLUMNS, reading_of
 from speedtrap.store.imported import ACCURACY, PERFORMANCE, Column, Facts
@@ -63,11 +63,11 @@ _OF_CELL = {"suite": identifier, "config": identifier, "mode": word, "dtype": wo
 _OF_FILE = ("compiler", "backend", "run", "date", "commit", "machine")
 
 
-def find_header(table: Table) -> Line | None:
+def find_header(table: CsvTable) -> Line | None:
     return table.header(lambda words: {"dev", "name"} <= words or {"name", "speedup"} <= words)
 
 
-def lacks_header(table: Table) -> bool:
+def lacks_header(table: CsvTable) -> bool:
     rows = table.below_title()
     return bool(rows) and _is_result(rows[0])
 
@@ -76,7 +76,7 @@ def _is_result(row: Line) -> bool:
     return len(row.cells) >= 4 and row.cells[0].lower() in DEVICES
 
 
-def _headerless(table: Table, name: FileName) -> tuple[str, list[tuple[Line, dict[str, str]]]]:
+def _headerless(table: CsvTable, name: FileName) -> tuple[str, list[tuple[Line, dict[str, str]]]]:
     rows = table.below_title()
     has_words = any(_WORD.fullmatch(cell) for row in rows for cell in row.cells[3:4])
     has_figures = any(re.match(r"[0.,]*[1-9]", cell) for row in rows for cell in row.cells[3:4])
@@ -95,7 +95,7 @@ def _headerless(table: Table, name: FileName) -> tuple[str, list[tuple[Line, dic
     return test, [(row, dict(zip((*KEYS, *columns), row.cells, strict=False))) for row in rows]
 
 
-def records(table: Table, name: FileName) -> tuple[str, list[tuple[Line, dict[str, str]]]]:
+def records(table: CsvTable, name: FileName) -> tuple[str, list[tuple[Line, dict[str, str]]]]:
     """The test that the file is of, and its rows by column."""
     if not (header := find_header(table)):
         return _headerless(table, name)
@@ -107,7 +107,7 @@ def records(table: Table, name: FileName) -> tuple[str, list[tuple[Line, dict[st
     return PERFORMANCE if "speedup" in words else ACCURACY, list(table.records(header))
 
 
-def _row(table: Table, test: str, record: dict[str, str], compiler: str) -> Row:
+def _row(table: CsvTable, test: str, record: dict[str, str], compiler: str) -> Row:
     values: dict[str, Value] = {}
     for column, text in record.items():
         if column in KEYS or column in _OF_CELL or not text:
@@ -132,9 +132,9 @@ def _device(text: str) -> str:
     return found[1]
 
 
-def read(table: Table, name: FileName, stated: Column | None = None) -> Found:
+def read(table: CsvTable, name: FileName, stated: Column | None = None) -> ParsedRun:
     test, lines = records(table, name)
-    found = Found(Facts(machine=name.machine), anonymous=not name.complete)
+    found = ParsedRun(Facts(machine=name.machine), anonymous=not name.complete)
     if not lines and not name.complete:
         raise UserError("it has a header and no rows.")
     if not lines:
@@ -180,7 +180,7 @@ def _refuse_unlike(first: dict[str, str], repeat: dict[str, str]) -> None:
         )
 
 
-def _refuse_cut_short(table: Table, lines: Sequence[tuple[Line, dict[str, str]]]) -> None:
+def _refuse_cut_short(table: CsvTable, lines: Sequence[tuple[Line, dict[str, str]]]) -> None:
     """A copy that was cut off ends inside a row, whose last number would read as a smaller one."""
     if lines and not table.lines[-1].endswith(("\n", "\r")):
         last, widest = lines[-1][0], max(table.rows, key=lambda row: len(row.cells))

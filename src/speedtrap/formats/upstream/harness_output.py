@@ -9,8 +9,8 @@ from pathlib import Path
 
 from speedtrap.core.cell import Outcome, Row, Status
 from speedtrap.core.errors import UserError
-from speedtrap.formats.sources import read_file
-from speedtrap.formats.table import Table, Value, in_file
+from speedtrap.formats.common.csv_table import CsvTable, Value, in_file
+from speedtrap.formats.common.input_files import read_file
 from speedtrap.formats.upstream import harness_csv
 from speedtrap.formats.upstream.names import parse_file_name
 from speedtrap.formats.upstream.rows import accuracy_row, performance_row
@@ -30,7 +30,7 @@ class Output:
         if not (self._append and self._path.is_file() and (content := read_file(self._path)).strip()):
             return []
         with in_file(self._path):
-            table = Table(content)
+            table = CsvTable(content)
             if not (harness_csv.find_header(table) or harness_csv.lacks_header(table)):
                 raise UserError("it is not a file of the harness, so no row can be added. Choose another --output.")
             test, records = harness_csv.records(table, parse_file_name(self._path.name))

@@ -9,7 +9,7 @@ from speedtrap.core.cell import Outcome, Row, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import METRICS, with_compression
 from speedtrap.core.run import Run
-from speedtrap.formats.table import Value
+from speedtrap.formats.common.csv_table import Value
 from speedtrap.formats.upstream.statuses import CRASHED, read_status, word_of
 from speedtrap.store.imported import ACCURACY, PERFORMANCE, Column, Reading
 

@@ -6,7 +6,7 @@ import re
 
 from speedtrap.core.cell import Status
 from speedtrap.core.errors import UserError, unknown
-from speedtrap.formats.table import keyword
+from speedtrap.formats.common.csv_table import keyword
 
 # The first of each is the one that we write. Where upstream has no word, we write our own.
 _WORDS = {

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from speedtrap.core.cell import Row
-from speedtrap.formats.table import csv_text
+from speedtrap.formats.common.csv_table import csv_text
 from speedtrap.formats.upstream.names import SUITES
 from speedtrap.store.imported import ACCURACY, PERFORMANCE
 

@@ -20,14 +20,14 @@ class Label(msgspec.Struct):
     facts: Facts
 
 
-class Benchmark(msgspec.Struct):
+class V3Benchmark(msgspec.Struct):
     name: str
     mode: str | None = None
     dtype: str | None = None
     extra_info: dict[str, Any] | None = None
 
 
-class Model(msgspec.Struct):
+class V3Model(msgspec.Struct):
     name: str
     type: str | None = None
     backend: str | None = None
@@ -35,25 +35,25 @@ class Model(msgspec.Struct):
     extra_info: dict[str, Any] | None = None
 
 
-class Metric(msgspec.Struct):
+class V3Metric(msgspec.Struct):
     name: str
     benchmark_values: list[int | float | str | None] | None = None
     target_value: int | float | str | None = None
     extra_info: dict[str, Any] | None = None
 
 
-class Runner(msgspec.Struct):
+class V3Runner(msgspec.Struct):
     type: str | None = None
     cpu_info: str | None = None
     gpu_info: str | None = None
 
 
-class Record(msgspec.Struct):
-    benchmark: Benchmark
-    model: Model
-    metric: Metric
+class V3Record(msgspec.Struct):
+    benchmark: V3Benchmark
+    model: V3Model
+    metric: V3Metric
     inputs: dict[str, Any] | None = None
-    runners: list[Runner] | None = None
+    runners: list[V3Runner] | None = None
     timestamp: float | None = None
     name: str | None = None
     repo: str | None = None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from speedtrap.core.cell import UNKNOWN
 from speedtrap.core.history import RunInfo
 from speedtrap.core.text import plural
-from speedtrap.formats.importer import Report
+from speedtrap.formats.importer import ImportReport
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.history_view import runs_table
 from speedtrap.store import Store
@@ -15,7 +15,7 @@ from speedtrap.store import Store
 _RUNS_SHOWN = 30
 
 
-def _lines(report: Report, store: Store, added: Sequence[RunInfo]) -> Iterator[str]:
+def _lines(report: ImportReport, store: Store, added: Sequence[RunInfo]) -> Iterator[str]:
     for reason, files in report.set_aside.items():
         others = f" and {len(files) - 1} more" if len(files) > 1 else ""
         yield f"Set aside {files[0]}{others}: {reason}."
@@ -31,7 +31,7 @@ def _lines(report: Report, store: Store, added: Sequence[RunInfo]) -> Iterator[s
             yield f"Unknown in {added[-1].name}, since no file says: {', '.join(options)}."
 
 
-def import_blocks(report: Report, store: Store) -> Iterator[doc.Block]:
+def import_blocks(report: ImportReport, store: Store) -> Iterator[doc.Block]:
     added = [run for run in store.runs() if report.runs.get(run.name)] if report.runs else []
     if added:
         yield runs_table(added[-_RUNS_SHOWN:])

@@ -51,7 +51,7 @@ def _rotate(x: Tensor, turns: Tensor) -> Tensor:
     return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1).to(x.dtype)
 
 
-class Attention(nn.Module):
+class CachedAttention(nn.Module):
     keys: Tensor
     values: Tensor
 
@@ -106,7 +106,7 @@ class Block(nn.Module):
     def __init__(self, shape: Architecture, length: int, dtype: torch.dtype) -> None:
         super().__init__()
         self.attention_norm, self.feed_forward_norm = RmsNorm(shape.width), RmsNorm(shape.width)
-        self.attention = Attention(shape, length, dtype)
+        self.attention = CachedAttention(shape, length, dtype)
         self.feed_forward = Mixture(shape, dtype) if shape.experts else FeedForward(shape, dtype)
 
     def forward(self, x: Tensor, positions: Tensor, turns: Tensor, visible: Tensor) -> Tensor:
@@ -139,7 +139,9 @@ class Transformer(nn.Module):
         return logits.argmax(dim=-1), logits
 
     def caches(self) -> list[Tensor]:
-        return [cache for part in self.modules() if isinstance(part, Attention) for cache in (part.keys, part.values)]
+        return [
+            cache for part in self.modules() if isinstance(part, CachedAttention) for cache in (part.keys, part.values)
+        ]
 
     def bytes_per_token(self) -> int:
         """The weights that one token reads: not the embedding, the cache or the idle experts."""

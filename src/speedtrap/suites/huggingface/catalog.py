@@ -4,7 +4,7 @@ import dataclasses
 
 from speedtrap.core.suite import Entry, Skip, Suite
 from speedtrap.core.workload import Tolerance
-from speedtrap.suites.allowances import Allowance, for_mixed_training
+from speedtrap.suites.common.allowances import Allowance, for_mixed_training
 from speedtrap.suites.huggingface.architectures import describe
 
 _FEW_OUTPUTS = "PyTorch's nightly allows this much for its output, which is only two numbers a sample"

@@ -7,8 +7,8 @@ from typing import Any
 
 from speedtrap.core.errors import unknown
 from speedtrap.core.workload import Context, Unavailable, Workload
-from speedtrap.suites import building, weights
-from speedtrap.suites.allowances import tolerance_for
+from speedtrap.suites.common import building, weights
+from speedtrap.suites.common.allowances import tolerance_for
 from speedtrap.suites.huggingface import inputs
 from speedtrap.suites.huggingface.catalog import ALLOWANCES, SUITE
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from speedtrap.core.workload import Context, Workload
+from speedtrap.suites.common.gpt_fast import on_a100, tuning
 from speedtrap.suites.micro import kernels
 from speedtrap.suites.micro.operands import noise
-from speedtrap.suites.micro.upstream import on_a100, tuning
 
 # A cell's dtype is that of the weights. Activations are always this.
 _ACTIVATIONS = torch.bfloat16

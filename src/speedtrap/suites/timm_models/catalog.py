@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from speedtrap.core.suite import Entry, Suite
-from speedtrap.suites.allowances import for_mixed_training
+from speedtrap.suites.common.allowances import for_mixed_training
 
 ALLOWANCES = (
     for_mixed_training(0.04, "inception_v3", "mobilenetv3_large_100"),

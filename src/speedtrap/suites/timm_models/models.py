@@ -6,8 +6,8 @@ import torch
 
 from speedtrap.core.errors import unknown
 from speedtrap.core.workload import Context, Unavailable, Workload
-from speedtrap.suites import building, weights
-from speedtrap.suites.allowances import tolerance_for
+from speedtrap.suites.common import building, weights
+from speedtrap.suites.common.allowances import tolerance_for
 from speedtrap.suites.timm_models.catalog import ALLOWANCES, SUITE
 
 

@@ -4,7 +4,7 @@ import dataclasses
 
 from speedtrap.core.suite import Entry, Skip, Suite
 from speedtrap.core.workload import Tolerance
-from speedtrap.suites.allowances import LOW_PRECISION, Allowance
+from speedtrap.suites.common.allowances import LOW_PRECISION, Allowance
 
 _ROUNDING = Tolerance(0.01, "PyTorch's nightly allows this much for the model in 16 bits")
 _SENSITIVE = Tolerance(0.08, "PyTorch's nightly allows this much for the model in float16, amp and GPU training")

@@ -15,8 +15,8 @@ from torch import nn
 
 from speedtrap.core.errors import unknown
 from speedtrap.core.workload import Context, Inputs, Unavailable, Workload
-from speedtrap.suites import building, weights
-from speedtrap.suites.allowances import tolerance_for
+from speedtrap.suites.common import building, weights
+from speedtrap.suites.common.allowances import tolerance_for
 from speedtrap.suites.torchbench import checkout
 from speedtrap.suites.torchbench.catalog import ALLOWANCES, FIXED_BATCH_SIZE, SUITE
 

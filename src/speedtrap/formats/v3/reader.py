@@ -13,12 +13,12 @@ import msgspec
 
 from speedtrap.core.cell import UNKNOWN, Row
 from speedtrap.core.errors import UserError
-from speedtrap.formats.found import Found
-from speedtrap.formats.json_values import Problems
-from speedtrap.formats.table import Value, identifier, keyword, parse_number, whole
+from speedtrap.formats.common.csv_table import Value, identifier, keyword, parse_number, whole
+from speedtrap.formats.common.json_values import Problems
+from speedtrap.formats.common.parsed import ParsedRun
 from speedtrap.formats.upstream import benchmarks, rows
 from speedtrap.formats.upstream.names import parse_file_name
-from speedtrap.formats.v3.record import CI_FIELDS, HARNESS, LABEL, Label, Metric, Record
+from speedtrap.formats.v3.record import CI_FIELDS, HARNESS, LABEL, Label, V3Metric, V3Record
 from speedtrap.store.imported import ACCURACY, PERFORMANCE, Column, Facts
 
 _TEST_OF_METRIC = {column: test for test, column in rows.VERDICT_COLUMNS.items()}
@@ -52,7 +52,7 @@ def _value(given: object, name: str) -> Value | None:
         raise
 
 
-def _values(metric: Metric) -> list[Value | None]:
+def _values(metric: V3Metric) -> list[Value | None]:
     given = metric.benchmark_values or (metric.extra_info or {}).get("benchmark_values")
     # The database keeps every extra_info value as text.
     if isinstance(given, str):
@@ -62,7 +62,7 @@ def _values(metric: Metric) -> list[Value | None]:
     return [_value(each, metric.name) for each in given]
 
 
-def _facts(record: Record, machine: str) -> Facts:
+def _facts(record: V3Record, machine: str) -> Facts:
     started = ""
     if record.timestamp:
         seconds = record.timestamp / (1000 if record.timestamp > _MILLISECONDS else 1)
@@ -74,7 +74,7 @@ def _facts(record: Record, machine: str) -> Facts:
     return Facts(started, (record.head_sha or "") * of_torch, record.head_branch or "", machine, ci=ci)
 
 
-def _machine(record: Record, device: str) -> str:
+def _machine(record: V3Record, device: str) -> str:
     runner = record.runners[0] if record.runners else None
     return (runner and (runner.cpu_info if device == "cpu" else runner.gpu_info or runner.type)) or ""
 
@@ -83,7 +83,7 @@ def _word(text: object) -> str:
     return keyword(identifier(str(text), "field")).removeprefix("torch.") if text else UNKNOWN
 
 
-def _column(record: Record, info: dict[str, Any]) -> Column:
+def _column(record: V3Record, info: dict[str, Any]) -> Column:
     benchmark, model, output = record.benchmark, record.model, str(info.get("output") or "")
     name, device = _parse_output(output), _word(info.get("device")).partition(":")[0]
     suite, config, mode = benchmark.name, model.backend or UNKNOWN, _word(benchmark.mode)
@@ -113,10 +113,10 @@ def _settings(group: _Group) -> dict[str, str]:
     return {key: str(value) for each in (*places, group.about.get("inputs", {})) for key, value in each.items()}
 
 
-class Reader:
+class V3Reader:
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
-        self._runs: dict[object, tuple[Found, dict[tuple[Column, str], list[_Group]]]] = {}
+        self._runs: dict[object, tuple[ParsedRun, dict[tuple[Column, str], list[_Group]]]] = {}
 
     def add(self, line: int, item: dict[str, Any]) -> None:
         try:
@@ -127,7 +127,7 @@ class Reader:
             self._problems.add(line, f"this is not a v3 record ({error}).")
 
     def _add(self, line: int, item: dict[str, Any]) -> None:
-        record = msgspec.convert(item, Record, strict=False)
+        record = msgspec.convert(item, V3Record, strict=False)
         info, metric, values = record.benchmark.extra_info or {}, record.metric, _values(record.metric)
         workload, name = identifier(record.model.name, "model's name"), identifier(metric.name, "metric's name")
         output = _parse_output(str(info.get("output") or ""))
@@ -154,20 +154,20 @@ class Reader:
             group.reason = str((metric.extra_info or {}).get("reason", group.reason))
             group.workload_hash = str((record.model.extra_info or {}).get("workload_hash", ""))
 
-    def _groups(self, record: Record, label: Label | None, machine: str) -> dict[tuple[Column, str], list[_Group]]:
+    def _groups(self, record: V3Record, label: Label | None, machine: str) -> dict[tuple[Column, str], list[_Group]]:
         if label:
-            return self._runs.setdefault(label.run, (Found(label.facts, label.run), {}))[1]
+            return self._runs.setdefault(label.run, (ParsedRun(label.facts, label.run), {}))[1]
         facts = _facts(record, machine)
         key = (record.workflow_id or facts.started[:10], record.run_attempt, record.head_sha, machine)
         if key not in self._runs:
             attempt = f"-attempt-{record.run_attempt}" * ((record.run_attempt or 1) > 1)
             name = f"workflow-{record.workflow_id}{attempt}" + f"-{machine}" * bool(machine)
-            self._runs[key] = Found(facts, name if record.workflow_id else ""), {}
+            self._runs[key] = ParsedRun(facts, name if record.workflow_id else ""), {}
         found, groups = self._runs[key]
         found.facts.started = min(filter(None, (found.facts.started, facts.started)), default="")
         return groups
 
-    def found(self) -> list[Found]:
+    def found(self) -> list[ParsedRun]:
         for found, cells in self._runs.values():
             for (column, workload), groups in cells.items():
                 for name, group in _told_apart(workload, groups):
@@ -192,7 +192,7 @@ def _told_apart(workload: str, groups: list[_Group]) -> list[tuple[str, _Group]]
     return [(f"{workload}[{text}]" if text else workload, group) for text, group in zip(suffixes, groups, strict=True)]
 
 
-def _add_readings(found: Found, column: Column, workload: str, group: _Group) -> None:
+def _add_readings(found: ParsedRun, column: Column, workload: str, group: _Group) -> None:
     """Several values of one metric are repeats."""
     for index in range(max(map(len, group.values.values()))):
         given = {name: values[index] for name, values in group.values.items() if index < len(values)}

@@ -113,7 +113,7 @@ def in_file(path: object) -> Iterator[None]:
         raise UserError(f"{path}: {error}") from None
 
 
-class Table:
+class CsvTable:
     """The rows of a file that are neither blank nor `#` comments, with their cells trimmed."""
 
     def __init__(self, content: bytes) -> None:

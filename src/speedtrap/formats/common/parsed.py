@@ -15,7 +15,7 @@ _DAYS = ("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%d %B %Y",
 
 
 @dataclass
-class Found:
+class ParsedRun:
     """What one file holds of one run."""
 
     facts: Facts = field(default_factory=Facts)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from speedtrap.core.errors import UserError
-from speedtrap.formats.table import BadLine, as_text
+from speedtrap.formats.common.csv_table import BadLine, as_text
 
 _MOST_PROBLEMS = 20
 _CONTENT = re.compile(r"\S")

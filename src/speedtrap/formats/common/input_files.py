@@ -38,7 +38,7 @@ _DAMAGE = (
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     shown: str
     """Its path as the user would know it."""
     folders: tuple[str, ...]
@@ -90,11 +90,11 @@ def read_file(path: Path) -> bytes:
     return _read(lambda: path.open("rb"), path.stat().st_size if path.exists() else 0)
 
 
-def _refusal(shown: str, problem: str) -> Source:
+def _refusal(shown: str, problem: str) -> InputFile:
     def read() -> bytes:
         raise UserError(problem)
 
-    return Source(shown, (), "", read, lambda _: None, named=True)
+    return InputFile(shown, (), "", read, lambda _: None, named=True)
 
 
 def _wanted(name: str) -> bool:
@@ -133,7 +133,7 @@ def _beside(members: Mapping[str, Callable[[], bytes]], folder: str, name: str) 
 
 def _in_archive(
     open_file: Callable[[], IO[bytes]], shown: str, folders: tuple[str, ...], allowance: _Allowance, depth: int
-) -> Iterator[Source]:
+) -> Iterator[InputFile]:
     with contextlib.ExitStack() as stack:
         try:
             if depth > _DEEPEST:
@@ -152,7 +152,7 @@ def _in_archive(
             place = (*folders, *(folder for folder in inner if folder not in ("/", "..")))
             if (stem := _archive_stem(name)) is None:
                 beside = functools.partial(_beside, members, member.removesuffix(name))
-                yield Source(f"{shown}/{member}", place, name, read, beside)
+                yield InputFile(f"{shown}/{member}", place, name, read, beside)
             else:
                 opener = functools.partial(_in_memory, read)
                 yield from _in_archive(opener, f"{shown}/{member}", (*place, stem), allowance, depth + 1)
@@ -162,18 +162,18 @@ def _in_memory(read: Callable[[], bytes]) -> IO[bytes]:
     return io.BytesIO(read())
 
 
-def _on_disk(path: Path, named: bool) -> Iterator[Source]:
+def _on_disk(path: Path, named: bool) -> Iterator[InputFile]:
     def beside(name: str) -> bytes | None:
         return read_file(other) if (other := path.with_name(name)).is_file() else None
 
     folders = Path(os.path.abspath(path)).parent.parts[1:]  # noqa: PTH100 (a link keeps the name that the user gave it)
     if (stem := _archive_stem(path.name)) is None:
-        yield Source(str(path), folders, path.name, functools.partial(read_file, path), beside, named)
+        yield InputFile(str(path), folders, path.name, functools.partial(read_file, path), beside, named)
     else:
         yield from _in_archive(lambda: path.open("rb"), str(path), (*folders, stem), _Allowance(path.stat().st_size), 1)
 
 
-def find(path: Path, skip: Path | None = None) -> Iterator[Source]:
+def find(path: Path, skip: Path | None = None) -> Iterator[InputFile]:
     """`skip` is the store, which may lie inside the folder."""
     if not path.exists():
         yield _refusal(str(path), "there is no such file or folder.")

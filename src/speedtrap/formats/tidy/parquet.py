@@ -37,7 +37,7 @@ def write(file: BinaryIO, runs: Iterable[Run], metrics: Mapping[str, str]) -> No
                 dict(zip(schema.names, tidy_records.flat(record, metrics), strict=True))
                 for record in tidy_records.records(run)
             ]
-            writer.write_table(arrow.CsvTable.from_pylist(rows, schema))
+            writer.write_table(arrow.Table.from_pylist(rows, schema))
 
 
 def read(content: bytes) -> list[ParsedRun]:

@@ -151,6 +151,7 @@ def test_a_named_plan_and_options_that_override_it(cli):
         ("[plans.x]\nconfig = []", r"in \[plans.x\]: unknown key 'config'. Did you mean 'configs'?"),
         ("[plans.x]\nmodes = 'training'", "Expected `array`, got `str` - at `modes`"),
         ("[plans.x]\nmodes = ['trianing']", r"\[plans.x\].*Did you mean 'training'?"),
+        ("[plans.x]\nthreads = 1\nshards = 0\nmodes = 3", "line 3.*shards must be"),
         ("[configs.default]", "built-in"),
         ("[configs]\nbackend = 'x'", r"\[configs.NAME\]"),
         ("[configs.x]\nenvironment = { A = 1 }", "Expected `str`"),

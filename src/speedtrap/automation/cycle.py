@@ -8,7 +8,7 @@ import os
 import subprocess
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from speedtrap.analysis.findings.finding import Finding
@@ -62,14 +62,15 @@ class Cycle:
     _built: bool = False
     _lacks_history: bool = False
 
+    def _due(self) -> list[Slot]:
+        return due_slots(self.store, self.settings, provenance.now())
+
     def run_due(self) -> None:
-        if due_slots(self.store, self.settings, provenance.now()):
+        if self._due():
             self._pull()
         # Looked up afresh after each, which takes hours. Once for each plan, so that the command ends.
         ran: set[str] = set()
-        while slots := [
-            each for each in due_slots(self.store, self.settings, provenance.now()) if each.plan not in ran
-        ]:
+        while slots := [slot for slot in self._due() if slot.plan not in ran]:
             ran.add(slots[0].plan)
             if self.testing:
                 self.run_by_hand(slots[0].plan)
@@ -182,7 +183,8 @@ class Cycle:
             if _job_summary_size() > summary_start:
                 os.truncate(os.environ[_JOB_SUMMARY], summary_start)
             report = self._publish(name) or report
-        self.reports += [report] if report else []
+        if report:
+            self.reports.append(report)
 
     def _tell(self, sentences: Iterator[str]) -> None:
         for sentence in sentences:
@@ -218,20 +220,17 @@ class Cycle:
     def _named_plan(self, name: str) -> NamedPlan:
         return self.settings.plans.get(self.store.heading(name).plan.name, NamedPlan())
 
-    def _to_measure_again(self, name: str, wanted: Callable[[Finding], bool]) -> list[Finding]:
+    def _to_measure_again(self, name: str, state: str) -> list[Finding]:
         """Most serious first. Only this run's cells, since another plan's may need another machine."""
         reviewed, cells = self._review(name), set(self.store.heading(name).plan.cells)
         if self._named_plan(name).slurm or name not in (run.name for run in reviewed.history.runs):
             return []
-        return [
-            each
-            for each in reviewed.findings
-            if wanted(each) and each.regressions[0].cell in cells and each.regressions[0].after != Status.MISSING
-        ]
+        worst = ((finding, finding.regressions[0]) for finding in reviewed.findings if finding.state == state)
+        return [finding for finding, first in worst if first.cell in cells and first.after != Status.MISSING]
 
     def _confirm(self, name: str) -> None:
         budget_s = self.settings.cycle.confirm_minutes * 60
-        if not budget_s or not (suspects := self._to_measure_again(name, lambda each: each.state == "suspected")):
+        if not budget_s or not (suspects := self._to_measure_again(name, "suspected")):
             return
         self._build()
         plan, deadline = self.store.heading(name).plan, time.monotonic() + budget_s
@@ -258,7 +257,7 @@ class Cycle:
         budget_s = self.settings.cycle.bisect_minutes * 60
         if not budget_s:
             return False
-        findings = self._to_measure_again(name, lambda each: each.state == "confirmed" and not each.last(BISECTED))
+        findings = [finding for finding in self._to_measure_again(name, "confirmed") if not finding.last(BISECTED)]
         if not findings:
             return False
         top, build = findings[0], self.settings.cycle.build or None

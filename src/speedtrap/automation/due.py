@@ -78,7 +78,8 @@ def due_slots(store: Store, settings: Settings, now: datetime) -> list[Slot]:
         slot, begun = Slot(name, latest_slot(plan.schedule, now)), _recorded(store, name)
         # A later slot on record means that the clock or the schedule was set back.
         if begun and slot.time <= begun.time <= now:
-            due += [begun] * (not begun.done and not begun.is_given_up)
+            if not begun.done and not begun.is_given_up:
+                due.append(begun)
         elif not _is_served(store, settings, slot):
             due.append(slot)
     return sorted(due, key=lambda slot: sum(plan.covers(scheduled[slot.plan]) for plan in scheduled.values()))

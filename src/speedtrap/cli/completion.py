@@ -10,7 +10,7 @@ Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
 def one_of(choices: Iterable[str]) -> Completer:
-    return lambda _, __, typed: [each for each in choices if each.startswith(typed)]
+    return lambda _, __, typed: [choice for choice in choices if choice.startswith(typed)]
 
 
 def runs(context: click.Context, _: click.Parameter, typed: str) -> list[str]:

@@ -38,6 +38,6 @@ def interruptible(progress: ProgressView) -> contextlib.AbstractContextManager[N
 
     def advise() -> None:
         advice = f" Finished cells are kept. For the rest: speedtrap run --resume --name {progress.run_name}"
-        click.echo("\nInterrupted." + advice * bool(progress.run_name), err=True)
+        click.echo(f"\nInterrupted.{advice if progress.run_name else ''}", err=True)
 
     return exiting_on_signals(advise)

@@ -16,18 +16,16 @@ from speedtrap.store import Store
 def write(file: BinaryIO, output_format: str, store: Store, names: Sequence[str]) -> None:
     runs = map(store.read, names)
     if output_format in ("jsonl", "v3"):
-        encoder = msgspec.json.Encoder()
+        records = tidy_records.records if output_format == "jsonl" else v3_writer.records
         for run in runs:
-            file.write(
-                encoder.encode_lines(tidy_records.records(run) if output_format == "jsonl" else v3_writer.records(run))
-            )
+            file.write(msgspec.json.Encoder().encode_lines(records(run)))
         return
-    metrics = tidy_records.metric_columns(
-        metric for name in names for each in store.results(name) for metric in each.metrics
-    )
+    results = (result for name in names for result in store.results(name))
+    metrics = tidy_records.metric_columns(metric for result in results for metric in result.metrics)
     if output_format == "parquet":
         parquet.write(file, runs, metrics)
         return
     file.write(csv_text([[*tidy_records.COLUMNS, *metrics.values()]]).encode())
     for run in runs:
-        file.write(csv_text(tidy_records.flat(record, metrics) for record in tidy_records.records(run)).encode())
+        rows = (tidy_records.flat(record, metrics).values() for record in tidy_records.records(run))
+        file.write(csv_text(rows).encode())

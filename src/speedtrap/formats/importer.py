@@ -30,7 +30,6 @@ _CI_FOLDER = re.compile(r"test|test[-_]reports")
 _CI_ARTIFACT = re.compile(r"test-(reports|jsons)-.+")
 _SHARD = re.compile(r"(?:^|[-_. ])(?:shard|part|partition)[-_ ]?\d+(?:[-_ ]?of[-_ ]?\d+|[-_]\d+)?$", re.IGNORECASE)
 _PROSE = (".md", ".log", ".html")
-_NOT_A_RESULT = "not a CSV, JSON or Parquet file"
 
 
 @dataclass(frozen=True)
@@ -109,17 +108,17 @@ class Importer:
         self._waiting: dict[str, _Waiting] = {}
         self._manifest: tuple[str, Manifest | None] = ("", None)
         self._renamed: set[str] = set()
-        self._named_in_vain: list[str] = []
+        self._named_without_results: list[str] = []
         self._seen_before: set[str] = set()
 
     def run(self, paths: Iterable[Path]) -> ImportReport:
         self._store.check_version()
         report = self._report
         for path in paths:
-            before = report.files_read, len(report.refused) + len(self._named_in_vain)
+            before = self._files_answered()
             for source in input_files.find(path, skip=self._store.path):
                 self._take(source)
-            if before == (report.files_read, len(report.refused) + len(self._named_in_vain)):
+            if self._files_answered() == before:
                 report.refused.append(f"{path}: it holds no results.")
         self._save(list(self._waiting))
         if self._seen_before and any(report.runs.values()):
@@ -127,9 +126,12 @@ class Importer:
             report.superseded = [name for name in undated if name not in report.runs and self._came_again(name)]
         # A pattern such as *.csv also names summaries, which is no mistake if it names results too.
         if not report.files_read:
-            report.refused += self._named_in_vain
-            report.set_aside = {} if self._named_in_vain else report.set_aside
+            report.refused += self._named_without_results
+            report.set_aside = {} if self._named_without_results else report.set_aside
         return report
+
+    def _files_answered(self) -> int:
+        return self._report.files_read + len(self._report.refused) + len(self._named_without_results)
 
     def _came_again(self, name: str) -> bool:
         return {part.source for part in self._store.parts(name)} <= self._seen_before
@@ -144,7 +146,8 @@ class Importer:
                 problems.append(reason)
             else:
                 self._report.set_aside.setdefault(str(reason), []).append(source.shown)
-                self._named_in_vain += [f"{source.shown}: {reason}."] * source.named
+                if source.named:
+                    self._named_without_results.append(f"{source.shown}: {reason}.")
         except UserError as error:
             problems.insert(0, error)
         self._report.refused += [f"{source.shown}: {problem}" for problem in problems[:5]]
@@ -152,7 +155,7 @@ class Importer:
     def _read(self, source: InputFile, problems: Problems) -> None:
         # A log could hold anything, tokens included, so it never enters a store that may be shared.
         if not (source.named or source.name.lower().endswith(input_files.SUFFIXES)) or source.name.endswith(_PROSE):
-            raise NotResults(_NOT_A_RESULT)
+            raise NotResults("not a CSV, JSON or Parquet file")
         content, (home, sharded) = source.read(), _home(source.folders)
         original = self._store.original(home, source.name, content)
         copy = self._store.path / original
@@ -170,7 +173,7 @@ class Importer:
                 with contextlib.suppress(OSError):
                     copy.parent.rmdir()
             raise
-        placed = [self._place(each, source, home, sharded, manifest) for each in found]
+        placed = [self._place(run, source, home, sharded, manifest) for run in found]
         # Each run is saved once its files have gone by, so that years of them need not fit in memory.
         self._save(self._waiting.keys() - {name for name, _, _ in placed})
         for name, named, part in placed:
@@ -191,11 +194,7 @@ class Importer:
     ) -> tuple[str, bool, Part]:
         """A run's name depends on the file alone, never on what else is imported, so order cannot matter."""
         if manifest:
-            found.facts = (
-                msgspec.structs.replace(manifest.facts)
-                if source.name in manifest.files
-                else found.facts.filled_from(manifest.facts)
-            )
+            found.facts = (Facts() if source.name in manifest.files else found.facts).filled_from(manifest.facts)
         if (day := date_of_folder(home)) and not found.run and not found.facts.started.startswith(day):
             found.facts.started = day
         part = part_of(found, source.name, self._given)
@@ -223,5 +222,5 @@ class Importer:
                 added = self._store.add_parts(name, waiting.parts, allow_repeats=waiting.named)
                 self._report.runs[name] = added or self._report.runs.get(name, False)
             except UserError as error:
-                others = f" and {len(waiting.files) - 1} more" * (len(waiting.files) > 1)
+                others = f" and {len(waiting.files) - 1} more" if len(waiting.files) > 1 else ""
                 self._report.refused.append(f"{waiting.files[0]}{others}: not added to the run {name}: {error}")

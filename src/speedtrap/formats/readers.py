@@ -41,7 +41,9 @@ def read(name: str, content: bytes, problems: Problems, stated: Column | None = 
             raise UserError("it is empty.")
         if name.lower().endswith(_JSON) or content.lstrip()[:2] in (b'{"', b"[{"):
             return _read_json(content, problems)
-        return _read_csv(name, CsvTable(content), stated)
+        if not (runs := [run for run in _read_csv(name, CsvTable(content), stated) if run.sheets]):
+            raise UserError("it has a header and no rows.")
+        return runs
     except NotResults:
         raise
     except UserError as error:
@@ -53,7 +55,7 @@ def read(name: str, content: bytes, problems: Problems, stated: Column | None = 
 
 def _read_json(content: bytes, problems: Problems) -> list[ParsedRun]:
     records, cells = V3Reader(problems), tidy_records.TidyReader()
-    without_metric = []
+    without_metric = 0
     for line, item in objects(content, problems):
         if isinstance(item, dict) and "metric" in item:
             records.add(line, item)
@@ -63,12 +65,12 @@ def _read_json(content: bytes, problems: Problems) -> list[ParsedRun]:
             except UserError as error:
                 problems.add(line, error)
         else:
-            without_metric.append(line)
+            without_metric += 1
     if found := records.found() + cells.found():
         return found
     if problems:
         raise problems.pop(0)
-    raise NotResults(f"JSON in which none of the {len(without_metric)} records has a metric", ours=False)
+    raise NotResults(f"JSON in which none of the {without_metric} records has a metric", ours=False)
 
 
 def _read_csv(name: str, table: CsvTable, stated: Column | None) -> list[ParsedRun]:
@@ -77,7 +79,7 @@ def _read_csv(name: str, table: CsvTable, stated: Column | None) -> list[ParsedR
     if header := benchmarks.find_gpt_fast_header(table):
         return benchmarks.read_gpt_fast(table, header)
     file_name = parse_file_name(name)
-    if harness_csv.find_header(table) or harness_csv.lacks_header(table):
+    if harness_csv.is_harness_file(table):
         return [harness_csv.read(table, file_name, stated)]
     if table.header(lambda words: "compiler" in words):
         raise NotResults(

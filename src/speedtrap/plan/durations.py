@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -25,8 +26,8 @@ class _Duration(msgspec.Struct):
 
 def _awaits_a_shard(plan: Plan, results: Sequence[Result]) -> bool:
     """Then that shard, whatever name it runs under, must be divided as those before it were."""
-    reported = {number for number, each in zip(plan.shards, results, strict=False) if each.status is not Status.MISSING}
-    return reported != set(plan.shards)
+    reported = itertools.compress(plan.shards, (result.status is not Status.MISSING for result in results))
+    return set(reported) != set(plan.shards)
 
 
 def recent_durations(store: Store) -> dict[Cell, float]:
@@ -35,11 +36,8 @@ def recent_durations(store: Store) -> dict[Cell, float]:
     compiled: dict[Cell, float] = {}
     for run in store.runs()[-_RECENT_RUNS:]:
         results = store.results(run.name)
-        if (
-            Status.MISSING in run.statuses
-            and not run.imported
-            and _awaits_a_shard(store.heading(run.name).plan, results)
-        ):
+        is_unfinished = Status.MISSING in run.statuses and not run.imported
+        if is_unfinished and _awaits_a_shard(store.heading(run.name).plan, results):
             continue
         for result in results:
             if result.seconds is not None:
@@ -50,7 +48,7 @@ def recent_durations(store: Store) -> dict[Cell, float]:
 
 
 def encode_durations(durations: Mapping[Cell, float]) -> bytes:
-    return msgspec.json.Encoder().encode_lines([_Duration(*each) for each in sorted(durations.items())])
+    return msgspec.json.Encoder().encode_lines([_Duration(*item) for item in sorted(durations.items())])
 
 
 def read_durations(path: Path) -> dict[Cell, float]:
@@ -58,8 +56,8 @@ def read_durations(path: Path) -> dict[Cell, float]:
         if path.stat().st_size > _MOST_BYTES:
             raise ValueError(f"it is larger than {_MOST_BYTES >> 20} MiB")
         lines = msgspec.json.Decoder(_Duration).decode_lines(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-        if bad := [each for each in lines if not 0 <= each.seconds < 1e9]:
+        if bad := [line for line in lines if not 0 <= line.seconds < 1e9]:
             raise ValueError(f"{bad[0].cell} cannot take {bad[0].seconds:g} s")
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise UserError(f"cannot read {path} ({error}). Write it with `speedtrap store durations`.") from None
-    return {each.cell: each.seconds for each in lines}
+    return {line.cell: line.seconds for line in lines}

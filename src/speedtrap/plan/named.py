@@ -64,7 +64,7 @@ class NamedPlan(Selection):
 
     def covers(self, other: NamedPlan) -> bool:
         """Whether it measures all that the other does, and in the same way."""
-        alike = [each.name for each in fields(Selection) if each.name not in ("configs", "time_limit_minutes")]
+        alike = [known.name for known in fields(Selection) if known.name not in ("configs", "time_limit_minutes")]
         has_configs = set(self.configs) >= set(other.configs) if other.configs else not self.configs
         return has_configs and all(getattr(self, name) == getattr(other, name) for name in [*alike, "python"])
 

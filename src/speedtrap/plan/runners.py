@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from speedtrap.core.errors import UserError
-
 _HOSTED_MINUTES = 360
 _SLIM_MINUTES = 15
 _SELF_HOSTED_MINUTES = 5 * 24 * 60
@@ -23,10 +21,11 @@ def most_minutes(labels: Sequence[str]) -> int:
     return _SLIM_MINUTES if "ubuntu-slim" in labels else _HOSTED_MINUTES
 
 
-def check_time_limit(minutes: float, labels: Sequence[str]) -> None:
-    if minutes > (most := most_minutes(labels)):
-        other = "" if most == _SELF_HOSTED_MINUTES else ', or set runner = "self-hosted"'
-        raise UserError(
-            f"the time limit of {minutes:g} minutes is more than the runner {', '.join(labels)} can give: "
-            f"GitHub ends its jobs at {most} minutes. Lower it and add shards{other}."
-        )
+def time_limit_problem(minutes: float, labels: Sequence[str]) -> str:
+    if minutes <= (most := most_minutes(labels)):
+        return ""
+    other = "" if most == _SELF_HOSTED_MINUTES else ', or set runner = "self-hosted"'
+    return (
+        f"the time limit of {minutes:g} minutes is more than the runner {', '.join(labels)} can give: "
+        f"GitHub ends its jobs at {most} minutes. Lower it and add shards{other}."
+    )

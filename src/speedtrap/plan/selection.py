@@ -63,7 +63,7 @@ class Selection:
 
     def __post_init__(self) -> None:
         for name in ("modes", "dtypes"):
-            object.__setattr__(self, name, tuple(each.strip().lower() for each in getattr(self, name)))
+            object.__setattr__(self, name, tuple(word.strip().lower() for word in getattr(self, name)))
         if self.device_name.lower() in BUILT_IN_DEVICES:
             object.__setattr__(self, "device", self.device.lower())
         require_known("mode", self.modes, MODES)
@@ -101,5 +101,5 @@ class Selection:
         return dataclasses.replace(self, **{name: value for name, value in vars(other).items() if value})
 
     def relative_to(self: _Self, folder: Path) -> _Self:
-        placed = [Source(str(folder / each.place), each.workload) if each.is_file else each for each in self.sources]
+        placed = (folder / text if Source.parse(text).is_file else text for text in self.suites)
         return dataclasses.replace(self, suites=tuple(map(str, placed)))

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,17 +12,13 @@ import msgspec
 from speedtrap.core.config import BUILT_IN_CONFIGS, Config
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.plan.named import CycleSettings, NamedPlan, Slurm, WarningLimits, WorkflowSettings
-from speedtrap.plan.runners import check_time_limit
+from speedtrap.plan.runners import time_limit_problem
 from speedtrap.plan.toml_lines import line_of
 
 FILE_NAME = "speedtrap.toml"
 MAX_BYTES = 4 << 20
 _NOT_INHERITED = ("schedule", "tag", "extra_configs")
 _T = TypeVar("_T", Config, NamedPlan, Slurm, CycleSettings, WorkflowSettings, WarningLimits)
-
-
-class _Misplaced(UserError):
-    """Already says where in the file it is."""
 
 
 @dataclass(frozen=True)
@@ -44,18 +37,11 @@ class Settings:
             raise unknown("plan", name, self.plans, f"{hint}." if self.text else f"{hint}; `speedtrap init` writes it.")
         return self.plans[name]
 
-    @contextlib.contextmanager
-    def blaming(self, *table: str, key: str = "") -> Iterator[None]:
-        """A mistake found in the block is told with its place in the file."""
-        try:
-            yield
-        except _Misplaced:
-            raise
-        except (UserError, msgspec.ValidationError) as error:
-            line = line_of(self.text, (*table, key))
-            place = f"in [{'.'.join(table)}]" if table else "in the top level"
-            message = str(error).replace("`$.", "`")
-            raise _Misplaced(f"{self.path}{f', line {line}' if line else ''}, {place}: {message}") from None
+    def mistake(self, problem: object, *table: str, key: str = "") -> UserError:
+        """The error for a problem with this key, or this table, with its place in the file."""
+        line = line_of(self.text, (*table, key))
+        place = f"in [{'.'.join(table)}]" if table else "in the top level"
+        return UserError(f"{self.path}{f', line {line}' if line else ''}, {place}: {problem}")
 
 
 def load_settings(path: Path | None = None) -> Settings:
@@ -84,35 +70,34 @@ def _parse(document: dict[str, Any], file: Settings) -> Settings:
         cycle=_convert(document.get("cycle", {}), CycleSettings, file, "cycle"),
         workflows=_convert(document.get("workflows", {}), WorkflowSettings, file, "workflows"),
     )
-    if settings.workflows.pull_request:
-        with file.blaming("workflows", key="pull_request"):
-            settings.plan(settings.workflows.pull_request)
+    if (compared := settings.workflows.pull_request) and compared not in plans:
+        raise file.mistake(unknown("plan", compared, plans), "workflows", key="pull_request")
     return settings
 
 
 def _config(name: str, table: dict[str, Any], file: Settings) -> Config:
-    with file.blaming("configs", name, key="name"):
-        if name in BUILT_IN_CONFIGS:
-            raise UserError("that would change a built-in config, and mix two series. Rename it.")
-        if "name" in table:
-            raise UserError("a config takes its name from its heading. Remove the key 'name'.")
+    if name in BUILT_IN_CONFIGS:
+        raise file.mistake("that would change a built-in config, and mix two series. Rename it.", "configs", name)
+    if "name" in table:
+        raise file.mistake("a config takes its name from its heading. Remove this key.", "configs", name, key="name")
     config = _convert({"name": name, **table}, Config, file, "configs", name)
     return dataclasses.replace(config, options=_dotted(config.options)) if config.backend == "inductor" else config
 
 
-def _inherited(name: str, tables: dict[str, dict[str, Any]], file: Settings, heirs: tuple[str, ...]) -> dict[str, Any]:
+def _inherited(
+    name: str, tables: dict[str, dict[str, Any]], file: Settings, extended_by: tuple[str, ...]
+) -> dict[str, Any]:
     """A plan's keys, with those of the plans that it extends."""
     table = tables[name]
     if isinstance(table.get("slurm"), dict):
         _convert(table["slurm"], Slurm, file, "plans", name, "slurm")
     own = _convert(table, NamedPlan, file, "plans", name)
     if own.extends:
-        with file.blaming("plans", name, key="extends"):
-            if own.extends not in tables:
-                raise unknown("plan", own.extends, tables)
-            if own.extends in (*heirs, name):
-                raise UserError(f"{name} would extend itself.")
-        base = _inherited(own.extends, tables, file, (*heirs, name))
+        if own.extends not in tables:
+            raise file.mistake(unknown("plan", own.extends, tables), "plans", name, key="extends")
+        if own.extends in (*extended_by, name):
+            raise file.mistake(f"{name} would extend itself.", "plans", name, key="extends")
+        base = _inherited(own.extends, tables, file, (*extended_by, name))
         table = {key: value for key, value in base.items() if key not in _NOT_INHERITED} | table
     if own.extra_configs:
         table = table | {"configs": list(dict.fromkeys([*table.get("configs", ["default"]), *own.extra_configs]))}
@@ -121,16 +106,16 @@ def _inherited(name: str, tables: dict[str, dict[str, Any]], file: Settings, hei
 
 def _plan(name: str, tables: dict[str, dict[str, Any]], file: Settings) -> NamedPlan:
     plan = _convert(_inherited(name, tables, file, ()), NamedPlan, file, "plans", name)
-    with file.blaming("plans", name, key="time_limit_minutes" if "time_limit_minutes" in tables[name] else "runner"):
-        check_time_limit(plan.time_limit_minutes or 0, plan.labels)
+    if problem := time_limit_problem(plan.time_limit_minutes or 0, plan.labels):
+        key = "time_limit_minutes" if "time_limit_minutes" in tables[name] else "runner"
+        raise file.mistake(problem, "plans", name, key=key)
     return plan.relative_to(file.path.absolute().parent)
 
 
 def _tables(document: dict[str, Any], key: str, file: Settings) -> dict[str, dict[str, Any]]:
     tables = document.get(key, {})
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
-        with file.blaming(key):
-            raise UserError(f"each of the {key} needs a table of its own, headed [{key}.NAME].")
+        raise file.mistake(f"each of the {key} needs a table of its own, headed [{key}.NAME].", key)
     return dict(tables)
 
 
@@ -146,31 +131,18 @@ def _dotted(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 def _refuse_unknown_keys(table: dict[str, Any], known: list[str], file: Settings, *place: str) -> None:
     for key in table:
         if key not in known:
-            with file.blaming(*place, key=key):
-                raise unknown("key", key, known)
-
-
-def _first_bad_key(table: dict[str, Any], kind: type[_T], error: Exception) -> str:
-    if named := re.search(r"`\$\.(\w+)", str(error)):
-        return named[1]
-    so_far = {}
-    for key, value in table.items():
-        so_far[key] = value
-        try:
-            msgspec.convert(so_far, kind)
-        except (msgspec.ValidationError, UserError) as partial:
-            if str(partial) == str(error):
-                return key
-    return ""
+            raise file.mistake(unknown("key", key, known), *place, key=key)
 
 
 def _convert(table: Any, kind: type[_T], file: Settings, *place: str) -> _T:
     if not isinstance(table, dict):
-        with file.blaming(*place):
-            raise UserError(f"it must be a table, headed [{'.'.join(place)}].")
-    _refuse_unknown_keys(table, [each.name for each in dataclasses.fields(kind)], file, *place)
+        raise file.mistake(f"it must be a table, headed [{'.'.join(place)}].", *place)
+    _refuse_unknown_keys(table, [known.name for known in dataclasses.fields(kind)], file, *place)
     try:
         return msgspec.convert(table, kind)
     except (msgspec.ValidationError, UserError) as error:
-        with file.blaming(*place, key=_first_bad_key(table, kind, error)):
-            raise
+        # The last key is the wrong one, unless those before it fail without it.
+        *earlier, last = table
+        if earlier:
+            _convert({key: table[key] for key in earlier}, kind, file, *place)
+        raise file.mistake(str(error).replace("`$.", "`"), *place, key=last) from None

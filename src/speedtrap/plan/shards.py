@@ -16,7 +16,7 @@ from speedtrap.core.run import Plan
 
 # The most jobs that GitHub allows in a matrix.
 MOST_SHARDS = 256
-_MOST_TRADES = 200
+_MOST_SWAPS = 200
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ _Item = tuple[float, int]
 """A workload's seconds, and its place in the list."""
 
 
-def _trade(longest: list[_Item], other: list[_Item], gap: float) -> float:
+def _swap(longest: list[_Item], other: list[_Item], gap: float) -> float:
     """Makes the move or swap that brings two sorted shards nearest to level. Returns the seconds handed over."""
     takeable = [(0.0, -1), *other]
     pairs = []
@@ -63,7 +63,7 @@ def _trade(longest: list[_Item], other: list[_Item], gap: float) -> float:
 
 
 def balance(seconds: Sequence[float], count: int) -> list[int]:
-    """For each duration a shard, from 1: the longest first to the emptiest shard, then trades that level them."""
+    """For each duration a shard, from 1: the longest first to the emptiest shard, then swaps that level them."""
     shards: list[list[_Item]] = [[] for _ in range(count)]
     emptiest = [(0.0, 0, number) for number in range(count)]
     for index in sorted(range(len(seconds)), key=lambda index: -seconds[index]):
@@ -73,11 +73,11 @@ def balance(seconds: Sequence[float], count: int) -> list[int]:
     totals = {number: total for total, _, number in emptiest}
     for shard in shards:
         shard.sort()
-    for _ in range(_MOST_TRADES):
+    for _ in range(_MOST_SWAPS):
         *others, longest = sorted(range(count), key=totals.__getitem__)
         for other in others:
             gap = totals[longest] - totals[other]
-            if gap > totals[longest] / 1000 and (handed := _trade(shards[longest], shards[other], gap)):
+            if gap > totals[longest] / 1000 and (handed := _swap(shards[longest], shards[other], gap)):
                 totals[longest] -= handed
                 totals[other] += handed
                 break
@@ -96,10 +96,10 @@ def divide(plan: Plan, count: int, past: Mapping[Cell, float]) -> Plan:
             runnable[cell.suite, cell.workload] += 1
             if (seconds := past.get(cell)) is not None:
                 known[cell.suite, cell.workload].append(seconds)
-    usual = statistics.fmean([seconds for each in known.values() for seconds in each] or [1])
+    usual = statistics.fmean([seconds for of_workload in known.values() for seconds in of_workload] or [1])
     # By name, so that the order in which suites were given does not matter.
     workloads = sorted(known)
-    totals = [runnable[each] * statistics.fmean(known[each] or [usual]) for each in workloads]
+    totals = [runnable[workload] * statistics.fmean(known[workload] or [usual]) for workload in workloads]
     numbers = dict(zip(workloads, balance(totals, count), strict=True))
     shards = [numbers[cell.suite, cell.workload] for cell in plan.cells]
     return dataclasses.replace(plan, shard_count=count, shards=shards)

@@ -92,7 +92,7 @@ class WorkloadFile:
             if id(statement) not in reached:
                 reached[id(statement)] = statement
                 used = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
-                waiting += [other for each in used for other in self._statements_naming.get(each, [])]
+                waiting += [other for used_name in used for other in self._statements_naming.get(used_name, [])]
         in_order = sorted(reached.values(), key=lambda statement: statement.lineno)
         return hashlib.sha256("\n".join(map(ast.unparse, in_order)).encode()).hexdigest()[:16]
 

@@ -78,16 +78,16 @@ def _check_partition(request: RunRequest, slurm: Slurm, minutes: int) -> None:
     limits = {name.rstrip("*"): limit for name, limit in limits.items()}
     for name in (partition.rstrip("*") for partition in wanted):
         if name not in limits:
-            with request.settings.blaming("plans", request.plan_name, "slurm", key="partition"):
-                raise UserError(f"this cluster has no partition {name!r}. Choose from: {', '.join(limits)}.")
+            problem = f"this cluster has no partition {name!r}. Choose from: {', '.join(limits)}."
+            raise request.settings.mistake(problem, "plans", request.plan_name, "slurm", key="partition")
         if most := re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):\d+", limits[name]):
             days, hours, rest = (int(part or 0) for part in most.groups())
             if minutes > (allowed := (days * 24 + hours) * 60 + rest):
-                with request.settings.blaming("plans", request.plan_name, key="time_limit_minutes"):
-                    raise UserError(
-                        f"the time limit of {minutes} minutes is more than the partition {name} gives: {allowed}. "
-                        "Lower time_limit_minutes or --time-limit, and add shards."
-                    )
+                problem = (
+                    f"the time limit of {minutes} minutes is more than the partition {name} gives: {allowed}. "
+                    "Lower time_limit_minutes or --time-limit, and add shards."
+                )
+                raise request.settings.mistake(problem, "plans", request.plan_name, key="time_limit_minutes")
 
 
 def _job_name(store: Store, run: str) -> str:

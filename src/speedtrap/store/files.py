@@ -125,7 +125,7 @@ class Files:
     def _run_files(self, name: str) -> list[os.DirEntry[str]]:
         try:
             with os.scandir(f"{self.path}/runs/{name}") as entries:
-                return sorted((each for each in entries if RUN_FILE.fullmatch(each.name)), key=lambda each: each.name)
+                return sorted((file for file in entries if RUN_FILE.fullmatch(file.name)), key=lambda file: file.name)
         except (FileNotFoundError, NotADirectoryError):
             return []
 
@@ -139,7 +139,7 @@ class Files:
         with contextlib.suppress(FileNotFoundError):
             for name in os.listdir(self.path / "runs"):  # noqa: PTH208 (every query pays for this, and Path is slow)
                 if _RUN_NAME.fullmatch(name) and (files := self._run_files(name)):
-                    found[name] = repr([(each.name, each.stat().st_size, each.stat().st_mtime_ns) for each in files])
+                    found[name] = repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
         return found
 
     def check_new_name(self, name: str) -> None:
@@ -199,7 +199,7 @@ class Files:
         return f"originals/{as_name(folder)}/{as_name(path.stem)}.{digest}.{as_name(path.suffix.lower())}"
 
     def parts(self, name: str) -> list[Part]:
-        paths = [Path(each.path) for each in self._run_files(name) if each.name.startswith("import-")]
+        paths = [Path(file.path) for file in self._run_files(name) if file.name.startswith("import-")]
         return [part for path in paths for part in decode_parts(path, path.read_bytes())]
 
     def add_parts(self, name: str, parts: Sequence[Part], allow_repeats: bool) -> bool:

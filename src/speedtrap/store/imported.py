@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import math
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
@@ -106,11 +107,11 @@ def merge_facts(parts: Iterable[Part]) -> Facts:
     """Shards start at different times, but they cannot differ in what they measured, or on what."""
     facts, merged = [part.facts for part in parts], Facts()
     for name in Facts.__struct_fields__:
-        if name != "ci" and (values := sorted({getattr(each, name) for each in facts} - {""})):
+        if name != "ci" and (values := sorted({getattr(said, name) for said in facts} - {""})):
             if name in ("commit", "machine", "method") and len(values) > 1:
                 raise UserError(f"its files disagree on the {name}: {values[0]} and {values[1]}")
             setattr(merged, name, values[0])
-    merged.ci = dict(sorted({item for each in facts for item in each.ci.items()}, key=repr, reverse=True))
+    merged.ci = dict(sorted({item for said in facts for item in said.ci.items()}, key=repr, reverse=True))
     return merged
 
 
@@ -234,18 +235,20 @@ def merge(name: str, parts: Sequence[Part]) -> Run:
         others = expected[msgspec.structs.replace(column, config="")] if tests.keys() - {""} else ()
         for workload in {*others, *tests.get("", ())}:
             readings = {
-                test: [reading for each in _distinct(by[workload]) for reading in each] if workload in by else []
+                test: [*itertools.chain(*_distinct(by[workload]))] if workload in by else []
                 for test, by in tests.items()
             }
             outcomes.append(_outcome(column.cell(workload), readings))
     outcomes.sort(key=lambda outcome: tuple(vars(outcome.cell).values()))
     devices = {column.device for column in gathered}
-    machine = Machine(cpu=facts.machine * ("cpu" in devices), accelerator=facts.machine * (devices != {"cpu"}))
+    cpu, accelerator = facts.machine if "cpu" in devices else "", "" if devices == {"cpu"} else facts.machine
     return Run(
         name,
         facts.started,
         Plan([outcome.cell for outcome in outcomes], facts.plan),
-        Environment(machine, torch_version=facts.torch_version, torch_commit=facts.commit),
+        Environment(
+            Machine(cpu=cpu, accelerator=accelerator), torch_version=facts.torch_version, torch_commit=facts.commit
+        ),
         Project(facts.branch),
         facts.trigger,
         facts.method or UPSTREAM_METHOD,

@@ -53,3 +53,8 @@ def publishing(path: Path, replace: bool = True) -> Iterator[BinaryIO]:
 def publish(path: Path, content: bytes, replace: bool = True) -> None:
     with publishing(path, replace) as file:
         file.write(content)
+
+
+def writing(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
+    """For a path that the user chose. A link is followed, and a device or a pipe is written to, not replaced."""
+    return path.open("wb") if path.exists() and not path.is_file() else publishing(path.resolve())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from speedtrap.automation.workflows.scheduled import plans_by_file, plans_workfl
 from speedtrap.automation.workflows.steps import ACTIONS
 from speedtrap.core.errors import UserError
 from speedtrap.plan.settings import Settings
-from speedtrap.system.disk import publish
 
 _MARK = "# Written by `speedtrap workflows`."
 
@@ -46,22 +44,16 @@ def _render(workflow: dict[str, Any], settings: Settings) -> str:
     return f"{_MARK} Change {settings.path.name} and run that again.\n{text}"
 
 
-def _workflows(settings: Settings) -> Iterator[tuple[str, dict[str, Any]]]:
-    for names in plans_by_file(settings):
-        yield names[0], plans_workflow(settings, names)
-    yield "pull-request", pull_request_workflow(settings)
-    yield "bisect", bisect_workflow(settings)
-
-
 def generate(settings: Settings) -> dict[str, str]:
     """By file name."""
     if not settings.plans:
         raise UserError(f"there are no plans in {settings.path}. `speedtrap init` writes that file, with three.")
+    workflows = [(names[0], plans_workflow(settings, names)) for names in plans_by_file(settings)]
+    workflows += [("pull-request", pull_request_workflow(settings)), ("bisect", bisect_workflow(settings))]
     files: dict[str, str] = {}
-    for name, workflow in _workflows(settings):
+    for name, workflow in workflows:
         if (file := f"speedtrap-{name.lower()}.yml") in files:
-            with settings.blaming("plans", name):
-                raise UserError(f"two workflows would be called {file}. Rename the plan.")
+            raise settings.mistake(f"two workflows would be called {file}. Rename the plan.", "plans", name)
         files[file] = _render(workflow, settings)
     return files
 
@@ -73,10 +65,3 @@ def changes(folder: Path, wanted: dict[str, str]) -> dict[Path, str | None]:
     if foreign := [name for name in wanted if name in present and name not in ours]:
         raise UserError(f"{folder / foreign[0]} was not written by speedtrap. Rename it, or choose another --out.")
     return {folder / name: wanted.get(name) for name in [*wanted, *ours] if wanted.get(name) != present.get(name)}
-
-
-def write(path: Path, text: str | None) -> None:
-    if text is None:
-        path.unlink()
-    else:
-        publish(path, text.encode())

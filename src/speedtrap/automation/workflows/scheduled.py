@@ -10,7 +10,6 @@ from typing import Any
 
 from speedtrap.automation.workflows import steps
 from speedtrap.automation.workflows.steps import Step, action, as_text, expression, script
-from speedtrap.core.errors import UserError
 from speedtrap.plan.named import NamedPlan
 from speedtrap.plan.runners import most_minutes
 from speedtrap.plan.schedule import next_slot
@@ -58,20 +57,18 @@ def plans_by_file(settings: Settings) -> list[list[str]]:
 
 
 def _check(settings: Settings, name: str, plan: NamedPlan) -> None:
-    with settings.blaming("plans", name):
-        if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
-            raise UserError("a plan's name goes into file and run names. Keep to letters, digits and . _ -")
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
+        raise settings.mistake("it names files and runs. Keep to letters, digits and . _ -", "plans", name)
     for key in ("runner", "tag", "python", "configs"):
         as_text(settings, str(getattr(plan, key)), "plans", name, key=key)
     if plan.schedule:
-        with settings.blaming("plans", name, key="schedule"):
-            slots = [datetime(2000, 1, 1, tzinfo=timezone.utc)]
-            for _ in range(30):
-                slots.append(next_slot(plan.schedule, slots[-1]))
-            if any(later - earlier < _LEAST_INTERVAL for earlier, later in itertools.pairwise(slots[1:])):
-                raise UserError("GitHub starts a schedule every 5 minutes at most.")
-            if re.search(r"(?<!/)7", plan.schedule.split()[4]):
-                raise UserError("GitHub's weekdays are 0 to 6. Write Sunday as 0.")
+        slots = [datetime(2000, 1, 1, tzinfo=timezone.utc)]
+        for _ in range(30):
+            slots.append(next_slot(plan.schedule, slots[-1]))
+        if any(later - earlier < _LEAST_INTERVAL for earlier, later in itertools.pairwise(slots[1:])):
+            raise settings.mistake("GitHub starts a schedule every 5 minutes at most.", "plans", name, key="schedule")
+        if re.search(r"(?<!/)7", plan.schedule.split()[4]):
+            raise settings.mistake("GitHub's weekdays are 0 to 6. Write Sunday as 0.", "plans", name, key="schedule")
 
 
 def _switchable(plan: NamedPlan) -> list[str]:
@@ -191,8 +188,8 @@ def plans_workflow(settings: Settings, names: list[str]) -> dict[str, Any]:
     plans = [settings.plans[name] for name in names]
     switches, conditions = _switchable(plans[-1]), _conditions(plans)
     if len({_input_of(switch).lower() for switch in switches[:_MOST_INPUTS]}) < len(switches):
-        with settings.blaming("plans", names[-1], key="configs"):
-            raise UserError(f"GitHub allows {_MOST_INPUTS} switches, of distinct names. Split the plan.")
+        problem = f"GitHub allows {_MOST_INPUTS} switches, of distinct names. Split the plan."
+        raise settings.mistake(problem, "plans", names[-1], key="configs")
     jobs: dict[str, Any] = {}
     for number, (name, condition) in enumerate(zip(names, conditions, strict=True), 1):
         suffix = f"-{number}" if number > 1 else ""

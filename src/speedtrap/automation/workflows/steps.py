@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from speedtrap.core.errors import UserError
 from speedtrap.plan.runners import is_hosted, most_minutes
 from speedtrap.plan.settings import FILE_NAME, Settings
 from speedtrap.system.git import GitError, git
@@ -53,8 +52,7 @@ def expression(text: str) -> str:
 def as_text(settings: Settings, text: str, *table: str, key: str = "") -> str:
     """A user's text, which GitHub must not take for an expression."""
     if "${{" in text:
-        with settings.blaming(*table, key=key):
-            raise UserError("GitHub would read ${{ as an expression. Use a shell variable.")
+        raise settings.mistake("GitHub would read ${{ as an expression. Use a shell variable.", *table, key=key)
     return text
 
 
@@ -78,14 +76,13 @@ def _own_source() -> str:
 
 def source_of(settings: Settings) -> str:
     source = as_text(settings, settings.workflows.install, "workflows", key="install")
-    with settings.blaming("workflows", key="install"):
-        if re.fullmatch(r"speedtrap\s*(\[.*\])?\s*([<>=!~].*)?", source.strip(), re.IGNORECASE):
-            raise UserError(
-                "speedtrap is not on PyPI, where that name could be anyone's. Give a git address or a path."
-            )
-        if re.search(r"://[^/@]*:[^/@]*@", source):
-            raise UserError("that would put a password in the workflows. Give the runner's git the credentials.")
-    return source or _own_source()
+    if re.fullmatch(r"speedtrap\s*(\[.*\])?\s*([<>=!~].*)?", source.strip(), re.IGNORECASE):
+        problem = "speedtrap is not on PyPI, where that name could be anyone's. Give a git address or a path."
+    elif re.search(r"://[^/@]*:[^/@]*@", source):
+        problem = "that would put a password in the workflows. Give the runner's git the credentials."
+    else:
+        return source or _own_source()
+    raise settings.mistake(problem, "workflows", key="install")
 
 
 def build_of(settings: Settings) -> str:

@@ -31,17 +31,20 @@ def command(out: Path, check: bool, settings_path: Path | None) -> None:
     from speedtrap.automation.workflows import files
     from speedtrap.automation.workflows.steps import source_of
     from speedtrap.plan.settings import load_settings
+    from speedtrap.system.disk import publish
 
     settings = load_settings(settings_path)
     changes = files.changes(out, files.generate(settings))
     for path, text in changes.items():
         if check:
-            click.echo(
-                f"{path} is {'no longer wanted' if text is None else 'out of date' if path.exists() else 'missing'}."
-            )
+            state = "no longer wanted" if text is None else "out of date" if path.exists() else "missing"
+            click.echo(f"{path} is {state}.")
+        elif text is None:
+            path.unlink()
+            click.echo(f"Removed {path}")
         else:
-            files.write(path, text)
-            click.echo(f"{'Removed' if text is None else 'Wrote'} {path}")
+            publish(path, text.encode())
+            click.echo(f"Wrote {path}")
     if not changes:
         click.echo(f"The workflows in {out} are up to date.")
     elif check:

@@ -41,7 +41,7 @@ def command(output_format: str, run_names: tuple[str, ...], out: str, store_path
     from speedtrap.formats import exporter
     from speedtrap.formats.upstream import runner_folder
     from speedtrap.store import Store
-    from speedtrap.system.disk import publishing
+    from speedtrap.system.disk import writing
 
     store, path = Store(store_path), Path(out).expanduser()
     names = list(dict.fromkeys(map(store.resolve, run_names))) or store.names() or [store.resolve("latest")]
@@ -58,8 +58,7 @@ def command(output_format: str, run_names: tuple[str, ...], out: str, store_path
     else:
         if path.is_dir() or out.endswith("/"):
             path /= f"speedtrap.{'json' if output_format == 'v3' else output_format}"
-        # A device or a pipe must be written to, not replaced.
-        with path.open("wb") if path.exists() and not path.is_file() else publishing(path.resolve()) as file:
+        with writing(path) as file:
             exporter.write(file, output_format, store, names)
     if out != "-":
         click.echo(f"Wrote {plural(len(names), 'run')} to {path}.", err=True)

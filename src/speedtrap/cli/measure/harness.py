@@ -10,7 +10,6 @@ from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.text import printable
 
 if TYPE_CHECKING:
-    from speedtrap.core.run import Plan
     from speedtrap.runner.session import Session
 
 _COUNT = click.IntRange(min=1)
@@ -118,7 +117,9 @@ def command(suite: str | None, python: str | None, store_path: Path, **flags: An
             interruptible(progress),
             _session(suite, flags, device, python) as session,
         ):
-            plan = _plan(session, flags)
+            plan = session.plan(explain=flags["export_profiler_trace"])
+            if not only:
+                plan = harness_flags.partition(plan, flags["total_partitions"], flags["partition_id"])
             output.begin()
             if plan.cells:
                 plan.options = dataclasses.replace(plan.options, least_rounds=flags["repeat"] or 0)
@@ -135,22 +136,21 @@ def command(suite: str | None, python: str | None, store_path: Path, **flags: An
 
 def _source(suite: str | None, only: str | None) -> str:
     from speedtrap.formats.upstream.harness_flags import source_of
-    from speedtrap.formats.upstream.names import SUITES
+    from speedtrap.plan.tags import DASHBOARD_SUITES
     from speedtrap.suites import BUILT_IN_SUITES
 
     if only and (file := source_of(only)):
         return file
     # The script's path, left in from the command that this replaces.
-    if suite and Path(suite).stem in SUITES:
+    if suite and Path(suite).stem in DASHBOARD_SUITES:
         suite = Path(suite).stem
     if suite:
         return f"{suite}:{only}" if only else suite
     if not only:
-        raise UserError(f"name the suite first, in place of upstream's script: {', '.join(SUITES)}.")
-    homes = [name for name, each in BUILT_IN_SUITES.items() if any(entry.name == only for entry in each.entries)]
-    if not homes:
-        names = (entry.name for each in BUILT_IN_SUITES.values() for entry in each.entries)
-        raise unknown("model", only, names, "For one that is not listed, name its suite first.")
+        raise UserError(f"name the suite first, in place of upstream's script: {', '.join(DASHBOARD_SUITES)}.")
+    listed = [(entry.name, built_in.name) for built_in in BUILT_IN_SUITES.values() for entry in built_in.entries]
+    if not (homes := [home for name, home in listed if name == only]):
+        raise unknown("model", only, dict(listed), "For one that is not listed, name its suite first.")
     if len(homes) > 1:
         raise UserError(f"{only} is in {' and '.join(homes)}. Name the suite first: speedtrap harness {homes[0]} ...")
     return f"{homes[0]}:{only}"
@@ -168,7 +168,8 @@ def _session(suite: str | None, flags: dict[str, Any], device: str, python: str 
     dtype = harness_flags.one_of(flags, ("float32", "float16", "bfloat16", "amp"), required=False) or "float32"
     source = _source(suite, flags["only"])
     with Session(Selection(device=device), Settings(), python) as probe:
-        kind, known = probe.device, [each for each in probe.catalog.configs().values() if not isinstance(each, str)]
+        kind = probe.device
+        known = [config for config in probe.catalog.configs().values() if not isinstance(config, str)]
         config = harness_flags.config_for(flags, kind, known)
         if config not in known and config.backend != "inductor":
             # Refuses a backend that the environment does not have.
@@ -190,10 +191,3 @@ def _session(suite: str | None, flags: dict[str, Any], device: str, python: str 
         no_skip=flags["no_skip"],
     )
     return Session(selection, Settings(configs={config.name: config}), python)
-
-
-def _plan(session: Session, flags: dict[str, Any]) -> Plan:
-    from speedtrap.formats.upstream.harness_flags import partition
-
-    plan = session.plan(explain=flags["export_profiler_trace"])
-    return plan if flags["only"] else partition(plan, flags["total_partitions"], flags["partition_id"])

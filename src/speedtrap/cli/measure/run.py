@@ -157,7 +157,7 @@ def _print_run(store: Store, run: Run, output_format: str) -> None:
     from speedtrap.report.views import run_view
 
     if output_format == "json":
-        click.echo(json.dumps(tidy_records.records(run)))
+        click.echo(json.dumps(list(tidy_records.records(run))))
         return
     print_text(run_view.run_blocks(run))
     if run.plan.options.explain:

@@ -9,7 +9,7 @@ import io
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from speedtrap.core.errors import UserError
@@ -201,7 +201,7 @@ def _column_names(header: Line) -> list[str]:
     return names
 
 
-def cell_text(value: Value | None) -> str:
+def _cell_text(value: Value | None) -> str:
     """Six decimals, as upstream writes them, unless that would lose something."""
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value
@@ -210,7 +210,7 @@ def cell_text(value: Value | None) -> str:
     return "" if value is None else str(value)
 
 
-def csv_text(rows: Iterable[Sequence[Value | None]]) -> str:
+def csv_text(rows: Iterable[Iterable[Value | None]], separator: str = ",", ending: str = "\n") -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(cell_text, row) for row in rows)
+    csv.writer(text, delimiter=separator, lineterminator=ending).writerows(map(_cell_text, row) for row in rows)
     return text.getvalue()

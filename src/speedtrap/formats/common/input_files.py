@@ -51,7 +51,7 @@ class InputFile:
     """The user gave this very file."""
 
 
-class _Allowance:
+class _SizeBudget:
     """What one archive, with all those inside it, may expand to."""
 
     def __init__(self, packed: int) -> None:
@@ -101,13 +101,13 @@ def _wanted(name: str) -> bool:
     return name.lower().endswith(SUFFIXES) or _archive_stem(name) is not None
 
 
-def _members(file: IO[bytes], is_zip: bool, allowance: _Allowance) -> dict[str, Callable[[], bytes]]:
+def _members(file: IO[bytes], is_zip: bool, budget: _SizeBudget) -> dict[str, Callable[[], bytes]]:
     """All sizes are counted before any member is read, so a bomb is refused whole and at once."""
     members: dict[str, Callable[[], bytes]] = {}
     if is_zip:
         archive = zipfile.ZipFile(file)
         for info in sorted(archive.infolist(), key=lambda info: info.filename):
-            allowance.spend(info.file_size * _wanted(info.filename))
+            budget.spend(info.file_size if _wanted(info.filename) else 0)
             # Python bounds the output of no other method.
             if _wanted(info.filename) and info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise UserError("it is compressed by another method than deflate. Unpack it and import the folder.")
@@ -120,7 +120,7 @@ def _members(file: IO[bytes], is_zip: bool, allowance: _Allowance) -> dict[str, 
         return members
     tar = tarfile.open(fileobj=file)  # noqa: SIM115 (closed with `file`)
     for entry in tar:
-        allowance.spend(entry.size)
+        budget.spend(entry.size)
         if entry.isfile():
             members[entry.name] = functools.partial(_read, functools.partial(tar.extractfile, entry), entry.size)
     return members
@@ -132,13 +132,13 @@ def _beside(members: Mapping[str, Callable[[], bytes]], folder: str, name: str) 
 
 
 def _in_archive(
-    open_file: Callable[[], IO[bytes]], shown: str, folders: tuple[str, ...], allowance: _Allowance, depth: int
+    open_file: Callable[[], IO[bytes]], shown: str, folders: tuple[str, ...], budget: _SizeBudget, depth: int
 ) -> Iterator[InputFile]:
     with contextlib.ExitStack() as stack:
         try:
             if depth > _DEEPEST:
                 raise UserError(f"it lies inside over {_DEEPEST} archives. Unpack it and import the folder.")
-            members = _members(stack.enter_context(open_file()), shown.lower().endswith(".zip"), allowance)
+            members = _members(stack.enter_context(open_file()), shown.lower().endswith(".zip"), budget)
         except UserError as error:
             yield _refusal(shown, str(error))
             return
@@ -155,7 +155,7 @@ def _in_archive(
                 yield InputFile(f"{shown}/{member}", place, name, read, beside)
             else:
                 opener = functools.partial(_in_memory, read)
-                yield from _in_archive(opener, f"{shown}/{member}", (*place, stem), allowance, depth + 1)
+                yield from _in_archive(opener, f"{shown}/{member}", (*place, stem), budget, depth + 1)
 
 
 def _in_memory(read: Callable[[], bytes]) -> IO[bytes]:
@@ -170,7 +170,9 @@ def _on_disk(path: Path, named: bool) -> Iterator[InputFile]:
     if (stem := _archive_stem(path.name)) is None:
         yield InputFile(str(path), folders, path.name, functools.partial(read_file, path), beside, named)
     else:
-        yield from _in_archive(lambda: path.open("rb"), str(path), (*folders, stem), _Allowance(path.stat().st_size), 1)
+        yield from _in_archive(
+            lambda: path.open("rb"), str(path), (*folders, stem), _SizeBudget(path.stat().st_size), 1
+        )
 
 
 def find(path: Path, skip: Path | None = None) -> Iterator[InputFile]:

@@ -24,19 +24,11 @@ def _pyarrow() -> Any:
 
 def write(file: BinaryIO, runs: Iterable[Run], metrics: Mapping[str, str]) -> None:
     arrow = _pyarrow()
-    schema = arrow.schema(
-        [
-            (name, arrow.string() if name in tidy_records.TEXT_COLUMNS else arrow.int64())
-            for name in tidy_records.COLUMNS
-        ]
-        + [(column, arrow.float64()) for column in metrics.values()]
-    )
+    kinds = dict.fromkeys(tidy_records.TEXT_COLUMNS, arrow.string()) | {"batch_size": arrow.int64()}
+    schema = arrow.schema(kinds | dict.fromkeys(metrics.values(), arrow.float64()))
     with arrow.parquet.ParquetWriter(file, schema, compression="zstd") as writer:
         for run in runs:
-            rows = [
-                dict(zip(schema.names, tidy_records.flat(record, metrics), strict=True))
-                for record in tidy_records.records(run)
-            ]
+            rows = [tidy_records.flat(record, metrics) for record in tidy_records.records(run)]
             writer.write_table(arrow.Table.from_pylist(rows, schema))
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
 from typing import Any
 
 import msgspec
 
-from speedtrap.core.cell import UNKNOWN, Cell, Status
+from speedtrap.core.cell import UNKNOWN, Cell
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
@@ -17,19 +18,7 @@ from speedtrap.formats.upstream.statuses import read_status
 from speedtrap.store.imported import Column, Facts, Reading
 
 _FACTS = ("started", "commit", "branch", "machine", "torch_version", "method")
-TEXT_COLUMNS = (
-    "run",
-    "suite",
-    "workload",
-    "config",
-    "mode",
-    "dtype",
-    "device",
-    "status",
-    "reason",
-    *_FACTS,
-    "workload_hash",
-)
+TEXT_COLUMNS = ("run", *(field.name for field in fields(Cell)), "status", "reason", *_FACTS, "workload_hash")
 COLUMNS = (*TEXT_COLUMNS, "batch_size")
 _CLASH = "metrics."
 
@@ -38,35 +27,27 @@ def planned_record(run_name: str | None, cell: Cell) -> dict[str, Any]:
     return {"run": run_name, **vars(cell)}
 
 
-def records(run: Run) -> list[dict[str, Any]]:
+def records(run: Run) -> Iterator[dict[str, Any]]:
     """What is unknown or was not measured is absent."""
     facts = Facts.of(run)
     of_run = {name: getattr(facts, name) for name in _FACTS}
-    found = []
     for outcome in run.outcomes:
-        more = {
-            "reason": outcome.reason,
-            **of_run,
-            "workload_hash": outcome.workload_hash,
-            "batch_size": outcome.batch_size,
-        }
-        found.append(
-            planned_record(run.name, outcome.cell)
-            | {"status": outcome.status.value, "metrics": outcome.metrics}
-            | {name: value for name, value in more.items() if value}
-        )
-    return found
+        always = planned_record(run.name, outcome.cell) | {"status": outcome.status.value, "metrics": outcome.metrics}
+        version = {"workload_hash": outcome.workload_hash, "batch_size": outcome.batch_size}
+        yield always | {name: value for name, value in {"reason": outcome.reason, **of_run, **version}.items() if value}
 
 
 def metric_columns(metrics: Iterable[str]) -> dict[str, str]:
     """The column of each metric, ours first."""
     present = set(metrics)
     ordered = [*(name for name in METRICS if name in present), *sorted(present - METRICS.keys())]
-    return {name: _CLASH * (keyword(name) in COLUMNS) + name for name in ordered}
+    return {name: _CLASH + name if keyword(name) in COLUMNS else name for name in ordered}
 
 
-def flat(record: Mapping[str, Any], metrics: Iterable[str]) -> list[Any]:
-    return [*map(record.get, COLUMNS), *map(record["metrics"].get, metrics)]
+def flat(record: Mapping[str, Any], metrics: Mapping[str, str]) -> dict[str, Any]:
+    """With every column. `metrics` is as `metric_columns` gives it."""
+    figures = {column: record["metrics"].get(name) for name, column in metrics.items()}
+    return {name: record.get(name) for name in COLUMNS} | figures
 
 
 def nested(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,10 +71,9 @@ class TidyReader:
         if not isinstance(given := record.get("metrics") or {}, dict):
             raise UserError('"metrics" should be an object, such as {"speedup": 1.5}.')
         numbers = {identifier(name, "metric"): parse_number(str(value), name) for name, value in given.items()}
-        status: Status = read_status(text["status"])[1]
         reading = Reading(
             identifier(text["workload"], "workload"),
-            status,
+            read_status(text["status"])[1],
             text["reason"].encode(errors="replace").decode(),
             {name: float(value) for name, value in numbers.items() if value is not None},
             text["workload_hash"],
@@ -121,6 +101,4 @@ def read_csv(table: CsvTable, header: Line) -> list[ParsedRun]:
                 elif not isinstance(value := table.number_or_text(text), str):
                     typed[spelled.get(name, name)] = value
             reader.add(nested(typed))
-    if not reader.found():
-        raise UserError("it has a header and no rows.")
     return reader.found()

@@ -32,7 +32,7 @@ def reading_of(workload: str, row: Row) -> Reading:
     status, reason = Status.UNCHECKED, "this benchmark does not compare outputs"
     if isinstance(verdict := row.values.get("accuracy"), str):
         spelled, status = read_status(verdict)
-        reason = f"reported as {spelled}" * (status is not Status.PASS)
+        reason = "" if status is Status.PASS else f"reported as {spelled}"
     elif not metrics or 0 in (metrics.get("tokens_s"), metrics.get("bandwidth_gb_s"), metrics.get("speedup")):
         status, reason, metrics = Status.CRASH, "it reported no figure, and no reason", {}
     return Reading(workload, status, reason, metrics, batch_size=row.batch_size, row=row)
@@ -56,8 +56,6 @@ class Collector:
             found = by_machine.setdefault(machine, ParsedRun(Facts(machine=machine), anonymous=True))
             for row in rows:
                 found.add(column, "", reading_of(workload, row))
-        if not by_machine:
-            raise UserError("it has a header and no rows.")
         return list(by_machine.values())
 
 
@@ -83,9 +81,8 @@ def read_gpt_fast(table: CsvTable, header: Line) -> list[ParsedRun]:
         with on_line(line):
             workload = identifier(record.get("name", ""), "name")
             dtype = word(record.get("dtype") or record.get("mode", ""), "dtype")
-            column = Column(
-                GPT_FAST_SUITE, UNKNOWN, "inference", dtype, word(record.get("device") or UNKNOWN, "device")
-            )
+            device = word(record.get("device") or UNKNOWN, "device")
+            column = Column(GPT_FAST_SUITE, UNKNOWN, "inference", dtype, device)
             kind = _KERNEL if record.get("is_model", "").lower() == "false" else _MODEL
             about = {"benchmark": {"name": GPT_FAST_NAME}, "model": {"type": kind, "origins": ["pytorch"]}}
             if not (figures := list(_figures(record))):

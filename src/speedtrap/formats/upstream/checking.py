@@ -1,4 +1,4 @@
-"""Holds a run against one file of expected results, and notes in the file what an update would change."""
+"""Checks a run against one file of expected results, and notes in the file what an update would change."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ def _actual(outcome: Outcome) -> _Actual:
     """Of an imported cell, what its accuracy test said: that is the test which these files describe."""
     if rows := [row for row in outcome.rows if row.test == ACCURACY]:
         reported = (read_status(str(row.values["accuracy"])) for row in rows)
-        word, status = max(reported, key=lambda each: severity(each[1]))
+        word, status = max(reported, key=lambda said: severity(said[1]))
         counts = [count for row in rows if not isinstance(count := row.values.get("graph_breaks", ""), str)]
         return _Actual(word, status, int(max(counts)) if counts else None)
     breaks = None if outcome.rows else outcome.metrics.get("graph_breaks")
@@ -181,7 +181,7 @@ class _Check:
             return
         includes_step = model_only and own is None and self._counts_step
         verdict = judge_breaks(expected, actual.breaks, self._is_flaky(entry), includes_step)
-        note = "the file counts upstream's training step too, and we count only the model" * includes_step
+        note = "the file counts upstream's training step too, and we count only the model" if includes_step else ""
         yield Judgement(entry.name, "graph_breaks", str(expected), str(actual.breaks), verdict, note)
         if verdict is not CheckVerdict.FLAKY and (verdict is not CheckVerdict.OK or includes_step):
             self._note_breaks(entry, outcome)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import codecs
-import csv
-import io
 from dataclasses import dataclass
 from pathlib import Path
 
-from speedtrap.formats.common.csv_table import BadLine, CsvTable, Line, cell_text, identifier, keyword, on_line
+from speedtrap.formats.common.csv_table import BadLine, CsvTable, Line, csv_text, identifier, keyword, on_line
 from speedtrap.formats.common.input_files import read_file
 from speedtrap.system.disk import publish
 
@@ -70,11 +68,6 @@ class ExpectedFile:
         entry.changed |= entry.cells.get(column) != text
         entry.cells[column] = text
 
-    def _text(self, cells: list[str], ending: str) -> str:
-        text = io.StringIO()
-        csv.writer(text, delimiter=self.table.separator, lineterminator=ending).writerow(map(cell_text, cells))
-        return text.getvalue()
-
     def save(self) -> int:
         """Returns how many rows changed. Comments, blank lines, the separator and the line ends stay."""
         lines, changed = list(self.table.lines), [entry for entry in self.entries if entry.changed]
@@ -93,10 +86,11 @@ class ExpectedFile:
             if entry.changed or (wider and entry.line)
         ]
         for line, cells in replacements:
+            text = csv_text([cells], self.table.separator, ending)
             if line:
-                lines[line.number - 1 : line.last] = [self._text(cells, ending), *[""] * (line.last - line.number)]
+                lines[line.number - 1 : line.last] = [text, *[""] * (line.last - line.number)]
             else:
-                lines.append(self._text(cells, ending))
+                lines.append(text)
         encoding = "utf-8-sig" if self._content.startswith(codecs.BOM_UTF8) else "utf-8"
         publish(self.path.resolve(), "".join(lines).encode(encoding))
         return len(changed)

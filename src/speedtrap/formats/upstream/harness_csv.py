@@ -63,13 +63,13 @@ _OF_CELL = {"suite": identifier, "config": identifier, "mode": word, "dtype": wo
 _OF_FILE = ("compiler", "backend", "run", "date", "commit", "machine")
 
 
-def find_header(table: CsvTable) -> Line | None:
+def _find_header(table: CsvTable) -> Line | None:
     return table.header(lambda words: {"dev", "name"} <= words or {"name", "speedup"} <= words)
 
 
-def lacks_header(table: CsvTable) -> bool:
-    rows = table.below_title()
-    return bool(rows) and _is_result(rows[0])
+def is_harness_file(table: CsvTable) -> bool:
+    """With its header, or without."""
+    return bool(_find_header(table)) or any(map(_is_result, table.below_title()[:1]))
 
 
 def _is_result(row: Line) -> bool:
@@ -88,7 +88,7 @@ def _headerless(table: CsvTable, name: FileName) -> tuple[str, list[tuple[Line, 
         by_width[6] = _SEPTEMBER_2022 if name.complete else ()
     # When every model failed, the rows are a verdict and some padding, and need be as wide as no era.
     only_failures = not has_figures and all(_ZERO.fullmatch(cell) for row in rows for cell in row.cells[4:])
-    if not (columns := by_width.get(len(widest.cells)) or _ERAS[test][0] * only_failures):
+    if not (columns := by_width.get(len(widest.cells)) or (_ERAS[test][0] if only_failures else ())):
         raise BadLine(
             widest.number, f"there is no header, and {len(widest.cells)} cells do not tell the columns. Add the header."
         )
@@ -97,12 +97,12 @@ def _headerless(table: CsvTable, name: FileName) -> tuple[str, list[tuple[Line, 
 
 def records(table: CsvTable, name: FileName) -> tuple[str, list[tuple[Line, dict[str, str]]]]:
     """The test that the file is of, and its rows by column."""
-    if not (header := find_header(table)):
+    if not (header := _find_header(table)):
         return _headerless(table, name)
     if stray := next(filter(_is_result, table.rows[: table.rows.index(header)]), None):
         raise above_header(stray, header)
     words = set(map(keyword, header.cells))
-    if "name" not in words or not words & {"speedup", "accuracy"}:
+    if not words & {"speedup", "accuracy"}:
         raise BadLine(header.number, "the header needs a column `name`, and one called `speedup` or `accuracy`.")
     return PERFORMANCE if "speedup" in words else ACCURACY, list(table.records(header))
 
@@ -135,9 +135,7 @@ def _device(text: str) -> str:
 def read(table: CsvTable, name: FileName, stated: Column | None = None) -> ParsedRun:
     test, lines = records(table, name)
     found = ParsedRun(Facts(machine=name.machine), anonymous=not name.complete)
-    if not lines and not name.complete:
-        raise UserError("it has a header and no rows.")
-    if not lines:
+    if not lines and name.complete:
         found.sheets[stated or name.column(name.device), test] = []
     _refuse_cut_short(table, lines)
     # Rows with different tags are different experiments, not repeats.
@@ -151,14 +149,13 @@ def read(table: CsvTable, name: FileName, stated: Column | None = None) -> Parse
                 column = msgspec.structs.replace(column, **own)
             if tagged:
                 config = f"{column.config}@{identifier(record.get('tag') or UNKNOWN, 'tag')}"
-                column = Column(column.suite, config, column.mode, column.dtype, column.device)
+                column = msgspec.structs.replace(column, config=config)
             if (first := firsts.setdefault(column.cell(workload), record)) is not record:
-                _refuse_unlike(first, record)
+                _refuse_other_run(first, record)
             as_named = name.complete and name.suite == column.suite and not tagged and "config" not in own
             for its_test, cells in _by_test(record, test).items():
-                found.add(
-                    column, its_test, reading_of(workload, _row(table, its_test, cells, name.compiler * as_named))
-                )
+                row = _row(table, its_test, cells, name.compiler if as_named else "")
+                found.add(column, its_test, reading_of(workload, row))
     return found
 
 
@@ -173,7 +170,7 @@ def _by_test(record: dict[str, str], usual: str) -> dict[str, dict[str, str]]:
     }
 
 
-def _refuse_unlike(first: dict[str, str], repeat: dict[str, str]) -> None:
+def _refuse_other_run(first: dict[str, str], repeat: dict[str, str]) -> None:
     if column := next((column for column in _OF_FILE if first.get(column, "") != repeat.get(column, "")), ""):
         raise UserError(
             f"{repeat['name']} comes again with another {column}, so it is no repeat. Give each {column} its own file."
@@ -196,7 +193,7 @@ def columns_of(rows: Sequence[Row]) -> list[str]:
     known = used.keys() & _NUMERIC
     eras = [*_ERAS[rows[0].test], _SEPTEMBER_2022]
     era = next((columns for columns in eras if known <= set(columns)), ())
-    return list(dict.fromkeys([*["tag"] * ("tag" in used), *era, *used]))
+    return list(dict.fromkeys([*(used.keys() & {"tag"}), *era, *used]))
 
 
 def lines_of(columns: Sequence[str], rows: Sequence[tuple[Cell, Row]]) -> Iterator[list[Value | None]]:

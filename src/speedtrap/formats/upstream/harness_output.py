@@ -16,7 +16,7 @@ from speedtrap.formats.upstream.names import parse_file_name
 from speedtrap.formats.upstream.rows import accuracy_row, performance_row
 from speedtrap.formats.upstream.statuses import word_of
 from speedtrap.store.imported import ACCURACY
-from speedtrap.system.disk import publish
+from speedtrap.system.disk import writing
 
 
 class Output:
@@ -31,7 +31,7 @@ class Output:
             return []
         with in_file(self._path):
             table = CsvTable(content)
-            if not (harness_csv.find_header(table) or harness_csv.lacks_header(table)):
+            if not harness_csv.is_harness_file(table):
                 raise UserError("it is not a file of the harness, so no row can be added. Choose another --output.")
             test, records = harness_csv.records(table, parse_file_name(self._path.name))
             if test != self._test:
@@ -57,25 +57,17 @@ class Output:
 
     def write(self, outcomes: Sequence[Outcome]) -> None:
         """As upstream, it has no row for a model that its lists skip."""
-        earlier, rows = self._earlier(), []
-        for outcome in outcomes:
-            if outcome.status is not Status.SKIPPED:
-                row = self._row(outcome)
-                values = {
-                    name: round(value, 6) if isinstance(value, float) else value for name, value in row.values.items()
-                }
-                rows.append(
-                    (outcome.cell, dataclasses.replace(row, values=values | ({"tag": self._tag} if self._tag else {})))
-                )
+        earlier, tag = self._earlier(), {"tag": self._tag} if self._tag else {}
+        rows = [(outcome.cell, self._row(outcome)) for outcome in outcomes if outcome.status is not Status.SKIPPED]
+        for _, row in rows:
+            rounded = {name: round(value, 6) for name, value in row.values.items() if isinstance(value, float)}
+            row.values |= rounded | tag
         used = [name for record in earlier for name in record if name not in harness_csv.KEYS]
-        usual = [*["tag"] * bool(self._tag), *harness_csv.USUAL_COLUMNS[self._test]]
+        usual = [*tag, *harness_csv.USUAL_COLUMNS[self._test]]
         columns = list(dict.fromkeys([*usual, *used, *(name for _, row in rows for name in row.values)]))
         kept = [[record.get(name) for name in (*harness_csv.KEYS, *columns)] for record in earlier]
-        text = harness_csv.text_of(columns, [*kept, *harness_csv.lines_of(columns, rows)]).encode()
-        if self._path.exists() and not self._path.is_file():
-            self._path.write_bytes(text)
-        else:
-            publish(self._path.resolve(), text)
+        with writing(self._path) as file:
+            file.write(harness_csv.text_of(columns, [*kept, *harness_csv.lines_of(columns, rows)]).encode())
 
     def lines(self, outcomes: Sequence[Outcome], summary: bool) -> list[str]:
         """With one model, the last is its speedup or status alone, which is what a bisection reads."""

@@ -8,9 +8,9 @@ from datetime import date, timedelta
 from pathlib import PurePosixPath
 
 from speedtrap.core.cell import UNKNOWN
+from speedtrap.plan.tags import DASHBOARD_SUITES
 from speedtrap.store.imported import PERFORMANCE, Column
 
-SUITES = ("torchbench", "huggingface", "timm_models")
 DEVICES = ("cpu", "cuda", "xpu", "mps", "hpu", "npu", "xla", "mtia")
 PLACEHOLDER = "cudagraphs_low_precision"
 
@@ -33,7 +33,7 @@ _MACHINE_TAGS = ("a100", "a10g", "h100", "b200", "x86", "x86_zen", "aarch64")
 
 # What follows the test's name is what a browser or a copy adds: " (1)", or the hash in a store's originals.
 _FILE = re.compile(
-    rf"(?P<compiler>.+?)_(?P<suite>{'|'.join(SUITES)}|[^_]+)"
+    rf"(?P<compiler>.+?)_(?P<suite>{'|'.join(DASHBOARD_SUITES)}|[^_]+)"
     r"_(?P<dtype>amp_bf16|amp_fp16|amp|b?float16|float32|int8|quant|notset|unknown)"
     r"_(?P<mode>training|inference|unknown)_(?P<tag>unknown|(?!unknown)[a-z0-9_]+?)(?:_(?P<test>performance|accuracy))?"
     r"(?:(?<=performance)_.*|(?<=accuracy)_.*|[^a-z0-9_].*)?"
@@ -90,7 +90,7 @@ def parse_file_name(name: str) -> FileName:
 def file_name(compiler: str, column: Column, machine: str, test: str) -> str:
     tag = f"{column.device}_{machine}" if machine in _MACHINE_TAGS else "rocm" if machine == "rocm" else column.device
     stem = "_".join([compiler, column.suite, column.dtype, column.mode, tag])
-    return re.sub(r"[^\w-]", "-", stem)[:200] + f"_{test}" * bool(test) + ".csv"
+    return re.sub(r"[^\w-]", "-", stem)[:200] + (f"_{test}.csv" if test else ".csv")
 
 
 def date_of_folder(name: str) -> str:

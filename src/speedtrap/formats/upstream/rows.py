@@ -52,7 +52,7 @@ def _metrics(row: Row, names: dict[str, str]) -> dict[str, float]:
 
 def reading_of(workload: str, row: Row) -> Reading:
     """Also respells the row's status word as upstream would."""
-    key = VERDICT_COLUMNS[row.test]
+    key, batch_size = VERDICT_COLUMNS[row.test], row.batch_size or None
     verdict = row.values.get(key, 0)
     if row.test == PERFORMANCE and not isinstance(verdict, str):
         if not verdict:
@@ -63,7 +63,7 @@ def reading_of(workload: str, row: Row) -> Reading:
         # The batch size is all that these files say of a workload, and another one is other work.
         version = f"batch-{row.batch_size}" if row.batch_size else ""
         reason = "there is no accuracy file"
-        return Reading(workload, Status.UNCHECKED, reason, metrics, version, row.batch_size or None, row)
+        return Reading(workload, Status.UNCHECKED, reason, metrics, version, batch_size, row)
     word, status = read_status(str(verdict))
     row.values[key] = word
     if row.test == PERFORMANCE and not status.failed and status is not Status.SKIPPED:
@@ -72,7 +72,7 @@ def reading_of(workload: str, row: Row) -> Reading:
     # The counters of a model that was not run are padding too.
     ran = status in (Status.PASS, Status.WRONG) or (status is Status.UNCHECKED and row.values.get("unique_graphs", 1))
     metrics = _metrics(row, _ACCURACY_METRICS) if ran else {}
-    return Reading(workload, status, reason * (status is not Status.PASS), metrics, "", row.batch_size or None, row)
+    return Reading(workload, status, "" if status is Status.PASS else reason, metrics, "", batch_size, row)
 
 
 def _counters(outcome: Outcome) -> dict[str, Value]:

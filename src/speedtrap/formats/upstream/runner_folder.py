@@ -38,7 +38,7 @@ def read_manifest(content: bytes) -> Manifest:
 
 def _unused(name: str, taken: dict[str, Column]) -> str:
     numbered = (f"{name.removesuffix('.csv')}.{number}.csv" for number in itertools.count(2))
-    return next(each for each in itertools.chain([name], numbered) if each not in taken)
+    return next(free for free in itertools.chain([name], numbered) if free not in taken)
 
 
 def write(run: Run, folder: Path) -> list[Outcome]:

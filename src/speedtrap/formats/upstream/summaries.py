@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from speedtrap.core.cell import Row
 from speedtrap.formats.common.csv_table import csv_text
-from speedtrap.formats.upstream.names import SUITES
+from speedtrap.plan.tags import DASHBOARD_SUITES
 from speedtrap.store.imported import ACCURACY, PERFORMANCE
 
 FILES = ("passrate.csv", "geomean.csv", "comp_time.csv", "memory.csv")
@@ -39,7 +39,7 @@ def _cells(tests: Tests, models: Sequence[str]) -> tuple[str, ...]:
     )
     return (
         f"{round(100 * len(speedups) / max(len(models), 1))}%, {len(speedups)}/{len(models)}",
-        f"{statistics.geometric_mean(max(each, 1) for each in speedups):.2f}x" if speedups else "0.0x",
+        f"{statistics.geometric_mean(max(speedup, 1) for speedup in speedups):.2f}x" if speedups else "0.0x",
         f"{statistics.fmean(compiles):.2f}" if compiles else "0.0",
         f"{statistics.fmean(ratios):.2f}x" if ratios else "0.0x",
     )
@@ -58,7 +58,7 @@ def summary_files(groups: Mapping[tuple[str, str], Mapping[str, Tests]]) -> dict
         ]
         for compiler, tests in timed.items():
             cells.setdefault(f"{compiler}_{setting}" if several else compiler, {})[suite] = _cells(tests, models)
-    suites = list(dict.fromkeys([*SUITES, *(suite for row in cells.values() for suite in row)]))
+    suites = list(dict.fromkeys([*DASHBOARD_SUITES, *(suite for row in cells.values() for suite in row)]))
     order = sorted(cells, key=lambda compiler: (compiler != "eager", compiler))
     return {
         name: csv_text(

@@ -59,7 +59,7 @@ def _values(metric: V3Metric) -> list[Value | None]:
         given = json.loads(given.replace("'", '"')) if given.startswith("[") else [given]
     if not given or not isinstance(given, list):
         raise UserError(f"the metric {metric.name!r} has no benchmark_values.")
-    return [_value(each, metric.name) for each in given]
+    return [_value(value, metric.name) for value in given]
 
 
 def _facts(record: V3Record, machine: str) -> Facts:
@@ -71,7 +71,8 @@ def _facts(record: V3Record, machine: str) -> Facts:
     of_torch = (record.repo or "/pytorch").endswith("/pytorch")
     if record.head_sha and not of_torch:
         ci["head_sha"] = record.head_sha
-    return Facts(started, (record.head_sha or "") * of_torch, record.head_branch or "", machine, ci=ci)
+    commit = record.head_sha if of_torch else ""
+    return Facts(started, commit or "", record.head_branch or "", machine, ci=ci)
 
 
 def _machine(record: V3Record, device: str) -> str:
@@ -110,7 +111,7 @@ def _about(item: dict[str, Any]) -> dict[str, Any]:
 
 def _settings(group: _Group) -> dict[str, str]:
     places = [group.about.get(key, {}).get("extra_info") or {} for key in ("benchmark", "model")]
-    return {key: str(value) for each in (*places, group.about.get("inputs", {})) for key, value in each.items()}
+    return {key: str(value) for info in (*places, group.about.get("inputs", {})) for key, value in info.items()}
 
 
 class V3Reader:
@@ -145,7 +146,7 @@ class V3Reader:
         group = next((group for group in reversed(earlier) if group.test == test and group.about == about), None)
         if not group or name in group.values:
             batch_size = whole(parse_number(str(info.get("batch_size")), "batch_size"), "batch_size") if test else None
-            group = _Group(line, test, output.compiler * output.complete, batch_size, about)
+            group = _Group(line, test, output.compiler if output.complete else "", batch_size, about)
             earlier.append(group)
         group.values[name] = values
         if (target := parse_number(str(metric.target_value), "target_value")) is not None:
@@ -160,8 +161,8 @@ class V3Reader:
         facts = _facts(record, machine)
         key = (record.workflow_id or facts.started[:10], record.run_attempt, record.head_sha, machine)
         if key not in self._runs:
-            attempt = f"-attempt-{record.run_attempt}" * ((record.run_attempt or 1) > 1)
-            name = f"workflow-{record.workflow_id}{attempt}" + f"-{machine}" * bool(machine)
+            attempt = f"-attempt-{record.run_attempt}" if (record.run_attempt or 1) > 1 else ""
+            name = f"workflow-{record.workflow_id}{attempt}" + (f"-{machine}" if machine else "")
             self._runs[key] = ParsedRun(facts, name if record.workflow_id else ""), {}
         found, groups = self._runs[key]
         found.facts.started = min(filter(None, (found.facts.started, facts.started)), default="")
@@ -182,13 +183,13 @@ def _told_apart(workload: str, groups: list[_Group]) -> list[tuple[str, _Group]]
     """One metric of one model under different settings is not a repeat, so the settings become part of the name."""
     seen: dict[tuple[str, str], set[str | None]] = {}
     settings = [_settings(group) for group in groups]
-    keys = {key for each in settings for key in each}
-    for group, each in zip(groups, settings, strict=True):
+    keys = {key for setting in settings for key in setting}
+    for group, setting in zip(groups, settings, strict=True):
         for metric in group.values if keys else ():
             for key in keys:
-                seen.setdefault((metric, key), set()).add(each.get(key))
+                seen.setdefault((metric, key), set()).add(setting.get(key))
     differing = sorted({key for (_, key), values in seen.items() if len(values) > 1})
-    suffixes = (",".join(f"{key}={each.get(key)}" for key in differing) for each in settings)
+    suffixes = (",".join(f"{key}={setting.get(key)}" for key in differing) for setting in settings)
     return [(f"{workload}[{text}]" if text else workload, group) for text, group in zip(suffixes, groups, strict=True)]
 
 

@@ -45,7 +45,7 @@ def _subject(outcome: Outcome, row: Row, machine: str, label: str) -> dict[str, 
         benchmark["name"] = HARNESS
         backend = "inductor" if output.startswith("inductor") else cell.config
         model |= {"type": "OSS model", "backend": backend, "origins": [cell.suite]}
-        model["extra_info"] = {"workload_hash": outcome.workload_hash * (not outcome.rows)}
+        model["extra_info"] = {"workload_hash": "" if outcome.rows else outcome.workload_hash}
     benchmark, model = benchmark | row.record.get("benchmark", {}), model | row.record.get("model", {})
     benchmark["extra_info"] = _texts(info | benchmark.get("extra_info", {}) | {LABEL: label})
     model["extra_info"] = _texts(model.get("extra_info") or {})
@@ -69,7 +69,7 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
             for name, value in row.values.items():
                 metric: dict[str, Any] = {"name": name, "benchmark_values": [value]}
                 if isinstance(value, str):
-                    reason = _texts({"reason": outcome.reason * (not outcome.rows)})
+                    reason = {} if outcome.rows else _texts({"reason": outcome.reason})
                     metric = {"name": name, "extra_info": {"benchmark_values": [value], **reason}}
                 if name in (targets := row.targets or outcome.targets):
                     metric["target_value"] = targets[name]

@@ -31,4 +31,4 @@ def for_mixed_training(value: float, *models: str) -> Allowance:
 
 
 def tolerance_for(allowances: Iterable[Allowance], model: str, context: Context) -> Tolerance | None:
-    return next((each.tolerance for each in allowances if each.matches(model, context)), None)
+    return next((allowed.tolerance for allowed in allowances if allowed.matches(model, context)), None)

@@ -34,11 +34,11 @@ def build(
         model = model_class(config)
     building.turn_off_dropout(model)
     weights.vary_constants(model)
-    _calm_logits(model)
+    _shrink_logits(model)
 
     def forward() -> None:
         drawn = inputs.draw(model, 1, length, labels=False).items()
-        model(**{key: each.to(model.device, model.dtype if each.is_floating_point() else None) for key, each in drawn})
+        model(**{key: x.to(model.device, model.dtype if x.is_floating_point() else None) for key, x in drawn})
 
     weights.fit_normalisations(model, forward)
     return Workload(
@@ -49,7 +49,7 @@ def build(
     )
 
 
-def _calm_logits(model: Any) -> None:
+def _shrink_logits(model: Any) -> None:
     """T5's family starts its output layer at unit size. In mT5 the logits reach 100, and their softmax is denormal."""
     head = getattr(model.get_output_embeddings(), "weight", None)
     if head is not None and (weight := head.detach())[-1].std() > _UNIT_SIZED:
@@ -71,7 +71,7 @@ def _from_class(name: str, class_name: str, settings: dict[str, Any]) -> tuple[A
     if getattr(model_class, "config_class", None) is None:
         if any(entry.name == name for entry in SUITE.entries):
             raise Unavailable(f"transformers {transformers.__version__} has no {class_name}")
-        models = [each for each in dir(transformers) if "For" in each and each != class_name]
+        models = [other for other in dir(transformers) if "For" in other and other != class_name]
         raise unknown(f"model class in transformers {transformers.__version__}", class_name, models)
     return model_class, model_class.config_class(**settings)
 

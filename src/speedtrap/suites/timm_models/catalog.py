@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from dataclasses import replace
+
 from speedtrap.core.suite import Entry, Suite
 from speedtrap.suites.common.allowances import for_mixed_training
 
@@ -9,35 +11,27 @@ ALLOWANCES = (
     for_mixed_training(0.16, "beit_base_patch16_224"),
 )
 
+_ARCHITECTURES = {"ViT-B-16-SigLIP-i18n-256": "vit_base_patch16_siglip_256.webli_i18n"}
 _CPU_REASON = "on the CPU, few enough for a step to take seconds on two cores"
 _LISTED = f"what PyTorch's nightly runs on a GPU; {_CPU_REASON}"
 
 
-def _model(
-    name: str,
-    batch_size: int,
-    cpu_batch_size: int,
-    *,
-    reason: str = _LISTED,
-    architecture: str = "",
-    sgd: bool = False,
-    devices: tuple[str, ...] = (),
-) -> Entry:
+def _model(name: str, batch_size: int, cpu_batch_size: int, *, sgd: bool = False) -> Entry:
     return Entry(
         name,
         "speedtrap.suites.timm_models.models:build",
-        {"name": name, "architecture": architecture or name, "sgd": sgd},
+        {"name": name, "architecture": _ARCHITECTURES.get(name, name), "sgd": sgd},
         batch_size=batch_size,
         cpu_batch_size=cpu_batch_size,
-        batch_size_reason=reason,
-        devices=devices,
+        batch_size_reason=_LISTED,
         imports=("timm", "timm.data"),
         setup_check="speedtrap.suites.timm_models.models:check_setup",
     )
 
 
 def _other(name: str) -> Entry:
-    return _model(name, 32, 4, reason=f"a modest size for a model whose needs are unknown; {_CPU_REASON}")
+    reason = f"a modest size for a model whose needs are unknown; {_CPU_REASON}"
+    return replace(_model(name, 32, 4), batch_size_reason=reason)
 
 
 SUITE = Suite(
@@ -63,12 +57,9 @@ SUITE = Suite(
         _model("vit_base_patch14_dinov2.lvd142m", 128, 2),
         _model("vit_base_patch16_siglip_256", 128, 4),
         # Only PyTorch's CPU list has it, under OpenCLIP's name for these weights.
-        _model(
-            "ViT-B-16-SigLIP-i18n-256",
-            128,
-            4,
-            reason=f"as for vit_base_patch16_siglip_256, the same architecture; {_CPU_REASON}",
-            architecture="vit_base_patch16_siglip_256.webli_i18n",
+        replace(
+            _model("ViT-B-16-SigLIP-i18n-256", 128, 4),
+            batch_size_reason=f"as for vit_base_patch16_siglip_256, the same architecture; {_CPU_REASON}",
             devices=("cpu",),
         ),
     ],

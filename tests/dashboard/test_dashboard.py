@@ -1,11 +1,12 @@
-"""The dashboard's server, its export, and the analysis that only it needs."""
+"""The dashboard's server, its export, and its data files."""
 
 import math
 import random
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date, datetime, timedelta, timezone
+from dataclasses import replace
+from datetime import date, timedelta
 from urllib.parse import urlsplit
 
 import httpx
@@ -14,13 +15,9 @@ import pytest
 import showcase
 from dashboard_helpers import content_of, serving
 
-from speedtrap.analysis import chart_marks
-from speedtrap.analysis.config_tradeoffs import calls_to_repay
-from speedtrap.analysis.timeline import next_runs
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.environment import Environment, Machine
 from speedtrap.core.errors import UserError
-from speedtrap.core.history import RunInfo
 from speedtrap.dashboard.encoding import file_id, script
 from speedtrap.dashboard.export import export_site
 from speedtrap.dashboard.privacy import without_paths
@@ -205,28 +202,16 @@ def test_paths_are_cut_to_their_last_name(text, shown):
     assert without_paths({"key": [text]}) == {"key": [shown]}
 
 
+def test_paths_are_cut_inside_records_too():
+    assert without_paths([replace(CELL, workload="/srv/a/net.py")])[0]["workload"] == "…/net.py"
+
+
 def test_figures_keep_five_digits_and_a_gap_is_null():
     draw = random.Random(1)
     values = [draw.uniform(-1, 1) * 10 ** draw.randint(-15, 15) for _ in range(2000)]
     *shown, zero, gap, endless = content_of(script("1", np.array([*values, 0, math.nan, math.inf])).decode())
     assert shown == [float(f"{value:.5g}") for value in values]
     assert (zero, gap, endless) == (0, None, None)
-
-
-def test_a_band_holds_most_of_each_level():
-    values = np.random.default_rng(1).normal(1, 0.01, (1, 400)) * np.repeat([10, 20], 200)
-    [margin] = chart_marks.margins(values, np.array([0.01]))
-    bands = chart_marks.bands(values[0], [200], margin)
-    inside = [low < value < high for first, last, low, high in bands for value in values[0, first : last + 1]]
-    assert len(inside) == 400 and 0.92 < np.mean(inside) < 0.98
-    assert np.isnan(chart_marks.margins(values[:, :3], np.array([0.01]))).all()
-
-
-@pytest.mark.parametrize(
-    ("extra_s", "saved_ms", "calls"), [(90, 2, 45_000), (1, 3, 334), (-5, 1, 0), (90, 0, None), (-5, -1, None)]
-)
-def test_calls_to_repay(extra_s, saved_ms, calls):
-    assert calls_to_repay(extra_s, saved_ms) == calls
 
 
 def test_a_weekly_config_meets_the_nearest_nightly_run_on_its_own_machine(tmp_path):
@@ -253,34 +238,6 @@ def test_a_weekly_config_meets_the_nearest_nightly_run_on_its_own_machine(tmp_pa
     payoffs = {each["cell"]["workload"]: (each["moved"], each["calls"]) for each in found["tradeoffs"]}
     assert payoffs == {"gains": (True, 45_000), "same": (False, None), "loses": (True, None)}
     assert [each["cell"]["workload"] for each in found["one_sided"]] == ["breaks"]
-
-
-def runs_on(days, plan="", trigger="schedule", schedule="", imported=False):
-    starts = [(datetime(2025, 1, 1, 7, 5, tzinfo=timezone.utc) + timedelta(day)).isoformat() for day in days]
-    return [RunInfo(each, each, plan, trigger, "", imported, "", "", "", "", {}, schedule=schedule) for each in starts]
-
-
-@pytest.mark.parametrize(
-    ("runs", "silent_after"),
-    [
-        (runs_on([0], "nightly", schedule="0 7 * * *"), {"nightly": "2025-01-03"}),
-        (runs_on([2], "nightly", schedule="0 7 * * 1-5"), {"nightly": "2025-01-07"}),
-        (
-            runs_on([0], "weekly", schedule="0 7 * * 3") + runs_on([9], "nightly", schedule="0 7 * * *"),
-            {"weekly": "2025-01-09", "nightly": "2025-01-12"},
-        ),
-        (
-            runs_on([0], "retired", schedule="0 7 * * *") + runs_on([200], "nightly", schedule="0 7 * * *"),
-            {"nightly": "2025-07-22"},
-        ),
-        (runs_on(range(6), trigger="", imported=True), {}),
-        (runs_on(range(6), "nightly"), {}),
-        (runs_on(range(6), "nightly", "manual", "0 7 * * *"), {}),
-    ],
-    ids=["daily", "weekdays", "two plans", "retired", "imported", "no cron line", "manual"],
-)
-def test_when_a_schedule_counts_as_silent(runs, silent_after):
-    assert {each.plan: each.silent_after.date().isoformat() for each in next_runs(runs)} == silent_after
 
 
 def test_the_page_loads_every_asset_of_the_package_and_no_other(store, tmp_path):

@@ -14,6 +14,7 @@ from speedtrap.cli.measure.bisect import command as bisect_command
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.decision import BISECTED
 from speedtrap.core.environment import Environment, Machine, Project
+from speedtrap.core.text import format_ratio
 from speedtrap.dashboard.export import export_site
 from speedtrap.formats.importer import Given, Importer
 from speedtrap.report.model import make_report
@@ -62,7 +63,7 @@ def test_every_view(browser, store, addresses, form, viewport, scheme):
         "trends": ["huggingface", "max_autotune", "machine or packages changed"],
         "trends?suite=torchbench": ["Pass rate", "Compile time", "Memory compression", "resnet50"],
         "compare?base=nightly-10": ["Dropped out", "illegal memory access", "What moved", "triton: 3.5.0 → 3.5.1"],
-        "configs": ["max_autotune", "calls"],
+        "configs": ["max_autotune", "calls", "after "],
         "findings": [CULPRIT, "resolved", "confirmed"],
         f"findings?id={finding_of(store, showcase.SLOWDOWN).id}": [CULPRIT, "project commit", "nightly-45", "T5Small"],
         "grid": ["yolov3", "crash"],
@@ -229,6 +230,18 @@ def test_two_runs_differ_as_the_analysis_says(visit, store):
     assert judged.worse and judged.better and shown == pytest.approx(expected, rel=1e-3)
     assert all(float(row["ratio_low"]) < float(row["ratio"]) < float(row["ratio_high"]) for row in rows)
     assert {row["workload"] for row in visit.download("lost")} == {each.cell.workload for each in judged.newly_failing}
+
+
+def test_the_page_writes_a_ratio_as_reports_do(visit):
+    ratios = [0, 0.04, 0.5, 0.877, 1, 1.034, 1.5, 2.5, 1234]
+    shown = visit.open().evaluate("(ratios) => ratios.map(format.change)", ratios)
+    assert shown == [format_ratio(ratio).replace("-", "−").replace("x", "×") for ratio in ratios]
+
+
+def test_ticks_have_the_decimals_that_the_finest_needs(visit):
+    page = visit.open()
+    assert page.evaluate("format.ticks('speedup', [0, 1, 1.25, 0.1 + 0.2])") == ["0×", "1.00×", "1.25×", "0.30×"]
+    assert page.evaluate("format.ticks('peak_memory_bytes', [5e8, 1.5e9])") == ["500\u00a0MB", "1.5\u00a0GB"]
 
 
 def test_unlike_machines_are_compared_only_if_asked(browser, tmp_path):

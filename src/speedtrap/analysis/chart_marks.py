@@ -29,7 +29,8 @@ def bands(values: Floats, steps: Sequence[int], margin: float) -> Iterator[tuple
         runs = start + np.flatnonzero(np.isfinite(values[start:end]))
         if len(runs) > 1:
             level = float(np.sort(values[runs])[len(runs) // 2])
-            yield int(runs[0]), int(runs[-1]), level * math.exp(-margin), level * math.exp(margin)
+            low, high = (float(f"{level * math.exp(side * margin):.5g}") for side in (-1, 1))
+            yield int(runs[0]), int(runs[-1]), low, high
 
 
 def _ends(metric: Metric, before: float, after: float) -> dict[str, Any]:
@@ -74,6 +75,6 @@ class Marks:
         stretches = bands(self._values[row], shifts.start[steps].tolist(), self.margins[row])
         return {
             "metric": metric.name,
-            "bands": [(runs[first], runs[last], *np.array(edges)) for first, last, *edges in stretches],
+            "bands": [(runs[first], runs[last], *edges) for first, last, *edges in stretches],
             "changes": list(changes.values()),
         }

@@ -56,8 +56,9 @@ class ConfigPairs:
                 self._tracks[track.cell.config][replace(track, cell=replace(track.cell, config=""))] = number
 
     def _figures(self, track: int, run: int) -> dict[str, float]:
-        rows = {metric: row for metric in _METRICS if (row := self._history.row(track, metric)) >= 0}
-        return {name: value for name, row in rows.items() if math.isfinite(value := self._history.values[row, run])}
+        history = self._history
+        rows = {metric: row for metric in _METRICS if (row := history.row(track, metric)) >= 0}
+        return {name: value for name, row in rows.items() if math.isfinite(value := history.values.item(row, run))}
 
     def _nearest(self, runs: Ints, to: int) -> int:
         return int(runs[np.lexsort((np.abs(runs - to), np.abs(self._times[runs] - self._times[to])))[0]])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from speedtrap.analysis.detect.change_points import LARGE, Detection, detect
+from speedtrap.analysis.detect.change_points import LARGE
 from speedtrap.core.cell import Cell
 from speedtrap.core.metrics import STATUS, Aspect, describe
 from speedtrap.store.history import Floats, History, Ints, Mask
@@ -76,11 +76,6 @@ def together(history: History, tracks: Ints, runs: Ints, kinds: Ints) -> Mask:
 def worse_sides(history: History) -> Floats:
     """By series: 1 if a rise is for the worse, else -1."""
     return np.array([-1.0 if describe(name).higher_is_better else 1.0 for name in history.metrics])[history.metric_of]
-
-
-def detect_in(history: History) -> Detection:
-    by_metric = np.array([describe(name).aspect.threshold for name in history.metrics])
-    return detect(history.values, history.metric_of, by_metric)
 
 
 def cell_keys(history: History) -> list[tuple[Cell, str, str]]:

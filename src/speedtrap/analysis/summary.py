@@ -20,7 +20,7 @@ HELD_RUNS = 7
 
 
 @dataclass(frozen=True, order=True)
-class Scope:
+class SummaryScope:
     suite: str
     config: str
     mode: str
@@ -30,7 +30,7 @@ class Scope:
     method: str
 
     @classmethod
-    def of(cls, track: Track) -> Scope:
+    def of(cls, track: Track) -> SummaryScope:
         return cls(*track.cell.scope, track.machine, track.method)
 
 
@@ -38,7 +38,7 @@ class Scope:
 class Summary:
     """Each array has a figure for each run; NaN where there is none."""
 
-    scope: Scope
+    scope: SummaryScope
     tracks: Ints
     cells: Ints
     """Those planned, less those that are skipped and have not worked lately."""
@@ -71,7 +71,7 @@ def mean(grid: Floats, metric: str) -> Floats:
     return np.exp(means) if geometric else np.asarray(means)
 
 
-def _summary(history: History, scope: Scope, tracks: Ints) -> Summary:
+def _summary(history: History, scope: SummaryScope, tracks: Ints) -> Summary:
     statuses, planned, worked = history.statuses[tracks], history.planned[tracks], history.worked[tracks]
     last_worked, turns = last_true(worked), planned.cumsum(axis=1)
     source = np.maximum(last_worked, 0)
@@ -92,7 +92,7 @@ def _summary(history: History, scope: Scope, tracks: Ints) -> Summary:
 def summarise(history: History) -> Iterator[Summary]:
     """In order of scope."""
     planned = np.flatnonzero(history.planned.any(axis=1)).tolist()
-    by_scope = grouped(planned, lambda track: Scope.of(history.tracks[track]))
+    by_scope = grouped(planned, lambda track: SummaryScope.of(history.tracks[track]))
     for scope in sorted(by_scope):
         yield _summary(history, scope, np.array(by_scope[scope]))
 

@@ -1,4 +1,4 @@
-"""Grouping by a key, for items in any order."""
+"""Grouping and picking out distinct items, in the order in which they come."""
 
 from __future__ import annotations
 
@@ -7,6 +7,10 @@ from typing import TypeVar
 
 _T = TypeVar("_T")
 _K = TypeVar("_K", bound=Hashable)
+
+
+def distinct(items: Iterable[_K]) -> list[_K]:
+    return list(dict.fromkeys(items))
 
 
 def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from speedtrap.core.cell import Cell, Outcome, Status
@@ -66,6 +67,10 @@ class Plan:
 
     def entry(self, cell: Cell) -> Entry:
         return self.entries[cell.suite][cell.workload]
+
+    def with_entries(self, change: Callable[[Entry], Entry]) -> Plan:
+        entries = {suite: {name: change(named[name]) for name in named} for suite, named in self.entries.items()}
+        return replace(self, entries=entries)
 
     def skip_reason(self, cell: Cell) -> str:
         skips = () if self.options.no_skip else self.entry(cell).skips

@@ -9,6 +9,7 @@ from speedtrap.analysis.findings.finding import Finding, weight
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import SCOPE_FIELDS
 from speedtrap.core.decision import BISECTED, NOTIFIED
+from speedtrap.core.groups import distinct
 from speedtrap.core.metrics import ratio_of
 from speedtrap.dashboard.encoding import file_id
 from speedtrap.dashboard.lines import Json, Lines
@@ -32,7 +33,7 @@ def brief(finding: Finding, order: Mapping[str, int]) -> Json:
         "severity": round(weight(finding), 2) if cells else 0,
         "workloads": len(finding.workloads),
         "bisected": bisected.note if bisected else "",
-        "touches": {name: list({getattr(cell, name): None for cell in cells}) for name in SCOPE_FIELDS},
+        "touches": {name: distinct(getattr(cell, name) for cell in cells) for name in SCOPE_FIELDS},
     }
 
 

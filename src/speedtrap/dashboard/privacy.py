@@ -30,12 +30,10 @@ def _text_without_paths(text: str) -> str:
 
 def without_paths(content: Any) -> Any:
     """For text, or any nesting of lists, dictionaries and dataclasses."""
-    if dataclasses.is_dataclass(content):
-        return without_paths(vars(content))
     if isinstance(content, str):
         return _text_without_paths(content) if "/" in content else content
     if isinstance(content, dict):
         return {key: without_paths(value) for key, value in content.items()}
     if isinstance(content, list | tuple):
         return [without_paths(item) for item in content]
-    return content
+    return without_paths(vars(content)) if dataclasses.is_dataclass(content) else content

@@ -89,19 +89,15 @@ def briefs(store: Store, review: Review) -> list[Json]:
     bases = _bases(history)
     planned, failed = history.planned.sum(axis=0), history.failed.sum(axis=0)
     missing = (history.statuses == STATUSES.index(Status.MISSING)).sum(axis=0)
-    columns = (
-        timeline.kinds(history.runs),
-        _times(history.runs),
-        _events(store, history),
-        verdicts(store, review, bases),
-    )
+    kinds, times = timeline.kinds(history.runs), _times(history.runs)
+    events, verdict_of = list(_events(store, history)), verdicts(store, review, bases)
     return [
         {
             "name": run.name,
             "id": file_id(run.name),
             "started": run.started,
-            "time": time,
-            "kind": kind,
+            "time": times[index],
+            "kind": kinds[index],
             "plan": run.plan,
             "imported": run.imported,
             "branch": run.branch,
@@ -112,11 +108,11 @@ def briefs(store: Store, review: Review) -> list[Json]:
             "planned": planned[index],
             "reported": planned[index] - missing[index],
             "failed": failed[index],
-            "events": events,
-            "verdict": verdict,
+            "events": events[index],
+            "verdict": verdict_of[index],
             "base": bases.get(index),
         }
-        for index, (run, kind, time, events, verdict) in enumerate(zip(history.runs, *columns, strict=True))
+        for index, run in enumerate(history.runs)
     ]
 
 

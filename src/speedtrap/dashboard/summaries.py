@@ -7,7 +7,7 @@ import numpy as np
 from speedtrap.analysis.chart_marks import Marks
 from speedtrap.analysis.detect.change_points import detect
 from speedtrap.analysis.findings.review import Review
-from speedtrap.analysis.summary import SUMMARISED, Scope, summarise
+from speedtrap.analysis.summary import SUMMARISED, SummaryScope, summarise
 from speedtrap.dashboard.lines import Json
 from speedtrap.store.history import Ints
 
@@ -15,7 +15,7 @@ _HEADLINE = ("pass_rate", "speedup", "compile_s", "compression_ratio")
 _NOTES = {"pass_rate": "of the cells planned", "speedup": "geometric mean over eager"}
 
 
-def _place(scope: Scope, configs: list[str]) -> tuple[str | int, ...]:
+def _place(scope: SummaryScope, configs: list[str]) -> tuple[str | int, ...]:
     return scope.suite, scope.mode, scope.dtype, scope.device, configs.index(scope.config)
 
 

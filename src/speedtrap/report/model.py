@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from speedtrap.analysis import summary, timeline
-from speedtrap.analysis.findings.finding import Finding, make_findings
+from speedtrap.analysis.findings.assembly import make_findings
+from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.review import Review, review
 from speedtrap.analysis.two_runs import RunDifference, compare_results, run_difference
 from speedtrap.core.cell import Cell, Status, count_statuses
@@ -39,7 +40,7 @@ class SummaryFigure:
 
 @dataclass(frozen=True)
 class SummaryRow:
-    scope: summary.Scope
+    scope: summary.SummaryScope
     cells: int
     passed: int
     unchecked: int
@@ -122,19 +123,15 @@ def _metrics(result: Result) -> dict[str, float]:
 def _warnings(results: Sequence[Result], limits: WarningLimits) -> list[Flagged]:
     """Failures, then each metric's, worst first."""
     chosen = [result for result in results if limits.apply_to(result.cell.config)]
-    found = [
-        Flagged(result.cell, "status", result.status, reason=result.reason) for result in chosen if result.status.failed
-    ]
-    found.sort(key=lambda flag: STATUSES.index(Status(flag.value)))
+    failed = sorted((result for result in chosen if result.status.failed), key=lambda row: STATUSES.index(row.status))
+    found = [Flagged(result.cell, "status", result.status, reason=result.reason) for result in failed]
     lines = (
         ("speedup", limits.least_speedup, 1),
         ("compile_s", limits.most_compile_s, -1),
         ("compression_ratio", limits.least_compression, 1),
     )
     for metric, limit, side in lines:
-        values = [
-            (side * value, result.cell) for result in chosen if (value := _metrics(result).get(metric)) is not None
-        ]
+        values = [(side * value, row.cell) for row in chosen if (value := _metrics(row).get(metric)) is not None]
         found += [Flagged(cell, metric, side * value, limit) for value, cell in sorted(values) if value < side * limit]
     return found
 
@@ -171,21 +168,14 @@ def _news(reviewed: Review) -> tuple[list[Finding], list[str]]:
     runs = reviewed.everything.runs
     earlier = reviewed.as_of(runs[-2].name).findings if len(runs) > 1 else []
     was = {finding.id: finding.state for finding in earlier}
-    shown = [
-        finding
-        for finding in reviewed.findings
-        if finding.state != "resolved" or was.get(finding.id, "resolved") != "resolved"
-    ]
-    return shown, [
-        finding.id for finding in shown if finding.is_open and was.get(finding.id) not in ("confirmed", finding.state)
-    ]
+    shown = [now for now in reviewed.findings if {now.state, was.get(now.id, "resolved")} != {"resolved"}]
+    return shown, [now.id for now in shown if now.is_open and was.get(now.id) not in ("confirmed", now.state)]
 
 
 def _verdict(report: RunReport, run: Run) -> RunVerdict:
     new = [finding for finding in report.findings if finding.id in report.new_findings]
-    lost = {
-        finding.id for finding in report.findings if finding.is_open and finding.regressions[0].after == Status.MISSING
-    }
+    still_open = [finding for finding in report.findings if finding.is_open]
+    lost = {finding.id for finding in still_open if finding.regressions[0].after == Status.MISSING}
     if any(finding.state == "confirmed" and finding.id not in lost for finding in new):
         return "regressed"
     # Upstream's files have rows that are absent every night, so of an import only a loss counts.

@@ -13,6 +13,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 from speedtrap.core import jobs
 from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.groups import grouped
 from speedtrap.core.run import Plan, Run
 from speedtrap.runner.worker_pool import Measured, WorkerPool
 from speedtrap.store import Journal, Store
@@ -81,10 +82,7 @@ class Execution:
 
     def _measure_configs(self, pool: WorkerPool, cells: list[Cell]) -> None:
         """The cells of one workload that differ only in config. A config's variables could change eager itself."""
-        by_variables: dict[str, list[Cell]] = {}
-        for cell in cells:
-            by_variables.setdefault(repr(self._plan.configs[cell.config].environment), []).append(cell)
-        for alike in by_variables.values():
+        for alike in grouped(cells, lambda cell: repr(self._plan.configs[cell.config].environment)).values():
             with pool.folder() as references:
                 last: Measured | None = None
                 for cell in alike:

@@ -85,10 +85,7 @@ def plan_here(run: Run) -> Plan:
             return entry
         return dataclasses.replace(entry, builder=str(Source(str(moved(source.place)), source.workload)))
 
-    entries = {
-        suite: {name: here(entry) for name, entry in listed.items()} for suite, listed in run.plan.entries.items()
-    }
-    return dataclasses.replace(run.plan, entries=entries)
+    return run.plan.with_entries(here)
 
 
 def find_trigger() -> str:

@@ -14,6 +14,7 @@ from speedtrap.core import jobs
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.environment import Environment, Project
 from speedtrap.core.errors import UserError
+from speedtrap.core.groups import distinct
 from speedtrap.core.run import Options, Plan, Run, part_of
 from speedtrap.core.same_run import first_mismatch
 from speedtrap.core.suite import Entry
@@ -208,7 +209,7 @@ def _file_of(entry: Entry) -> Path | None:
 
 def _project(plan: Plan) -> Project:
     files = (_file_of(entry) for entries in plan.entries.values() for entry in entries.values())
-    return provenance.find_project(list(dict.fromkeys(filter(None, files))))
+    return provenance.find_project(distinct(filter(None, files)))
 
 
 def _entries_now(plan: Plan) -> dict[str, dict[str, Entry]]:
@@ -219,7 +220,7 @@ def _entries_now(plan: Plan) -> dict[str, dict[str, Entry]]:
         path = _file_of(entry)
         return dataclasses.replace(entry, version=read(path).entry(entry.name).version) if path else entry
 
-    return {suite: {name: now(entry) for name, entry in entries.items()} for suite, entries in plan.entries.items()}
+    return plan.with_entries(now).entries
 
 
 def _join(store: Store, own: Run) -> Run:

@@ -51,7 +51,7 @@ def _latest_change(array: Floats, least_size: float) -> list[Change]:
 
 
 def _without_ripples(changes: list[Change]) -> list[Change]:
-    """In hindsight, a modest rise or dip that was over within a week was the machine's mood."""
+    """In hindsight, a modest rise or dip that was over within a week was noise of the machine."""
     kept: list[Change] = []
     for change in changes:
         if kept and change.index - kept[-1].index <= _RIPPLE_POINTS:

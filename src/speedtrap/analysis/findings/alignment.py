@@ -78,12 +78,10 @@ def align(regressions: Sequence[Regression], order: Order, accepted_runs: Contai
                 _join_across_gaps(alike, order, needed, accepted_runs if needed == _CROWD else ())
 
 
-def without_unrest(regressions: Sequence[Regression], order: Order) -> Iterator[Regression]:
+def without_noise_after_collapse(regressions: Sequence[Regression], order: Order) -> Iterator[Regression]:
     """A cell that has collapsed is noisier for it, and that is no new suspicion."""
     for of_cell in grouped(regressions, lambda change: change.cell).values():
-        lasting = [
-            change for change in of_cell if change.confirmed and not change.resolved_run and change.aspect is not STATUS
-        ]
+        lasting = [big for big in of_cell if big.confirmed and not big.resolved_run and big.aspect is not STATUS]
         for change in of_cell:
             earlier = (big.size for big in lasting if order[big.first_run] < order[change.first_run])
             if change.confirmed or change.aspect is STATUS or max(earlier, default=0) <= _UNLIKE * change.size:

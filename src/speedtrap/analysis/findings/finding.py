@@ -1,30 +1,22 @@
-"""Findings: groups of regressions, each with an id, a state and a rank."""
+"""A finding, and its id: how it gets one, and keeps it once somebody has decided on it."""
 
 from __future__ import annotations
 
+import hashlib
+import itertools
 import math
-import statistics
-from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import numpy as np
-
-from speedtrap.analysis.detect.change_points import PERSISTS
-from speedtrap.analysis.findings import titles
-from speedtrap.analysis.findings.alignment import align, join_drifts, without_unrest
-from speedtrap.analysis.findings.grouping import Group, Planned, group, group_drifts
-from speedtrap.analysis.findings.identity import assign_ids
-from speedtrap.analysis.regressions import Regression, scope_numbers
-from speedtrap.core import decision as kinds
+from speedtrap.analysis.findings.grouping import Group
+from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Cell
 from speedtrap.core.decision import Decision
-from speedtrap.core.groups import grouped
+from speedtrap.core.groups import distinct, grouped
 from speedtrap.core.metrics import ASPECTS, STATUS
-from speedtrap.store.history import Floats, History
 
 State = Literal["suspected", "confirmed", "accepted", "resolved"]
-_MOSTLY = 0.7
 _CELLS_REMEMBERED = 20
 
 
@@ -56,7 +48,7 @@ class Finding:
 
     @property
     def cells(self) -> list[Cell]:
-        return list(dict.fromkeys(change.cell for change in self.regressions))
+        return distinct(change.cell for change in self.regressions)
 
     @property
     def thresholds(self) -> float:
@@ -73,72 +65,6 @@ class Finding:
         return Decision(kind, self.id, self.first_run, note, details, cells, self.aspect, latest_run)
 
 
-def _apply_reruns(regressions: Iterable[Regression], decisions: Iterable[Decision]) -> None:
-    reruns = {
-        (cell, decision.run, decision.aspect): decision
-        for decision in decisions
-        if decision.kind in (kinds.CONFIRMED, kinds.REFUTED)
-        for cell in decision.cells
-    }
-    for change in regressions if reruns else ():
-        if rerun := reruns.get((change.cell, change.first_run, change.aspect.name)):
-            if rerun.kind == kinds.CONFIRMED:
-                change.confirmed = True
-            elif not change.confirmed:
-                change.resolved_run = change.resolved_run or rerun.latest_run
-
-
-def _groups(regressions: Sequence[Regression], planned: Planned, settled: Container[str]) -> list[Group]:
-    """`settled`: the runs that enough others have followed to show what stayed worse."""
-    groups, left = group(regressions, planned), []
-    for found in groups:
-        parts = grouped(found.regressions, lambda member: bool(member.resolved_run))
-        if found.trait == "widespread" and len(parts.get(True, ())) >= _MOSTLY * len(found.regressions):
-            # It is over. What did not come back with the rest has a cause of its own.
-            found.regressions = parts[True]
-            is_settled = statistics.mode(member.resolved_run for member in parts[True]) in settled
-            left += [
-                member
-                for member in parts.get(False, ())
-                if member.aspect is STATUS or (is_settled and member.confirmed and member.thresholds >= 1 / 2)
-            ]
-    return [*groups, *(replace(found, key=f"{found.key} left") for found in group(left, {}))]
-
-
-def _finding(found: Group, order: Mapping[str, int]) -> Finding:
-    members = [member for member in found.regressions if not member.resolved_run] or found.regressions
-    aspect = found.aspect if any(member.aspect is found.aspect for member in members) else members[0].aspect
-    members = sorted(
-        members, key=lambda one: (one.aspect is not aspect, bool(one.seen_in), not one.confirmed, -one.thresholds)
-    )
-    sure, worst = [member for member in members if member.confirmed], members[0]
-    ends = sorted((member.resolved_run for member in members if member.resolved_run), key=order.__getitem__)
-    is_wide = found.trait == "widespread" and 4 * len(sure) >= len(members) and sure[len(sure) // 2].thresholds >= 1 / 5
-    return Finding(
-        "",
-        worst.first_run,
-        worst.base_run,
-        "resolved" if ends else "confirmed" if sure else "suspected",
-        titles.title(members, found.trait == "scattered"),
-        is_wide or any(member.thresholds >= 1 / 2 for member in sure),
-        found.trait,
-        aspect.name,
-        list(dict.fromkeys(member.cell.workload for member in members)),
-        list(dict.fromkeys(member.cell.config for member in members)),
-        resolved_run=ends[len(ends) // 2] if ends else "",
-        regressions=members,
-    )
-
-
-def _gone(decisions: Sequence[Decision]) -> Finding:
-    """One that was decided on, and that later runs show to have been noise."""
-    last = decisions[-1]
-    workloads = list(dict.fromkeys(cell.workload for cell in last.cells))
-    base, title = (str(last.details.get(name, "")) for name in ("base_run", "title"))
-    notes = ["Later runs do not bear it out."]
-    return Finding(last.finding, last.run, base, "resolved", title, workloads=workloads, notes=notes)
-
-
 def weight(finding: Finding) -> float:
     """How much harm it does: its largest changes count most, and failures and speed more than the rest."""
     harms = sorted(
@@ -148,52 +74,46 @@ def weight(finding: Finding) -> float:
     return sum(harm / math.sqrt(place) for place, harm in enumerate(counted, 1))
 
 
-def _rank(finding: Finding) -> tuple[int, float]:
-    doubt = 1 if finding.state == "confirmed" else 1 / 4
-    return 0 if finding.is_open else 1 if finding.state == "accepted" else 2, -weight(finding) * doubt
+def _id(*words: str) -> str:
+    return hashlib.sha256("\0".join(words).encode()).hexdigest()[:8]
 
 
-def _is_accepted(finding: Finding) -> bool:
-    """Only for as much as was accepted: what has since grown by another threshold is open again."""
-    if not (last := finding.last(kinds.ACCEPTED, kinds.REOPENED)) or last.kind != kinds.ACCEPTED:
+def _may_be(finding: Finding, past: Decision, order: Mapping[str, int]) -> bool:
+    """Later runs may move a step by a run. Where a drift began is vague, and it may first have looked like a step."""
+    start, then = order[finding.first_run], order[past.run]
+    if start > order.get(past.latest_run, then):
         return False
-    then = float(last.details.get("thresholds", math.inf))
-    return finding.thresholds <= then + max(1, (1 - _MOSTLY) * then)
+    if finding.trait == "drift":
+        return then >= start - 1 or past.details.get("trait") == "drift"
+    return abs(start - then) <= 1
 
 
-def _all_groups(history: History, regressions: Sequence[Regression], order: Mapping[str, int]) -> list[Group]:
-    scopes, numbers = scope_numbers(history)
-    groups, settled = [], set(list(order)[: 1 - PERSISTS])
-    steps = [change for change in regressions if not change.is_drift]
-    for run, members in grouped(without_unrest(steps, order), lambda change: change.first_run).items():
-        counts = np.bincount(numbers[history.planned[:, order[run]]], minlength=len(scopes))
-        groups += _groups(members, dict(zip(scopes, counts.tolist(), strict=True)), settled)
-    return [*groups, *group_drifts([change for change in regressions if change.is_drift])]
+def _matches(
+    findings: Sequence[Finding], decisions: Sequence[Decision], order: Mapping[str, int]
+) -> Iterator[tuple[tuple[int, ...], str, Finding]]:
+    """Each with a key by which the best sort first."""
+    holders = [(change, finding) for finding in findings for change in finding.regressions] if decisions else []
+    by_cell = grouped(holders, lambda holder: (holder[0].cell, holder[0].aspect.name))
+    for past in (past for past in decisions if past.run in order):
+        sharing = [(cell, finding) for cell in past.cells for _, finding in by_cell.get((cell, past.aspect), ())]
+        for shared in grouped(sharing, lambda pair: id(pair[1])).values():
+            cell, finding = shared[0]
+            if _may_be(finding, past, order):
+                yield (finding.first_run != past.run, cell != past.cells[0], -len(shared)), past.finding, finding
 
 
-def make_findings(
-    history: History, limits: Floats, regressions: Sequence[Regression], decisions: Sequence[Decision] = ()
-) -> list[Finding]:
-    """Most serious first."""
-    order = {run.name: index for index, run in enumerate(history.runs)}
-    decisions = [decision for decision in decisions if decision.finding]
-    accepted_runs = {decision.run for decision in decisions if decision.kind == kinds.ACCEPTED}
-    regressions = join_drifts(regressions, order)
-    align([change for change in regressions if not change.is_drift], order, accepted_runs)
-    _apply_reruns(regressions, decisions)
-    groups = _all_groups(history, regressions, order)
-    findings = [_finding(found, order) for found in groups]
-    assign_ids(findings, groups, decisions, order)
-    notes, known = titles.Notes(history, limits), {finding.id for finding in findings}
-    for finding in findings:
-        if finding.trait == "drift":
-            finding.title = f"Drift since {finding.base_run}: {finding.title}"
-        elif finding.trait != "scattered" or len(finding.workloads) == 1:
-            finding.notes = notes.on(finding.regressions)
-    by_id = grouped(decisions, lambda decision: decision.finding)
-    findings += [_gone(past) for known_id, past in by_id.items() if known_id not in known]
-    for finding in findings:
-        finding.decisions = by_id.get(finding.id, [])
-        if finding.is_open and _is_accepted(finding):
-            finding.state = "accepted"
-    return sorted(findings, key=lambda finding: (*_rank(finding), finding.id))
+def assign_ids(
+    findings: Sequence[Finding], groups: Sequence[Group], decisions: Sequence[Decision], order: Mapping[str, int]
+) -> None:
+    """A run's first finding is named after the run alone, so that it keeps its id as it gains and loses members."""
+    unclaimed = {past.finding for past in decisions}
+    taken = set(unclaimed)
+    for _, known_id, finding in sorted(_matches(findings, decisions, order), key=lambda match: match[:2]):
+        if not finding.id and known_id in unclaimed:
+            finding.id = known_id
+            unclaimed.remove(known_id)
+    for finding, group in zip(findings, groups, strict=True):
+        stem = ("drift", group.key) if group.trait == "drift" else (finding.first_run, str(group.aspect is STATUS))
+        choices = itertools.chain([_id(*stem)], (_id(*stem, group.key, str(number)) for number in itertools.count()))
+        finding.id = finding.id or next(choice for choice in choices if choice not in taken)
+        taken.add(finding.id)

@@ -45,10 +45,8 @@ def family(workload: str) -> str:
 def _error(regression: Regression) -> str:
     """Without what differs between models that fail alike."""
     reason = "" if regression.after in (Status.MISSING, Status.WRONG, Status.NONDETERMINISTIC) else regression.reason
-    return (
-        f"{regression.after} "
-        + re.sub(r"0x\w+|\d+|'[^']*'|/\S+", "", reason.replace(regression.cell.workload, ""))[:80]
-    )
+    common = re.sub(r"0x\w+|\d+|'[^']*'|/\S+", "", reason.replace(regression.cell.workload, ""))
+    return f"{regression.after} {common[:80]}"
 
 
 def _widespread_in(regressions: Iterable[Regression], planned: Planned) -> list[Regression]:
@@ -65,6 +63,9 @@ class _Sorting:
     def __init__(self, regressions: Sequence[Regression], planned: Planned) -> None:
         self._left, self._planned = list(regressions), planned
 
+    def _left_of(self, aspect: Aspect) -> list[Regression]:
+        return [change for change in self._left if change.aspect is aspect]
+
     def _take(self, belongs: Callable[[Regression], bool]) -> list[Regression]:
         parts = grouped(self._left, belongs)
         self._left = parts.get(False, [])
@@ -72,31 +73,23 @@ class _Sorting:
 
     def _take_with_side_effects(self, members: Sequence[Regression]) -> list[Regression]:
         """These, then the changes of less grave aspects in their cells."""
-        cells, rank, chosen = (
-            {change.cell for change in members},
-            ASPECTS.index(members[0].aspect),
-            set(map(id, members)),
-        )
+        cells, rank = {change.cell for change in members}, ASPECTS.index(members[0].aspect)
+        chosen = set(map(id, members))
         self._take(lambda change: id(change) in chosen)
         return [*members, *self._take(lambda change: change.cell in cells and ASPECTS.index(change.aspect) >= rank)]
 
     def widespread(self, aspect: Aspect, least_thresholds: float) -> Iterator[Group]:
-        candidates = [
-            change for change in self._left if change.aspect is aspect and change.thresholds >= least_thresholds
-        ]
+        candidates = [change for change in self._left_of(aspect) if change.thresholds >= least_thresholds]
         if not (core := _widespread_in(candidates, self._planned)):
             return
         configs = {change.cell.config for change in core}
         most = _OUTLIER * statistics.median(change.size for change in core)
 
         def belongs(change: Regression) -> bool:
-            return (
-                change.aspect is aspect
-                and change.cell.config in configs
-                and (change.size <= most or change.thresholds < 1)
-            )
+            is_usual = change.size <= most or change.thresholds < 1
+            return change.aspect is aspect and (aspect is STATUS or (change.cell.config in configs and is_usual))
 
-        members = self._take(lambda change: change.aspect is STATUS) if aspect is STATUS else self._take(belongs)
+        members = self._take(belongs)
         if least_thresholds and aspect is not STATUS:
             # What is many times slower also runs out of time or memory.
             members += self._take(
@@ -104,24 +97,22 @@ class _Sorting:
                     change.cell.config in configs
                     and (change.aspect is not STATUS or change.after in (Status.TIMEOUT, Status.OOM, Status.CRASH))
                     and (change.aspect is STATUS or change.size <= most)
-                    and ASPECTS.index(change.aspect) != ASPECTS.index(aspect)
+                    and change.aspect is not aspect
                 )
             )
         yield Group("widespread", aspect.name, members)
 
     def errors(self) -> Iterator[Group]:
         by_error = sorted(grouped(self._take(lambda change: change.aspect is STATUS), _error).items(), key=_sure_first)
-        yield from (Group("error", error, members) for error, members in by_error[:_MOST_APART] if _is_sure(members))
-        apart = [members for _, members in by_error[:_MOST_APART] if _is_sure(members)]
+        apart = [Group("error", error, members) for error, members in by_error[:_MOST_APART] if _is_sure(members)]
+        yield from apart
         if rest := [change for _, members in by_error[len(apart) :] for change in members]:
             yield Group("error", by_error[-1][0] if len(by_error) == len(apart) + 1 else "", rest)
 
-    def kin(self, aspect: Aspect) -> Iterator[Group]:
+    def related(self, aspect: Aspect) -> Iterator[Group]:
         """Changes that are sure and sizeable, or huge, linked by a config or a model family."""
         large = [
-            change
-            for change in self._left
-            if change.aspect is aspect and change.thresholds >= (1 / 2 if change.confirmed else LARGE**2)
+            change for change in self._left_of(aspect) if change.thresholds >= (1 / 2 if change.confirmed else LARGE**2)
         ]
         while large:
             traits: set[tuple[int, str]] = set()
@@ -131,9 +122,7 @@ class _Sorting:
                 reach = set().union(*map(_traits, linked))
             large = [change for change in large if not _traits(change) & traits]
             families = {family(change.cell.workload) for change in linked}
-            linked += [
-                change for change in self._left if change.aspect is aspect and family(change.cell.workload) in families
-            ]
+            linked += [change for change in self._left_of(aspect) if family(change.cell.workload) in families]
             members = self._take_with_side_effects(list({id(change): change for change in linked}.values()))
             yield Group("family" if len(families) == 1 else "config", f"{aspect.name} {min(traits)[1]}", members)
 
@@ -161,7 +150,7 @@ def group(regressions: Sequence[Regression], planned: Planned) -> list[Group]:
         groups += sorting.widespread(aspect, 1)
     groups += sorting.errors()
     for aspect in ASPECTS:
-        groups += [*sorting.widespread(aspect, 0), *sorting.kin(aspect)]
+        groups += [*sorting.widespread(aspect, 0), *sorting.related(aspect)]
     return [found for found in (*groups, *sorting.rest()) if found.regressions]
 
 
@@ -169,5 +158,5 @@ def group_drifts(drifts: Sequence[Regression]) -> Iterator[Group]:
     """By aspect and model family, whenever each began."""
     for aspect, members in grouped(drifts, lambda change: change.aspect.name).items():
         by_family = grouped(members, lambda change: family(change.cell.workload))
-        for name, kin in by_family.items() if len(by_family) <= _MOST_APART else [("", members)]:
-            yield Group("drift", f"{aspect} {name}", kin)
+        for name, related in by_family.items() if len(by_family) <= _MOST_APART else [("", members)]:
+            yield Group("drift", f"{aspect} {name}", related)

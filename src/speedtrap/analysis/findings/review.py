@@ -6,13 +6,17 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from speedtrap.analysis import regressions, timeline, two_runs
-from speedtrap.analysis.detect.change_points import Detection
+import numpy as np
+
+from speedtrap.analysis import timeline, two_runs
+from speedtrap.analysis.detect.change_points import Detection, detect
 from speedtrap.analysis.findings import metric_regressions
-from speedtrap.analysis.findings.finding import Finding, make_findings
+from speedtrap.analysis.findings.assembly import make_findings
+from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.status_regressions import status_regressions
 from speedtrap.core.decision import PINNED, Decision
 from speedtrap.core.errors import UserError, unknown
+from speedtrap.core.metrics import describe
 from speedtrap.store import Store
 from speedtrap.store.history import Floats, History
 
@@ -31,16 +35,13 @@ class Review:
     @functools.cached_property
     def detection(self) -> Detection:
         """In `history`."""
-        return regressions.detect_in(self.history)
+        thresholds = np.array([describe(name).aspect.threshold for name in self.history.metrics])
+        return detect(self.history.values, self.history.metric_of, thresholds)
 
     @functools.cached_property
     def limits(self) -> Floats:
         """By series: how far two single runs may differ without having moved."""
         return two_runs.limits(self.history, self.detection)
-
-    @property
-    def pinned_run(self) -> str:
-        return next((decision.run for decision in reversed(self.decisions) if decision.kind == PINNED), "")
 
     @functools.cached_property
     def findings(self) -> list[Finding]:
@@ -49,13 +50,12 @@ class Review:
         if not names:
             return []
         found = [*metric_regressions.metric_regressions(history, self.detection), *status_regressions(history)]
-        if self.pinned_run in names:
-            from_pin = list(metric_regressions.drift_from(history, self.detection, names.index(self.pinned_run)))
+        pinned = next((decision.run for decision in reversed(self.decisions) if decision.kind == PINNED), "")
+        if pinned in names:
+            from_pin = list(metric_regressions.drift_from(history, self.detection, names.index(pinned)))
             told = {(change.cell, change.metric) for change in from_pin}
-            found = [
-                *(change for change in found if not (change.is_drift and (change.cell, change.metric) in told)),
-                *from_pin,
-            ]
+            found = [change for change in found if not (change.is_drift and (change.cell, change.metric) in told)]
+            found += from_pin
         return make_findings(history, self.limits, found, self.decisions)
 
     @property
@@ -67,9 +67,8 @@ class Review:
         if len(found := [finding for finding in self.findings if finding.id.startswith(given.strip().lower())]) > 1:
             raise UserError(f"{len(found)} findings begin with {given!r}. Give the whole id.")
         if not found or not given.strip():
-            raise unknown(
-                "finding", given, (finding.id for finding in self.findings), "`speedtrap findings` lists them."
-            )
+            ids = [finding.id for finding in self.findings]
+            raise unknown("finding", given, ids, "`speedtrap findings` lists them.")
         return found[0]
 
     def as_of(self, run: str) -> Review:
@@ -77,9 +76,7 @@ class Review:
         names = [info.name for info in self.everything.runs]
         count = names.index(run) + 1
         later = set(names[count:])
-        known = [
-            decision for decision in self.decisions if decision.latest_run not in later and decision.run not in later
-        ]
+        known = [decision for decision in self.decisions if later.isdisjoint((decision.run, decision.latest_run))]
         return self if count == len(names) else Review(self.everything.only(range(count)), known)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import math
 import statistics
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from speedtrap.analysis.regressions import Regression
 from speedtrap.analysis.two_runs import has_moved
 from speedtrap.core.cell import Status
-from speedtrap.core.groups import grouped
+from speedtrap.core.groups import distinct, grouped
 from speedtrap.core.metrics import METRICS, SPEED, STATUS, describe
 from speedtrap.core.text import format_ratio, listed, plural
 from speedtrap.store.history import Floats, History
@@ -22,10 +22,6 @@ _CELLS_LOOKED_AT = 300
 _RUNS_EACH_SIDE = 3
 # A small finding is itself within the limit of two runs, so "did not move" is said only of far less than it.
 _NEGLIGIBLE = 0.25
-
-
-def _distinct(words: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(words))
 
 
 def _main_metrics(regressions: Sequence[Regression]) -> list[str]:
@@ -41,9 +37,9 @@ def _lead(regressions: Sequence[Regression]) -> list[Regression]:
 
 
 def _where(regressions: Sequence[Regression]) -> str:
-    workloads = _distinct(change.cell.workload for change in regressions)
+    workloads = distinct(change.cell.workload for change in regressions)
     who = listed(workloads) if len(workloads) <= 3 else plural(len(workloads), "workload")
-    return f"{who} ({listed(_distinct(change.cell.config for change in regressions))})"
+    return f"{who} ({listed(distinct(change.cell.config for change in regressions))})"
 
 
 def title(regressions: Sequence[Regression], is_scattered: bool) -> str:

@@ -119,9 +119,8 @@ def post_report(store: Store, report: RunReport, to: Destination) -> Iterator[st
     # Another plan's findings are for its own report and owners, which may be posting at this moment.
     own = {row.cell for row in report.workloads}
     kept = [finding for finding in report.findings if report.in_history and own.intersection(finding.cells)]
-    news = [finding for finding in kept if finding.is_open and finding.serious and not finding.last(NOTIFIED)][
-        :_MOST_NOTIFIED
-    ]
+    untold = [finding for finding in kept if finding.is_open and finding.serious and not finding.last(NOTIFIED)]
+    news = untold[:_MOST_NOTIFIED]
     key = f"report {report.plan} {'history' if report.in_history else report.kind}"
     call = [owners_paragraph(report.owners)] if report.owners else []
     yield from send(blocks(report), key, to, [finding.id for finding in news], call)

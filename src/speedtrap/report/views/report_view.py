@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable, Iterator, Sequence
 
+from speedtrap.analysis.findings.finding import Finding
 from speedtrap.core.cell import Status
 from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import describe
@@ -67,6 +68,10 @@ def _context(report: RunReport) -> Iterator[doc.Line]:
         yield f"This run's plan leaves out {plural(difference.dropped, 'cell')} of {difference.base}."
 
 
+def _is_notable(earlier: Finding) -> bool:
+    return earlier.state == "confirmed" or (earlier.state == "resolved" and earlier.serious)
+
+
 def _findings(report: RunReport) -> Iterator[doc.Block]:
     new = [finding for finding in report.findings if finding.id in report.new_findings]
     if new:
@@ -75,17 +80,10 @@ def _findings(report: RunReport) -> Iterator[doc.Block]:
         yield from finding_blocks(finding, report.advice[finding.id], _ROWS_OF_A_FINDING, report.in_history)
     if new[_FINDINGS_IN_FULL:]:
         yield findings_table(new[_FINDINGS_IN_FULL:])
-    earlier = [
-        finding for finding in report.findings if finding.id not in report.new_findings and finding.state != "accepted"
-    ]
-    if sure := [
-        finding
-        for finding in earlier
-        if finding.state == "confirmed" or (finding.state == "resolved" and finding.serious)
-    ]:
-        yield from (doc.Heading("Earlier findings"), findings_table(sure))
-    shown = {finding.id for finding in (*new, *sure)}
-    if quiet := collections.Counter(finding.state for finding in report.findings if finding.id not in shown):
+    earlier = grouped((finding for finding in report.findings if finding.id not in report.new_findings), _is_notable)
+    if True in earlier:
+        yield from (doc.Heading("Earlier findings"), findings_table(earlier[True]))
+    if quiet := collections.Counter(finding.state for finding in earlier.get(False, ())):
         yield doc.Paragraph([f"Not listed here: {tally(quiet)}. See ", doc.Mono("speedtrap findings"), "."])
 
 

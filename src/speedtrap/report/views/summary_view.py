@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from speedtrap.analysis.summary import HELD_RUNS, PASS_RATE, SUMMARISED, SUMMARY_METRICS, Scope
+from speedtrap.analysis.summary import HELD_RUNS, PASS_RATE, SUMMARISED, SUMMARY_METRICS, SummaryScope
 from speedtrap.core.cell import UNKNOWN
 from speedtrap.core.metrics import METRICS, Metric
 from speedtrap.report.model import RunReport, SummaryRow
@@ -21,7 +21,7 @@ _HELD = (
 )
 
 
-def scope_fields(scopes: Sequence[Scope]) -> list[str]:
+def scope_fields(scopes: Sequence[SummaryScope]) -> list[str]:
     varying = (name for name in vars(scopes[0]) if len({getattr(scope, name) for scope in scopes}) > 1)
     return list(dict.fromkeys(["suite", "config", *varying]))
 

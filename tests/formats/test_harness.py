@@ -7,6 +7,7 @@ from history_files import Tool, outcome
 
 from speedtrap.cli.measure import harness
 from speedtrap.core.errors import UserError
+from speedtrap.formats.upstream import harness_flags
 from speedtrap.formats.upstream.harness_output import Output
 
 MODELS = """
@@ -28,8 +29,8 @@ class Broken(Good):
 def plan_of(line, suite="smoke"):
     """Planning for a named device starts no torch."""
     flags = harness.command.make_context("harness", line.split()).params
-    with harness._session(suite, flags, flags["devices"][0], None) as session:
-        return harness._plan(session, flags)
+    with harness_flags.session_for(suite, flags, flags["devices"][0], None) as session:
+        return harness_flags.plan_for(session, flags)
 
 
 @pytest.mark.parametrize(

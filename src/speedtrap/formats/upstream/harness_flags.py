@@ -8,17 +8,24 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from speedtrap.core.config import Config
-from speedtrap.core.errors import UserError
+from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.run import Plan
+from speedtrap.formats.upstream.harness_output import Output
+from speedtrap.plan.selection import Selection
+from speedtrap.plan.settings import Settings
+from speedtrap.plan.tags import DASHBOARD_SUITES
+from speedtrap.runner.session import Session
+from speedtrap.suites import BUILT_IN_SUITES
 
 # Upstream's CI asks for two of its configs through these, not through flags.
 _OPTION_OF_VARIABLE = {"TORCHINDUCTOR_MAX_AUTOTUNE": "max_autotune", "TORCHINDUCTOR_CPP_WRAPPER": "cpp_wrapper"}
 
 
-def one_of(flags: Mapping[str, Any], names: Sequence[str], required: bool) -> str:
+def _one_of(flags: Mapping[str, Any], names: Sequence[str], required: bool) -> str:
     """Which of these flags, that exclude each other, was given."""
     given = [name for name in names if flags[name]]
     if len(given) > 1 or (required and not given):
@@ -42,7 +49,7 @@ def _options(settings: Sequence[str]) -> dict[str, Any]:
 
 
 def _asked_for(flags: Mapping[str, Any]) -> Config:
-    compiler = one_of(flags, ("inductor", "backend", "export", "export_aot_inductor"), required=True)
+    compiler = _one_of(flags, ("inductor", "backend", "export", "export_aot_inductor"), required=True)
     if flags["dynamic_shapes"] and not flags["dynamic_batch_only"]:
         raise UserError("speedtrap makes only the batch dimension dynamic. Add --dynamic-batch-only.")
     if flags["training"] and (flags["freezing"] or compiler.startswith("export")):
@@ -72,7 +79,7 @@ def _asked_for(flags: Mapping[str, Any]) -> Config:
     )
 
 
-def config_for(flags: Mapping[str, Any], device: str, known: Sequence[Config]) -> Config:
+def _config_for(flags: Mapping[str, Any], device: str, known: Sequence[Config]) -> Config:
     """A known config if one does the same on this device, so that its series go on; else one named for its flags."""
 
     def effect(config: Config) -> Config:
@@ -97,19 +104,82 @@ def config_for(flags: Mapping[str, Any], device: str, known: Sequence[Config]) -
     return dataclasses.replace(asked, name=f"aot_{name}" if taken else name)
 
 
-def source_of(only: str) -> str | None:
-    """`path:FILE,class:CLASS` as `FILE:CLASS`; None for a plain name."""
-    if not re.search(r"(^|,)(path|class):", only):
-        return None
-    parts = dict(re.findall(r"(?:^|,)\s*(path|class):(.*?)(?=,\s*(?:path|class):|$)", only))
-    if len(parts) < 2 or not parts["path"].endswith(".py"):
-        raise UserError(f"write --only as path:FILE.py,class:CLASS, not {only!r}.")
-    return f"{parts['path']}:{parts['class']}"
+def _source(suite: str | None, only: str | None) -> str:
+    """As `speedtrap run` would be given it."""
+    if only and re.search(r"(^|,)(path|class):", only):
+        parts = dict(re.findall(r"(?:^|,)\s*(path|class):(.*?)(?=,\s*(?:path|class):|$)", only))
+        if len(parts) < 2 or not parts["path"].endswith(".py"):
+            raise UserError(f"write --only as path:FILE.py,class:CLASS, not {only!r}.")
+        return f"{parts['path']}:{parts['class']}"
+    # The script's path, left in from the command that this replaces.
+    if suite and Path(suite).stem in DASHBOARD_SUITES:
+        suite = Path(suite).stem
+    if suite:
+        return f"{suite}:{only}" if only else suite
+    if not only:
+        raise UserError(f"name the suite first, in place of upstream's script: {', '.join(DASHBOARD_SUITES)}.")
+    listed = [(entry.name, built_in.name) for built_in in BUILT_IN_SUITES.values() for entry in built_in.entries]
+    if not (homes := [home for name, home in listed if name == only]):
+        raise unknown("model", only, dict(listed), "For one that is not listed, name its suite first.")
+    if len(homes) > 1:
+        raise UserError(f"{only} is in {' and '.join(homes)}. Name the suite first: speedtrap harness {homes[0]} ...")
+    return f"{homes[0]}:{only}"
 
 
-def partition(plan: Plan, total: int, index: int) -> Plan:
-    """Upstream's contiguous slice of the models in order of name; the last takes the remainder."""
-    names = sorted({cell.workload for cell in plan.cells})
-    size = len(names) // total
-    mine = set(names[size * index : size * (index + 1) if index < total - 1 else None])
-    return dataclasses.replace(plan, cells=[cell for cell in plan.cells if cell.workload in mine])
+def session_for(suite: str | None, flags: Mapping[str, Any], device: str, python: str | None) -> Session:
+    mode = _one_of(flags, ("training", "inference"), required=True)
+    dtype = _one_of(flags, ("float32", "float16", "bfloat16", "amp"), required=False) or "float32"
+    source = _source(suite, flags["only"])
+    with Session(Selection(device=device), Settings(), python) as probe:
+        kind = probe.device
+        known = [config for config in probe.catalog.configs().values() if not isinstance(config, str)]
+        config = _config_for(flags, kind, known)
+        if config not in known and config.backend != "inductor":
+            # Refuses a backend that the environment does not have.
+            probe.catalog.config(config.backend)
+    if flags["amp_dtype"] not in (None, own := "float16" if kind == "cuda" else "bfloat16"):
+        raise UserError(f"on {kind}, speedtrap's --amp uses {own}. Leave --amp-dtype out.")
+    selection = Selection(
+        suites=(source,),
+        select=flags["select"],
+        exclude=(*flags["exclude"], *(f"^(?-i:{re.escape(name)})$" for name in flags["exclude_exact"])),
+        configs=(config.name,),
+        modes=(mode,),
+        dtypes=(dtype,),
+        device=device or kind,
+        batch_size=flags["batch_size"],
+        threads=flags["threads"],
+        timeout=flags["timeout"],
+        warm_compile=flags["warm_start_latency"],
+        no_skip=flags["no_skip"],
+    )
+    return Session(selection, Settings(configs={config.name: config}), python)
+
+
+def plan_for(session: Session, flags: Mapping[str, Any]) -> Plan:
+    """A partition is upstream's contiguous slice of the models in order of name; the last takes the remainder."""
+    plan = session.plan(explain=flags["export_profiler_trace"])
+    plan.options = dataclasses.replace(plan.options, least_rounds=flags["repeat"] or 0)
+    if not flags["only"]:
+        total, index = flags["total_partitions"], flags["partition_id"]
+        names = sorted({cell.workload for cell in plan.cells})
+        size = len(names) // total
+        mine = set(names[size * index : size * (index + 1) if index < total - 1 else None])
+        plan.cells = [cell for cell in plan.cells if cell.workload in mine]
+    return plan
+
+
+def output_for(flags: Mapping[str, Any]) -> Output:
+    """Also refuses the flags that no device could honour."""
+    test = _one_of(flags, ("performance", "accuracy"), required=True)
+    _one_of(flags, ("cold_start_latency", "warm_start_latency"), required=False)
+    if flags["iterations"] > 2:
+        raise UserError("speedtrap checks the first steps and one in the steady state. Leave --iterations out.")
+    if flags["partition_id"] >= flags["total_partitions"]:
+        raise UserError("--partition-id counts from 0, and must be below --total-partitions.")
+    backend = flags["backend"] or (
+        "export" if flags["export"] else "aot_inductor" if flags["export_aot_inductor"] else ""
+    )
+    usual = f"{'speedup' if test == 'performance' else test}_{backend}.csv" if backend else "inductor.csv"
+    path = flags["output_directory"] / (flags["output"] or usual)
+    return Output(path, test, bool(flags["only"]), flags["tag"], flags["warm_start_latency"])

@@ -61,7 +61,7 @@ import copy, dataclasses, json, sys
 import torch
 from speedtrap.core.workload import Context
 from speedtrap.suites.generate import decoding
-from speedtrap.suites.generate.architecture import Architecture
+from speedtrap.suites.generate.catalog import Architecture
 from speedtrap.suites.generate.model import Transformer
 from speedtrap.suites.generate.workloads import build_model
 

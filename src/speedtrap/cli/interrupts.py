@@ -11,6 +11,7 @@ import click
 
 if TYPE_CHECKING:
     from speedtrap.report.views.progress import ProgressView
+    from speedtrap.store import Store
 
 
 @contextlib.contextmanager
@@ -33,11 +34,14 @@ def exiting_on_signals(last_words: Callable[[], object]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def interruptible(progress: ProgressView) -> contextlib.AbstractContextManager[None]:
-    """For a run, which says how to go on."""
+@contextlib.contextmanager
+def showing_progress(store: Store) -> Iterator[ProgressView]:
+    """Of a run. If it is interrupted, this says how to go on."""
+    from speedtrap.report.views.progress import ProgressView
 
     def advise() -> None:
         advice = f" Finished cells are kept. For the rest: speedtrap run --resume --name {progress.run_name}"
         click.echo(f"\nInterrupted.{advice if progress.run_name else ''}", err=True)
 
-    return exiting_on_signals(advise)
+    with ProgressView(store) as progress, exiting_on_signals(advise):
+        yield progress

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -15,10 +16,10 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
 from speedtrap.formats import readers
 from speedtrap.formats.common import input_files
-from speedtrap.formats.common.csv_table import NotResults
+from speedtrap.formats.common.csv_table import NotResults, word
 from speedtrap.formats.common.input_files import InputFile
 from speedtrap.formats.common.json_values import Problems
-from speedtrap.formats.common.parsed import ParsedRun
+from speedtrap.formats.common.parsed import ParsedRun, iso_time
 from speedtrap.formats.upstream.names import date_of_folder, parse_file_name
 from speedtrap.formats.upstream.runner_folder import MANIFEST, Manifest, read_manifest
 from speedtrap.store import Store
@@ -39,6 +40,14 @@ class Given:
     name: str = ""
     column: Column = field(default_factory=lambda: Column("", "", "", "", ""))
     facts: Facts = field(default_factory=Facts)
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, str | None]) -> Given:
+        """Spelled as a file's own would be, or they would start another series."""
+        text = collections.defaultdict(str, {name: value for name, value in options.items() if value})
+        words = (text[name] and word(text[name], name) for name in ("mode", "dtype", "device"))
+        facts = Facts(text["date"] and iso_time(text["date"]), text["commit"], text["branch"], text["machine"])
+        return cls(text["name"], Column(text["suite"].strip(), text["config"].strip(), *words), facts)
 
 
 @dataclass

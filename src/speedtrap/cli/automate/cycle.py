@@ -1,12 +1,15 @@
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from speedtrap.cli.interrupts import showing_progress
 from speedtrap.cli.options import python_option, settings_option, store_option
 from speedtrap.core.errors import UserError
+from speedtrap.core.text import printable
 
 if TYPE_CHECKING:
     from speedtrap.plan.settings import Settings
@@ -49,15 +52,11 @@ def command(
       speedtrap cycle --plan nightly --testing
       */10 * * * * cd ~/project && speedtrap cycle >> cycle.log 2>&1
     """
-    import dataclasses
-
     from speedtrap.automation.cycle import Cycle
     from speedtrap.automation.due import only_cycle
-    from speedtrap.cli.interrupts import interruptible
     from speedtrap.plan.settings import load_settings
     from speedtrap.report.render.plain import to_plain
     from speedtrap.report.views import report_view
-    from speedtrap.report.views.progress import ProgressView
     from speedtrap.store import Store
 
     if merge and (plan_name or not name):
@@ -79,7 +78,7 @@ def command(
         if not alone:
             click.echo("Another cycle is at work on this store, so this one starts nothing.")
             return
-        with ProgressView(store) as progress, interruptible(progress):
+        with showing_progress(store) as progress:
             cycle = Cycle(store, settings, progress, python, testing)
             if merge and name:
                 cycle.merge(merge, name)
@@ -96,7 +95,6 @@ def command(
 
 def _say_what_is_due(store: Store, settings: Settings) -> bool:
     from speedtrap.automation.due import due_slots
-    from speedtrap.core.text import printable
     from speedtrap.plan.schedule import next_slot
     from speedtrap.runner import provenance
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 
 import click
@@ -36,8 +37,6 @@ def command(output_format: str, run_names: tuple[str, ...], out: str, store_path
       speedtrap export --format csv --out results.csv
       speedtrap export --format runner --run latest --out archive/
     """
-    import sys
-
     from speedtrap.formats import exporter
     from speedtrap.formats.upstream import runner_folder
     from speedtrap.store import Store

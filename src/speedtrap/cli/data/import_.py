@@ -21,20 +21,7 @@ from speedtrap.core.text import printable
 @click.option("--branch", metavar="NAME", default="", help="Its branch.")
 @click.option("--machine", metavar="NAME", default="", help='The kind of machine, such as "A100".')
 @store_option
-def command(
-    paths: tuple[Path, ...],
-    name: str,
-    suite: str,
-    config: str,
-    mode: str | None,
-    dtype: str,
-    device: str,
-    date: str,
-    commit: str,
-    branch: str,
-    machine: str,
-    store_path: Path,
-) -> None:
+def command(paths: tuple[Path, ...], store_path: Path, **options: str) -> None:
     """Read result files, folders and archives into the store.
 
     Importing twice changes nothing. A bad file is named, the others still load, and the exit code is 2.
@@ -45,19 +32,12 @@ def command(
       speedtrap import speedup_inductor.csv --suite timm_models --mode training --dtype amp
     """
     from speedtrap.cli.printing import print_text
-    from speedtrap.formats.common.csv_table import word
-    from speedtrap.formats.common.parsed import iso_time
     from speedtrap.formats.importer import Given, Importer
     from speedtrap.report.views import import_view
     from speedtrap.store import Store
-    from speedtrap.store.imported import Column, Facts
 
     store = Store(store_path)
-    # Spelled as a file's own would be, or they would start another series.
-    column = Column(
-        suite.strip(), config.strip(), mode or "", dtype and word(dtype, "dtype"), device and word(device, "device")
-    )
-    report = Importer(store, Given(name, column, Facts(date and iso_time(date), commit, branch, machine))).run(paths)
+    report = Importer(store, Given.from_options(options)).run(paths)
     print_text(import_view.import_blocks(report, store))
     for earlier in report.superseded:
         advice = f"If this import replaces it, delete {store.folder(earlier)}."

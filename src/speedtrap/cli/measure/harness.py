@@ -5,7 +5,9 @@ from typing import Any
 
 import click
 
+from speedtrap.cli.interrupts import showing_progress
 from speedtrap.cli.options import python_option, store_option, together
+from speedtrap.core.cell import Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import printable
 
@@ -86,20 +88,13 @@ def command(suite: str | None, python: str | None, store_path: Path, **flags: An
     Example:
       speedtrap harness timm_models --performance --float32 -dcuda --training --inductor --only resnet50
     """
-    from speedtrap.cli.interrupts import interruptible
-    from speedtrap.core.cell import Status
     from speedtrap.formats.upstream import harness_flags
-    from speedtrap.report.views.progress import ProgressView
     from speedtrap.store import Store
 
     output = harness_flags.output_for(flags)
     store, outcomes = Store(store_path), []
     for device in dict.fromkeys(flags["devices"] or [""]):
-        with (
-            ProgressView(store) as progress,
-            interruptible(progress),
-            harness_flags.session_for(suite, flags, device, python) as session,
-        ):
+        with showing_progress(store) as progress, harness_flags.session_for(suite, flags, device, python) as session:
             plan = harness_flags.plan_for(session, flags)
             output.begin()
             if plan.cells:

@@ -1,11 +1,14 @@
 from __future__ import annotations
 
+import dataclasses
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from speedtrap.cli import completion
+from speedtrap.cli.interrupts import showing_progress
 from speedtrap.cli.options import format_option, python_option, settings_option, store_option
 from speedtrap.core.errors import UserError
 
@@ -104,13 +107,11 @@ def command(
       speedtrap run timm_models:resnet50 --mode training --dtype amp
       speedtrap run --plan nightly --shard 2/6 --name tonight
     """
-    from speedtrap.cli.interrupts import interruptible
     from speedtrap.core.run import part_of
     from speedtrap.plan.cells import switched_off
     from speedtrap.plan.selection import Selection
     from speedtrap.plan.settings import load_settings
     from speedtrap.plan.shards import Shard
-    from speedtrap.report.views.progress import ProgressView
     from speedtrap.runner import launch
     from speedtrap.runner.slurm import launch_on_slurm
     from speedtrap.store import Store
@@ -141,7 +142,7 @@ def command(
         slurm = request.named_plan.slurm is not None and not request.shard
     if slurm and name and not (resume or request.shard):
         store.check_new_name(name)
-    with ProgressView(store) as progress, interruptible(progress):
+    with showing_progress(store) as progress:
         run = (launch_on_slurm if slurm else launch.resume if resume else launch.launch)(store, request, progress)
     # A shard answers for its own cells alone.
     own = part_of(run, request.shard_number)
@@ -150,8 +151,6 @@ def command(
 
 
 def _print_run(store: Store, run: Run, output_format: str) -> None:
-    import json
-
     from speedtrap.cli.printing import print_text
     from speedtrap.formats.tidy import tidy_records
     from speedtrap.report.views import run_view
@@ -167,9 +166,6 @@ def _print_run(store: Store, run: Run, output_format: str) -> None:
 
 
 def _print_plan(store: Store, request: RunRequest, output_format: str) -> None:
-    import dataclasses
-    import json
-
     from speedtrap.cli.printing import print_text
     from speedtrap.formats.tidy import tidy_records
     from speedtrap.plan.durations import recent_durations

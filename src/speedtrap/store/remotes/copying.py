@@ -42,15 +42,14 @@ def _imports(keys: Collection[str]) -> dict[str, set[str]]:
     return found
 
 
-def _parts(remote: Remote, keys: Collection[str]) -> list[Part]:
-    return [
-        part for key in sorted(keys) for part in files.decode_parts(f"{remote.address}/{key}", remote.get(key) or b"")
-    ]
-
-
 def _imports_agree(source: Remote, target: Remote, here: set[str], there: set[str]) -> bool:
     """If one side has all that the other has, an import or an earlier copy has already accepted them together."""
-    return here <= there or there <= here or can_join(_parts(source, here - there), _parts(target, there - here))
+
+    def parts(remote: Remote, keys: set[str]) -> list[Part]:
+        contents = {f"{remote.address}/{key}": remote.get(key) or b"" for key in sorted(keys)}
+        return [part for place, content in contents.items() for part in files.decode_parts(place, content)]
+
+    return here <= there or there <= here or can_join(parts(source, here - there), parts(target, there - here))
 
 
 def _plans_differ(key: str, source: Remote, target: Remote, dry_run: bool) -> str | None:
@@ -68,9 +67,8 @@ def _plans_differ(key: str, source: Remote, target: Remote, dry_run: bool) -> st
         return ""
     if change := first_mismatch(there, here):
         return f"between its shards {change}"
-    if set(zip(here.plan.cells, here.plan.shards, strict=True)) != set(
-        zip(there.plan.cells, there.plan.shards, strict=True)
-    ):
+    ours, theirs = (dict(zip(run.plan.cells, run.plan.shards, strict=True)) for run in (here, there))
+    if ours != theirs:
         _log.warning(
             "The shards of %s were balanced by different histories, so cells may be missing. "
             "`speedtrap run --resume` measures them; next time give every shard the same --durations.",

@@ -1,7 +1,26 @@
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from speedtrap.core.suite import Entry, Suite
-from speedtrap.suites.generate.architecture import Architecture
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Llama's, or Mixtral's if it has experts."""
+
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    hidden: int
+    vocabulary: int
+    experts: int = 0
+    active_experts: int = 0
+    rotary_base: float = 1e4
+
+    @property
+    def head_width(self) -> int:
+        return self.width // self.heads
+
 
 _LLAMA = Architecture(layers=32, width=4096, heads=32, kv_heads=32, hidden=11008, vocabulary=32000)
 # Half of the real model's layers, as in PyTorch's benchmarks/gpt_fast, so that int8 fits in 40 GB.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from speedtrap.suites.generate.architecture import Architecture
+from speedtrap.suites.generate.catalog import Architecture
 
 ACTIVATIONS = torch.bfloat16
 

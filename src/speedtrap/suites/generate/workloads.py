@@ -14,7 +14,7 @@ from speedtrap.core.metrics import format_bytes
 from speedtrap.core.workload import Context, Inputs, Unavailable, Workload
 from speedtrap.suites.common.gpt_fast import on_a100, tuning
 from speedtrap.suites.generate import decoding, weights
-from speedtrap.suites.generate.architecture import Architecture
+from speedtrap.suites.generate.catalog import Architecture
 from speedtrap.suites.generate.model import Transformer
 
 PROMPT_TOKENS = 6

@@ -10,12 +10,13 @@ from bisect_scenarios import FURTHER, STANDARD, History
 
 from speedtrap.bisect.search.failure_noise import Failures
 from speedtrap.bisect.search.figure_noise import Figures
-from speedtrap.bisect.search.locator import search
+from speedtrap.bisect.search.locator import Search
 
 
 def ours(history: History) -> list[range]:
     scenario = history.scenario
-    found = search(history.commits, history, Failures() if scenario.fails else Figures(scenario.threshold, 1))
+    model = Failures() if scenario.fails else Figures(scenario.threshold, 1)
+    found = Search(history.commits, history.run, history.build_cost, model).find()
     return [range(step.good + 1, step.bad + 1) for step in found.steps]
 
 

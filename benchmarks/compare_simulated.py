@@ -41,8 +41,10 @@ def main() -> None:
         slower = [decide(noise, 1.1, draw) for _ in range(count)]
         verdicts = collections.Counter(verdict for verdict, _ in slower)
         print(
-            f"{name}: false alarms {alarms / count:.1%}; 10% slower is found {verdicts[CompareVerdict.WORSE] / count:.1%}, "
-            f"called the same {verdicts[CompareVerdict.SAME] / count:.1%}, in {sum(n for _, n in slower) / count:.1f} pairs"
+            f"{name}: false alarms {alarms / count:.1%}; "
+            f"10% slower is found {verdicts[CompareVerdict.WORSE] / count:.1%}, "
+            f"called the same {verdicts[CompareVerdict.SAME] / count:.1%}, "
+            f"in {sum(n for _, n in slower) / count:.1f} pairs"
         )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from github_server import FakeGitHub
+from indexes import serving, use_only
 from nights import Nights
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -68,6 +69,14 @@ def github():
     server = FakeGitHub()
     yield server
     server.close()
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """The folder of the only package index that uv sees."""
+    with serving(tmp_path / "index") as url:
+        use_only(monkeypatch, tmp_path, PIP_INDEX_URL=url)
+        yield tmp_path / "index"
 
 
 @pytest.fixture

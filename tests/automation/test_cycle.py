@@ -112,13 +112,12 @@ def suspect(tmp_path, monkeypatch):
     nights.add(plan="micro", cells=[Cell("micro", "gemv", "default", "inference", "amp", "cuda")])
     assert [each.state for each in nights.open()] == ["suspected"]
 
-    def sample(*_):
+    def measure(*_):
         assert "GITHUB_TOKEN" not in os.environ
-        return [each for each in nights.store.read(name).outcomes if each.cell.workload == "bert"]
+        return [True]
 
     # These nights are made up, on a GPU that is not here.
-    monkeypatch.setattr("speedtrap.compare.confirm._check_machine", lambda *_: None)
-    monkeypatch.setattr("speedtrap.compare.confirm.sample", sample)
+    monkeypatch.setattr("speedtrap.compare.confirm._measure", measure)
     return "cycle", "--merge", "shards", "--name", name
 
 

@@ -1,28 +1,17 @@
-"""Environments from an index on loopback, and bisection of releases, nightlies and the commits between them."""
+"""Bisection of releases, nightlies and the commits between them, from an index on loopback."""
 
 import os
 import subprocess
 import sys
 import sysconfig
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from indexes import serving, use_only, wheel
+from indexes import serving, wheel
 from repositories import Repo, bisect, git, linear, snapshot
 from uv import find_uv_bin
 
-from speedtrap.envs.indexes import Indexes
-from speedtrap.envs.venvs import Environments, InstallError
-
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def index(tmp_path, monkeypatch):
-    with serving(tmp_path / "index") as url:
-        use_only(monkeypatch, tmp_path, PIP_INDEX_URL=url)
-        yield tmp_path / "index"
 
 
 def test_patch_releases_are_searched_and_candidates_and_broken_ones_are_not_blamed(cli, index):
@@ -57,94 +46,6 @@ def test_a_program_of_another_environment_is_not_taken_for_no_change(cli, index)
     assert bisect(cli, *options, "python", "-S", tool)["verdict"] == "no_change"
 
 
-def test_other_packages_are_held_fixed_where_they_can_be(index):
-    for version in "123":
-        wheel(index, "helper", version)
-    for version, wanted in {"1": "helper<2", "2": "helper", "3": "helper>2"}.items():
-        wheel(index, "demo", version, requires=[wanted])
-    environments = Environments()
-    first = environments.resolve(["demo==1"]).packages
-    held = [environments.resolve([f"demo=={version}"], like=first).packages["helper"] for version in "123"]
-    assert held == ["1", "1", "3"]
-
-
-def test_torch_gets_its_own_torchvision_and_a_cpu_wheel_for_cpu_work(index):
-    for name in ("numpy", "setuptools"):
-        wheel(index, name, "1")
-    for version in ("2.6.0", "2.7.0", "2.7.0+cpu", "2.7.0+cu128", "2.8.0"):
-        wheel(index, "torch", version)
-    for version, requires in {"0.2.0": [], "0.21.0": ["torch==2.6.0"], "0.22.0": ["torch==2.7.0"]}.items():
-        wheel(index, "torchvision", version, requires=requires)
-
-    def chosen(version, cpu):
-        packages = Environments().resolve([f"torch=={version}", "torchvision"], cpu=cpu).packages
-        return packages["torch"], packages["torchvision"], "numpy" in packages
-
-    assert chosen("2.6.0", cpu=True) == ("2.6.0", "0.21.0", True)
-    assert chosen("2.7.0", cpu=True) == ("2.7.0+cpu", "0.22.0", True)
-    assert chosen("2.7.0", cpu=False) == ("2.7.0+cu128", "0.22.0", True)
-    with pytest.raises(InstallError, match="torchvision"):
-        chosen("2.8.0", cpu=True)
-
-
-def test_the_cache_keeps_under_its_limit_and_spares_what_is_in_use(index, monkeypatch):
-    monkeypatch.setenv("SPEEDTRAP_CACHE_GB", "0.0025")
-    for version in "1234":
-        wheel(index, "demo", version, {"demo.py": f"#{version * 1_000_000}"})
-    environments = Environments()
-
-    def make(version):
-        with environments.use(environments.resolve([f"demo=={version}"])) as made:
-            assert subprocess.run([made.python.path, "-c", "import demo"]).returncode == 0
-            return made.folder
-
-    with ThreadPoolExecutor() as pool:
-        (oldest,) = set(pool.map(make, "111"))
-    with environments.use(environments.resolve(["demo==1"])):
-        folders = [oldest, *map(make, "234")]
-    assert [folder.exists() for folder in folders] == [True, False, False, True]
-    files = {
-        path.stat().st_ino: path.stat().st_size for path in environments.folder.rglob("*") if not path.is_symlink()
-    }
-    assert sum(size >= 1_000_000 for size in files.values()) == 2
-
-
-def test_uvs_configuration_comes_before_pips(tmp_path, monkeypatch):
-    use_only(monkeypatch, tmp_path, PIP_CONFIG_FILE=str(tmp_path / "pip.conf"))
-    (tmp_path / "pip.conf").write_text(f"[global]\nno-index = true\nfind-links =\n  {tmp_path}/pips/demo\n  /absent\n")
-    wheel(tmp_path / "pips", "demo", "1")
-    wheel(tmp_path / "uvs", "demo", "2")
-    assert Environments().resolve(["demo"]).packages == {"demo": "1"}
-    with serving(tmp_path / "uvs") as url, serving(tmp_path / "pips") as first:
-        (tmp_path / "uv.toml").write_text(f'[[index]]\nurl = "{url}"\ndefault = true\n')
-        monkeypatch.delenv("UV_NO_CONFIG")
-        monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
-        assert [*map(str, Indexes.configured().versions("Demo"))] == ["2"]
-        assert Environments().resolve(["demo"]).packages == {"demo": "2"}
-        monkeypatch.setenv("UV_INDEX", first)
-        assert [*map(str, Indexes.configured().versions("demo"))] == ["1"]
-        assert Environments().resolve(["demo"]).packages == {"demo": "1"}
-
-
-def test_a_file_that_pip_is_pointed_at_replaces_the_users_own(tmp_path, monkeypatch):
-    use_only(monkeypatch, tmp_path, PIP_CONFIG_FILE=str(tmp_path / "chosen"), XDG_CONFIG_HOME=str(tmp_path))
-    (tmp_path / "pip").mkdir()
-    (tmp_path / "pip/pip.conf").write_text("[global]\nextra-index-url = https://example.invalid")
-    assert "https://example.invalid" in Indexes.configured().extra
-    (tmp_path / "chosen").touch()
-    assert "https://example.invalid" not in Indexes.configured().extra
-
-
-@pytest.mark.parametrize("option", ["--extra-index-url {url}", "--find-links {url}/demo/"])
-def test_a_requirements_file_is_installed_from_where_it_says(index, tmp_path, option):
-    wheel(tmp_path / "private", "demo", "1")
-    environments = Environments()
-    with serving(tmp_path / "private") as url:
-        (tmp_path / "pins.txt").write_text(f"{option.format(url=url)}\ndemo")
-        with environments.use(environments.resolve([f"-r {tmp_path}/pins.txt"])) as made:
-            assert list(made.folder.glob("lib/*/site-packages/demo.py"))
-
-
 def test_a_projects_override_does_not_make_all_versions_the_same_one(cli, index, monkeypatch):
     for version in "12":
         wheel(index, "demo", version)
@@ -152,15 +53,6 @@ def test_a_projects_override_does_not_make_all_versions_the_same_one(cli, index,
     monkeypatch.setenv("UV_OVERRIDE", str(cli.folder / "overrides"))
     result = bisect(cli, "--package", "demo", "--good", "1", "--bad", "2", "--", "true", code=2)
     assert "uv chose demo 1 in place of demo==2" in result["message"]
-
-
-def test_a_higher_version_elsewhere_does_not_replace_a_nightlys_own_dependency(index, tmp_path):
-    wheel(tmp_path / "nightlies", "demo", "1.dev1", requires=["helper"])
-    wheel(tmp_path / "nightlies", "helper", "1")
-    wheel(index, "helper", "99")
-    with serving(tmp_path / "nightlies") as url:
-        environments = Environments(indexes=Indexes.configured().adding(url))
-        assert environments.resolve(["demo==1.dev1"]).packages["helper"] == "1"
 
 
 def test_uv_in_a_build_installs_nothing_in_the_users_environment(cli, index):

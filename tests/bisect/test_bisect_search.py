@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from speedtrap.bisect.search.failure_noise import Failures
 from speedtrap.bisect.search.figure_noise import Figures
-from speedtrap.bisect.search.locator import BudgetSpent, search
-from speedtrap.bisect.subjects.readings import Quantity, TrialResult, read_error, read_figure
+from speedtrap.bisect.search.locator import BudgetSpent, Search
+from speedtrap.bisect.subjects.readings import Quantity, TrialResult, read_figure
+from speedtrap.envs.commands import read_error
 
 _MODULE = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "bisect_scenarios.py"))
 History, SCENARIOS = _MODULE["History"], _MODULE["STANDARD"] | _MODULE["FURTHER"]
@@ -19,7 +20,8 @@ History, SCENARIOS = _MODULE["History"], _MODULE["STANDARD"] | _MODULE["FURTHER"
 
 def blamed(history):
     scenario = history.scenario
-    found = search(history.commits, history, Failures() if scenario.fails else Figures(scenario.threshold, 1))
+    model = Failures() if scenario.fails else Figures(scenario.threshold, 1)
+    found = Search(history.commits, history.run, history.build_cost, model).find()
     return [range(step.good + 1, step.bad + 1) for step in found.steps]
 
 

@@ -7,20 +7,19 @@ import subprocess
 import sys
 
 import click
+import psutil
 import pytest
 from repositories import linear, snapshot
 
 from speedtrap.cli.measure import bisect
 from speedtrap.compare import paired_timing
 from speedtrap.compare.bisect_advice import bisect_command
-from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample, SideFacts
+from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample
 from speedtrap.compare.sequential import CompareVerdict, SequentialTest, critical_t
 from speedtrap.compare.sides import PreparedSide, SharedOptions, SideSpec, prepare_sides
 from speedtrap.core.cell import Cell, Outcome, Status
-from speedtrap.core.environment import Environment
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Turn
-from speedtrap.envs import implied_packages
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.plan.selection import Selection
 from speedtrap.report.render.markdown import to_markdown
@@ -80,7 +79,7 @@ def comparison_of(*pairs):
     match = CellPairs(
         dict.fromkeys(pairs[0], CELL), [ProcessPair(each, paired_timing.ratios(each, cold=True), 1) for each in pairs]
     )
-    sides = {side: SideFacts(side, Environment()) for side in ("base", "new")}
+    sides = {side: PreparedSide(SideSpec(side), Interpreter.find(None)) for side in ("base", "new")}
     return LiveComparison(sides, [match], tolerance=0.05, budget_s=60)
 
 
@@ -192,9 +191,11 @@ def next_command(comparison, base, new, **staged):
     specs = {"base": SideSpec.parse(base), "new": SideSpec.parse(new)}
     shared = SharedOptions(Selection(("models.py",)), **staged)
     with contextlib.ExitStack() as cleanup:
-        unbuilt = {name: PreparedSide(spec, Interpreter.find(None)) for name, spec in specs.items()}
-        sides = prepare_sides(specs, shared, cleanup, print) if specs["base"].revision else unbuilt
-        comparison.next_command = bisect_command(comparison, sides, shared, None)
+        if specs["base"].revision:
+            comparison.sides = prepare_sides(specs, shared, cleanup, print)
+        for name, spec in specs.items():
+            comparison.sides[name].spec = spec
+        comparison.next_command = bisect_command(comparison, shared)
     assert comparison.next_command in to_markdown(compare_view.document(comparison))
     if words := shlex.split(comparison.next_command):
         bisect.command.make_context("bisect", words[2:])
@@ -222,6 +223,15 @@ def test_a_failure_between_two_commits_ends_with_its_bisection(tmp_path, monkeyp
     assert not next_command(comparison, ["git:main"], [])
 
 
+@pytest.mark.parametrize(("before", "options"), [(0, "graph_breaks --config"), (20, "graph_breaks --threshold 2.5 ")])
+def test_the_bisection_of_a_new_graph_break_has_a_threshold_that_finds_it(before, options):
+    base, new = (reading(metrics={"graph_breaks": count}) for count in (before, before + 1))
+    comparison = comparison_of(*[{"base": base, "new": new}] * 3)
+    for side, version in (("base", "2.6.0"), ("new", "2.7.0")):
+        comparison.sides[side].environment.packages = {"torch": version}
+    assert f"--metric {options}" in next_command(comparison, [], ["torch==2.7"])
+
+
 def test_a_side_combines_kinds(tmp_path):
     (tmp_path / "pins.txt").write_text("timm")
     side = SideSpec.parse(["torch >= 2.9", "git:HEAD~1", "config:my.module:backend", str(tmp_path / "pins.txt")])
@@ -243,6 +253,18 @@ def test_what_a_build_installs_is_its_sides_alone(tmp_path, monkeypatch):
     assert snapshot(own) == before
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("ending", "said"), [("wait", "was stopped after 2 s"), ("exit 3", "exit code 3")])
+def test_a_build_has_a_deadline_and_leaves_no_process(cli, ending, said):
+    linear(cli.folder / "repo", [""])
+    cli.folder, pid = cli.folder / "repo", cli.folder / "pid"
+    build = f"echo compiling; sleep 60 & echo $! > {pid}; {ending}"
+    errors = cli("compare", "smoke", "--base=git:main", "--build", build, "--build-timeout=2", code=2).stderr
+    assert said in errors and "compiling" in errors
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert psutil.Process(int(pid.read_text())).status() == psutil.STATUS_ZOMBIE
+
+
 def test_a_sides_label_holds_no_password():
     assert "hunter22" not in SideSpec.parse(["torch @ https://me:hunter22@example.invalid/torch.whl"]).label
 
@@ -262,14 +284,6 @@ def test_a_sides_label_holds_no_password():
 def test_a_side_that_cannot_be_read_is_refused(texts, message):
     with pytest.raises(UserError, match=message):
         SideSpec.parse(texts)
-
-
-def test_imports_imply_packages_and_no_name_is_guessed(tmp_path):
-    (tmp_path / "models.py").write_text("import os, yaml, helper, speedtrap, my_private_project")
-    (tmp_path / "helper.py").write_text("import models\ndef build():\n    from transformers import AutoModel")
-    selection = Selection((str(tmp_path / "models.py"), "timm_models"))
-    installed = implied_packages.Installed(package_of_module={"yaml": "pyyaml", "speedtrap": "speedtrap"})
-    assert implied_packages.needed_by(selection, installed) == {"torch", "pyyaml", "transformers", "timm"}
 
 
 @pytest.mark.parametrize(

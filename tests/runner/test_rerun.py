@@ -2,7 +2,6 @@ import json
 import platform
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from conftest import PYTHON_UNDER_TEST, WORKLOADS
@@ -13,7 +12,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.run import Options, Plan
 from speedtrap.envs.interpreter import Interpreter, Overlay
 from speedtrap.plan.workload_file import WorkloadFile
-from speedtrap.runner.rerun import find_guilty_pass, sample
+from speedtrap.runner.rerun import Rerunner
 
 PYTHON = Interpreter.find(PYTHON_UNDER_TEST)
 WORKLOAD = """
@@ -22,6 +21,7 @@ from shop import WIDTH
 
 @speedtrap.workload
 def model():
+    print("loaded")
     return speedtrap.Workload(torch.nn.Tanh(), torch.randn(WIDTH + {extra}))
 """
 
@@ -50,12 +50,15 @@ def test_an_overlay_takes_the_workload_and_the_installed_project_from_the_copy(t
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     plan = plan_of(tmp_path / "original/models.py", "model", "eager")
 
-    python = PYTHON.reading(Overlay(tmp_path / "original", tmp_path / "copy"))
-    [outcome] = sample(plan, plan.cells, python, logs=tmp_path / "logs")
+    python = Interpreter(PYTHON.path, Overlay(tmp_path / "original", tmp_path / "copy"))
+    with Rerunner(plan, python) as rerunner:
+        rerunner.check_device()
+        measured = rerunner.measure(plan.cells[0])
+    outcome = measured.outcome
 
     assert (outcome.status, outcome.batch_size) == (Status.PASS, 22)
     assert outcome.metrics["latency_ms"] > 0
-    assert Path(outcome.log).is_file()
+    assert "loaded" in measured.log
 
 
 EDITABLE_BY_HOOK = """
@@ -85,13 +88,15 @@ def test_an_editable_install_with_an_import_hook_is_redirected_too(tmp_path):
 def test_a_workload_file_that_is_gone_is_refused_by_name(tmp_path):
     write_project(tmp_path / "original", width=10, extra=1)
     plan = plan_of(tmp_path / "original/models.py", "model", "eager")
+    (tmp_path / "original/models.py").unlink()
     with pytest.raises(UserError, match=r"copy/models\.py, which is not there"):
-        sample(plan, plan.cells, PYTHON.reading(Overlay(tmp_path / "original", tmp_path / "copy")))
+        Rerunner(plan, Interpreter(PYTHON.path, Overlay(tmp_path / "original", tmp_path / "copy")))
 
 
 def guilt_of(name):
     plan = plan_of(WORKLOADS / "bad_pass.py", name, "default")
-    guilt = find_guilty_pass(plan, plan.cells[0], PYTHON)
+    with Rerunner(plan, PYTHON) as rerunner:
+        guilt, _ = rerunner.bisect_compiler(plan.cells[0])
     if "it came with 2.6" in guilt.reason:
         pytest.skip(guilt.reason)
     return guilt

@@ -248,7 +248,7 @@ class Cycle:
                 return
             self.observer.note(f"Measuring again: {finding.title}")
             try:
-                self.observer.note(confirm(self.store, reviewed, finding, left_s, python))
+                self.observer.note(confirm(self.store, reviewed, finding, left_s, python, self.settings.cycle.build))
             except UserError as error:
                 self.observer.note(f"It stays suspected: {error}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Iterator
@@ -10,17 +11,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speedtrap.bisect import messages
-from speedtrap.bisect.classify import ChainProbe, Classifier, Kind
+from speedtrap.bisect.classify import Classifier, Kind
 from speedtrap.bisect.result import BisectedChange, BisectObserver, BisectResult, Tried
-from speedtrap.bisect.revisions.chain import BuildError, Chain, short
+from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.search.figure_noise import Figures
-from speedtrap.bisect.search.locator import BudgetSpent, SearchResult, Step, search
+from speedtrap.bisect.search.locator import BudgetSpent, Search, SearchResult, Step
 from speedtrap.bisect.search.noise_model import Answer
 from speedtrap.bisect.trials import Subject, Trials
 from speedtrap.bisect.workspace import Ran, Workspace
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.core.text import listed, plural
+from speedtrap.envs.builds import BuildError
+from speedtrap.envs.checkouts import short
 
 _GO_ON = "Run the same command again to go on."
 
@@ -64,7 +67,7 @@ def bisecting(logs: Path, options: BisectOptions, observer: BisectObserver) -> I
 
 class Bisection:
     def __init__(self, workspace: Workspace, options: BisectOptions, observer: BisectObserver) -> None:
-        self.workspace, self._options, self._observer = workspace, options, observer
+        self.workspace, self._options, self.observer = workspace, options, observer
         self.result = BisectResult(message=f"The search has not finished. {_GO_ON}", logs=str(workspace.logs))
         self.trials: Trials | None = None
         self.is_cut_short = False
@@ -73,7 +76,7 @@ class Bisection:
     def start(self, subject: Subject, fingerprint: str) -> None:
         """Once the inputs have been checked."""
         self.result.subject = subject.title
-        self.trials = Trials(subject, self.workspace, fingerprint, self._observer, self._options.timeout_s)
+        self.trials = Trials(subject, self.workspace, fingerprint, self.observer, self._options.timeout_s)
 
     def search(self, chain: Chain) -> None:
         self._announce(chain)
@@ -140,20 +143,19 @@ class Bisection:
     def _announce(self, chain: Chain) -> None:
         count, good, bad = len(chain.revisions) - 1, short(chain.revisions[0]), short(chain.revisions[-1])
         builds = 2 + math.ceil(math.log2(count))
-        self._observer.say(f"Searching {plural(count, chain.noun)} from {good} to {bad}, in about {builds} builds.")
+        self.observer.say(f"Searching {plural(count, chain.noun)} from {good} to {bad}, in about {builds} builds.")
 
     def _search(self, chain: Chain, threshold: float) -> SearchResult:
         assert self.trials and self._classifier
-        found = search(
-            len(chain.revisions), ChainProbe(self._classifier, self.trials, chain), self._classifier.model, threshold
-        )
+        run = functools.partial(self._classifier.measure, self.trials, chain)
+        found = Search(len(chain.revisions), run, self.trials.build_cost, self._classifier.model).find(threshold)
         self.is_cut_short |= found.budget_spent
         return found
 
     def _changes(self, chain: Chain, found: SearchResult, within: list[str]) -> list[BisectedChange]:
         """Oldest first."""
         for step, revert in found.undone:
-            made, undone = (short(chain.in_order(*sorted((each.good, each.bad)))[1]) for each in (step, revert))
+            made, undone = (short(chain.in_order(*sorted((one.good, one.bad)))[1]) for one in (step, revert))
             self.result.notes.append(f"{made} and {undone} each made a change too, and the two cancel out.")
         if found.unexplained and found.steps:
             self.result.notes.append("Part of the ends' difference could not be traced to any one revision.")
@@ -192,9 +194,13 @@ class Bisection:
         change.title = chain.title(newer)
         if test := step.confirmation:
             change.before, change.after = map(self._classifier.describe, test.values[:: -1 if is_fix else 1])
-            change.error = str(self._classifier.failures.get(chain.revisions[step.bad], ""))
+            if failure := self._classifier.failures.get(chain.revisions[step.bad]):
+                change.error, change.error_kind = str(failure), failure.kind
             with contextlib.suppress(UserError, TimeoutError):
-                change.changed_with = chain.builder.changed_with(older, newer)
+                change.changed_with = [
+                    f"{other.name} {other.before or 'none'} → {other.after or 'none'}"
+                    for other in chain.builder.changed_with(older, newer)
+                ]
             if isinstance(model := self._classifier.model, Figures) and not test.is_off_scale():
                 middle = test.size * model.sign * (-1 if is_fix else 1)
                 change.ratio = math.exp(middle)

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from speedtrap.bisect.revisions.chain import BuildError, Chain
+from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.search.failure_noise import Failures
 from speedtrap.bisect.search.figure_noise import Figures
 from speedtrap.bisect.search.noise_model import NoiseModel
 from speedtrap.bisect.subjects.readings import Quantity, TrialResult
 from speedtrap.bisect.trials import Trials
+from speedtrap.envs.builds import BuildError
 
 Kind = Literal["performance", "functional"]
 # How many useless runs in a row put a revision aside. Losing an end, or one that has worked, costs far more.
@@ -29,11 +30,13 @@ class Classifier:
         """Why, by revision."""
         self.failures: dict[str, TrialResult] = {}
         """The latest of each revision."""
+        self.without_figure: set[str] = set()
         self._errors_of_bad: list[TrialResult] = []
         self._first_figure: Quantity | None = None
         self._has_worked: set[str] = set()
 
-    def measure(self, trials: Trials, chain: Chain, revision: str) -> float | None:
+    def measure(self, trials: Trials, chain: Chain, position: int) -> float | None:
+        revision = chain.revisions[position]
         tries = _TRIES_IF_NEEDED if revision in self._has_worked or revision in self.ends else _TRIES
         for _ in range(tries):
             try:
@@ -60,6 +63,7 @@ class Classifier:
             self.failures[revision] = reading
             return str(reading)
         if not (figure := reading.figure):
+            self.without_figure.add(revision)
             printed = f"its last line is {reading.line!r}" if reading.line else "it printed nothing"
             return f"gives no figure that can be read: {printed}"
         if not self._first_figure:
@@ -87,12 +91,3 @@ class Classifier:
             return f"fails {failed} of {len(values)} runs" if failed else f"passes {len(values)} of {len(values)} runs"
         middle = statistics.median_low(values) if math.inf in values else statistics.median(values)
         return "a timeout" if math.isinf(middle) else str(replace(self._first_figure, value=middle))
-
-
-class ChainProbe:
-    def __init__(self, judge: Classifier, trials: Trials, chain: Chain) -> None:
-        self._judge, self._trials, self._chain = judge, trials, chain
-        self.build_cost = trials.build_cost
-
-    def run(self, revision: int) -> float | None:
-        return self._judge.measure(self._trials, self._chain, self._chain.revisions[revision])

@@ -7,24 +7,21 @@ import re
 
 from speedtrap.bisect.classify import Classifier
 from speedtrap.bisect.result import BisectedChange
-from speedtrap.bisect.revisions.chain import Chain, short
+from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.search.figure_noise import Figures
 from speedtrap.bisect.search.locator import SearchResult
 from speedtrap.bisect.search.noise_model import Answer, Contrast
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import format_ratio
+from speedtrap.envs.checkouts import short
 
-_NOT_CLEAN = "That does not clear the revisions between them: one may have broken what a later one mended."
+_NOT_CLEAN = "That does not clear the revisions between them: one may have broken what a later one fixed."
 
 
 def size(change: BisectedChange) -> str:
     if change.ratio is None:
         return f"{change.before} → {change.after}" if change.before else ""
     return f"{change.before} → {change.after}, {format_ratio(change.ratio, precise=True)}"
-
-
-def interval(change: BisectedChange) -> str:
-    return " to ".join(format_ratio(end, precise=True) for end in change.interval) if change.interval else ""
 
 
 def sentence(change: BisectedChange) -> str:
@@ -70,14 +67,14 @@ def without_culprit(ends: Contrast, classifier: Classifier) -> str:
 
 
 def _advice(classifier: Classifier, end: str) -> str:
-    why, failure = classifier.unusable.get(end, ""), classifier.failures.get(end)
-    if why.startswith("gives"):
+    failure = classifier.failures.get(end)
+    if end in classifier.without_figure:
         return "The last line of standard output must be one number, such as 12.5 or 12.5 ms."
     if failure and re.search("no such file|not found", failure.line, re.IGNORECASE):
         return "A checkout holds only committed files and the command's own script: name others by absolute path."
     if failure and end == classifier.ends[1]:
         return "To find where it began to fail, use --type functional."
-    return "Mend that, or choose another end."
+    return "Fix that, or choose another end."
 
 
 def not_narrowed(revision: str, inner: Chain, found: SearchResult, classifier: Classifier) -> str:

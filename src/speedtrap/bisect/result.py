@@ -22,6 +22,8 @@ class BisectedChange:
     after: str = ""
     error: str = ""
     """How the bad side of it fails."""
+    error_kind: str = ""
+    """An exit code, a signal, or a cell's status."""
     ratio: float | None = None
     """The figure after it, over the figure before."""
     interval: tuple[float, float] | None = None
@@ -52,7 +54,7 @@ class BisectResult:
     message: str = ""
     changes: list[BisectedChange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    guilt: str = ""
+    compiler_pass: str = ""
     """The backend and pass that torch's compiler bisector blames."""
     subject: str = ""
     """The command, or the cell and its metric."""

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Protocol
 
 from speedtrap.bisect.result import BisectObserver
-from speedtrap.bisect.revisions.chain import Builder, BuildError, PreparedRevision, short
 from speedtrap.bisect.search.locator import BudgetSpent
-from speedtrap.bisect.subjects.commands import append
 from speedtrap.bisect.subjects.readings import TrialResult
 from speedtrap.bisect.workspace import Built, Ran, Workspace
 from speedtrap.core.text import duration, plural
+from speedtrap.envs.builds import Builder, BuildError, PreparedRevision
+from speedtrap.envs.checkouts import short
+from speedtrap.envs.commands import append
 
 # Without --timeout, a run that takes this many times the longest that passed is taken to hang.
 _HANG_FACTOR, _LEAST_HANG_S = 20, 60
@@ -26,7 +27,7 @@ class Subject(Protocol):
 
     title: str
 
-    def run(self, site: PreparedRevision, log: Path, timeout_s: float) -> TrialResult: ...
+    def run(self, prepared: PreparedRevision, log: Path, timeout_s: float) -> TrialResult: ...
 
 
 class Trials:
@@ -115,16 +116,15 @@ class Trials:
         # A kernel that another revision compiled would hide the change.
         cache = self._workspace.scratch / "caches" / revision
         private = {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TRITON_CACHE_DIR": str(cache / "triton")}
-        with builder.site(revision) as site:
-            site.variables.update(private)
+        with builder.use(revision) as prepared:
+            prepared.variables.update(private)
             start = time.monotonic()
-            reading = self._subject.run(site, log, min(self._limit_s(), self._workspace.seconds_left()))
+            reading = self._subject.run(prepared, log, min(self._limit_s(), self._workspace.seconds_left()))
             seconds = time.monotonic() - start
         if reading.ending == "timed out":
             self._check_budget()
         self._record(Ran(revision, seconds, reading))
         append(log, f"=== {reading}")
-        self._observer.say(
-            f"[run {number}] {short(revision)}: {reading}" + f", in {duration(seconds)}" * (seconds >= 1)
-        )
+        took = f", in {duration(seconds)}" if seconds >= 1 else ""
+        self._observer.say(f"[run {number}] {short(revision)}: {reading}{took}")
         return reading

@@ -13,11 +13,11 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from speedtrap.bisect.revisions.chain import short
 from speedtrap.bisect.subjects.readings import TrialResult
 from speedtrap.core.errors import UserError
+from speedtrap.envs.checkouts import short
 
-_FORMAT = 1
+_FORMAT = 2
 _ABANDONED_S = 14 * 86400
 
 

@@ -1,40 +1,36 @@
-"""The `speedtrap bisect` command that follows a comparison's gravest regression to its culprit."""
+"""The `speedtrap bisect` command that follows a comparison's most serious regression to its culprit."""
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
-from collections.abc import Mapping
-from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from speedtrap.compare.results import SIDES, LiveComparison
-from speedtrap.compare.sequential import CompareVerdict
+from speedtrap.compare.results import SIDES, CellResult, LiveComparison
 from speedtrap.compare.sides import PreparedSide, SharedOptions
 from speedtrap.envs.checkouts import Repository
-from speedtrap.envs.torch_requirements import by_name
+from speedtrap.envs.rebuildable import release_changes
+from speedtrap.envs.torch_requirements import by_name, name_of
 
 _Options = list[tuple[str, object]]
 # Percent. A change that is less than twice bisect's own threshold could pass for none.
 _SMALL = 20
 
 
-def bisect_command(
-    comparison: LiveComparison, sides: Mapping[str, PreparedSide], shared: SharedOptions, settings_path: Path | None
-) -> str:
+def bisect_command(comparison: LiveComparison, shared: SharedOptions) -> str:
     """Empty if nothing regressed, or if the sides do not differ in one thing that can be searched."""
-    regressed = [each for each in comparison.results() if each.overall.regression and each.match.runs_on("base")]
-    worst = next((each for each in regressed if "new" in each.match.cells), None)
-    base, new = (sides[side] for side in SIDES)
+    regressed = [
+        result for result in comparison.results() if result.overall.regression and result.match.runs_on("base")
+    ]
+    worst = next((result for result in regressed if "new" in result.match.cells), None)
+    base, new = (comparison.sides[side] for side in SIDES)
     if not worst or base.spec.config != new.spec.config:
         return ""
-    if not (ends := _commits(base, new, shared) if base.commit or new.commit else _versions(comparison, sides, shared)):
+    if not (ends := (_commits if base.commit or new.commit else _versions)(base, new, shared)):
         return ""
     cell, selection = worst.match.cell, shared.selection
     place = next((str(file) for file in shared.files if file.stem == cell.suite), cell.suite)
-    worse = next((each for each in worst.metrics if each.estimate.verdict is CompareVerdict.WORSE), None)
-    percent = 100 * (worse.estimate.ratio - 1) if worse else _SMALL
+    percent = _percent_worse(worst)
     options: _Options = [
         *ends,
         ("workload", f"{place}:{cell.workload}"),
@@ -45,10 +41,18 @@ def bisect_command(
         ("batch-size", selection.batch_size),
         ("threads", selection.threads),
         ("python", new.spec.python or shared.python),
-        ("settings", settings_path),
+        ("settings", shared.settings_path),
     ]
     words = (word for name, value in options if value for word in (f"--{name}", str(value)))
     return shlex.join(["speedtrap", "bisect", *words])
+
+
+def _percent_worse(result: CellResult) -> float:
+    """In the metric that decided it. Infinite for a failure, and for a count that leaves zero."""
+    base, metric = result.match.outcome("base"), result.overall.metric
+    if metric == "graph_breaks" and base and base.metrics[metric]:
+        return 100 * result.match.added_graph_breaks / base.metrics[metric]
+    return next((100 * (figure.estimate.ratio - 1) for figure in result.metrics if figure.metric == metric), math.inf)
 
 
 def _commits(base: PreparedSide, new: PreparedSide, shared: SharedOptions) -> _Options:
@@ -66,17 +70,17 @@ def _commits(base: PreparedSide, new: PreparedSide, shared: SharedOptions) -> _O
     ]
 
 
-def _versions(comparison: LiveComparison, sides: Mapping[str, PreparedSide], shared: SharedOptions) -> _Options:
+def _versions(base: PreparedSide, new: PreparedSide, shared: SharedOptions) -> _Options:
     """Of torch if that differs, else of the one package that a side names."""
-    old, new = (
-        {str(canonicalize_name(name)): version for name, version in comparison.sides[side].environment.packages.items()}
-        for side in SIDES
-    )
-    named = {"torch", *by_name(each for side in sides.values() for each in side.spec.requirements)}
-    ends = {name: [side[name].partition("+")[0] for side in (old, new)] for name in named & old.keys() & new.keys()}
-    changed = [name for name, (good, bad) in ends.items() if good != bad]
-    if "torch" not in changed and len(changed) != 1:
+    named = {"torch", *by_name([*base.spec.requirements, *new.spec.requirements])}
+    releases = release_changes(base.environment, new.environment)
+    changed = [change for change in releases if name_of(change.name) in named]
+    if not changed or (changed[0].kind != "torch" and len(changed) > 1):
         return []
-    package = "torch" if "torch" in changed else changed[0]
-    others = [*shared.extra_requirements, *sides["new"].implied, *sorted(named - {"torch", package})]
-    return [("package", package), ("good", ends[package][0]), ("bad", ends[package][1]), *(("with", w) for w in others)]
+    package, good, bad = (
+        name_of(changed[0].name),
+        changed[0].before.partition("+")[0],
+        changed[0].after.partition("+")[0],
+    )
+    others = [*shared.extra_requirements, *new.implied, *sorted(named - {"torch", package})]
+    return [("package", package), ("good", good), ("bad", bad), *(("with", other) for other in others)]

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
+import itertools
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.review import Review
 from speedtrap.analysis.regressions import Regression
+from speedtrap.compare import controls
+from speedtrap.compare.rounds import BUDGET_PER_CELL_S
 from speedtrap.core.cell import Outcome
 from speedtrap.core.decision import CONFIRMED, REFUTED
 from speedtrap.core.errors import UserError
@@ -19,39 +23,24 @@ from speedtrap.core.metrics import describe
 from speedtrap.core.run import Run
 from speedtrap.core.text import plural
 from speedtrap.envs.interpreter import Interpreter
-from speedtrap.plan.selection import Selection
-from speedtrap.plan.settings import Settings
-from speedtrap.runner.device_lock import turn
+from speedtrap.runner.device_lock import WAITING, turn
 from speedtrap.runner.provenance import plan_here
-from speedtrap.runner.rerun import sample
-from speedtrap.runner.session import Session
+from speedtrap.runner.rerun import Rerunner, project_folder
 from speedtrap.store import Store
 
 MOST_CELLS = 10
-# The best of three decides, since one process can be unlucky.
-_AGREEING = 2
-
-
-def _shows(regression: Regression, outcome: Outcome, workload_hash: str) -> bool | None:
-    """Whether it is nearer to the new level than to the old. None if this outcome cannot say."""
-    before, after = regression.before, regression.after
-    if isinstance(before, str) or isinstance(after, str):
-        if outcome.status == after:
-            return True
-        # Another failure says nothing of this one.
-        return False if outcome.status.worked or outcome.status == before else None
-    value = outcome.metrics.get(regression.metric)
-    if value is None or outcome.status.failed or outcome.workload_hash != workload_hash:
-        return None
-    middle = math.sqrt(before * after) if min(before, after) > 0 else (before + after) / 2
-    shows = (value - middle) * (after - before) > 0
-    return None if shows and regression.metric in outcome.disturbed_metrics else shows
+_UNDECIDED = (
+    "No rerun could tell: the time ran out, the machine was busy, eager has slowed as well, the cells failed, "
+    "or the workload has been edited"
+)
 
 
 def _run_to_repeat(store: Store, reviewed: Review, finding: Finding) -> Run:
     """The latest that has the worst cell: its environment is the one that is still installed."""
     history, worst = reviewed.history, finding.regressions[0]
-    tracks = [at for at, each in enumerate(history.tracks) if (each.cell, each.machine) == (worst.cell, worst.machine)]
+    tracks = [
+        at for at, track in enumerate(history.tracks) if (track.cell, track.machine) == (worst.cell, worst.machine)
+    ]
     run = store.read(history.runs[history.planned[tracks].nonzero()[1].max()].name)
     if run.imported:
         raise UserError(
@@ -60,56 +49,84 @@ def _run_to_repeat(store: Store, reviewed: Review, finding: Finding) -> Run:
     return run
 
 
-def _check_machine(run: Run, python: Interpreter) -> None:
-    with Session(Selection(device=run.plan.device_text), Settings(), python) as session:
-        here = dataclasses.replace(run.environment, machine=session.description.environment.machine)
-    device = run.plan.cells[0].device
-    if (kind := here.machine_kind(device)) != run.environment.machine_kind(device):
-        raise UserError(
-            f"{run.name} ran on {run.environment.machine_kind(device)}, and this is {kind}. Confirm it there."
-        )
+def _check_machine(run: Run, today: Rerunner) -> None:
+    here, device = replace(run.environment, machine=today.check_device().machine), run.plan.cells[0].device
+    if (kind := here.machine_kind(device)) != (wanted := run.environment.machine_kind(device)):
+        raise UserError(f"{run.name} ran on {wanted}, and this is {kind}. Confirm it there.")
 
 
-def _vote(run: Run, suspects: Sequence[Regression], python: Interpreter, deadline: float) -> list[list[bool | None]]:
-    plan, hashes = plan_here(run), {outcome.cell: outcome.workload_hash for outcome in run.outcomes}
-    votes: list[list[bool | None]] = [[] for _ in suspects]
-    for regression, own in zip(suspects, votes, strict=True):
-        while None not in own and _AGREEING not in map(own.count, (True, False)) and time.monotonic() < deadline:
-            (outcome,) = sample(plan, [regression.cell], python)
-            own.append(_shows(regression, outcome, hashes[regression.cell]))
-    return votes
+def _suspects(finding: Finding, run: Run) -> list[Regression]:
+    """One regression for each of its worst cells. Speedup is preferred, since it holds its own control."""
+    suspects = []
+    for cell in [cell for cell in finding.cells if cell in run.plan.cells][:MOST_CELLS]:
+        own = [regression for regression in finding.regressions if regression.cell == cell]
+        alike = [regression for regression in own if regression.aspect is own[0].aspect]
+        suspects.append(min(alike, key=lambda one: (one.metric != "speedup", one.metric == "eager_latency_ms")))
+    return suspects
+
+
+def _outcome_before(suspect: Regression, base: Run, latest: Run) -> Outcome:
+    """A cell that the base run lacks has no figures from before."""
+    earlier = [outcome for outcome in base.outcomes if outcome.cell == suspect.cell and outcome.ran]
+    own = next(outcome for outcome in latest.outcomes if outcome.cell == suspect.cell)
+    return earlier[0] if earlier else replace(own, metrics={})
+
+
+def _measure(
+    store: Store, run: Run, suspects: Sequence[Regression], python: Interpreter, build: str | None, deadline: float
+) -> Iterator[bool | None]:
+    """For each suspect, whether it shows again. It stops early if the time is up."""
+    plan, read = plan_here(run), functools.cache(store.read)
+
+    def budget_s() -> float:
+        return min(deadline - time.monotonic(), 2 * BUDGET_PER_CELL_S)
+
+    with contextlib.ExitStack() as cleanup:
+
+        @functools.cache
+        def earlier_python(base: str, first: str) -> Interpreter | None:
+            project = project_folder(plan, suspects[0].cell)
+            return controls.earlier_python(read(base), read(first), python, project, build, deadline, cleanup)
+
+        for suspect in itertools.takewhile(lambda _: budget_s() > 0, suspects):
+            own, shows = replace(plan, cells=[suspect.cell]), None
+            with Rerunner(own, python) as today:
+                _check_machine(run, today)
+                if controls.metric_in_pairs(suspect) and (
+                    earlier := earlier_python(suspect.base_run, suspect.first_run)
+                ):
+                    # An earlier revision that no longer starts is no control.
+                    with contextlib.suppress(UserError), Rerunner(own, earlier) as control:
+                        shows = controls.shows_against_earlier(suspect, control, today, budget_s())
+                if shows is None:
+                    stored = _outcome_before(suspect, read(suspect.base_run), run)
+                    shows = controls.shows_against_stored(suspect, stored, today, budget_s())
+            yield shows
 
 
 def confirm(
-    store: Store, reviewed: Review, finding: Finding, budget_s: float | None = None, python: str | None = None
+    store: Store,
+    reviewed: Review,
+    finding: Finding,
+    budget_s: float | None = None,
+    python: str | None = None,
+    build: str | None = None,
 ) -> str:
-    """Records which of its worst cells show the change again, and says so in a sentence."""
+    """Records which of its worst cells show the change again, and says so. `build` runs in the control's checkout."""
     if not finding.regressions or finding.state == "resolved":
         raise UserError(f"finding {finding.id} is resolved, so there is nothing to confirm.")
     run = _run_to_repeat(store, reviewed, finding)
-    interpreter, planned = Interpreter.find(python or run.environment.python), set(run.plan.cells)
-    worst = {each.cell: each for each in reversed(finding.regressions) if each.cell in planned}
-    # Unlike latency, it can be trusted on a machine that has become busier.
-    worst |= {
-        each.cell: each
-        for each in finding.regressions
-        if each.metric == "speedup" and each.cell in planned and worst[each.cell].aspect is each.aspect
-    }
-    suspects = [worst[cell] for cell in finding.cells if cell in worst][:MOST_CELLS]
-    waiting = functools.partial(logging.getLogger(__name__).warning, "Waiting for another measurement")
+    interpreter, suspects = Interpreter.find(python or run.environment.python), _suspects(finding, run)
+    waiting = functools.partial(logging.getLogger(__name__).warning, WAITING)
     with turn(run.plan.cells[0].device, run.plan.options.device_indices[:1], waiting):
-        _check_machine(run, interpreter)
-        votes = _vote(run, suspects, interpreter, time.monotonic() + (budget_s or math.inf))
+        answers = list(_measure(store, run, suspects, interpreter, build, time.monotonic() + (budget_s or math.inf)))
     told = []
     for kind, verb, shown in ((CONFIRMED, "again", True), (REFUTED, "no longer", False)):
-        if cells := [each for each, own in zip(suspects, votes, strict=True) if own.count(shown) == _AGREEING]:
-            example = f"{cells[0].cell.workload} near {describe(cells[0].metric).format(cells[0].after)}"
-            told.append(f"{plural(len(cells), 'cell')} of {len(suspects)} {verb} showed it ({example})")
-            for aspect in dict.fromkeys(each.aspect for each in cells):
-                alike = [each.cell for each in cells if each.aspect is aspect]
+        if decided := [suspect for suspect, answer in zip(suspects, answers, strict=False) if answer is shown]:
+            example = f"{decided[0].cell.workload} near {describe(decided[0].metric).format(decided[0].after)}"
+            told.append(f"{plural(len(decided), 'cell')} of {len(suspects)} {verb} showed it ({example})")
+            for aspect in dict.fromkeys(suspect.aspect for suspect in decided):
+                cells = [suspect.cell for suspect in decided if suspect.aspect is aspect]
                 decision = finding.decision(kind, f"{told[-1]}.", reviewed.latest_run)
-                store.decide(dataclasses.replace(decision, cells=alike, aspect=aspect.name))
-    undecided = (
-        "No rerun could tell: the time ran out, the machine was busy, the cells failed, or the workload has been edited"
-    )
-    return f"{'; '.join(told) or undecided}."
+                store.decide(replace(decision, cells=cells, aspect=aspect.name))
+    return f"{'; '.join(told) or _UNDECIDED}."

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from speedtrap.compare.results import SIDES, CellPairs, LiveComparison
 from speedtrap.core.cell import Status
+from speedtrap.core.environment import diff
 
 _SETTINGS = ("threads", "inductor_options")
 
 
-class Disparity(NamedTuple):
+class Difference(NamedTuple):
     """None where a side has no such thing."""
 
     name: str
@@ -19,34 +20,33 @@ class Disparity(NamedTuple):
     new: str | None
 
 
-def _disparities(base: Mapping[str, object], new: Mapping[str, object]) -> list[Disparity]:
+def _differences(base: Mapping[str, object], new: Mapping[str, object]) -> list[Difference]:
     """What changed comes before what only came or went."""
     found = [
-        Disparity(name, *(str(side[name]) if name in side else None for side in (base, new)))
+        Difference(name, *(str(side[name]) if name in side else None for side in (base, new)))
         for name in {*base, *new}
         if base.get(name) != new.get(name)
     ]
-    return sorted(found, key=lambda each: (None in each, not each.name.startswith(("torch", "triton")), each.name))
+    return sorted(found, key=lambda difference: (None in difference, difference.name))
 
 
-def packages(comparison: LiveComparison) -> list[Disparity]:
-    environments = (comparison.sides[side].environment for side in SIDES)
-    return _disparities(
-        *(each.packages | each.toolchain | {"python": each.python_version} | each.variables for each in environments)
-    )
+def packages(comparison: LiveComparison) -> list[Difference]:
+    changes = diff(comparison.sides["base"].environment, comparison.sides["new"].environment)
+    found = [Difference(change.name, change.before or None, change.after or None) for change in changes]
+    return sorted(found, key=lambda difference: None in difference)
 
 
-def compiler_defaults(comparison: LiveComparison) -> list[Disparity]:
+def compiler_defaults(comparison: LiveComparison) -> list[Difference]:
     base, new = (comparison.sides[side].compiler_defaults for side in SIDES)
-    return _disparities(base, new) if base and new else []
+    return _differences(base, new) if base and new else []
 
 
-def graph_breaks(match: CellPairs) -> list[Disparity]:
+def graph_breaks(match: CellPairs) -> list[Difference]:
     """By reason. Reasons are reworded between releases, so they count only if their number changed."""
     base, new = map(match.outcome, SIDES)
     if not (base and new and match.comparable) or base.metrics.get("graph_breaks") == new.metrics.get("graph_breaks"):
         return []
-    return _disparities(base.graph_break_reasons, new.graph_break_reasons)
+    return _differences(base.graph_break_reasons, new.graph_break_reasons)
 
 
 def notes(match: CellPairs) -> list[str]:
@@ -57,8 +57,10 @@ def notes(match: CellPairs) -> list[str]:
         if base.workload_hash != new.workload_hash:
             found.append("the workload's code or shapes differ between the sides")
         found += [
-            f"{each.name} went from {each.base or 'none'} to {each.new or 'none'}"
-            for each in _disparities(*({name: one.evidence.get(name, "") for name in _SETTINGS} for one in (base, new)))
+            f"{name} went from {before or 'none'} to {after or 'none'}"
+            for name, before, after in _differences(
+                *({name: one.evidence.get(name, "") for name in _SETTINGS} for one in (base, new))
+            )
         ]
     if match.apart:
         found.append("the two sides do not fit in memory together, so they were timed one after the other")

@@ -6,19 +6,19 @@ import dataclasses
 from typing import Any
 
 from speedtrap.compare import differences
-from speedtrap.compare.results import SIDES, CellPairs, CellResult, LiveComparison, SideFacts
+from speedtrap.compare.results import SIDES, CellPairs, CellResult, LiveComparison
+from speedtrap.compare.sides import PreparedSide
 
 _MOST_KERNELS = 20
 
 
-def _side(facts: SideFacts) -> dict[str, Any]:
-    environment = facts.environment
+def _side(side: PreparedSide) -> dict[str, Any]:
     return {
-        "label": facts.label,
-        "python": environment.python,
-        "torch": environment.torch_version,
-        "commit": facts.commit or None,
-        "notes": facts.notes,
+        "label": side.spec.label,
+        "python": side.environment.python,
+        "torch": side.environment.torch_version,
+        "commit": side.commit or None,
+        "notes": side.notes,
     }
 
 
@@ -41,16 +41,16 @@ def _cell(result: CellResult) -> dict[str, Any]:
         **result.overall._asdict(),
         **{side: _cell_side(match, side) for side in SIDES},
         "metrics": {
-            each.metric: {
-                **dataclasses.asdict(each.estimate),
-                "base": each.base,
-                "new": each.new,
-                "ratios": ratios[each.metric],
+            figure.metric: {
+                **dataclasses.asdict(figure.estimate),
+                "base": figure.base,
+                "new": figure.new,
+                "ratios": ratios[figure.metric],
             }
-            for each in result.metrics
+            for figure in result.metrics
         },
         "kernels": [kernel._asdict() for kernel in match.kernels()[:_MOST_KERNELS]],
-        "graph_breaks": [each._asdict() for each in differences.graph_breaks(match)],
+        "graph_breaks": [difference._asdict() for difference in differences.graph_breaks(match)],
         "notes": differences.notes(match),
     }
 
@@ -66,6 +66,6 @@ def record(comparison: LiveComparison) -> dict[str, Any]:
         "interrupted": comparison.interrupted,
         "next_command": comparison.next_command or None,
         "cells": list(map(_cell, results)),
-        "packages": [each._asdict() for each in differences.packages(comparison)],
-        "compiler_defaults": [each._asdict() for each in differences.compiler_defaults(comparison)],
+        "packages": [difference._asdict() for difference in differences.packages(comparison)],
+        "compiler_defaults": [difference._asdict() for difference in differences.compiler_defaults(comparison)],
     }

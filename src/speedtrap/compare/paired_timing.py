@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import json
 import os
 import random
 import select
+import shutil
 import statistics
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from speedtrap.compare.results import Sample
+from speedtrap.compare.results import CellPairs, Sample
+from speedtrap.compare.sequential import FEWEST_PAIRS
+from speedtrap.compare.sides import scratch_folder
 from speedtrap.core import jobs
-from speedtrap.core.cell import Cell
 from speedtrap.core.intervals import FEWEST_SAMPLES, median_interval
-from speedtrap.core.run import Plan
-from speedtrap.runner.worker_pool import Pairing, WorkerPool
+from speedtrap.runner.rerun import Rerunner
+from speedtrap.runner.worker_pool import Measured, Pairing
 
 _POLL_S = 0.05
 _SHORTEST_S = 0.6
@@ -33,30 +35,23 @@ _PRECISION = 0.005
 _SHARE_OF_START, _LONGEST_S = 0.3, (2.0, 10.0)
 
 
-@dataclass(frozen=True)
-class Entrant:
-    """One side's half of a pair."""
-
-    bench: WorkerPool
-    plan: Plan
-    cell: Cell
-    preparation: jobs.Prepare
-    cache: Path
-
-
 class _Process:
     """Suspended whenever it is not its turn: idle OpenMP threads spin, and would slow the other side."""
 
-    def __init__(self, entrant: Entrant, folder: Path, pool: ThreadPoolExecutor, cleanup: contextlib.ExitStack) -> None:
+    def __init__(
+        self,
+        measure: Callable[[Pairing], Measured],
+        cache: Path,
+        pool: ThreadPoolExecutor,
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        folder = scratch_folder(cleanup)
         # Open at both ends, so that opening never waits for a worker that may have died.
         self._orders, self._replies = (_open_pipe(folder / name, cleanup) for name in (jobs.ORDERS, jobs.REPLIES))
         self._process: psutil.Process | None = None
         self._waits: tuple[float, float | None] = (0.0, None)
         self.turns: dict[str, list[jobs.Turn]] = {}
-        pairing = Pairing(folder, entrant.cache, self._waited_s)
-        self._measured = pool.submit(
-            entrant.bench.measure, entrant.plan, entrant.cell, entrant.preparation, pairing=pairing
-        )
+        self._measured = pool.submit(measure, Pairing(folder, cache, self._waited_s))
 
     @property
     def live(self) -> bool:
@@ -122,14 +117,14 @@ def _open_pipe(path: Path, cleanup: contextlib.ExitStack) -> int:
 
 
 @contextlib.contextmanager
-def threads_for(benches: Sequence[WorkerPool]) -> Iterator[ThreadPoolExecutor]:
-    """On an error or Ctrl-C the benches' jobs are given up, where a plain pool would wait for them."""
-    with ThreadPoolExecutor(len(benches)) as pool:
+def threads_for(rerunners: Mapping[str, Rerunner]) -> Iterator[ThreadPoolExecutor]:
+    """On an error or Ctrl-C the workers' jobs are given up, where a plain pool would wait for them."""
+    with ThreadPoolExecutor(len(rerunners)) as pool:
         try:
             yield pool
         except BaseException:
-            for bench in benches:
-                bench.stop.set()
+            for rerunner in rerunners.values():
+                rerunner.workers.stop.set()
             raise
 
 
@@ -160,19 +155,25 @@ def _time_in_turns(processes: Sequence[_Process], longest_s: float) -> None:
             return
 
 
-def measure_together(entrants: Mapping[str, Entrant], cold: bool, profile: bool) -> dict[str, Sample]:
-    """A cold compile is timed, so then the entrants get ready one after the other, in the order given."""
+def measure_together(
+    rerunners: Mapping[str, Rerunner], match: CellPairs, caches: Path, cold: bool
+) -> dict[str, Sample]:
+    """A cold compile is timed, so then the sides get ready one after the other, in the order given."""
     start, processes = time.monotonic(), {}
-    with contextlib.ExitStack() as cleanup, threads_for([each.bench for each in entrants.values()]) as pool:
-        for side, entrant in entrants.items():
-            processes[side] = _Process(entrant, cleanup.enter_context(entrant.bench.folder()), pool, cleanup)
+    with contextlib.ExitStack() as cleanup, threads_for(rerunners) as pool:
+        for side, rerunner in rerunners.items():
+            if cold:
+                shutil.rmtree(caches / side, ignore_errors=True)
+            sharing = 1 if match.apart else len(match.cells)
+            measure = functools.partial(rerunner.measure, match.cells[side], sharing_memory=sharing)
+            processes[side] = _Process(measure, caches / side, pool, cleanup)
             if cold:
                 processes[side].wait_until_ready()
         for process in () if cold else processes.values():
             process.wait_until_ready()
         longest_s = sorted([*_LONGEST_S, _SHARE_OF_START * (time.monotonic() - start)])[1]
         _time_in_turns(list(processes.values()), longest_s)
-        return {side: process.finish(profile) for side, process in processes.items()}
+        return {side: process.finish(profile=len(match.pairs) < FEWEST_PAIRS) for side, process in processes.items()}
 
 
 def ratios(samples: Mapping[str, Sample], cold: bool) -> dict[str, float]:
@@ -181,7 +182,7 @@ def ratios(samples: Mapping[str, Sample], cold: bool) -> dict[str, float]:
         return {}
     base, new = samples["base"], samples["new"]
     before, after = base.outcome.metrics, new.outcome.metrics
-    metrics = (*new.turns, *["compile_s"] * cold, "peak_memory_bytes")
+    metrics = (*new.turns, *(["compile_s"] if cold else []), "peak_memory_bytes")
     found = {metric: after[metric] / before[metric] for metric in metrics if before.get(metric) and after.get(metric)}
     for metric in found.keys() & new.turns.keys():
         # Sides that were timed apart have turns that do not match.

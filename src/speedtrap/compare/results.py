@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from speedtrap.compare.sequential import CompareVerdict, Estimate, SequentialTest
+from speedtrap.compare.sides import PreparedSide
 from speedtrap.core.cell import Cell, Outcome, Status
-from speedtrap.core.environment import Environment
 from speedtrap.core.jobs import Turn
 from speedtrap.core.text import plural
 
@@ -66,6 +66,8 @@ class CellPairs:
     pairs: list[ProcessPair] = field(default_factory=list)
     apart: bool = False
     """Its two processes do not fit in memory together."""
+    only_metric: str = ""
+    """If given, no other is judged."""
 
     @property
     def cell(self) -> Cell:
@@ -110,7 +112,8 @@ class CellPairs:
         found: dict[str, list[float]] = {}
         for pair in self.pairs if self.comparable else ():
             for metric, ratio in pair.ratios.items():
-                found.setdefault(metric, []).append(ratio)
+                if self.only_metric in ("", metric):
+                    found.setdefault(metric, []).append(ratio)
         return found
 
     def level(self, side: str, metric: str) -> float:
@@ -126,11 +129,12 @@ class CellPairs:
         last = self.pairs[-1]
         return last.seconds - sum(sample.outcome.metrics.get("compile_s", 0) for sample in last.samples.values())
 
-    def metric_results(self, rule: SequentialTest) -> list[MetricResult]:
-        return [
+    def result(self, rule: SequentialTest) -> CellResult:
+        metrics = [
             MetricResult(metric, self.level("base", metric), self.level("new", metric), rule.judge(ratios), len(ratios))
             for metric, ratios in self.ratios().items()
         ]
+        return CellResult(self, metrics, _cell_verdict(self, metrics))
 
     def kernels(self) -> list[Kernel]:
         """Each one's part of a step on both sides, the most changed first."""
@@ -162,8 +166,8 @@ def _told(outcome: Outcome) -> str:
     return f"{outcome.status}: {outcome.reason}"
 
 
-def cell_verdict(match: CellPairs, metric_results: Sequence[MetricResult]) -> CellVerdict:
-    """A cell's verdict is its gravest metric's, unless a side does not run."""
+def _cell_verdict(match: CellPairs, metric_results: Sequence[MetricResult]) -> CellVerdict:
+    """A cell's verdict is its most serious metric's, unless a side does not run."""
     base, new = map(match.outcome, SIDES)
     if "new" not in match.cells:
         return CellVerdict(CompareVerdict.BROKEN, "only the base has this workload", regression=True)
@@ -183,11 +187,11 @@ def cell_verdict(match: CellPairs, metric_results: Sequence[MetricResult]) -> Ce
     if base is None:
         return CellVerdict(CompareVerdict.INCONCLUSIVE, "only the new side has this workload")
     if base.status in (Status.SKIPPED, Status.EAGER_ERROR):
-        # Most often a missing package or build, and then nothing has been mended.
+        # Most often a missing package or build, and then nothing has been fixed.
         return CellVerdict(CompareVerdict.INCONCLUSIVE, f"it does not run on the base: {_told(base)}")
     verdicts = [
-        CellVerdict(each.estimate.verdict, "", each.estimate.verdict is CompareVerdict.WORSE, each.metric)
-        for each in metric_results
+        CellVerdict(figure.estimate.verdict, "", figure.estimate.verdict is CompareVerdict.WORSE, figure.metric)
+        for figure in metric_results
     ]
     if new.status is Status.UNCHECKED and base.status is not Status.UNCHECKED:
         verdicts.append(CellVerdict(CompareVerdict.INCONCLUSIVE, "its results could be checked on the base only"))
@@ -198,7 +202,7 @@ def cell_verdict(match: CellPairs, metric_results: Sequence[MetricResult]) -> Ce
             CellVerdict(CompareVerdict.WORSE, f"it has {plural(added, 'new graph break')}", True, "graph_breaks")
         )
     nothing = CellVerdict(CompareVerdict.SAME, "both sides run it, and there are no figures to compare")
-    return min(verdicts, key=lambda each: list(CompareVerdict).index(each.verdict), default=nothing)
+    return min(verdicts, key=lambda one: one.verdict.rank, default=nothing)
 
 
 class CellResult(NamedTuple):
@@ -208,39 +212,26 @@ class CellResult(NamedTuple):
 
 
 @dataclass
-class SideFacts:
-    label: str
-    environment: Environment
-    commit: str = ""
-    compiler_defaults: dict[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass
 class LiveComparison:
     """A whole comparison."""
 
-    sides: dict[str, SideFacts]
+    sides: dict[str, PreparedSide]
     matches: list[CellPairs]
     tolerance: float
     budget_s: float
     seconds: float = 0
     interrupted: bool = False
     next_command: str = ""
-    """The bisection of its gravest regression, where there is something to search."""
+    """The bisection of its most serious regression, where there is something to search."""
 
     @property
     def rule(self) -> SequentialTest:
         return SequentialTest(self.tolerance, max(sum(len(match.ratios()) for match in self.matches), 1))
 
     def results(self) -> list[CellResult]:
-        """Gravest first."""
-        rule = self.rule
-        metric_results = [(match, match.metric_results(rule)) for match in self.matches]
-        results = [CellResult(match, metrics, cell_verdict(match, metrics)) for match, metrics in metric_results]
-        return sorted(
-            results, key=lambda each: (not each.overall.regression, list(CompareVerdict).index(each.overall.verdict))
-        )
+        """Most serious first."""
+        results = [match.result(self.rule) for match in self.matches]
+        return sorted(results, key=lambda result: (not result.overall.regression, result.overall.verdict.rank))
 
     @property
     def undecided(self) -> bool:

@@ -3,29 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import itertools
 import random
-import shutil
-import tempfile
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from speedtrap.compare import paired_timing
 from speedtrap.compare.bisect_advice import bisect_command
-from speedtrap.compare.planning import Lineup, line_up, match_cells
+from speedtrap.compare.planning import match_cells, start_sides
 from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample
 from speedtrap.compare.sequential import FEWEST_PAIRS, CompareVerdict, SequentialTest
-from speedtrap.compare.sides import SharedOptions, SideSpec, prepare_sides
-from speedtrap.core import jobs
+from speedtrap.compare.sides import SharedOptions, SideSpec, prepare_sides, scratch_folder
 from speedtrap.core.cell import Outcome, Status
-from speedtrap.core.errors import UserError
 from speedtrap.runner.device_lock import WAITING, turn
-from speedtrap.runner.execute import preparation
-from speedtrap.runner.resources import usable_memory
-from speedtrap.runner.worker_pool import WorkerPool
+from speedtrap.runner.rerun import Rerunner
 
 BUDGET_PER_CELL_S = 240
 _FEWEST_CELLS_BUDGETED = 2
@@ -36,7 +28,6 @@ _KEPT_FOR_LATENCY = 1 / 3
 def compare(
     specs: Mapping[str, SideSpec],
     shared: SharedOptions,
-    settings_path: Path | None,
     tolerance: float,
     budget_s: float | None,
     say: Callable[[str], None],
@@ -46,93 +37,74 @@ def compare(
     with contextlib.ExitStack() as cleanup:
         sides = prepare_sides(specs, shared, cleanup, say)
         say("Starting torch on both sides")
-        lineups = line_up(sides, selection, settings_path, cleanup)
-        matches = match_cells(lineups, selection, any(spec.config for spec in specs.values()))
+        rerunners = start_sides(sides, shared, cleanup)
+        matches = match_cells(rerunners, selection, any(spec.config for spec in specs.values()))
         budget_s = budget_s or BUDGET_PER_CELL_S * max(len(matches), _FEWEST_CELLS_BUDGETED)
-        comparison = LiveComparison(
-            {name: lineup.facts for name, lineup in lineups.items()}, matches, tolerance, budget_s
-        )
-        plan = lineups["new"].plan
+        comparison = LiveComparison(sides, matches, tolerance, budget_s)
+        plan = rerunners["new"].plan
         cleanup.enter_context(turn(plan.cells[0].device, plan.options.device_indices, lambda: say(WAITING)))
-        with tempfile.TemporaryDirectory(prefix="speedtrap-", ignore_cleanup_errors=True) as caches:
-            rounds = _Rounds(comparison, lineups, Path(caches), on_pair)
-            try:
-                rounds.run()
-            except KeyboardInterrupt:
-                comparison.interrupted = True
-            comparison.seconds = rounds.elapsed_s
-    comparison.next_command = bisect_command(comparison, sides, shared, settings_path)
+        try:
+            Rounds(comparison, rerunners, on_pair).run()
+        except KeyboardInterrupt:
+            comparison.interrupted = True
+    comparison.next_command = bisect_command(comparison, shared)
     return comparison
 
 
-class _Rounds:
+class Rounds:
     """A round has a new parent for each side, and in it a child for each cell that is still open."""
 
     def __init__(
         self,
         comparison: LiveComparison,
-        lineups: Mapping[str, Lineup],
-        caches: Path,
+        rerunners: Mapping[str, Rerunner],
         on_pair: Callable[[LiveComparison, CellPairs], None],
     ) -> None:
-        self._comparison, self._lineups, self._caches, self._on_pair = comparison, lineups, caches, on_pair
+        self._comparison, self._rerunners, self._on_pair = comparison, rerunners, on_pair
         self._started, self._parents_s = time.monotonic(), 0.0
-        self._memory = usable_memory()
-        self._order = random.sample(list(lineups), len(lineups))
-
-    @property
-    def elapsed_s(self) -> float:
-        return time.monotonic() - self._started
+        self._order = random.sample(list(rerunners), len(rerunners))
+        inductor = any(config.uses_inductor for side in rerunners.values() for config in side.plan.configs.values())
+        for side in rerunners.values():
+            side.plan.options = replace(side.plan.options, warm_compile=False)
+            side.preparation = replace(side.preparation, warm_toolchain=inductor or side.preparation.device != "cpu")
 
     @property
     def _left_s(self) -> float:
-        return self._comparison.budget_s - self.elapsed_s
+        return self._comparison.budget_s - (time.monotonic() - self._started)
 
     def run(self) -> None:
         """The first round is never cut short: every cell gets a status, whatever the budget."""
         wanted = [(match, True) for match in self._comparison.matches if "new" in match.cells]
-        for number in itertools.count():
-            with contextlib.ExitStack() as cleanup:
-                benches = self._parents(number == 0, cleanup)
-                for match, cold in wanted:
-                    if not match.pairs or match.expected_seconds(cold) <= self._left_s:
-                        self._add_pair(match, benches, cold)
-            self._order.reverse()
-            if not (wanted := self._next_round()):
-                return
+        with contextlib.ExitStack() as cleanup:
+            caches = scratch_folder(cleanup)
+            for rerunner in self._rerunners.values():
+                cleanup.enter_context(rerunner)
+            try:
+                while wanted:
+                    self._round(wanted, caches)
+                    wanted = self._next_round()
+            finally:
+                self._comparison.seconds = time.monotonic() - self._started
 
-    def _preparation(self, side: str) -> jobs.Prepare:
-        plan = self._lineups[side].plan
-        needed = any(config.uses_inductor for each in self._lineups.values() for config in each.plan.configs.values())
-        return dataclasses.replace(
-            preparation(plan, plan.cells), warm_toolchain=needed or plan.cells[0].device != "cpu"
-        )
-
-    def _parents(self, first: bool, cleanup: contextlib.ExitStack) -> dict[str, WorkerPool]:
-        start, benches = time.monotonic(), {}
-        for side, lineup in self._lineups.items():
-            bench = lineup.bench if first else WorkerPool(lineup.bench.python, lineup.bench.share, threading.Event())
-            bench.fork_safe = lineup.bench.fork_safe
-            benches[side] = cleanup.enter_context(contextlib.closing(bench))
-
-        def prepare(side: str) -> None:
-            for config in self._lineups[side].plan.configs.values():
-                with contextlib.suppress(UserError):  # Its cells will meet the same error, and report it.
-                    benches[side].prepare(self._preparation(side), config.environment)
-
-        with paired_timing.threads_for(list(benches.values())) as pool:
-            list(pool.map(prepare, benches))
+    def _round(self, wanted: list[tuple[CellPairs, bool]], caches: Path) -> None:
+        start = time.monotonic()
+        with paired_timing.threads_for(self._rerunners) as pool:
+            list(pool.map(Rerunner.start_parents, self._rerunners.values()))
         self._parents_s = time.monotonic() - start
-        return benches
+        for match, cold in wanted:
+            if not match.pairs or match.expected_seconds(cold) <= self._left_s:
+                self._add_pair(match, caches / str(id(match)), cold)
+        for rerunner in self._rerunners.values():
+            rerunner.restart()
+        self._order.reverse()
 
     def _next_round(self) -> list[tuple[CellPairs, bool]]:
         """The cells that need another pair and have time for one, and whether it must compile from cold."""
         rule, left_s = self._comparison.rule, self._left_s - self._parents_s
         undecided = [(match, _undecided(match, rule)) for match in self._comparison.matches]
         undecided = [(match, metrics) for match, metrics in undecided if metrics or match.has_unconfirmed_failure]
-        kept_s = (
-            _KEPT_FOR_LATENCY * self._comparison.budget_s * any("latency_ms" in metrics for _, metrics in undecided)
-        )
+        has_open_latency = any("latency_ms" in metrics for _, metrics in undecided)
+        kept_s = _KEPT_FOR_LATENCY * self._comparison.budget_s if has_open_latency else 0
         cold_round_s = self._parents_s + sum(match.expected_seconds(cold=True) for match, _ in undecided)
         cold_rounds = int(max(left_s - kept_s, 0) / cold_round_s)
         wanted = []
@@ -147,48 +119,41 @@ class _Rounds:
 
     def _may_reuse_code(self, match: CellPairs) -> bool:
         """A cache also holds what autotuning chose, and one lucky choice must not stand for every process."""
-        configs = [self._lineups[side].plan.configs[cell.config] for side, cell in match.cells.items()]
+        configs = [self._rerunners[side].plan.configs[cell.config] for side, cell in match.cells.items()]
         evidence = [sample.outcome.evidence.get("inductor_options") for sample in match.pairs[0].samples.values()]
         tunes = any(word in f"{configs}{evidence}" for word in ("autotune", "tuning", "benchmark"))
         return match.cell.device == "cpu" and not tunes and not any(map(match.failures, match.cells))
 
-    def _add_pair(self, match: CellPairs, benches: Mapping[str, WorkerPool], cold: bool) -> None:
+    def _add_pair(self, match: CellPairs, caches: Path, cold: bool) -> None:
         start = time.monotonic()
-        samples = self._measure(match, benches, cold)
+        samples = self._measure(match, caches, cold)
         if not match.apart and len(samples) > 1 and any(r.outcome.status is Status.OOM for r in samples.values()):
             match.apart, cold = True, True
-            samples = self._measure(match, benches, cold)
+            samples = self._measure(match, caches, cold)
         match.pairs.append(ProcessPair(samples, paired_timing.ratios(samples, cold), time.monotonic() - start, cold))
         self._on_pair(self._comparison, match)
 
-    def _measure(self, match: CellPairs, benches: Mapping[str, WorkerPool], cold: bool) -> dict[str, Sample]:
-        samples, entrants = {}, {}
+    def _measure(self, match: CellPairs, caches: Path, cold: bool) -> dict[str, Sample]:
+        samples, running = {}, {}
         for side in filter(match.cells.__contains__, self._order):
-            if reason := self._lineups[side].plan.skip_reason(match.cells[side]):
+            if reason := self._rerunners[side].plan.skip_reason(match.cells[side]):
                 samples[side] = Sample(Outcome(match.cells[side], Status.SKIPPED, reason))
             else:
-                entrants[side] = self._entrant(match, side, benches[side], cold)
+                running[side] = self._rerunners[side]
         # A failure is confirmed without the other process there, which may have caused it.
         apart = match.apart or match.has_unconfirmed_failure
-        for group in [{side: entrant} for side, entrant in entrants.items()] if apart else filter(None, [entrants]):
-            samples |= paired_timing.measure_together(group, cold, profile=len(match.pairs) < FEWEST_PAIRS)
+        for group in [{side: running[side]} for side in running] if apart else filter(None, [running]):
+            samples |= paired_timing.measure_together(group, match, caches, cold)
         return samples
-
-    def _entrant(self, match: CellPairs, side: str, bench: WorkerPool, cold: bool) -> paired_timing.Entrant:
-        plan = self._lineups[side].plan
-        cap = plan.options.memory_cap_bytes or self._memory // (1 if match.apart else len(match.cells))
-        cache = self._caches / f"{id(match)}-{side}"
-        if cold:
-            shutil.rmtree(cache, ignore_errors=True)
-        capped = dataclasses.replace(plan, options=dataclasses.replace(plan.options, memory_cap_bytes=cap))
-        return paired_timing.Entrant(bench, capped, match.cells[side], self._preparation(side), cache)
 
 
 def _undecided(match: CellPairs, rule: SequentialTest) -> list[str]:
     if not match.ratios() and match.comparable and any(map(match.failures, match.cells)):
         # Each side has worked, but never yet in the same pair.
         return ["latency_ms"] if len(match.pairs) <= FEWEST_PAIRS else []
-    return [each.metric for each in match.metric_results(rule) if each.estimate.verdict is CompareVerdict.INCONCLUSIVE]
+    return [
+        figure.metric for figure in match.result(rule).metrics if figure.estimate.verdict is CompareVerdict.INCONCLUSIVE
+    ]
 
 
 def _could_be_decided(ratios: Sequence[float], rule: SequentialTest, more_pairs: int) -> bool:

@@ -18,7 +18,7 @@ _LEAST_SPREAD, _LEAST_SPREAD_FOR_ALARM = 0.007, 0.02
 
 
 class CompareVerdict(str, Enum):
-    """Gravest first."""
+    """Most serious first."""
 
     WRONG = "wrong"
     BROKEN = "broken"
@@ -29,6 +29,10 @@ class CompareVerdict(str, Enum):
 
     def __str__(self) -> str:
         return self.value
+
+    @property
+    def rank(self) -> int:
+        return list(CompareVerdict).index(self)
 
 
 @dataclass(frozen=True)

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+import math
 import re
-import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from speedtrap.core.environment import Environment
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.envs import implied_packages
+from speedtrap.envs.builds import BuildError, CheckoutBuilder
 from speedtrap.envs.checkouts import Repository
-from speedtrap.envs.interpreter import Interpreter, Overlay
-from speedtrap.envs.layers import Installation, layer
-from speedtrap.envs.torch_requirements import by_name, has_accelerator
+from speedtrap.envs.interpreter import Interpreter
+from speedtrap.envs.torch_requirements import by_name, is_cpu_work
 from speedtrap.envs.venvs import Environments, Resolution
-from speedtrap.plan.selection import Selection, Source
-from speedtrap.system.git import unlocated_variables
+from speedtrap.plan.selection import Selection
 
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w.,\s-]*\])?\s*([=!~]=|[<>@]).*|.*\.whl")
 
@@ -82,6 +82,9 @@ class PreparedSide:
     notes: list[str] = field(default_factory=list)
     implied: list[str] = field(default_factory=list)
     """What the workloads import and the user has not installed."""
+    environment: Environment = field(default_factory=Environment)
+    compiler_defaults: dict[str, str] = field(default_factory=dict)
+    """Both are known once torch has started."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ class SharedOptions:
     python: str | None = None
     extra_requirements: tuple[str, ...] = ()
     build: str = ""
+    build_timeout_s: float = math.inf
+    settings_path: Path | None = None
 
     @property
     def files(self) -> list[Path]:
@@ -136,16 +141,15 @@ def _resolved(
     if not any(side.spec.requirements for side in sides.values()):
         return {}
     given = [side.python for side in sides.values() if not side.spec.requirements]
-    installed = implied_packages.installed_in(given[0] if given else Interpreter.find(shared.python))
+    installed = (given[0] if given else Interpreter.find(shared.python)).installation()
     needed, like, found = implied_packages.needed_by(shared.selection, installed), installed.versions, {}
-    device = shared.selection.device_name
-    cpu = device == "cpu" or not (device or has_accelerator())
+    cpu = is_cpu_work(shared.selection.device_name)
     for name, side in sides.items():
         if own := side.spec.requirements:
             say(f"Resolving {side.spec.label}")
             asked = [*own, *shared.extra_requirements]
             wanted = [*asked, *sorted(needed - by_name(asked).keys())]
-            side.implied = sorted(needed - by_name(asked).keys() - installed.versions.keys())
+            side.implied = sorted(needed - by_name(asked).keys() - installed.packages.keys())
             free = by_name(own).keys()
             environments = Environments(side.python.path)
             resolution = environments.resolve(wanted, {key: like[key] for key in like.keys() - free}, cpu)
@@ -156,41 +160,28 @@ def _resolved(
 def _check_out(
     side: PreparedSide, shared: SharedOptions, cleanup: contextlib.ExitStack, say: Callable[[str], None]
 ) -> None:
-    repository = _repository(shared)
-    copy = cleanup.enter_context(repository.checkout(side.commit))
-    side.python = side.python.reading(Overlay(repository.root, copy))
+    label, log = side.spec.label, (scratch := scratch_folder(cleanup)) / "build.log"
+    if shared.build:
+        say(f"Building {label}")
+    builder = CheckoutBuilder(
+        _repository(shared), side.python, shared.build, scratch, time.monotonic() + shared.build_timeout_s
+    )
+    try:
+        builder.build(side.commit, log)
+    except BuildError as error:
+        raise UserError(f"{label} cannot be built ({error}).") from None
+    except TimeoutError:
+        raise UserError(
+            f"the build of {label} was stopped after {shared.build_timeout_s:g} s. Raise --build-timeout."
+        ) from None
+    finally:
+        if log.exists() and (output := log.read_text("utf-8").rstrip()):
+            say(output)
+    side.python = cleanup.enter_context(builder.use(side.commit)).python
     for file in shared.files:
         if side.python.take_along(file):
-            side.notes.append(f"{side.spec.label} has no {file.name}, so today's runs on that revision's code")
-    if shared.build:
-        say(f"Building {side.spec.label}")
-        _build(side, shared.build, copy, cleanup)
+            side.notes.append(f"{label} has no {file.name}, so today's runs on that revision's code")
 
 
-def _build(side: PreparedSide, command: str, checkout: Path, cleanup: contextlib.ExitStack) -> None:
-    """A build may well install something, and neither the user's environment nor a cached one is ours to change."""
-    if not (installation := Installation.of(side.python.path)):
-        raise side.python.does_not_start("")
-    scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="speedtrap-", ignore_cleanup_errors=True))
-    private = layer(Path(scratch), installation)
-    variables = private.activated(unlocated_variables() | {"PATH": side.python.variables()["PATH"]})
-    if code := subprocess.call(command, shell=True, cwd=checkout, env=variables, stdin=subprocess.DEVNULL, stdout=2):
-        raise UserError(f"the build of {side.spec.label} exited with code {code}; its output is above.")
-    # If it installed nothing, the side keeps the Python whose toolchain is warm already.
-    if len(list(private.folder.glob("lib/*/site-packages/*"))) > 1:
-        side.python = dataclasses.replace(side.python, path=private.python.path)
-
-
-def selection_for(side: PreparedSide, selection: Selection) -> Selection:
-    """Another revision may lack a workload, so there whole files are planned, and `is_wanted` picks from them."""
-    if not side.python.overlay:
-        return selection
-    sources = [
-        Source(str(side.python.locate(Path(each.place))), "") if each.is_file else each for each in selection.sources
-    ]
-    return dataclasses.replace(selection, suites=tuple(map(str, sources)), select=())
-
-
-def is_wanted(suite: str, workload: str, selection: Selection) -> bool:
-    names = [each.workload for each in selection.sources if each.is_file and Path(each.place).stem == suite]
-    return selection.keeps(workload) and (not names or "" in names or workload in names)
+def scratch_folder(cleanup: contextlib.ExitStack) -> Path:
+    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="speedtrap-", ignore_cleanup_errors=True)))

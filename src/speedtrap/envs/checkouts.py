@@ -6,8 +6,7 @@ import contextlib
 import functools
 import json
 import os
-import tempfile
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +14,10 @@ from speedtrap.core.errors import UserError
 from speedtrap.system.git import GitError, git
 
 _ALTERNATES = "objects/info/alternates"
+
+
+def short(revision: str) -> str:
+    return revision[:10] if re.fullmatch(r"[0-9a-f]{40,}", revision) else revision
 
 
 @dataclass(frozen=True)
@@ -58,16 +61,12 @@ class Repository:
         if submodules and (folder / ".gitmodules").exists():
             self._update_submodules(folder)
 
-    @contextlib.contextmanager
-    def checkout(self, revision: str) -> Iterator[Path]:
-        """A checkout that lasts as long as the block."""
-        commit = self.resolve(revision)
-        with tempfile.TemporaryDirectory(prefix="speedtrap-", ignore_cleanup_errors=True) as scratch:
-            self.check_out(commit, folder := Path(scratch, self.root.name))
-            yield folder
-
     def _borrow_objects(self, folder: Path) -> None:
-        """Unlike a worktree this leaves no trace in the repository, and unlike a clone it copies nothing."""
+        """Unlike a worktree this leaves no trace in the repository.
+
+        `git clone --shared` fails where CI needs it: of a shallow repository it copies the branches and loses other
+        commits, and it refuses one that only `safe.directory` lets us read.
+        """
         for part in ("refs", "objects/info"):
             (folder / ".git" / part).mkdir(parents=True, exist_ok=True)
         for name, content in self._borrowers_files.items():

@@ -4,46 +4,16 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import importlib.metadata
-import json
 import re
-import subprocess
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from speedtrap.envs.interpreter import Interpreter
+from speedtrap.envs.interpreter import Installation
 from speedtrap.plan.selection import Selection
 from speedtrap.suites import BUILT_IN_SUITES
 
 # Installed under these names even if they are not here. Any other name is never guessed from an import.
 _WELL_KNOWN = {"torch", "torchvision", "torchaudio", "timm", "transformers", "numpy"}
-
-
-@dataclass
-class Installed:
-    """Only what came from an index: a project of the user's own may have a stranger's name there."""
-
-    versions: dict[str, str] = field(default_factory=dict)
-    package_of_module: dict[str, str] = field(default_factory=dict)
-
-
-def installed_in(python: Interpreter) -> Installed:
-    command = [python.path, "-I", "-B", "-c", "import json, sys; print(json.dumps(sys.path))"]
-    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if result.returncode or not result.stdout.strip().endswith("]"):
-        raise python.does_not_start(result.stderr)
-    found = Installed()
-    for package in importlib.metadata.distributions(path=json.loads(result.stdout.splitlines()[-1])):
-        if (name := package.metadata["Name"]) and not package.read_text("direct_url.json"):
-            name = canonicalize_name(name)
-            found.versions.setdefault(name, package.version.partition("+")[0])
-            for module in set(
-                re.findall(r"^(\w+)(?:/__init__)?\.py,", package.read_text("RECORD") or "", re.MULTILINE)
-            ):
-                found.package_of_module.setdefault(module, name)
-    return found
+_TOP_LEVEL_MODULE = re.compile(r"^(\w+)(?:/__init__)?\.py,", re.MULTILINE)
 
 
 def _imports(file: Path, seen: set[Path]) -> set[str]:
@@ -60,7 +30,7 @@ def _imports(file: Path, seen: set[Path]) -> set[str]:
     return (modules - neighbours.keys()).union(*(_imports(path, seen) for path in {*neighbours.values()} - seen))
 
 
-def needed_by(selection: Selection, installed: Installed) -> set[str]:
+def needed_by(selection: Selection, installed: Installation) -> set[str]:
     modules = {"torch"}
     for source in selection.sources:
         if source.is_file:
@@ -68,5 +38,10 @@ def needed_by(selection: Selection, installed: Installed) -> set[str]:
         elif suite := BUILT_IN_SUITES.get(source.place):
             modules |= {name.partition(".")[0] for entry in suite.entries for name in entry.imports}
     # The worker brings speedtrap itself.
-    found = {installed.package_of_module.get(module) for module in modules - _WELL_KNOWN - {"speedtrap"}}
-    return set(filter(None, found)) | (modules & _WELL_KNOWN)
+    others = modules - _WELL_KNOWN - {"speedtrap"}
+    providers = {
+        name
+        for name, package in installed.packages.items()
+        if others.intersection(_TOP_LEVEL_MODULE.findall(package.read_text("RECORD") or ""))
+    }
+    return providers | (modules & _WELL_KNOWN)

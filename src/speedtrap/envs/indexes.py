@@ -1,32 +1,24 @@
-"""Where packages come from: the user's uv or pip configuration, and the versions on offer there."""
+"""Where packages come from: the user's uv configuration, or else pip's, put in uv's terms."""
 
 from __future__ import annotations
 
 import configparser
-import contextlib
 import dataclasses
-import html
 import os
-import re
-import ssl
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import msgspec
-from packaging import utils
-from packaging.version import Version
 
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 
 _PYPI = "https://pypi.org/simple"
-_LINK = re.compile(r"<a\s[^>]*>", re.IGNORECASE)
-_TARGET = re.compile(r"""href\s*=\s*["']?([^"'#?>\s]+)""", re.IGNORECASE)
-_TIMEOUT_S = 30
+_UV_SETTINGS = ("index", "default-index", "index-url", "extra-index-url", "find-links")
 
 
 @dataclass(frozen=True)
@@ -35,12 +27,10 @@ class Indexes:
     """Empty if the user has turned indexes off."""
     extra: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
-    from_uv: bool = False
-    """uv reads these by itself, with details that we do not model, such as their credentials."""
+    from_uv: str = ""
+    """What uv's own configuration says of indexes. uv reads that by itself; here it only tells caches apart."""
     added: tuple[str, ...] = ()
     """Given for this job alone, such as an index of nightly wheels."""
-    first_only: bool = dataclasses.field(default=False, repr=False)
-    """A package comes only from the first index that has it, as is uv's way."""
 
     @classmethod
     def configured(cls) -> Indexes:
@@ -73,72 +63,11 @@ class Indexes:
             variables["UV_FIND_LINKS"] = ",".join(self.find_links)
         return {name: value for name, value in variables.items() if value}
 
-    def versions(self, package: str) -> dict[Version, bool]:
-        """Every version on offer, oldest first, and whether all its files were yanked."""
-        name = utils.canonicalize_name(package)
-        configured: list[tuple[Version, bool]] = []
-        for index in (*self.extra, self.default) if self.default else ():
-            configured += _offered(name, f"{index.rstrip('/')}/{name}/")
-            if configured and self.first_only:
-                break
-        others = (*(f"{index.rstrip('/')}/{name}/" for index in self.added), *self.find_links)
-        yanked: dict[Version, bool] = {}
-        for version, withdrawn in (*configured, *(file for page in others for file in _offered(name, page))):
-            yanked[version] = yanked.get(version, True) and withdrawn
-        return dict(sorted(yanked.items()))
-
-
-def _offered(name: str, page: str) -> Iterator[tuple[Version, bool]]:
-    for filename, withdrawn in _files(page):
-        with contextlib.suppress(ValueError):
-            parse = utils.parse_wheel_filename if filename.endswith(".whl") else utils.parse_sdist_filename
-            found, version, *_ = parse(filename)
-            if found == name:
-                yield version, withdrawn
-
 
 def local_path(location: str) -> Path | None:
     if location.startswith("file:"):
         return Path(unquote(urlsplit(location).path))
     return None if "://" in location else Path(location).expanduser()
-
-
-def _files(page: str) -> list[tuple[str, bool]]:
-    if (path := local_path(page)) is None:
-        text = _download(page)
-    elif (listing := path / "index.html" if path.is_dir() else path).is_file():
-        text = listing.read_text(errors="replace")
-    else:
-        return [(file.name, False) for file in path.glob("*")]
-    return [
-        (unquote(html.unescape(target[1])).rpartition("/")[2], "data-yanked" in link)
-        for link in _LINK.findall(text)
-        if (target := _TARGET.search(link))
-    ]
-
-
-def _download(page: str) -> str:
-    import httpx
-
-    settings = _pip_settings()
-    trusted = {urlsplit(page).hostname, urlsplit(page).netloc.rpartition("@")[2]} & {
-        *f"{settings.get('trusted-host', '')} {os.environ.get('UV_INSECURE_HOST', '')}".split()
-    }
-    verify: ssl.SSLContext | bool = page.startswith("https:") and not trusted
-    if verify and "cert" in settings and "SSL_CERT_FILE" not in os.environ:
-        verify = ssl.create_default_context(cafile=settings["cert"])
-    try:
-        auth = None
-        with contextlib.suppress(OSError):
-            auth = None if "@" in urlsplit(page).netloc else httpx.NetRCAuth()
-        response = httpx.get(
-            page, headers={"Accept": "text/html"}, auth=auth, follow_redirects=True, timeout=_TIMEOUT_S, verify=verify
-        )
-        # Indexes kept in a bucket, as PyTorch's are, answer 403 for a package that they lack.
-        return "" if response.status_code in (403, 404) else response.raise_for_status().text
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        cause = str(error).partition("\n")[0]
-        raise UserError(without_secrets(f"cannot list {page}: {cause}. Check the index and the network.")) from None
 
 
 def _config_home() -> Path:
@@ -201,30 +130,16 @@ def _uv_table(file: Path) -> dict[str, Any]:
     return {**table, **table.get("pip", {})}
 
 
-def _with_credentials(index: dict[str, Any]) -> str:
-    prefix = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", index.get("name", "").upper())
-    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
-    return str(index["url"].replace("://", f"://{user}:{password}@", 1) if password else index["url"])
-
-
 def _of_uv() -> Indexes | None:
-    def listed(*names: str) -> list[str]:
-        return [re.sub(r"^[\w.-]+=", "", url) for name in names for url in os.environ.get(name, "").split()]
-
-    defaults, extra = listed("UV_DEFAULT_INDEX", "UV_INDEX_URL"), listed("UV_INDEX", "UV_EXTRA_INDEX_URL")
-    links = [link for link in os.environ.get("UV_FIND_LINKS", "").split(",") if link]
-    off = _is_on(os.environ.get("UV_NO_INDEX"))
-    strategy = os.environ.get("UV_INDEX_STRATEGY")
-    for table in _uv_tables():
-        strategy = strategy or table.get("index-strategy")
-        for index in table.get("index", []):
-            if "url" in index and not index.get("explicit"):
-                (defaults if index.get("default") else extra).append(_with_credentials(index))
-        defaults += filter(None, [table.get("index-url")])
-        extra += table.get("extra-index-url", [])
-        links += table.get("find-links", [])
-        off |= _is_on(table.get("no-index"))
-    if not (defaults or extra or links or off):
+    variables = {key: os.environ.get(f"UV_{key.upper().replace('-', '_')}") for key in (*_UV_SETTINGS, "no-index")}
+    tables: list[dict[str, Any]] = [variables, *_uv_tables()]
+    for table in tables[1:]:
+        # An explicit index serves only the packages that a project pins to it.
+        table["index"] = [index for index in table.get("index", []) if not index.get("explicit")]
+    named = [(key, table[key]) for table in tables for key in _UV_SETTINGS if table.get(key)]
+    is_off = any(_is_on(table.get("no-index")) for table in tables)
+    if not (named or is_off):
         return None
-    default, first_only = "" if off else [*defaults, _PYPI][0], strategy in (None, "first-index")
-    return Indexes(default, tuple(extra), tuple(links), from_uv=True, first_only=first_only)
+    links = (variables["find-links"] or "").split(",")
+    links += [link for table in tables[1:] for link in table.get("find-links", [])]
+    return Indexes("" if is_off else _PYPI, find_links=tuple(filter(None, links)), from_uv=ascii(named))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import importlib.metadata
+import json
 import os
 import pickle
 import shutil
@@ -14,17 +17,56 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+from packaging.utils import canonicalize_name
 
 from speedtrap.core.errors import UserError
+from speedtrap.core.projects import source_folders
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 # The environments that we make have this folder, so that their bytecode and warm toolchain are deleted with them.
 OWN_CACHE = "speedtrap-cache"
+_ASK = """
+import sys
+sys.path = [folder for folder in sys.path if folder]
+import json
+print(json.dumps([getattr(sys, "_base_executable", sys.executable), sys.executable, sys.path]))
+"""
+
+
+@dataclass(frozen=True)
+class Installation:
+    """Where a Python is, and which packages it has."""
+
+    base: Path
+    executable: Path
+    search_path: list[Path]
+
+    @property
+    def package_folders(self) -> list[Path]:
+        return [folder for folder in self.search_path if folder.name in ("site-packages", "dist-packages")]
+
+    @functools.cached_property
+    def packages(self) -> dict[str, importlib.metadata.Distribution]:
+        """Only what came from an index: a project of the user's own may have a stranger's name there."""
+        # Reversed, so that of two copies of a package the one that Python imports wins.
+        found = importlib.metadata.distributions(path=[*map(str, reversed(self.package_folders))])
+        named = {canonicalize_name(name): package for package in found if (name := package.metadata["Name"])}
+        return {name: package for name, package in named.items() if not package.read_text("direct_url.json")}
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {name: package.version.partition("+")[0] for name, package in self.packages.items()}
+
+    def imports_from(self, root: Path) -> list[Path]:
+        """The folders of a project that it imports, or was installed, from. Relative to the root."""
+        folders = [folder for folder in self.search_path if folder not in self.package_folders]
+        folders += source_folders(self.package_folders)
+        return [folder.resolve().relative_to(root) for folder in folders if folder.resolve().is_relative_to(root)]
 
 
 @dataclass(frozen=True)
 class Overlay:
-    """Another checkout of the user's project, to be read in place of the original."""
+    """Another checkout of the user's project, to be read in place of the original. Both paths are resolved."""
 
     original: Path
     copy: Path
@@ -48,13 +90,23 @@ class Interpreter:
         # Not resolved: a virtual environment's Python is a link, and following it leaves the environment.
         return cls(str(Path(found).absolute()))
 
-    def reading(self, overlay: Overlay) -> Interpreter:
-        return Interpreter(self.path, Overlay(overlay.original.resolve(), overlay.copy.resolve()))
+    def installation(self, folder: Path | None = None) -> Installation:
+        """Which Python a launcher such as pyenv starts depends on the folder."""
+        try:
+            command = [self.path, "-B", "-c", _ASK]
+            answer = subprocess.run(
+                command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+            )
+            base, executable, search_path = json.loads(answer.stdout.splitlines()[-1])
+        except (OSError, ValueError, IndexError) as error:
+            raise self.does_not_start(str(error) if isinstance(error, OSError) else answer.stderr) from None
+        return Installation(Path(base).resolve(), Path(executable), [*map(Path, search_path)])
 
     def locate(self, path: Path) -> Path:
         """Where this Python finds one of the project's files."""
-        if self.overlay and path.resolve().is_relative_to(self.overlay.original):
-            return self.overlay.copy / path.resolve().relative_to(self.overlay.original)
+        overlay, place = self.overlay, path.resolve()
+        if overlay and place.is_relative_to(overlay.original) and not place.is_relative_to(overlay.copy):
+            return overlay.copy / place.relative_to(overlay.original)
         return path
 
     def take_along(self, file: Path) -> bool:
@@ -68,7 +120,7 @@ class Interpreter:
     @property
     def working_folder(self) -> Path:
         folder = self.locate(Path.cwd())
-        return next(each for each in (folder, *folder.parents) if each.is_dir())
+        return next(nearest for nearest in (folder, *folder.parents) if nearest.is_dir())
 
     def command(self, module: str, *arguments: str) -> list[str]:
         return [self.path, str(_BOOT), module, *arguments]

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
-
-from speedtrap.core.errors import UserError
-from speedtrap.envs.indexes import Indexes
 
 # torch declares neither on every Python, but warns without NumPy, and older Inductors import setuptools.
 _UNDECLARED = ("numpy", "setuptools")
@@ -20,6 +18,10 @@ _UNDECLARED = ("numpy", "setuptools")
 _VISION_AHEAD = 15
 # NVIDIA, AMD, and either under WSL.
 _ACCELERATORS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+
+
+def name_of(requirement: str) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
 
 
 def by_name(requirements: Iterable[str]) -> dict[str, Requirement]:
@@ -32,21 +34,23 @@ def by_name(requirements: Iterable[str]) -> dict[str, Requirement]:
     return named
 
 
-def has_accelerator() -> bool:
-    """Told without torch, since it decides which torch to install."""
-    return os.environ.get("CUDA_VISIBLE_DEVICES") != "" and any(Path(each).exists() for each in _ACCELERATORS)
+def is_cpu_work(device: str = "") -> bool:
+    """Told without torch, since it decides which torch to install. With no device named, the machine decides."""
+    if device:
+        return device.lower() == "cpu"
+    return os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not any(Path(device).exists() for device in _ACCELERATORS)
 
 
-def complete(requirements: Sequence[str], indexes: Indexes, cpu: bool) -> list[str]:
+def complete(requirements: Sequence[str], is_on_offer: Callable[[str], object], cpu: bool) -> list[str]:
     """The requirements, with torch's build chosen and its companions held to the same release."""
     named = by_name(requirements)
     if "torch" not in named:
         return list(requirements)
     added = [name for name in _UNDECLARED if name not in named]
     if version := _pinned(named["torch"]):
-        # Offline, or with credentials that only uv has, the index cannot be listed and uv may still succeed.
-        with contextlib.suppress(UserError):
-            added += _build(version, indexes, cpu)
+        build = f"torch=={version}+cpu" if cpu else f"torch=={version},!={version}+cpu"
+        if not version.local and is_on_offer(build):
+            added.append(build)
         bare = {name for name, requirement in named.items() if not requirement.specifier and not requirement.url}
         added += [name + bounds for name, bounds in _companions(version).items() if name in bare]
     return [*requirements, *added]
@@ -58,15 +62,6 @@ def _pinned(requirement: Requirement) -> Version | None:
             if specifier.operator == "==":
                 return Version(specifier.version)
     return None
-
-
-def _build(version: Version, indexes: Indexes, cpu: bool) -> list[str]:
-    if version.local:
-        return []
-    builds = {offered.local for offered in indexes.versions("torch") if Version(offered.public) == version}
-    if "cpu" not in builds or len(builds) == 1:
-        return []
-    return [f"torch{'==' if cpu else '!='}{version}+cpu"]
 
 
 def _companions(torch: Version) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import fcntl
 import hashlib
 import importlib.metadata
@@ -21,6 +22,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from uv import find_uv_bin
 
 from speedtrap.core.errors import UserError
@@ -28,18 +30,23 @@ from speedtrap.core.secrets import without_secrets
 from speedtrap.envs import torch_requirements
 from speedtrap.envs.indexes import Indexes, local_path
 from speedtrap.envs.interpreter import OWN_CACHE, Interpreter
-from speedtrap.system.disk import locked
+from speedtrap.system.disk import locked, publish
 
 _DEFAULT_LIMIT_GB = 30
 # Written last, so a folder without it was cut short. It holds the bytes of each package, by pin.
 _READY = "speedtrap-sizes.json"
 # With these, uv and pip would install somewhere other than the active environment.
 _ELSEWHERE = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT", "PIP_PYTHON", "PIP_PREFIX", "PIP_TARGET")
+_PIN = re.compile(r"([\w.-]+)==([^\s;]+)")
 _LOCAL_FILE = re.compile(r"file://\S+|^(?:-e )?([./]\S*)")
 
 
 class InstallError(UserError):
     """The requirements cannot be met, or their packages cannot be installed."""
+
+
+class _Unsatisfiable(InstallError):
+    """uv read the indexes, and what was asked for is not there."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ class Resolution:
     @property
     def packages(self) -> dict[str, str]:
         """Versions by name, without the packages that come from a path or an address."""
-        return {pin[1]: pin[2] for line in self.lines if (pin := re.match(r"([\w.-]+)==([^\s;]+)", line))}
+        return _versions_in(self.lines)
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,10 @@ class VirtualEnvironment:
     @property
     def python(self) -> Interpreter:
         return Interpreter(str(self.folder / "bin" / "python"))
+
+    @property
+    def site_packages(self) -> Path:
+        return next(self.folder.glob("lib/*/site-packages"))
 
     def activated(self, variables: Mapping[str, str]) -> dict[str, str]:
         path = os.pathsep.join([str(self.folder / "bin"), variables.get("PATH", os.defpath)])
@@ -74,7 +85,7 @@ class Environments:
     """Raises `InstallError` for what uv refuses, and `TimeoutError` once `deadline` (of `time.monotonic`) is past."""
 
     def __init__(self, python: str | None = None, indexes: Indexes | None = None, deadline: float = math.inf) -> None:
-        self.python, self.indexes, self._deadline = python or sys.executable, indexes or Indexes.configured(), deadline
+        self.python, self.indexes, self.deadline = python or sys.executable, indexes or Indexes.configured(), deadline
         self.folder = platformdirs.user_cache_path("speedtrap") / "environments"
         try:
             self._limit_bytes = float(os.environ.get("SPEEDTRAP_CACHE_GB") or _DEFAULT_LIMIT_GB) * 1e9
@@ -85,20 +96,46 @@ class Environments:
         self, requirements: Sequence[str], like: Mapping[str, str] | None = None, cpu: bool = False
     ) -> Resolution:
         """Downloads little. Packages keep the versions in `like` wherever the requirements allow."""
-        wanted = torch_requirements.complete(requirements, self.indexes, cpu)
+        # A file may name indexes of its own, and what was found there must be installed from there.
+        has_file = any(requirement.startswith("-r") for requirement in requirements)
+        options = ["--emit-index-url", "--emit-find-links"] if has_file else []
+        lines = self._compile(torch_requirements.complete(requirements, self.newest, cpu), options, like)
+        return Resolution(lines, self._key(lines))
+
+    def newest(self, requirement: str) -> Version | None:
+        """The highest version on offer, for any platform. A yanked one is found only by `==`."""
+        options = ["--no-deps", "--universal", "--prerelease=allow"]
+        try:
+            lines = self._compile(
+                [requirement], [*options, "--index-strategy=first-index"] if self.indexes.added else options
+            )
+        except _Unsatisfiable:
+            # A release is not on the index of nightlies.
+            return self._without_added().newest(requirement) if self.indexes.added else None
+        return max(Version(pin[2]) for pin in map(_PIN.match, lines) if pin)
+
+    def versions(self, package: str, low: Version, high: Version) -> list[Version]:
+        """Those between the two, oldest first. uv cannot list them, so it is asked for each next one down."""
+        found = set(self._without_added().versions(package, low, high) if self.indexes.added else ())
+        while (below := self.newest(f"{package}<={high},!={high}")) and (high := Version(below.public)) > low:
+            found.add(high)
+        return sorted(found)
+
+    def _without_added(self) -> Environments:
+        return Environments(self.python, dataclasses.replace(self.indexes, added=()), self.deadline)
+
+    def _compile(
+        self, requirements: Sequence[str], options: list[str], like: Mapping[str, str] | None = None
+    ) -> tuple[str, ...]:
         with tempfile.TemporaryDirectory(prefix="speedtrap-") as scratch:
             # uv prefers the versions that it finds in its output file.
             pins = Path(scratch, "pins.txt")
             pins.write_text("".join(f"{name}=={version}\n" for name, version in (like or {}).items()))
-            options = ["--no-header", "--no-annotate", "--python", self.python, "--output-file", str(pins)]
-            if any(each.startswith("-r") for each in requirements):
-                # A file may name indexes of its own, and what was found there must be installed from there.
-                options += ["--emit-index-url", "--emit-find-links"]
-            self._uv(f"resolve {', '.join(requirements)}", ["pip", "compile", "-", *options], wanted)
+            output = ["--no-header", "--no-annotate", "--python", self.python, "--output-file", str(pins)]
+            self._uv(f"resolve {', '.join(requirements)}", ["pip", "compile", "-", *output, *options], requirements)
             lines = tuple(line for line in pins.read_text().splitlines() if line.strip())
-        resolution = Resolution(lines, self._key(lines))
-        _check_pins(resolution, requirements)
-        return resolution
+        _check_pins(_versions_in(lines), requirements)
+        return lines
 
     @contextlib.contextmanager
     def use(self, resolution: Resolution) -> Iterator[VirtualEnvironment]:
@@ -121,17 +158,19 @@ class Environments:
             **self.indexes.uv_variables(),
         }
 
-    def _create(self, resolution: Resolution, folder: Path) -> None:
-        made = VirtualEnvironment(folder)
+    def create_empty(self, folder: Path) -> VirtualEnvironment:
         shutil.rmtree(folder, ignore_errors=True)
+        self._uv("make an environment", ["venv", "--no-project", "--python", self.python, str(folder)])
+        (folder / OWN_CACHE).mkdir()
+        return VirtualEnvironment(folder)
+
+    def _create(self, resolution: Resolution, folder: Path) -> None:
         try:
-            self._uv("make an environment", ["venv", "--no-project", "--python", self.python, str(folder)])
+            made = self.create_empty(folder)
             if resolution.lines:
                 install = ["pip", "install", "--no-deps", "--python", made.python.path, "--requirement", "-"]
                 self._uv("install the packages", install, resolution.lines)
-            (folder / OWN_CACHE).mkdir()
-            (folder / ".sizes").write_bytes(msgspec.json.encode(_sizes(folder)))
-            (folder / ".sizes").replace(folder / _READY)
+            publish(folder / _READY, msgspec.json.encode(_sizes(folder)))
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -155,13 +194,14 @@ class Environments:
                 input="\n".join(requirements).encode(),
                 env=os.environ | self.uv_variables(),
                 capture_output=True,
-                timeout=None if math.isinf(self._deadline) else max(self._deadline - time.monotonic(), 0),
+                timeout=None if math.isinf(self.deadline) else max(self.deadline - time.monotonic(), 0),
             )
         except subprocess.TimeoutExpired:
             raise TimeoutError(without_secrets(f"the time ran out before uv could {purpose}")) from None
         if result.returncode:
             said = result.stderr.decode(errors="replace").strip()
-            raise InstallError(without_secrets(f"uv could not {purpose}:\n{said}"))
+            error = _Unsatisfiable if result.returncode == 1 else InstallError
+            raise error(without_secrets(f"uv could not {purpose}:\n{said}"))
 
     def _evict(self) -> None:
         """Least recently used first. Environments share the files of a package, so each pin counts once."""
@@ -183,10 +223,14 @@ class Environments:
                     self._uv("clean its cache", ["cache", "clean", *sorted(unused)])
 
 
-def _check_pins(resolution: Resolution, requirements: Sequence[str]) -> None:
+def _versions_in(lines: Sequence[str]) -> dict[str, str]:
+    return {pin[1]: pin[2] for pin in map(_PIN.match, lines) if pin}
+
+
+def _check_pins(versions: Mapping[str, str], requirements: Sequence[str]) -> None:
     """uv lets a project's overrides win without a word, and then every revision would be the same one."""
     for name, requirement in torch_requirements.by_name(requirements).items():
-        version = resolution.packages.get(name)
+        version = versions.get(name)
         if version and not requirement.marker and not requirement.specifier.contains(version, prereleases=True):
             raise InstallError(
                 f"uv chose {name} {version} in place of {requirement}, as override-dependencies or UV_OVERRIDE tells "
@@ -205,7 +249,7 @@ def _remove_unless_in_use(folder: Path) -> bool:
 
 
 def _shared(sizes: Mapping[Path, Mapping[str, int]]) -> dict[str, int]:
-    return {pin: size for each in sizes.values() for pin, size in each.items()}
+    return {pin: size for environment in sizes.values() for pin, size in environment.items()}
 
 
 def _sizes(folder: Path) -> dict[str, int]:

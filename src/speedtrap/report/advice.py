@@ -12,6 +12,7 @@ from speedtrap.core.cell import Status
 from speedtrap.core.decision import BISECTED, FILED
 from speedtrap.core.environment import PROJECT_COMMIT, TORCH_COMMIT, EnvironmentChange
 from speedtrap.core.history import RunInfo
+from speedtrap.envs.rebuildable import rebuildable_changes
 from speedtrap.store import Store
 
 _TORCH_REPOSITORY = "https://github.com/pytorch/pytorch"
@@ -52,7 +53,7 @@ class Adviser:
             return []
         return self._heading(finding.first_run).changes_since(self._heading(finding.base_run))
 
-    def _next(self, finding: Finding, changes: Sequence[EnvironmentChange]) -> list[str]:
+    def _next(self, finding: Finding) -> list[str]:
         worst, is_measured = finding.regressions[0], not self._runs[finding.first_run].imported
         if worst.after == Status.MISSING:
             return ["run", "--resume", "--name", finding.first_run] if is_measured else ["show", finding.first_run]
@@ -62,7 +63,7 @@ class Adviser:
             has_culprit = (bisected := finding.last(BISECTED)) and bisected.details.get("verdict") == "found"
             if has_culprit and not finding.last(FILED):
                 return ["findings", "file", finding.id]
-            if not has_culprit and any(change.can_bisect for change in changes):
+            if not has_culprit and rebuildable_changes(self._heading(worst.base_run), self._heading(worst.first_run)):
                 return ["bisect", "--finding", finding.id]
         run = finding.first_run if worst.metric == "status" or not self._is_kept else "all"
         return ["show", run, worst.cell.workload, "--config", worst.cell.config]
@@ -73,4 +74,4 @@ class Adviser:
             return Advice([], "")
         changes = self._changes(finding)
         shown = [ShownChange.of(change) for change in changes if private or not change.is_private]
-        return Advice(shown, shlex.join(["speedtrap", *self._next(finding, changes)]))
+        return Advice(shown, shlex.join(["speedtrap", *self._next(finding)]))

@@ -3,84 +3,94 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import re
 import threading
-from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from speedtrap.core import jobs
 from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.environment import Environment
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Plan
 from speedtrap.core.suite import Entry
+from speedtrap.envs.checkouts import Repository
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.plan.selection import Source
 from speedtrap.runner.execute import preparation
 from speedtrap.runner.resources import Share, usable_memory
-from speedtrap.runner.worker_pool import WorkerPool
+from speedtrap.runner.worker_pool import Measured, Pairing, WorkerPool
 
 
-def sample(plan: Plan, cells: Sequence[Cell], python: Interpreter, logs: Path | None = None) -> list[Outcome]:
-    """One outcome for each cell, from a new parent process, so that two calls are independent samples."""
-    plan, outcomes = _for_this_machine(plan, cells, python), []
-    with _checked_bench(plan, python) as bench:
-        for cell in cells:
-            if reason := plan.skip_reason(cell):
-                outcomes.append(Outcome(cell, Status.SKIPPED, reason))
-                continue
-            measured = bench.measure(plan, cell, preparation(plan, cells))
-            if logs:
-                measured.outcome.log = keep_log(logs, cell, measured.log)
-            outcomes.append(measured.outcome)
-    return outcomes
+class Rerunner:
+    """Measures a plan's cells in one Python. Cells are independent samples only if it is restarted between them."""
+
+    def __init__(self, plan: Plan, python: Interpreter, started: WorkerPool | None = None) -> None:
+        """`started` has been set up for this plan, which saves starting torch once more."""
+        entries: dict[str, dict[str, Entry]] = {}
+        for cell in plan.cells:
+            entries.setdefault(cell.suite, {})[cell.workload] = _located(plan.entry(cell), python)
+        configs = {cell.config: plan.configs[cell.config] for cell in plan.cells}
+        self.plan = replace(plan, entries=entries, configs=configs, options=replace(plan.options, explain=False))
+        self.preparation = preparation(plan, plan.cells)
+        share = Share(next(iter(plan.options.device_indices), 0))
+        self.workers = started or WorkerPool(python, share, threading.Event())
+
+    def __enter__(self) -> Rerunner:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.workers.close()
+
+    def check_device(self) -> Environment:
+        """Before the first cell, unless the workers came started."""
+        index = self.workers.share.device_index
+        description: jobs.Description = self.workers.ask(jobs.Describe(self.plan.cells[0].device, index))
+        if description.device_count <= index:
+            python, device = self.workers.python.path, self.plan.device_text
+            raise UserError(f"torch in {python} finds no {device} here. Use a machine that has one.")
+        self.workers.fork_safe = description.fork_safe
+        return description.environment
+
+    def start_parents(self) -> None:
+        """Ahead of the first cell, which otherwise starts its own."""
+        for config in self.plan.configs.values():
+            with contextlib.suppress(UserError):  # Its cells will meet the same error, and report it.
+                self.workers.prepare(self.preparation, config.environment)
+
+    def restart(self) -> None:
+        """Children of one parent share its address layout and hash seed, so a new sample needs a new parent."""
+        (old := self.workers).close()
+        self.workers = WorkerPool(old.python, old.share, threading.Event())
+        self.workers.fork_safe = old.fork_safe
+
+    def measure(self, cell: Cell, pairing: Pairing | None = None, sharing_memory: int = 1) -> Measured:
+        """`sharing_memory` is how many processes must fit in the machine at once."""
+        if reason := self.plan.skip_reason(cell):
+            return Measured(Outcome(cell, Status.SKIPPED, reason), "")
+        cap = self.plan.options.memory_cap_bytes or usable_memory() // sharing_memory
+        plan = replace(self.plan, options=replace(self.plan.options, memory_cap_bytes=cap))
+        return self.workers.measure(plan, cell, self.preparation, pairing=pairing)
+
+    def bisect_compiler(self, cell: Cell) -> tuple[jobs.Guilt, str]:
+        """Which backend, subsystem and pass make the cell wrong or fail, by torch's compiler bisector; and its log."""
+        if (method := self.plan.configs[cell.config].method) != "compile":
+            return jobs.Guilt(reason=f"torch's compiler bisector works on torch.compile, and not on {method}"), ""
+        return self.workers.find_guilt(self.plan, cell, self.preparation)
 
 
-def find_guilty_pass(plan: Plan, cell: Cell, python: Interpreter, logs: Path | None = None) -> jobs.Guilt:
-    """Which backend, subsystem and pass make the cell wrong or fail, by torch's compiler bisector."""
-    if (method := plan.configs[cell.config].method) != "compile":
-        return jobs.Guilt(reason=f"torch's compiler bisector works on torch.compile, and not on {method}")
-    plan = _for_this_machine(plan, [cell], python)
-    with _checked_bench(plan, python) as bench:
-        guilt, log = bench.find_guilt(plan, cell, preparation(plan, [cell]))
-    if logs:
-        keep_log(logs, cell, log)
-    return guilt
-
-
-def keep_log(folder: Path, cell: Cell, log: str) -> str:
-    """The path of a new file, numbered so that a later sample leaves this one alone."""
-    folder.mkdir(parents=True, exist_ok=True)
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", f"{cell.workload}-{cell.config}")[:100]
-    path = folder / f"{len(list(folder.iterdir())) + 1}-{name}.log"
-    path.write_text(log, "utf-8")
-    return str(path)
-
-
-@contextlib.contextmanager
-def _checked_bench(plan: Plan, python: Interpreter) -> Iterator[WorkerPool]:
-    share = Share(next(iter(plan.options.device_indices), 0))
-    with contextlib.closing(WorkerPool(python, share, threading.Event())) as bench:
-        device = plan.cells[0].device
-        description: jobs.Description = bench.ask(jobs.Describe(device, bench.share.device_index))
-        if description.device_count <= bench.share.device_index:
-            raise UserError(f"torch in {python.path} finds no {plan.device_text} here. Use a machine that has one.")
-        bench.fork_safe = description.fork_safe
-        yield bench
-
-
-def _for_this_machine(plan: Plan, cells: Sequence[Cell], python: Interpreter) -> Plan:
-    entries: dict[str, dict[str, Entry]] = {}
-    for cell in cells:
-        entries.setdefault(cell.suite, {})[cell.workload] = _located(plan.entry(cell), python)
-    options = dataclasses.replace(plan.options, memory_cap_bytes=plan.options.memory_cap_bytes or usable_memory())
-    return dataclasses.replace(plan, entries=entries, options=dataclasses.replace(options, explain=False))
+def project_folder(plan: Plan, cell: Cell) -> Path:
+    """The checkout that holds the cell's workload, else the folder that we are in."""
+    if (source := Source.parse(plan.entry(cell).builder)).is_file:
+        with contextlib.suppress(UserError):
+            return Repository.find(Path(source.place).parent).root
+    return Path.cwd()
 
 
 def _located(entry: Entry, python: Interpreter) -> Entry:
     if not (source := Source.parse(entry.builder)).is_file:
         return entry
+    python.take_along(Path(source.place))
     path = python.locate(Path(source.place))
     if not path.is_file():
         raise UserError(f"{entry.name} comes from {path}, which is not there. Run this where the project is.")
-    return dataclasses.replace(entry, builder=f"{path}:{source.workload}")
+    return replace(entry, builder=f"{path}:{source.workload}")

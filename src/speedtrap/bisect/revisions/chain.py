@@ -1,41 +1,12 @@
-"""What is searched: a chain of revisions, and a builder that makes each ready to run."""
+"""What is searched: revisions in a row, from the good end to the bad."""
 
 from __future__ import annotations
 
-import contextlib
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-
-class BuildError(Exception):
-    """One revision cannot be made ready. The message says why, in a line."""
-
-
-@dataclass(frozen=True)
-class PreparedRevision:
-    """Where a revision runs."""
-
-    folder: Path
-    variables: dict[str, str]
-    python: str = ""
-    """The revision's own, if it has one."""
-
-
-class Builder(ABC):
-    @abstractmethod
-    def build(self, revision: str, log: Path) -> None:
-        """Quick if it has been done before. Raises `BuildError`, or `TimeoutError` once the budget is spent."""
-
-    @abstractmethod
-    def site(self, revision: str) -> contextlib.AbstractContextManager[PreparedRevision]:
-        """Of a revision that has been built."""
-
-    def changed_with(self, before: str, after: str) -> list[str]:
-        """The other packages that could not be held fixed between two built revisions."""
-        return []
+from speedtrap.envs.builds import Builder
 
 
 @dataclass
@@ -63,7 +34,3 @@ class Chain(ABC):
 
     def title(self, revision: str) -> str:
         return ""
-
-
-def short(revision: str) -> str:
-    return revision[:10] if re.fullmatch(r"[0-9a-f]{40,}", revision) else revision

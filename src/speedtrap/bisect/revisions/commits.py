@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from speedtrap.bisect.revisions.chain import Builder, Chain, short
+from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
-from speedtrap.envs.checkouts import Repository
+from speedtrap.envs.builds import Builder
+from speedtrap.envs.checkouts import Repository, short
 from speedtrap.system.git import GitError
 
 _TITLE = "--format=%s (%an, %cs)"
@@ -30,7 +31,7 @@ class Commits(Chain):
         if good == bad:
             raise UserError(f"the good and the bad end are the same commit, {short(good)}.")
         if not (fork := _fork(repository, good, bad)):
-            advice = " This clone is shallow: run `git fetch --unshallow` there." * repository.shallow
+            advice = " This clone is shallow: run `git fetch --unshallow` there." if repository.shallow else ""
             raise UserError(f"{short(good)} and {short(bad)} have no history in common.{advice}")
         back, forward = _path(repository, fork, good), _path(repository, fork, bad)
         return cls(builder, [*back, fork, *reversed(forward)], len(back), repository)

@@ -9,9 +9,9 @@ from packaging.version import InvalidVersion, Version
 
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.revisions.commits import Commits
-from speedtrap.bisect.revisions.installs import ReleaseBuilder, WheelBuilder
-from speedtrap.core.errors import UserError, unknown
+from speedtrap.core.errors import UserError
 from speedtrap.envs.checkouts import Repository
+from speedtrap.envs.installs import ReleaseBuilder, WheelBuilder
 
 _GIT_VERSION = re.compile(r"""^_*git_(?:version|revision)_*\s*(?::[^=]+)?=\s*["']([0-9a-f]{7,64})["']""", re.MULTILINE)
 # A PyTorch nightly is built from a commit that is not on main, and whose subject names the one that is.
@@ -32,18 +32,10 @@ class Versions(Chain):
         cls, builder: ReleaseBuilder, good: str, bad: str, nightlies: bool, source: WheelBuilder | None
     ) -> Versions:
         """Pre-releases are in the chain only if an end is one, and yanked versions only as ends."""
-        package, files = builder.package, builder.environments.indexes.versions(builder.package)
-        if not files:
-            raise UserError(
-                f"there is no package {package!r} on the index. Check its name, and pip's or uv's settings."
-            )
-        offered = {Version(version.public): False for version in files}
-        offered |= {Version(version.public): True for version, yanked in files.items() if not yanked}
-        first, last = (_known(package, end, offered) for end in (good, bad))
+        first, last = (_on_offer(builder, end) for end in (good, bad))
         if first == last:
             raise UserError(f"the good and the bad end are the same version, {first}.")
-        low, high = sorted((first, last))
-        inner = sorted(version for version, is_kept in offered.items() if is_kept and low < version < high)
+        inner = builder.environments.versions(builder.package, *sorted((first, last)))
         if first.is_devrelease and last.is_devrelease:
             # Releases come from branches of their own.
             chosen = [version for version in inner if version.is_devrelease]
@@ -75,8 +67,10 @@ class Versions(Chain):
     def title(self, revision: str) -> str:
         if not (version := Version(revision)).is_devrelease:
             return f"{self.builder.package} release"
-        is_first = not any(each.is_devrelease and each < version for each in map(Version, self.revisions))
-        return f"{self.builder.package} nightly" + ", the oldest on the index: the change may be older" * is_first
+        is_first = not any(other.is_devrelease and other < version for other in map(Version, self.revisions))
+        return f"{self.builder.package} nightly" + (
+            ", the oldest on the index: the change may be older" if is_first else ""
+        )
 
     def _commit_of(self, version: str, repository: Repository) -> str:
         """The commit that its version.py names, else its tag."""
@@ -91,12 +85,15 @@ class Versions(Chain):
         raise UserError(f"{self.builder.package} {version} names no commit: it has no git_version, and no tag.")
 
 
-def _known(package: str, text: str, offered: dict[Version, bool]) -> Version:
+def _on_offer(builder: ReleaseBuilder, text: str) -> Version:
     try:
         wanted = Version(Version(text).public)
     except InvalidVersion:
         raise UserError(f"unknown revision {text!r}: that is not a version. For commits, use --repo.") from None
-    if wanted not in offered:
-        hint = "For a nightly, give its index with --nightlies." * wanted.is_devrelease
-        raise unknown(f"version of {package}", text, map(str, sorted(offered, reverse=True)), hint)
-    return next(version for version in offered if version == wanted)
+    package, newest = builder.package, builder.environments.newest
+    if found := newest(f"{package}=={wanted}"):
+        return Version(found.public)
+    if not (nearest := newest(f"{package}<={wanted}") or newest(package)):
+        raise UserError(f"there is no package {package!r} on the index. Check its name, and pip's or uv's settings.")
+    hint = " For a nightly, give its index with --nightlies." if wanted.is_devrelease else ""
+    raise UserError(f"unknown version of {package} {text!r}. Did you mean {nearest.public!r}?{hint}")

@@ -1,4 +1,4 @@
-"""The search, over a chain of revisions numbered from the good end to the bad. It touches nothing but its probe.
+"""The search, over a chain of revisions numbered from the good end to the bad. It only calls what it is given.
 
 Each round compares the ends, locates a step between them, and confirms it on fresh runs. Only a confirmed step is
 reported, so a model that is wrong about the noise costs runs, and not a wrong blame.
@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 import random
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
@@ -24,15 +24,7 @@ _RANGE_DOUBT = 0.001
 
 
 class BudgetSpent(Exception):
-    """Raised by a probe to end the search with what is known."""
-
-
-class Probe(Protocol):
-    def run(self, revision: int) -> float | None:
-        """One run, after a build if need be. None if the revision cannot be measured."""
-
-    def build_cost(self) -> float:
-        """How many runs a build takes as long as."""
+    """Raised by a run to end the search with what is known."""
 
 
 @dataclass(frozen=True)
@@ -68,13 +60,17 @@ class SearchResult:
     budget_spent: bool = False
 
 
-def search(count: int, probe: Probe, model: NoiseModel, threshold: float | None = None) -> SearchResult:
-    return _Search(count, probe, model).run(threshold or model.threshold)
+@dataclass
+class Search:
+    count: int
+    run: Callable[[int], float | None]
+    """One run of a revision, after a build if need be. None if it cannot be measured."""
+    build_cost: Callable[[], float]
+    """How many runs a build takes as long as."""
+    model: NoiseModel
 
-
-class _Search:
-    def __init__(self, count: int, probe: Probe, model: NoiseModel) -> None:
-        self._chain, self._probe, self._model = range(count), probe, model
+    def __post_init__(self) -> None:
+        self._chain = range(self.count)
         self._latest: dict[int, float] = {}
         self._reruns: list[tuple[float, float]] = []
         # Seeded, so that a resumed search asks for its runs in the same order.
@@ -84,15 +80,15 @@ class _Search:
         self._found = SearchResult()
         self._suspect: Step | None = None
 
-    def run(self, threshold: float) -> SearchResult:
-        found = self._found
+    def find(self, threshold: float | None = None) -> SearchResult:
+        found, threshold = self._found, threshold or self.model.threshold
         try:
             self._explain(self._chain, threshold)
-            if self._model.sizes_add_up:
+            if self.model.sizes_add_up:
                 self._drop_undone(threshold)
         except BudgetSpent:
             found.budget_spent = True
-        found.steps = _that_matter(self._regressions(), threshold) if self._model.sizes_add_up else self._regressions()
+        found.steps = _that_matter(self._regressions(), threshold) if self.model.sizes_add_up else self._regressions()
         return found
 
     def _regressions(self) -> list[Step]:
@@ -103,15 +99,15 @@ class _Search:
         located, known = self._find_step(span, threshold), len(self._found.steps)
         if isinstance(located, int):
             # That revision is like neither end, so there may be a step on each side of it.
-            for least in sorted({threshold, self._model.threshold / 2}, reverse=True):
+            for least in sorted({threshold, self.model.threshold / 2}, reverse=True):
                 if len(self._found.steps) == known:
                     self._explain_around(span, located, located, least)
             self._found.unexplained |= len(self._found.steps) == known
         elif located:
             step, ends = located
             self._found.steps.append(step)
-            if self._model.sizes_add_up and (ends.size - step.size > step.slack(threshold) or ends.is_off_scale()):
-                least = self._model.threshold / 2 if step.size + step.margin / 2 < threshold else threshold
+            if self.model.sizes_add_up and (ends.size - step.size > step.slack(threshold) or ends.is_off_scale()):
+                least = self.model.threshold / 2 if step.size + step.margin / 2 < threshold else threshold
                 self._explain_around(span, step.good, step.bad, least)
 
     def _explain_around(self, span: range, first: int, last: int, threshold: float) -> None:
@@ -130,7 +126,7 @@ class _Search:
             self._explain(range(stop, step.bad - 1, -1), threshold)
             if revert := max(found.steps[known:], key=lambda revert: revert.size, default=None):
                 if (
-                    self._compare(step.good, revert.good, self._model.contrast(threshold, brief=True))
+                    self._compare(step.good, revert.good, self.model.contrast(threshold, brief=True))
                     is not Answer.WORSE
                 ):
                     found.steps.remove(step)
@@ -144,7 +140,7 @@ class _Search:
         try:
             while self._failed_rounds < _ROUNDS:
                 # A failed round may mean that the machine has changed, so the next keeps only its builds.
-                ends = self._model.contrast(threshold, brief=span != self._chain)
+                ends = self.model.contrast(threshold, brief=span != self._chain)
                 if span == self._chain:
                     self._found.ends = ends
                 if self._compare(span[0], span[-1], ends) is not Answer.WORSE:
@@ -171,9 +167,9 @@ class _Search:
     def _measure(self, revision: int) -> float | None:
         if revision in self._skipped:
             return None
-        value = self._probe.run(revision)
+        value = self.run(revision)
         if value is not None and self._warm_up and revision not in self._latest:
-            value = self._probe.run(revision)
+            value = self.run(revision)
         if value is None:
             self._skipped.add(revision)
             return None
@@ -230,7 +226,7 @@ class _Search:
 
     def _tolerated_doubt(self) -> float:
         """A revision put on the wrong side wastes about three builds, so a rerun pays while that is likely enough."""
-        return min(max(1 / (3 * self._probe.build_cost() + 1), 0.002), 0.05)
+        return min(max(1 / (3 * self.build_cost() + 1), 0.002), 0.05)
 
 
 def _that_matter(steps: list[Step], threshold: float) -> list[Step]:

@@ -1,4 +1,4 @@
-"""What the search asks of a model of the noise. `figures` and `failures` each answer for one kind of run."""
+"""What the search asks of a model of the noise. `Figures` and `Failures` each answer for one kind of run."""
 
 from __future__ import annotations
 

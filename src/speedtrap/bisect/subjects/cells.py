@@ -2,74 +2,55 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from speedtrap.bisect.bisection import Bisection
-from speedtrap.bisect.result import BisectObserver
-from speedtrap.bisect.revisions.chain import BuildError, Chain, PreparedRevision, short
-from speedtrap.bisect.subjects.commands import append
+from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.subjects.readings import Quantity, TrialResult
-from speedtrap.bisect.workspace import Workspace, digest
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
-from speedtrap.core.jobs import Guilt
 from speedtrap.core.metrics import describe
 from speedtrap.core.run import Plan
-from speedtrap.envs.interpreter import Interpreter, Overlay
-from speedtrap.envs.layers import Installation, layer
-from speedtrap.plan.selection import Source
-from speedtrap.runner.rerun import find_guilty_pass, sample
+from speedtrap.envs.builds import BuildError, PreparedRevision
+from speedtrap.envs.checkouts import short
+from speedtrap.envs.commands import append
+from speedtrap.runner.device_lock import WAITING, turn
+from speedtrap.runner.rerun import Rerunner
 
 STATUS = "status"
-_UNIT_OF_COST = {"ms": ("ms", 1), "s": ("ms", 1e3), "bytes": ("B", 1)}
 
 
 class CellSubject:
-    def __init__(
-        self, plan: Plan, cell: Cell, metric: str, python: Interpreter, project: Path | None, workspace: Workspace
-    ) -> None:
-        """`python` is the user's. `project` is the root of the checkout that revisions of the project stand in for."""
+    def __init__(self, plan: Plan, cell: Cell, metric: str) -> None:
         self.title = f"{metric} of {cell}"
         self._plan, self._cell, self._metric = plan, cell, metric
-        self._python, self._project, self._workspace = python, project, workspace
 
-    def run(self, site: PreparedRevision, log: Path, timeout_s: float) -> TrialResult:
-        with tempfile.TemporaryDirectory() as logs:
-            try:
-                (outcome,) = sample(self._plan_within(timeout_s), [self._cell], self._python_of(site), Path(logs))
-            except UserError as error:
-                append(log, str(error))
-                return TrialResult("failed", kind="set-up", line=str(error).splitlines()[-1])
-            if outcome.log:
-                append(log, Path(outcome.log).read_text("utf-8"))
-        return self._read(outcome)
+    @contextlib.contextmanager
+    def searched_in(self, bisection: Bisection, fingerprint: str) -> Iterator[None]:
+        """Starts the bisection, and holds the device for the block."""
+        bisection.start(self, fingerprint)
+        with turn(self._cell.device, self._plan.options.device_indices[:1], lambda: bisection.observer.say(WAITING)):
+            yield
 
-    def find_guilt(self, site: PreparedRevision) -> Guilt:
-        plan = self._plan_within(self._workspace.seconds_left())
-        return find_guilty_pass(plan, self._cell, self._python_of(site), self._workspace.logs / "compiler-bisector")
-
-    def _plan_within(self, timeout_s: float) -> Plan:
+    def _rerunner(self, prepared: PreparedRevision, timeout_s: float) -> Rerunner:
         options = self._plan.options
         warm_compile = options.warm_compile and self._metric in ("warm_compile_s", STATUS)
         options = replace(options, timeout_s=min(options.timeout_s, timeout_s), warm_compile=warm_compile)
-        return replace(self._plan, options=options)
+        return Rerunner(replace(self._plan, cells=[self._cell], options=options), prepared.python)
 
-    def _python_of(self, site: PreparedRevision) -> Interpreter:
-        if self._project and site.folder.is_relative_to(self._workspace.scratch):
-            python = Interpreter(site.python).reading(Overlay(self._project, site.folder))
-            if (source := Source.parse(self._plan.entry(self._cell).builder)).is_file:
-                python.take_along(Path(source.place))
-            return python
-        # The revision goes in front of the user's environment, which so keeps every other package as it is.
-        folder = self._workspace.scratch / "layers" / digest(site.python)
-        if not (folder / "made").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            layer(folder, *filter(None, map(Installation.of, (site.python, self._python.path))))
-            (folder / "made").touch()
-        return Interpreter.find(str(folder))
+    def run(self, prepared: PreparedRevision, log: Path, timeout_s: float) -> TrialResult:
+        try:
+            with self._rerunner(prepared, timeout_s) as rerunner:
+                rerunner.check_device()
+                measured = rerunner.measure(self._cell)
+        except UserError as error:
+            append(log, str(error))
+            return TrialResult("failed", kind="set-up", line=str(error).splitlines()[-1])
+        append(log, measured.log)
+        return self._read(measured.outcome)
 
     def _read(self, outcome: Outcome) -> TrialResult:
         if outcome.status is Status.SKIPPED:
@@ -79,25 +60,36 @@ class CellSubject:
         if outcome.status is Status.WRONG:
             # Which tensor is worst may differ between two runs of one fault.
             return TrialResult("failed", kind=outcome.status.value)
-        if outcome.status.failed:
+        # A cell that is only partly compiled still has figures, and `compare` judges them.
+        if outcome.status.failed and (self._metric == STATUS or not outcome.ran):
             return TrialResult("failed", kind=outcome.status.value, line=outcome.reason.partition("\n")[0])
         if (value := outcome.metrics.get(self._metric)) is None:
             return TrialResult("passed", line=outcome.not_measured.get(self._metric, ""))
-        if describe(self._metric).higher_is_better:
-            return TrialResult("passed", Quantity(value, "x" * (self._metric == "speedup"), -1))
-        unit, factor = _UNIT_OF_COST.get(self._metric.rpartition("_")[2], ("", 1))
-        return TrialResult("passed", Quantity(value * factor, unit, 1))
+        worse = -1 if describe(self._metric).higher_is_better else 1
+        return TrialResult("passed", Quantity(value, worse=worse, metric=self._metric))
 
-
-def name_guilty_pass(bisection: Bisection, chain: Chain, subject: CellSubject, observer: BisectObserver) -> None:
-    if bisection.is_cut_short or bisection.workspace.seconds_left() <= 0:
-        return
-    culprit = bisection.result.culprits[-1]
-    revision = culprit if culprit in chain.revisions else chain.revisions[-1]
-    observer.say(f"Looking for the guilty pass in {short(revision)}, with torch's compiler bisector.")
-    try:
-        chain.builder.build(revision, bisection.workspace.log(revision))
-        with chain.builder.site(revision) as site:
-            bisection.result.guilt = str(subject.find_guilt(site))
-    except (UserError, BuildError, TimeoutError) as error:
-        bisection.result.notes.append(f"No pass could be named: {error}")
+    def name_compiler_pass(self, bisection: Bisection, chain: Chain) -> None:
+        """If the search has found a wrong result or a compile error, and time is left."""
+        result, workspace = bisection.result, bisection.workspace
+        kinds = {change.error_kind for change in result.changes if not change.is_fix}
+        if (
+            not kinds & {Status.WRONG.value, Status.COMPILE_ERROR.value}
+            or bisection.is_cut_short
+            or workspace.seconds_left() <= 0
+        ):
+            return
+        revision = result.culprits[-1] if result.culprits[-1] in chain.revisions else chain.revisions[-1]
+        bisection.observer.say(f"Looking for the faulty pass in {short(revision)}, with torch's compiler bisector.")
+        try:
+            chain.builder.build(revision, workspace.log(revision))
+            with (
+                chain.builder.use(revision) as prepared,
+                self._rerunner(prepared, workspace.seconds_left()) as rerunner,
+            ):
+                rerunner.check_device()
+                answer, log = rerunner.bisect_compiler(self._cell)
+        except (UserError, BuildError, TimeoutError) as error:
+            result.notes.append(f"No pass could be named: {error}")
+        else:
+            append(workspace.log(revision), f"=== torch's compiler bisector\n{log}")
+            result.compiler_pass = str(answer)

@@ -12,7 +12,7 @@ from speedtrap.core.errors import UserError
 
 if TYPE_CHECKING:
     from speedtrap.bisect.bisection import BisectOptions
-    from speedtrap.bisect.of_command import BisectRequest
+    from speedtrap.bisect.request import BisectRequest
     from speedtrap.bisect.result import BisectObserver, BisectResult
 
 _CELL_OPTIONS = (
@@ -100,7 +100,8 @@ def command(
       speedtrap bisect --finding 3fa9c2d1
     """
     from speedtrap.bisect.bisection import BisectOptions
-    from speedtrap.bisect.of_command import BisectRequest, bisect_command
+    from speedtrap.bisect.of_command import bisect_command
+    from speedtrap.bisect.request import BisectRequest
     from speedtrap.report.views.bisect_view import Recorder
 
     cell = {name: searched.pop(name) for name in _CELL_OPTIONS}
@@ -111,9 +112,7 @@ def command(
     try:
         with exiting_on_signals(lambda: _show(recorder.result, output_format, job_summary)):
             if cell["workload"]:
-                from speedtrap.bisect.of_workload import Chosen, bisect_workload
-
-                bisect_workload(Chosen(**cell), request, options, store_path, recorder)
+                _bisect_workload(cell, request, options, store_path, recorder)
             elif finding is None:
                 bisect_command(request, options, store_path, recorder)
             else:
@@ -125,6 +124,21 @@ def command(
             click.echo(f"Logs: {recorder.result.logs}", err=True)
         raise
     _show(recorder.result, output_format, job_summary)
+
+
+def _bisect_workload(
+    cell: dict[str, Any], request: BisectRequest, options: BisectOptions, store_path: Path, observer: BisectObserver
+) -> None:
+    from speedtrap.bisect.of_workload import bisect_workload
+    from speedtrap.envs.interpreter import Interpreter
+    from speedtrap.plan.selection import Selection
+    from speedtrap.plan.settings import load_settings
+
+    named: dict[str, Any] = {f"{name}s": (cell[name],) for name in ("config", "mode", "dtype") if cell[name]}
+    named |= {name: cell[name] for name in ("device", "batch_size", "threads") if cell[name] is not None}
+    selection, python = Selection((cell["workload"],), **named), Interpreter.find(cell["python"])
+    settings = load_settings(cell["settings_path"])
+    bisect_workload(selection, settings, python, cell["metric"], request, options, store_path, observer)
 
 
 def _bisect_finding(

@@ -23,6 +23,13 @@ _AS_IN_RUN = (
 @click.option("--with", "extra", metavar="REQUIREMENT", multiple=True, help="Also install this where a side installs.")
 @click.option("--build", metavar="COMMAND", default="", help="A shell command to run in each git: side's checkout.")
 @click.option(
+    "--build-timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=4 * 3600,
+    metavar="SECONDS",
+    help="Stop a build that takes longer.  [default: 4 hours]",
+)
+@click.option(
     "--tolerance", type=float, default=5, metavar="PERCENT", help="Smaller changes are the same.  [default: 5]"
 )
 @click.option("--budget", type=float, metavar="SECONDS", help="For measuring.  [default: 240 a cell, at least 480]")
@@ -37,6 +44,7 @@ def command(
     new: tuple[str, ...],
     extra: tuple[str, ...],
     build: str,
+    build_timeout: float,
     tolerance: float,
     budget: float | None,
     strict: bool,
@@ -94,8 +102,7 @@ def command(
     with exiting_on_signals(lambda: say("Interrupted.")):
         comparison = compare(
             specs,
-            SharedOptions(selection, python, extra, build),
-            settings_path,
+            SharedOptions(selection, python, extra, build, build_timeout, settings_path),
             tolerance / 100,
             budget,
             say,
@@ -113,4 +120,4 @@ def command(
     raise SystemExit(int(comparison.failed or (strict and comparison.undecided)))
 
 
-command.params += [each for each in run.command.params if each.name in _AS_IN_RUN]
+command.params += [option for option in run.command.params if option.name in _AS_IN_RUN]

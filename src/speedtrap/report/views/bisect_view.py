@@ -9,8 +9,8 @@ import msgspec
 
 from speedtrap.bisect import messages
 from speedtrap.bisect.result import BisectedChange, BisectObserver, BisectResult
-from speedtrap.bisect.revisions.chain import short
-from speedtrap.core.text import duration, listed, plural, printable
+from speedtrap.core.text import duration, format_ratio, listed, plural, printable
+from speedtrap.envs.checkouts import short
 from speedtrap.report.render import document as doc
 from speedtrap.report.render.markdown import to_markdown
 
@@ -37,22 +37,16 @@ class Recorder(BisectObserver):
 def blocks(result: BisectResult, with_runs: bool = True) -> list[doc.Block]:
     made: list[doc.Block] = [doc.Heading(f"Bisection: {_HEADINGS[result.verdict]}")]
     if result.good:
-        ends: list[doc.Span] = [
-            " from ",
-            doc.Mono(short(result.good)),
-            " (good) to ",
-            doc.Mono(short(result.bad)),
-            " (bad)",
-        ]
-        made.append(doc.Paragraph([doc.Mono(result.subject), *ends]))
+        good, bad = doc.Mono(short(result.good)), doc.Mono(short(result.bad))
+        made.append(doc.Paragraph([doc.Mono(result.subject), " from ", good, " (good) to ", bad, " (bad)"]))
     for change in result.changes:
         made += [doc.Paragraph(doc.Strong(messages.sentence(change))), doc.Bullets(list(_facts(change)))]
     if not result.changes:
         made.append(doc.Paragraph(result.message[:1].upper() + result.message[1:]))
-    made += [doc.Paragraph(note) for note in (result.guilt, *result.notes) if note]
+    made += [doc.Paragraph(note) for note in (result.compiler_pass, *result.notes) if note]
     if with_runs and result.tried:
         rows: list[list[doc.Span]] = [
-            [doc.Mono(short(each.revision)), each.result, str(each.runs)] for each in result.tried
+            [doc.Mono(short(tried.revision)), tried.result, str(tried.runs)] for tried in result.tried
         ]
         made.append(doc.Details("Revisions tried", [doc.Table(["Revision", "Results", "Runs"], rows, numbers_from=2)]))
     cost = f"{plural(result.builds, 'build')} and {plural(result.runs, 'run')} in {duration(result.seconds)}."
@@ -65,8 +59,12 @@ def _facts(change: BisectedChange) -> Iterator[doc.Line]:
     else:
         yield f"Suspects: {listed([*map(short, change.suspects)], _MOST_SUSPECTS)}"
     if change.is_confirmed:
-        interval = f"; 95% interval {messages.interval(change)}" * bool(change.interval)
-        yield ["Confirmed on fresh runs against ", doc.Mono(short(change.parent)), interval]
+        interval = " to ".join(format_ratio(end, precise=True) for end in change.interval or ())
+        yield [
+            "Confirmed on fresh runs against ",
+            doc.Mono(short(change.parent)),
+            interval and f"; 95% interval {interval}",
+        ]
     if change.error:
         yield f"{'Before it, a run' if change.is_fix else 'A run'} {change.error}"
     if change.within:

@@ -11,26 +11,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from speedtrap.bisect.revisions.builds import check_out, run_build
-from speedtrap.bisect.revisions.chain import Builder, BuildError, PreparedRevision, short
-from speedtrap.bisect.subjects.commands import append
-from speedtrap.bisect.workspace import Workspace
+from speedtrap.core.environment import Environment, EnvironmentChange, diff
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
-from speedtrap.envs.checkouts import Repository
-from speedtrap.envs.layers import Installation, layer
-from speedtrap.envs.venvs import Environments, InstallError, Resolution
+from speedtrap.envs.builds import Builder, BuildError, PreparedRevision, check_out, run_build
+from speedtrap.envs.checkouts import Repository, short
+from speedtrap.envs.commands import append
+from speedtrap.envs.interpreter import Installation
+from speedtrap.envs.layers import layer
+from speedtrap.envs.torch_requirements import name_of
+from speedtrap.envs.venvs import Environments, InstallError, Resolution, VirtualEnvironment
 from speedtrap.system.git import GitError, git, unlocated_variables
 
 PYTORCH_RECIPE = f"sh {shlex.quote(str(Path(__file__).with_name('pytorch_recipe.sh')))}"
 _ANY_PACKAGE = '"$UV" build --wheel'
-
-
-def name_of(requirement: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
+_TORCH_COMPANIONS = ("torchvision", "torchaudio")
 
 
 @dataclass
@@ -38,16 +35,33 @@ class Packages:
     """What every revision's environment holds besides the revision."""
 
     environments: Environments
-    requirements: Sequence[str]
+    scratch: Path
     cpu: bool
+    requirements: Sequence[str] = ()
+    below: Installation | None = None
+    """The user's environment, if each revision is to go in front of it, so that all else stays as it is."""
     held: dict[str, str] = field(default_factory=dict)
     """Each package at the version that it first had, which is at the good end if it is there."""
 
+    def beside(self, own: Sequence[str]) -> list[str]:
+        names, installed = {*map(name_of, own)}, self.below.packages if self.below else {}
+        companions = [name for name in _TORCH_COMPANIONS if name in installed and "torch" in names]
+        return [wanted for wanted in (*self.requirements, *companions) if name_of(wanted) not in names]
+
     def resolve(self, own: Sequence[str]) -> Resolution:
-        others = [each for each in self.requirements if name_of(each) not in map(name_of, own)]
-        resolution = self.environments.resolve([*own, *others], self.held, self.cpu)
+        like = self.held | self.below.versions if self.below else self.held
+        resolution = self.environments.resolve([*own, *self.beside(own)], like, self.cpu)
         self.held = resolution.packages | self.held
         return resolution
+
+    @contextlib.contextmanager
+    def use(self, resolution: Resolution) -> Iterator[VirtualEnvironment]:
+        with self.environments.use(resolution) as cached:
+            folder = self.scratch / "layers" / resolution.key
+            if self.below and not (folder / "made").exists():
+                layer(folder, cached.python.installation(), self.below)
+                (folder / "made").touch()
+            yield VirtualEnvironment(folder) if self.below else cached
 
 
 class _PackageBuilder(Builder):
@@ -68,26 +82,25 @@ class _PackageBuilder(Builder):
 
     def build(self, revision: str, log: Path) -> None:
         try:
-            with self.site(revision):
+            with self.use(revision):
                 append(log, "\n".join(self.resolve(revision).lines))
         except InstallError as error:
             append(log, str(error))
             raise BuildError(" ".join(str(error).split())[:400]) from None
 
     @contextlib.contextmanager
-    def site(self, revision: str) -> Iterator[PreparedRevision]:
-        with self.environments.use(self.resolve(revision)) as environment:
+    def use(self, revision: str) -> Iterator[PreparedRevision]:
+        with self._packages.use(self.resolve(revision)) as environment:
             variables = environment.activated(unlocated_variables())
             if variables.pop("PYTHONDONTWRITEBYTECODE", None):
                 # Or each run spends seconds on compiling torch's sources. The user's folders still stay clean.
                 variables["PYTHONPYCACHEPREFIX"] = str(environment.folder / "bytecode")
-            yield PreparedRevision(self._folder(revision), variables, environment.python.path)
+            yield PreparedRevision(self._folder(revision), variables, environment.python)
 
-    def changed_with(self, before: str, after: str) -> list[str]:
-        old, new = self.resolve(before).packages, self.resolve(after).packages
-        changed = [name for name in sorted({*old, *new} - {name_of(self.package)}) if old.get(name) != new.get(name)]
-        changed.sort(key=lambda name: name.startswith("nvidia-"))
-        return [f"{name} {old.get(name, 'none')} → {new.get(name, 'none')}" for name in changed]
+    def changed_with(self, before: str, after: str) -> list[EnvironmentChange]:
+        old, new = (Environment(packages=self.resolve(revision).packages) for revision in (before, after))
+        others = [change for change in diff(old, new) if change.name != name_of(self.package)]
+        return sorted(others, key=lambda change: change.name.startswith("nvidia-"))
 
 
 class ReleaseBuilder(_PackageBuilder):
@@ -113,24 +126,22 @@ class ReleaseBuilder(_PackageBuilder):
 class WheelBuilder(_PackageBuilder):
     """Builds every commit in one tree, so that a compiler cache sees the same paths, and keeps only the wheels."""
 
-    def __init__(
-        self, packages: Packages, package: str, source: str, workspace: Workspace, command: str | None, in_tree: bool
-    ) -> None:
+    def __init__(self, packages: Packages, package: str, source: str, command: str | None, in_tree: bool) -> None:
         """`source` is a folder or an address. With `in_tree`, commands run in a checkout of their commit."""
         super().__init__(packages, package)
-        self._source, self._workspace, self._in_tree = source, workspace, in_tree
+        self._source, self._scratch, self._in_tree = source, packages.scratch, in_tree
         self._command = command or (PYTORCH_RECIPE if name_of(package) == "torch" else _ANY_PACKAGE)
         self._is_remote = bool(re.match(r"[\w+]+://|[\w.-]+@[\w.-]+:", source))
         self._repository = None if self._is_remote else Repository.find(Path(source).expanduser())
         if self._is_remote:
             try:
-                git(workspace.logs, "ls-remote", "--", source, "HEAD")
+                git(Path.cwd(), "ls-remote", "--", source, "HEAD")
             except GitError as error:
                 raise UserError(without_secrets(f"cannot read the repository {source}: {error}")) from None
 
     def repository(self) -> Repository:
         if not self._repository:
-            if not (mirror := self._workspace.scratch / "source.git").exists():
+            if not (mirror := self._scratch / "source.git").exists():
                 shutil.rmtree(draft := mirror.with_suffix(".part"), ignore_errors=True)
                 git(mirror.parent, "clone", "--quiet", "--bare", "--single-branch", "--", self._source, str(draft))
                 draft.rename(mirror)
@@ -150,14 +161,14 @@ class WheelBuilder(_PackageBuilder):
             ) from None
 
     def _requirements(self, revision: str) -> list[str]:
-        wheels = sorted((self._workspace.scratch / revision / "wheels").glob("*.whl"))
+        wheels = sorted((self._scratch / revision / "wheels").glob("*.whl"))
         return [f"{wheel.name.partition('-')[0]} @ {wheel.as_uri()}" for wheel in wheels]
 
     def _folder(self, revision: str) -> Path:
-        return self._workspace.scratch / revision / "tree" if self._in_tree else Path.cwd()
+        return self._scratch / revision / "tree" if self._in_tree else Path.cwd()
 
     def build(self, revision: str, log: Path) -> None:
-        if not (wheels := self._workspace.scratch / revision / "wheels").exists():
+        if not (wheels := self._scratch / revision / "wheels").exists():
             made = self._make_wheels(revision, log)
             wheels.parent.mkdir(exist_ok=True)
             if self._in_tree:
@@ -166,22 +177,21 @@ class WheelBuilder(_PackageBuilder):
         super().build(revision, log)
 
     def _make_wheels(self, revision: str, log: Path) -> Path:
-        tree, tools = self._workspace.scratch / "tree", self._workspace.scratch / "tools"
+        tree, tools = self._scratch / "tree", self._scratch / "tools"
         for stale in tree.glob(".git/*.lock"):
             stale.unlink()
         check_out(self.repository(), revision, tree, log)
         # What an earlier commit left behind could end up in this one's wheel.
         git(tree, "clean", "-ffdxq")
-        shutil.rmtree(tools, ignore_errors=True)
-        with self.environments.use(
-            self.environments.resolve(["pip", "setuptools"] * (self._command != _ANY_PACKAGE))
-        ) as base:
-            installation = Installation.of(base.python.path)
-            assert installation
-            variables = layer(tools, installation).activated(unlocated_variables()) | self.environments.uv_variables()
-            variables |= {"UV": find_uv_bin(), "SPEEDTRAP_WITH": " ".join(map(name_of, self._packages.requirements))}
-            variables["SPEEDTRAP_CPU"] = "1" * self._packages.cpu
-            run_build(self._command, tree, variables, log, self._workspace)
+        build_tools = [] if self._command == _ANY_PACKAGE else ["pip", "setuptools"]
+        with self.environments.use(self.environments.resolve(build_tools)) as base:
+            variables = layer(tools, base.python.installation()).activated(unlocated_variables())
+            variables |= self.environments.uv_variables() | {
+                "UV": find_uv_bin(),
+                "SPEEDTRAP_WITH": " ".join(map(name_of, self._packages.beside([self.package]))),
+                "SPEEDTRAP_CPU": "1" if self._packages.cpu else "",
+            }
+            run_build(self._command, tree, variables, log, self.environments.deadline)
         if not any(tree.glob("dist/*.whl")):
             raise BuildError("the build left no wheel in dist/")
         return tree / "dist"

@@ -1,0 +1,111 @@
+"""`findings confirm`: beside the earlier revision where that can be rebuilt, and beside eager where it cannot."""
+
+import contextlib
+import json
+import math
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from conftest import Cli
+from indexes import wheel
+from repositories import Repo, git
+
+from speedtrap.analysis.regressions import Regression
+from speedtrap.compare import controls
+from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.environment import Environment
+from speedtrap.core.run import Plan, Run
+from speedtrap.envs.venvs import Environments
+
+CELL = Cell("models", "net", "default", "inference", "float32", "cpu")
+MODELS = """import os, time, torch, speedtrap
+from shop import SECONDS
+
+@torch.compiler.disable
+def work():
+    time.sleep(SECONDS * float(os.environ.get("MACHINE_SLOWDOWN", 1)))
+
+def function(x):
+    work()
+    return x + 1
+
+@speedtrap.workload
+def net():
+    return speedtrap.Workload(function, torch.ones(4))"""
+
+
+@pytest.mark.compiles
+@pytest.mark.parametrize(("seconds", "slowdown", "said"), [(0.02, "1", "again"), (0.002, "10", "no longer")])
+def test_a_slower_commit_is_confirmed_and_a_slower_machine_is_not(tmp_path, seconds, slowdown, said):
+    repo = Repo(tmp_path / "project")
+    for value in (0.002, seconds):
+        repo.commit({"models.py": MODELS, "shop.py": f"SECONDS = {value}"})
+    commits, cli, machine = repo.write(), Cli(repo.folder), {"MACHINE_SLOWDOWN": slowdown}
+    for commit, variables in zip(commits, ({}, machine), strict=True):
+        git(repo.folder, "reset", "--quiet", "--hard", commit)
+        cli.measure("models.py", "--config=eager", "--threads=1", env=variables)
+    finding = next(found for found in json.loads(cli("findings", "--format=json").stdout) if found["aspect"] == "speed")
+    assert f"1 cell of 1 {said} showed it" in cli("findings", "confirm", finding["id"], env=machine).stdout
+
+
+def shows(metric, before, after, *reruns):
+    """The last rerun comes again for as long as more are wanted."""
+    waiting, regression = list(reruns), Regression(CELL, "", metric, before, after, "first", "second", False)
+
+    def measure(_):
+        return SimpleNamespace(outcome=waiting.pop(0) if len(waiting) > 1 else waiting[0])
+
+    today = SimpleNamespace(measure=measure, restart=lambda: None)
+    return controls.shows_against_stored(regression, rerun(eager_latency_ms=30), today, 60)
+
+
+def rerun(status="pass", evidence=None, workload_hash="", **metrics):
+    return Outcome(CELL, Status(status), metrics=metrics, evidence=evidence or {}, workload_hash=workload_hash)
+
+
+@pytest.mark.parametrize(
+    ("today", "answer"),
+    [
+        (rerun(latency_ms=12, eager_latency_ms=30), True),
+        (rerun(latency_ms=10.1, eager_latency_ms=30), False),
+        (rerun(latency_ms=12, eager_latency_ms=36), None),
+        (rerun(latency_ms=14.4, eager_latency_ms=36), True),
+        (rerun(latency_ms=12), None),
+        (rerun(latency_ms=12, eager_latency_ms=30, evidence={"quiet_while_timing": False}), None),
+        (rerun(latency_ms=12, eager_latency_ms=30, workload_hash="edited"), None),
+        (rerun("crash"), None),
+    ],
+)
+def test_without_the_earlier_revision_a_time_must_be_worse_by_more_than_eager_is(today, answer):
+    assert shows("latency_ms", 10, 12, today) is answer
+
+
+def test_statuses_counts_and_speedups_need_no_control():
+    assert shows("status", "pass", "crash", rerun(), rerun("crash")) is True
+    assert shows("status", "pass", "crash", rerun("crash"), rerun()) is False
+    assert shows("status", "pass", "crash", rerun("oom")) is None
+    assert shows("graph_breaks", 0, 1, rerun(graph_breaks=1)) is True
+    assert shows("speedup", 2, 1.5, rerun(speedup=1.5)) is True
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("earlier", "imported"),
+    [
+        (Environment(packages={"demo": "1"}), "1"),
+        (Environment(packages={"demo": "0.5"}), None),
+        (Environment(packages={"demo": "1"}, variables={"OMP_PLACES": "cores"}), None),
+        (Environment(packages={"demo": "2"}), None),
+    ],
+)
+def test_the_control_has_the_earlier_packages_only_if_all_that_changed_can_be_put_back(index, earlier, imported):
+    for version in "12":
+        wheel(index, "demo", version, {"demo.py": f"print({version})"})
+    base, new = (Run("run", "", Plan([CELL]), held) for held in (earlier, Environment(packages={"demo": "2"})))
+    environments = Environments(sys.executable)
+    with contextlib.ExitStack() as cleanup:
+        today = cleanup.enter_context(environments.use(environments.resolve(["demo==2"]))).python
+        python = controls.earlier_python(base, new, today, index, None, math.inf, cleanup)
+        assert (python and subprocess.check_output([python.path, "-c", "import demo"], text=True).strip()) == imported

@@ -35,7 +35,7 @@ NOT_FOLLOWED = {
     "automation/workflows/files.py: workflows",
     "dashboard/export.py: dashboard",
     # No model is in two suites, so nothing gives this advice.
-    "cli/measure/harness.py: harness",
+    "formats/upstream/harness_flags.py: harness",
 }
 # Steps of the generated workflows, which tests/automation/test_workflows.py runs.
 WORKFLOW_STEPS = ("automation/workflows/on_demand.py", "automation/workflows/scheduled.py")
@@ -295,7 +295,7 @@ def test_shards_that_were_divided_differently(terminal):
         )
     said = terminal("speedtrap store pull 1 && speedtrap store pull 2")
     assert store_of(terminal).runs()[-1].statuses[Status.MISSING] == 1
-    terminal.follow("store/remotes/sharing.py: run --resume", said)
+    terminal.follow("store/remotes/copying.py: run --resume", said)
     assert_finished(terminal)
 
 

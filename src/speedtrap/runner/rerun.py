@@ -75,7 +75,7 @@ class Rerunner:
         """Which backend, subsystem and pass make the cell wrong or fail, by torch's compiler bisector; and its log."""
         if (method := self.plan.configs[cell.config].method) != "compile":
             return jobs.Guilt(reason=f"torch's compiler bisector works on torch.compile, and not on {method}"), ""
-        return self.workers.find_guilt(self.plan, cell, self.preparation)
+        return self.workers.bisect_compiler(self.plan, cell, self.preparation)
 
 
 def project_folder(plan: Plan, cell: Cell) -> Path:

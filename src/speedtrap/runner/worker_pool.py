@@ -119,7 +119,7 @@ class WorkerPool:
             device_index=self.share.device_index,
         )
 
-    def find_guilt(self, plan: Plan, cell: Cell, preparation: jobs.Prepare) -> tuple[jobs.Guilt, str]:
+    def bisect_compiler(self, plan: Plan, cell: Cell, preparation: jobs.Prepare) -> tuple[jobs.Guilt, str]:
         """The answer, and the search's log."""
         variables = plan.configs[cell.config].environment
         self.prepare(preparation, variables)

@@ -132,3 +132,10 @@ def test_sides_that_do_not_fit_in_memory_together_are_not_called_broken(cli):
     assert (record["regression"], record["undecided"]) == (False, True)
     assert "latency_ms" in cells["large"]["metrics"]
     assert "do not fit in memory together" in cells["large"]["notes"][0]
+
+
+def test_a_cell_that_one_side_must_skip_is_still_measured_on_the_other(cli):
+    (cli.folder / "models.py").write_text(MODELS.format(only_here="tanh").replace("from shop import sizes", ""))
+    sides = ("--base=config:cudagraphs", "--new=config:eager")
+    cell = compare(cli, "models.py:tanh", *sides, code=0)[1]["tanh"]
+    assert (cell["verdict"], cell["base"]["status"], cell["new"]["status"]) == ("inconclusive", "skipped", "pass")

@@ -24,11 +24,11 @@ MODELS = """import os, time, torch, speedtrap
 from shop import SECONDS
 
 @torch.compiler.disable
-def work():
-    time.sleep(SECONDS * float(os.environ.get("MACHINE_SLOWDOWN", 1)))
+def work(is_compiled):
+    time.sleep((SECONDS if is_compiled else 0.002) * float(os.environ.get("MACHINE_SLOWDOWN", 1)))
 
 def function(x):
-    work()
+    work(torch.compiler.is_compiling())
     return x + 1
 
 @speedtrap.workload
@@ -37,12 +37,17 @@ def net():
 
 
 @pytest.mark.compiles
-@pytest.mark.parametrize(("seconds", "slowdown", "said"), [(0.02, "1", "again"), (0.002, "10", "no longer")])
-def test_a_slower_commit_is_confirmed_and_a_slower_machine_is_not(tmp_path, seconds, slowdown, said):
+@pytest.mark.parametrize(
+    ("seconds", "slowdown", "first_line", "said"),
+    [(0.02, "1", "", "again"), (0.002, "10", "", "no longer"), (0.02, "1", "import untracked", "again")],
+    ids=["slower commit", "slower machine", "the earlier commit does not run in a checkout"],
+)
+def test_a_slower_commit_is_confirmed_and_a_slower_machine_is_not(tmp_path, seconds, slowdown, first_line, said):
     repo = Repo(tmp_path / "project")
-    for value in (0.002, seconds):
-        repo.commit({"models.py": MODELS, "shop.py": f"SECONDS = {value}"})
+    for shop in (f"{first_line}\nSECONDS = 0.002", f"SECONDS = {seconds}"):
+        repo.commit({"models.py": MODELS, "shop.py": shop})
     commits, cli, machine = repo.write(), Cli(repo.folder), {"MACHINE_SLOWDOWN": slowdown}
+    (repo.folder / "untracked.py").touch()
     for commit, variables in zip(commits, ({}, machine), strict=True):
         git(repo.folder, "reset", "--quiet", "--hard", commit)
         cli.measure("models.py", "--config=eager", "--threads=1", env=variables)

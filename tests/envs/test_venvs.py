@@ -133,3 +133,12 @@ def test_an_index_that_fails_is_not_taken_for_an_empty_one(index, monkeypatch):
     monkeypatch.setattr("indexes._Quiet.do_GET", lambda handler: handler.send_error(500))
     with pytest.raises(InstallError, match="500"):
         listed("demo")
+
+
+def test_asking_uv_for_its_indexes_writes_no_file_of_the_users(tmp_path, monkeypatch):
+    with serving(tmp_path / "links") as url:
+        (tmp_path / "uv.toml").write_text(f'[pip]\noutput-file = "{tmp_path}/pins.txt"\nfind-links = ["{url}/"]')
+        use_only(monkeypatch, tmp_path, UV_CONFIG_FILE=str(tmp_path / "uv.toml"))
+        monkeypatch.delenv("UV_NO_CONFIG")
+        assert Indexes.configured().find_links == (f"{url}/",)
+    assert not (tmp_path / "pins.txt").exists()

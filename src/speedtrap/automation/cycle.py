@@ -14,7 +14,9 @@ from pathlib import Path
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.review import Review, review
 from speedtrap.automation.due import Slot, due_slots
+from speedtrap.bisect.bisection import BisectOptions
 from speedtrap.bisect.of_finding import bisect_finding
+from speedtrap.bisect.request import BisectRequest
 from speedtrap.compare.confirm import confirm
 from speedtrap.core.cell import Status
 from speedtrap.core.decision import BISECTED
@@ -263,8 +265,8 @@ class Cycle:
         top, build = findings[0], self.settings.cycle.build or None
         self.observer.note(f"Bisecting: {top.title}")
         try:
-            recorder = Recorder(self.observer.note)
-            message = bisect_finding(self.store, top, budget_s, build, observer=recorder, as_of=name).message
+            options = BisectOptions(self.store.path, Recorder(self.observer.note), budget_s=budget_s)
+            message = bisect_finding(self.store, top, BisectRequest(build=build), options, as_of=name).message
         except UserError as error:
             # Recorded, or it would take every later night's budget from the findings below it.
             message = f"It could not be bisected: {error}"

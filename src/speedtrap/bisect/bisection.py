@@ -15,10 +15,10 @@ from speedtrap.bisect.classify import Classifier, Kind
 from speedtrap.bisect.result import BisectedChange, BisectObserver, BisectResult, Tried
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.search.figure_noise import Figures
-from speedtrap.bisect.search.locator import BudgetSpent, Search, SearchResult, Step
+from speedtrap.bisect.search.locator import BudgetSpent, LocatedStep, Search, SearchResult
 from speedtrap.bisect.search.noise_model import Answer
-from speedtrap.bisect.trials import Subject, Trials
-from speedtrap.bisect.workspace import Ran, Workspace
+from speedtrap.bisect.trials import Trials
+from speedtrap.bisect.workspace import Workspace, default_logs
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.core.text import listed, plural
@@ -30,6 +30,8 @@ _GO_ON = "Run the same command again to go on."
 
 @dataclass(frozen=True)
 class BisectOptions:
+    store: Path
+    observer: BisectObserver
     kind: Kind | None = None
     """None to go by what the ends print."""
     threshold_percent: float | None = None
@@ -42,16 +44,16 @@ DEFAULT_THRESHOLD_PERCENT = 10.0
 
 
 @contextlib.contextmanager
-def bisecting(logs: Path, options: BisectOptions, observer: BisectObserver) -> Iterator[Bisection]:
+def bisecting(name: str, options: BisectOptions) -> Iterator[Bisection]:
     """However the block ends, the observer gets a result that says so."""
-    with Workspace(logs, options.budget_s) as workspace:
-        bisection = Bisection(workspace, options, observer)
-        observer.keep(bisection.result)
+    with Workspace(options.logs or default_logs(options.store, name), options.budget_s) as workspace:
+        bisection = Bisection(workspace, options)
+        options.observer.keep(bisection.result)
         try:
             yield bisection
         except UserError as error:
             bisection.result.verdict, bisection.result.message = "inconclusive", without_secrets(str(error))
-            if bisection.trials:
+            if bisection.trials.subject:
                 workspace.finish()
             raise
         except TimeoutError:
@@ -60,23 +62,18 @@ def bisecting(logs: Path, options: BisectOptions, observer: BisectObserver) -> I
             if not bisection.is_cut_short:
                 workspace.finish()
         finally:
-            observer.keep(bisection.tally())
-        if bisection.trials and bisection.trials.interrupted:
+            options.observer.keep(bisection.tally())
+        if bisection.trials.interrupted:
             raise KeyboardInterrupt
 
 
 class Bisection:
-    def __init__(self, workspace: Workspace, options: BisectOptions, observer: BisectObserver) -> None:
-        self.workspace, self._options, self.observer = workspace, options, observer
+    def __init__(self, workspace: Workspace, options: BisectOptions) -> None:
+        self.workspace, self._options, self.say = workspace, options, options.observer.say
         self.result = BisectResult(message=f"The search has not finished. {_GO_ON}", logs=str(workspace.logs))
-        self.trials: Trials | None = None
+        self.trials = Trials(workspace, options.observer, options.timeout_s)
         self.is_cut_short = False
         self._classifier: Classifier | None = None
-
-    def start(self, subject: Subject, fingerprint: str) -> None:
-        """Once the inputs have been checked."""
-        self.result.subject = subject.title
-        self.trials = Trials(subject, self.workspace, fingerprint, self.observer, self._options.timeout_s)
 
     def search(self, chain: Chain) -> None:
         self._announce(chain)
@@ -100,7 +97,6 @@ class Bisection:
         else:
             self._explain_no_culprit(found, classifier)
         if self.is_cut_short:
-            assert self.trials
             result.notes.append(
                 f"{'It was interrupted' if self.trials.interrupted else 'The budget is spent'}. {_GO_ON}"
             )
@@ -111,7 +107,7 @@ class Bisection:
         return self._search(chain, classifier.model.threshold), classifier
 
     def _explain_no_culprit(self, found: SearchResult, classifier: Classifier) -> None:
-        assert found.ends and self.trials
+        assert found.ends
         self.result.verdict = "inconclusive"
         self.result.message = messages.without_culprit(found.ends, classifier)
         is_figure = isinstance(classifier.model, Figures)
@@ -128,7 +124,6 @@ class Bisection:
 
     def _guess_kind(self, chain: Chain) -> Kind:
         """Performance if the good end prints a figure and the bad one does not fail."""
-        assert self.trials
         readings = []
         with contextlib.suppress(BuildError, BudgetSpent):
             for end in (chain.revisions[0], chain.revisions[-1]):
@@ -143,10 +138,10 @@ class Bisection:
     def _announce(self, chain: Chain) -> None:
         count, good, bad = len(chain.revisions) - 1, short(chain.revisions[0]), short(chain.revisions[-1])
         builds = 2 + math.ceil(math.log2(count))
-        self.observer.say(f"Searching {plural(count, chain.noun)} from {good} to {bad}, in about {builds} builds.")
+        self.say(f"Searching {plural(count, chain.noun)} from {good} to {bad}, in about {builds} builds.")
 
     def _search(self, chain: Chain, threshold: float) -> SearchResult:
-        assert self.trials and self._classifier
+        assert self._classifier
         run = functools.partial(self._classifier.measure, self.trials, chain)
         found = Search(len(chain.revisions), run, self.trials.build_cost, self._classifier.model).find(threshold)
         self.is_cut_short |= found.budget_spent
@@ -162,7 +157,7 @@ class Bisection:
         steps = sorted(found.steps, key=lambda step: abs(step.good + step.bad - 2 * chain.oldest))
         return [change for step in steps for change in self._narrow(chain, step, within)]
 
-    def _narrow(self, chain: Chain, step: Step, within: list[str]) -> list[BisectedChange]:
+    def _narrow(self, chain: Chain, step: LocatedStep, within: list[str]) -> list[BisectedChange]:
         assert self._classifier
         change, newer = self._change(chain, step, within), chain.in_order(step.good, step.bad)[1]
         if not step.confirmation:
@@ -185,7 +180,7 @@ class Bisection:
             change.suspects = [newer]
         return changes or [change]
 
-    def _change(self, chain: Chain, step: Step, within: list[str]) -> BisectedChange:
+    def _change(self, chain: Chain, step: LocatedStep, within: list[str]) -> BisectedChange:
         assert self._classifier
         (older, newer), is_fix = chain.in_order(step.good, step.bad), step.bad <= chain.oldest
         change = BisectedChange(
@@ -210,14 +205,11 @@ class Bisection:
     def tally(self) -> BisectResult:
         result, trials = self.result, self.trials
         result.seconds = time.monotonic() - self.workspace.started
-        if trials:
-            result.builds, result.runs = len(trials.builds), len(trials.runs)
-            unusable = self._classifier.unusable if self._classifier else {}
-            for revision in trials.builds:
-                runs = [ran for ran in trials.runs if ran.revision == revision]
-                result.tried.append(Tried(revision, len(runs), unusable.get(revision) or _summary(runs)))
+        result.subject = trials.subject.title if trials.subject else ""
+        result.builds, result.runs = len(trials.builds), len(trials.runs)
+        unusable = self._classifier.unusable if self._classifier else {}
+        for revision in trials.builds:
+            readings = [str(ran.reading) for ran in trials.runs if ran.revision == revision]
+            summary = unusable.get(revision) or listed(list(dict.fromkeys(readings)), most=6)
+            result.tried.append(Tried(revision, len(readings), summary))
         return result
-
-
-def _summary(runs: list[Ran]) -> str:
-    return listed(list(dict.fromkeys(str(ran.reading) for ran in runs)), most=6)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from speedtrap.bisect.bisection import BisectOptions, bisecting
 from speedtrap.bisect.request import BisectRequest
-from speedtrap.bisect.result import BisectObserver, BisectResult
+from speedtrap.bisect.result import BisectResult
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.revisions.commits import Commits
 from speedtrap.bisect.subjects.commands import Command
-from speedtrap.bisect.workspace import default_logs, digest
+from speedtrap.bisect.workspace import digest
 from speedtrap.core.errors import UserError
 from speedtrap.envs.torch_requirements import name_of
 
@@ -20,11 +20,9 @@ _DEEPER = (
 )
 
 
-def bisect_command(
-    request: BisectRequest, options: BisectOptions, store: Path, observer: BisectObserver
-) -> BisectResult:
+def bisect_command(request: BisectRequest, options: BisectOptions) -> BisectResult:
     name = digest(request, options.kind, options.threshold_percent, options.timeout_s, Path.cwd())
-    with bisecting(options.logs or default_logs(store, name), options, observer) as bisection:
+    with bisecting(name, options) as bisection:
         request.check()
         command = Command(request.command)
         if request.repo and not (request.build or request.recipe or request.requirements):
@@ -32,7 +30,7 @@ def bisect_command(
         chain = request.chain(bisection.workspace)
         if isinstance(chain, Commits):
             command.carry_scripts(chain.repository)
-        bisection.start(command, digest(name, chain.revisions[0], chain.revisions[-1], command.fingerprint()))
+        bisection.trials.start(command, digest(name, chain.revisions[0], chain.revisions[-1], command.fingerprint()))
         bisection.search(chain)
         if request.package and bisection.result.verdict == "no_change":
             _check_python(command, chain)

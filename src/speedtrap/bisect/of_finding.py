@@ -11,11 +11,11 @@ from pathlib import Path
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.bisect.bisection import DEFAULT_THRESHOLD_PERCENT, Bisection, BisectOptions, bisecting
 from speedtrap.bisect.request import BisectRequest
-from speedtrap.bisect.result import BisectObserver, BisectResult
+from speedtrap.bisect.result import BisectResult
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.revisions.commits import Commits
 from speedtrap.bisect.subjects.cells import STATUS, CellSubject
-from speedtrap.bisect.workspace import Workspace, default_logs, digest
+from speedtrap.bisect.workspace import Workspace, digest
 from speedtrap.core.cell import Cell
 from speedtrap.core.decision import BISECTED
 from speedtrap.core.environment import TORCH_COMMIT, EnvironmentChange
@@ -34,34 +34,20 @@ _MOST_CULPRITS_STORED = 100
 
 
 def bisect_finding(
-    store: Store,
-    finding: Finding,
-    budget_s: float | None = None,
-    build: str | None = None,
-    *,
-    as_of: str | None = None,
-    observer: BisectObserver | None = None,
-    request: BisectRequest | None = None,
-    options: BisectOptions | None = None,
+    store: Store, finding: Finding, request: BisectRequest, options: BisectOptions, as_of: str | None = None
 ) -> BisectResult:
-    """Attaches the result to the finding. `build` runs in each checkout of the project.
-
-    Reports show it from the run `as_of` on, which is the latest by default.
-    """
+    """Attaches the result to the finding. Reports show it from the run `as_of` on, which is the latest by default."""
+    if request.command or request.good or request.bad or request.package or request.recipe or options.kind:
+        raise UserError("a finding names its own cell and ends. Leave out the command, --good, --bad and the like.")
     if not finding.regressions:
         raise UserError(f"finding {finding.id} no longer shows in the history, so there is nothing to search.")
-    request, options, worst = (
-        request or BisectRequest(build=build),
-        options or BisectOptions(budget_s=budget_s),
-        finding.regressions[0],
-    )
+    worst = finding.regressions[0]
     # A finding under the usual threshold must still be found again.
     threshold = options.threshold_percent or min(DEFAULT_THRESHOLD_PERCENT, 100 * math.expm1(worst.size / 2))
     options = replace(
         options, kind="functional" if worst.metric == STATUS else "performance", threshold_percent=threshold
     )
-    observer = observer or BisectObserver()
-    with bisecting(options.logs or default_logs(store.path, finding.id), options, observer) as bisection:
+    with bisecting(finding.id, options) as bisection:
         base, new = store.heading(worst.base_run), store.heading(worst.first_run)
         plan = plan_here(new)
         changes = _to_search(base, new, worst.cell, bool(request.source))

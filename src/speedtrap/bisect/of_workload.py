@@ -7,33 +7,32 @@ from pathlib import Path
 
 from speedtrap.bisect.bisection import BisectOptions, bisecting
 from speedtrap.bisect.request import BisectRequest
-from speedtrap.bisect.result import BisectObserver, BisectResult
+from speedtrap.bisect.result import BisectResult
 from speedtrap.bisect.subjects.cells import STATUS, CellSubject
-from speedtrap.bisect.workspace import default_logs, digest
+from speedtrap.bisect.workspace import digest
 from speedtrap.core.errors import UserError, require_known
 from speedtrap.core.metrics import METRICS
 from speedtrap.core.text import listed
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.envs.torch_requirements import name_of
 from speedtrap.plan.selection import Selection
-from speedtrap.plan.settings import Settings
+from speedtrap.plan.settings import load_settings
 from speedtrap.runner.session import Session
 
 
 def bisect_workload(
     selection: Selection,
-    settings: Settings,
-    python: Interpreter,
     metric: str | None,
+    python_path: str | None,
+    settings_path: Path | None,
     request: BisectRequest,
     options: BisectOptions,
-    store: Path,
-    observer: BisectObserver,
 ) -> BisectResult:
+    python, settings = Interpreter.find(python_path), load_settings(settings_path)
     metric = metric or (STATUS if options.kind == "functional" else "latency_ms")
     name = digest(selection, python, metric, request, options.threshold_percent, options.timeout_s, Path.cwd())
     options = replace(options, kind="functional" if metric == STATUS else "performance")
-    with bisecting(options.logs or default_logs(store, name), options, observer) as bisection:
+    with bisecting(name, options) as bisection:
         request.check()
         require_known("metric", [metric], [*METRICS, STATUS])
         if request.command or request.recipe or (request.repo and request.requirements):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 BisectVerdict = Literal["found", "range", "no_change", "inconclusive"]
 
@@ -65,7 +65,7 @@ class BisectResult:
     logs: str = ""
 
 
-class BisectObserver:
+class BisectObserver(Protocol):
     def say(self, line: str) -> None:
         """A step of the work."""
 

@@ -22,7 +22,7 @@ from speedtrap.envs.commands import append
 _HANG_FACTOR, _LEAST_HANG_S = 20, 60
 
 
-class Subject(Protocol):
+class SearchSubject(Protocol):
     """What is run in each revision: a command or a cell."""
 
     title: str
@@ -31,26 +31,26 @@ class Subject(Protocol):
 
 
 class Trials:
-    def __init__(
-        self,
-        subject: Subject,
-        workspace: Workspace,
-        fingerprint: str,
-        observer: BisectObserver,
-        timeout_s: float | None,
-    ) -> None:
-        self._subject, self._workspace, self._observer, self._timeout_s = subject, workspace, observer, timeout_s
+    def __init__(self, workspace: Workspace, observer: BisectObserver, timeout_s: float | None) -> None:
+        self._workspace, self._observer, self._timeout_s = workspace, observer, timeout_s
+        self.subject: SearchSubject | None = None
         self.builds: dict[str, Built] = {}
         self.runs: list[Ran] = []
         self.interrupted = False
         self._ready: set[str] = set()
         self._waiting: defaultdict[str, deque[TrialResult]] = defaultdict(deque)
-        for entry in workspace.resume(fingerprint):
+
+    def start(self, subject: SearchSubject, fingerprint: str) -> None:
+        """Once the inputs have been checked."""
+        self.subject = subject
+        for entry in self._workspace.resume(fingerprint):
             self._note(entry)
             if isinstance(entry, Ran):
                 self._waiting[entry.revision].append(entry.reading)
         if self.builds:
-            observer.say(f"Resuming after {plural(len(self.builds), 'build')} and {plural(len(self.runs), 'run')}.")
+            self._observer.say(
+                f"Resuming after {plural(len(self.builds), 'build')} and {plural(len(self.runs), 'run')}."
+            )
 
     def _note(self, entry: Built | Ran) -> None:
         if isinstance(entry, Built):
@@ -110,6 +110,7 @@ class Trials:
         return self._timeout_s or max(_HANG_FACTOR * longest, _LEAST_HANG_S)
 
     def _run(self, builder: Builder, revision: str) -> TrialResult:
+        assert self.subject
         self._check_budget()
         log, number = self._workspace.log(revision), len(self.runs) + 1
         append(log, f"=== run {number}")
@@ -119,7 +120,7 @@ class Trials:
         with builder.use(revision) as prepared:
             prepared.variables.update(private)
             start = time.monotonic()
-            reading = self._subject.run(prepared, log, min(self._limit_s(), self._workspace.seconds_left()))
+            reading = self.subject.run(prepared, log, min(self._limit_s(), self._workspace.seconds_left()))
             seconds = time.monotonic() - start
         if reading.ending == "timed out":
             self._check_budget()

@@ -21,7 +21,7 @@ _FORMAT = 2
 _ABANDONED_S = 14 * 86400
 
 
-class Started(msgspec.Struct, tag=True):
+class SearchStarted(msgspec.Struct, tag=True):
     format: int
     fingerprint: str
 
@@ -38,11 +38,11 @@ class Ran(msgspec.Struct, tag=True):
     reading: TrialResult
 
 
-class Ended(msgspec.Struct, tag=True):
+class SearchEnded(msgspec.Struct, tag=True):
     pass
 
 
-JournalEntry = Started | Built | Ran | Ended
+JournalEntry = SearchStarted | Built | Ran | SearchEnded
 
 
 def digest(*parts: object) -> str:
@@ -77,9 +77,9 @@ class Workspace(contextlib.ExitStack):
 
     def resume(self, fingerprint: str) -> list[Built | Ran]:
         """What an unfinished search with the same inputs had done. Anything else there is cleared away."""
-        entries, start = self._read(), Started(_FORMAT, fingerprint)
+        entries, start = self._read(), SearchStarted(_FORMAT, fingerprint)
         done = [entry for entry in entries if isinstance(entry, Built | Ran)]
-        if entries[:1] != [start] or Ended() in entries:
+        if entries[:1] != [start] or SearchEnded() in entries:
             for entry in done:
                 self.log(entry.revision).unlink(missing_ok=True)
             shutil.rmtree(self.scratch, ignore_errors=True)
@@ -99,7 +99,7 @@ class Workspace(contextlib.ExitStack):
         self._journal.write(msgspec.json.encode(entry) + b"\n")
 
     def finish(self) -> None:
-        self.record(Ended())
+        self.record(SearchEnded())
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _read(self) -> list[JournalEntry]:

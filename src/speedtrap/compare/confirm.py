@@ -98,6 +98,7 @@ def _measure(
                     # An earlier revision that no longer starts is no control.
                     with contextlib.suppress(UserError), Rerunner(own, earlier) as control:
                         shows = controls.shows_against_earlier(suspect, control, today, budget_s())
+                    today.restart()
                 if shows is None:
                     stored = _outcome_before(suspect, read(suspect.base_run), run)
                     shows = controls.shows_against_stored(suspect, stored, today, budget_s())

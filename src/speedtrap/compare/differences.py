@@ -12,7 +12,7 @@ from speedtrap.core.environment import diff
 _SETTINGS = ("threads", "inductor_options")
 
 
-class Difference(NamedTuple):
+class SideDifference(NamedTuple):
     """None where a side has no such thing."""
 
     name: str
@@ -20,28 +20,28 @@ class Difference(NamedTuple):
     new: str | None
 
 
-def _differences(base: Mapping[str, object], new: Mapping[str, object]) -> list[Difference]:
+def _differences(base: Mapping[str, object], new: Mapping[str, object]) -> list[SideDifference]:
     """What changed comes before what only came or went."""
     found = [
-        Difference(name, *(str(side[name]) if name in side else None for side in (base, new)))
+        SideDifference(name, *(str(side[name]) if name in side else None for side in (base, new)))
         for name in {*base, *new}
         if base.get(name) != new.get(name)
     ]
     return sorted(found, key=lambda difference: (None in difference, difference.name))
 
 
-def packages(comparison: LiveComparison) -> list[Difference]:
+def packages(comparison: LiveComparison) -> list[SideDifference]:
     changes = diff(comparison.sides["base"].environment, comparison.sides["new"].environment)
-    found = [Difference(change.name, change.before or None, change.after or None) for change in changes]
-    return sorted(found, key=lambda difference: None in difference)
+    found = [SideDifference(change.name, change.before or None, change.after or None) for change in changes]
+    return sorted(found, key=lambda one: (None in one, not one.name.startswith(("torch", "triton"))))
 
 
-def compiler_defaults(comparison: LiveComparison) -> list[Difference]:
+def compiler_defaults(comparison: LiveComparison) -> list[SideDifference]:
     base, new = (comparison.sides[side].compiler_defaults for side in SIDES)
     return _differences(base, new) if base and new else []
 
 
-def graph_breaks(match: CellPairs) -> list[Difference]:
+def graph_breaks(match: CellPairs) -> list[SideDifference]:
     """By reason. Reasons are reworded between releases, so they count only if their number changed."""
     base, new = map(match.outcome, SIDES)
     if not (base and new and match.comparable) or base.metrics.get("graph_breaks") == new.metrics.get("graph_breaks"):

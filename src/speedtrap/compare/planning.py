@@ -27,10 +27,12 @@ def _config_of(side: PreparedSide, sides: Mapping[str, PreparedSide], selection:
     return selection.configs or ("default",)
 
 
-def _session(side: PreparedSide, selection: Selection, settings_path: Path | None) -> Session:
-    settings = load_settings(settings_path)
+def _session(side: PreparedSide, sides: Mapping[str, PreparedSide], shared: SharedOptions) -> Session:
+    configs, first_device = _config_of(side, sides, shared.selection), shared.selection.device.partition(",")[0]
+    selection = dataclasses.replace(shared.selection, configs=configs, device=first_device)
+    settings = load_settings(shared.settings_path)
     # A revision's own definition of a config is part of what is being compared.
-    if side.python.overlay and (own := side.python.locate(settings_path or Path(FILE_NAME))).is_file():
+    if side.python.overlay and (own := side.python.locate(shared.settings_path or Path(FILE_NAME))).is_file():
         settings = dataclasses.replace(settings, configs=settings.configs | load_settings(own).configs)
     return Session(_selection_for(side, selection), settings, side.python)
 
@@ -49,17 +51,10 @@ def _start(side: PreparedSide, session: Session) -> Rerunner:
 def start_sides(
     sides: Mapping[str, PreparedSide], shared: SharedOptions, cleanup: contextlib.ExitStack
 ) -> dict[str, Rerunner]:
-    selection = dataclasses.replace(shared.selection, device=",".join(shared.selection.device.split(",")[:1]))
-    sessions = {
-        name: _session(
-            side, dataclasses.replace(selection, configs=_config_of(side, sides, selection)), shared.settings_path
-        )
-        for name, side in sides.items()
-    }
-    work = [(sides[name], cleanup.enter_context(session)) for name, session in sessions.items()]
+    work = [(side, cleanup.enter_context(_session(side, sides, shared))) for side in sides.values()]
     # Unlike an executor, this pool does not make an interrupt wait for its threads.
     with ThreadPool(len(work)) as pool:
-        rerunners = dict(zip(sessions, pool.starmap(_start, work), strict=True))
+        rerunners = dict(zip(sides, pool.starmap(_start, work), strict=True))
     base, new = (rerunner.plan.cells[0].device for rerunner in rerunners.values())
     if base != new:
         raise UserError(f"the base would run on {base} and the new side on {new}. Choose one with --device.")

@@ -15,7 +15,7 @@ from speedtrap.compare.planning import match_cells, start_sides
 from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample
 from speedtrap.compare.sequential import FEWEST_PAIRS, CompareVerdict, SequentialTest
 from speedtrap.compare.sides import SharedOptions, SideSpec, prepare_sides, scratch_folder
-from speedtrap.core.cell import Outcome, Status
+from speedtrap.core.cell import Status
 from speedtrap.runner.device_lock import WAITING, turn
 from speedtrap.runner.rerun import Rerunner
 
@@ -33,12 +33,11 @@ def compare(
     say: Callable[[str], None],
     on_pair: Callable[[LiveComparison, CellPairs], None],
 ) -> LiveComparison:
-    selection = shared.selection
     with contextlib.ExitStack() as cleanup:
         sides = prepare_sides(specs, shared, cleanup, say)
         say("Starting torch on both sides")
         rerunners = start_sides(sides, shared, cleanup)
-        matches = match_cells(rerunners, selection, any(spec.config for spec in specs.values()))
+        matches = match_cells(rerunners, shared.selection, any(spec.config for spec in specs.values()))
         budget_s = budget_s or BUDGET_PER_CELL_S * max(len(matches), _FEWEST_CELLS_BUDGETED)
         comparison = LiveComparison(sides, matches, tolerance, budget_s)
         plan = rerunners["new"].plan
@@ -127,22 +126,18 @@ class Rounds:
     def _add_pair(self, match: CellPairs, caches: Path, cold: bool) -> None:
         start = time.monotonic()
         samples = self._measure(match, caches, cold)
-        if not match.apart and len(samples) > 1 and any(r.outcome.status is Status.OOM for r in samples.values()):
+        if not match.apart and len(samples) > 1 and any(one.outcome.status is Status.OOM for one in samples.values()):
             match.apart, cold = True, True
             samples = self._measure(match, caches, cold)
         match.pairs.append(ProcessPair(samples, paired_timing.ratios(samples, cold), time.monotonic() - start, cold))
         self._on_pair(self._comparison, match)
 
     def _measure(self, match: CellPairs, caches: Path, cold: bool) -> dict[str, Sample]:
-        samples, running = {}, {}
-        for side in filter(match.cells.__contains__, self._order):
-            if reason := self._rerunners[side].plan.skip_reason(match.cells[side]):
-                samples[side] = Sample(Outcome(match.cells[side], Status.SKIPPED, reason))
-            else:
-                running[side] = self._rerunners[side]
+        samples: dict[str, Sample] = {}
+        running = {side: self._rerunners[side] for side in self._order if side in match.cells}
         # A failure is confirmed without the other process there, which may have caused it.
         apart = match.apart or match.has_unconfirmed_failure
-        for group in [{side: running[side]} for side in running] if apart else filter(None, [running]):
+        for group in [{side: running[side]} for side in running] if apart else [running]:
             samples |= paired_timing.measure_together(group, match, caches, cold)
         return samples
 

@@ -5,20 +5,21 @@ from __future__ import annotations
 import configparser
 import dataclasses
 import os
+import re
+import subprocess
 import sys
-from collections.abc import Iterator
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import msgspec
+import platformdirs
+from uv import find_uv_bin
 
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 
 _PYPI = "https://pypi.org/simple"
-_UV_SETTINGS = ("index", "default-index", "index-url", "extra-index-url", "find-links")
 
 
 @dataclass(frozen=True)
@@ -70,23 +71,16 @@ def local_path(location: str) -> Path | None:
     return None if "://" in location else Path(location).expanduser()
 
 
-def _config_home() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-
-
-def _system_folders() -> list[Path]:
-    return [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)]
-
-
 def _is_on(value: object) -> bool:
     return str(value).lower() in ("1", "true", "yes", "on")
 
 
 def _pip_settings() -> dict[str, str]:
-    files = [*(folder / "pip/pip.conf" for folder in _system_folders()), Path("/etc/pip.conf")]
+    system_folders = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    files = [*(Path(folder, "pip/pip.conf") for folder in system_folders), Path("/etc/pip.conf")]
     chosen = os.environ.get("PIP_CONFIG_FILE", "")
     if not Path(chosen).is_file():
-        files += [Path.home() / ".pip/pip.conf", _config_home() / "pip/pip.conf"]
+        files += [Path.home() / ".pip/pip.conf", platformdirs.user_config_path("pip") / "pip.conf"]
     files = [] if chosen == os.devnull else [*files, Path(sys.prefix, "pip.conf"), Path(chosen)]
     parser = configparser.RawConfigParser(strict=False)
     try:
@@ -108,38 +102,15 @@ def _of_pip() -> Indexes:
     )
 
 
-def _uv_tables() -> Iterator[dict[str, Any]]:
-    """Nearest first."""
-    if chosen := os.environ.get("UV_CONFIG_FILE"):
-        yield _uv_table(Path(chosen))
-    elif not _is_on(os.environ.get("UV_NO_CONFIG")):
-        folders = (Path.cwd(), *Path.cwd().parents)
-        of_project = (_uv_table(folder / name) for folder in folders for name in ("uv.toml", "pyproject.toml"))
-        yield next(filter(None, of_project), {})
-        for folder in (_config_home(), *_system_folders(), Path("/etc")):
-            yield _uv_table(folder / "uv/uv.toml")
-
-
-def _uv_table(file: Path) -> dict[str, Any]:
-    try:
-        table: dict[str, Any] = msgspec.toml.decode(file.read_bytes())
-    except (OSError, ValueError, msgspec.DecodeError):
-        # uv itself says what is wrong with it.
-        return {}
-    table = table.get("tool", {}).get("uv", {}) if file.name == "pyproject.toml" else table
-    return {**table, **table.get("pip", {})}
-
-
 def _of_uv() -> Indexes | None:
-    variables = {key: os.environ.get(f"UV_{key.upper().replace('-', '_')}") for key in (*_UV_SETTINGS, "no-index")}
-    tables: list[dict[str, Any]] = [variables, *_uv_tables()]
-    for table in tables[1:]:
-        # An explicit index serves only the packages that a project pins to it.
-        table["index"] = [index for index in table.get("index", []) if not index.get("explicit")]
-    named = [(key, table[key]) for table in tables for key in _UV_SETTINGS if table.get(key)]
-    is_off = any(_is_on(table.get("no-index")) for table in tables)
-    if not (named or is_off):
+    """uv is asked to resolve nothing, and to say where it would have looked."""
+    options = ["--no-header", "--offline", "--no-cache", "--emit-index-url", "--emit-find-links"]
+    # With a file of our own, or uv would write to the one that the user's configuration names.
+    with tempfile.NamedTemporaryFile("r", suffix=".txt") as unused:
+        command = [find_uv_bin(), "--color=never", "pip", "compile", "-", "--python", sys.executable, "-o", unused.name]
+        said = subprocess.run([*command, *options], input="", capture_output=True, text=True).stdout.strip()
+    is_off = _is_on(os.environ.get("UV_NO_INDEX"))
+    if said == f"--index-url {_PYPI}" and not is_off:
         return None
-    links = (variables["find-links"] or "").split(",")
-    links += [link for table in tables[1:] for link in table.get("find-links", [])]
-    return Indexes("" if is_off else _PYPI, find_links=tuple(filter(None, links)), from_uv=ascii(named))
+    links = re.findall(r"^--find-links (.*)", said, re.MULTILINE)
+    return Indexes("" if is_off else _PYPI, find_links=tuple(links), from_uv=said or "--no-index")

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from speedtrap.envs.indexes import Indexes
 from speedtrap.envs.interpreter import Installation
 from speedtrap.envs.venvs import Environments, VirtualEnvironment
 
@@ -17,7 +18,7 @@ _BELOW = "~below.pth"
 
 def layer(folder: Path, *below: Installation, first: Sequence[Path] = ()) -> VirtualEnvironment:
     """Not --system-site-packages, which sees only a base Python's packages."""
-    made, programs = Environments(str(below[0].base)).create_empty(folder), folder / "bin"
+    made, programs = Environments(str(below[0].base), Indexes()).create_empty(folder), folder / "bin"
     folders = (*first, *(path for installation in below for path in installation.package_folders))
     (made.site_packages / _BELOW).write_text(
         "".join(f"import site; site.addsitedir({str(path)!a})\n" for path in folders)

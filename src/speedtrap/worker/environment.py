@@ -51,7 +51,7 @@ def _best_device() -> str:
         return "cuda"
     if torch.version.cuda and Path("/dev/nvidiactl").exists() and "CUDA_VISIBLE_DEVICES" not in os.environ:
         # Falling back would turn a broken driver into a green run on the wrong device.
-        raise UserError("this machine has an NVIDIA driver, and torch cannot use it. Mend that, or pass --device cpu.")
+        raise UserError("this machine has an NVIDIA driver, and torch cannot use it. Fix that, or pass --device cpu.")
     return "cpu"
 
 

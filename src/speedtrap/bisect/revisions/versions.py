@@ -94,6 +94,8 @@ def _on_offer(builder: ReleaseBuilder, text: str) -> Version:
     if found := newest(f"{package}=={wanted}"):
         return Version(found.public)
     if not (nearest := newest(f"{package}<={wanted}") or newest(package)):
-        raise UserError(f"there is no package {package!r} on the index. Check its name, and pip's or uv's settings.")
+        raise UserError(
+            f"there is no package {package!r} on the index. Check its name, and pip's or uv's settings and login."
+        )
     hint = " For a nightly, give its index with --nightlies." if wanted.is_devrelease else ""
     raise UserError(f"unknown version of {package} {text!r}. Did you mean {nearest.public!r}?{hint}")

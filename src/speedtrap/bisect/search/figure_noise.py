@@ -156,8 +156,8 @@ class _Confirmation(_Pairs):
         Figures that are rounded, or that jump between two speeds, can agree a few times and look free of noise.
         """
         scatter, half, pairs = self._scatter, self.size / 2, len(self._differences)
-        chance = (sum(each > half for each in scatter) + 1) / (2 * len(scatter) + 2)
-        seen = sum(each > half for each in self._differences)
+        chance = (sum(size > half for size in scatter) + 1) / (2 * len(scatter) + 2)
+        seen = sum(size > half for size in self._differences)
         return sum(math.comb(pairs, n) * chance**n * (1 - chance) ** (pairs - n) for n in range(seen, pairs + 1))
 
 

@@ -28,7 +28,7 @@ class BudgetSpent(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class LocatedStep:
     good: int
     bad: int
     """The two are neighbours, unless the revisions between them could not be measured."""
@@ -50,10 +50,10 @@ class Step:
 
 @dataclass
 class SearchResult:
-    steps: list[Step] = field(default_factory=list)
+    steps: list[LocatedStep] = field(default_factory=list)
     ends: Contrast | None = None
     """The latest comparison of the whole chain's ends."""
-    undone: list[tuple[Step, Step]] = field(default_factory=list)
+    undone: list[tuple[LocatedStep, LocatedStep]] = field(default_factory=list)
     """Steps that a later one took back, so that they are not why the ends differ."""
     unexplained: bool = False
     """Somewhere two revisions differ, and no step between them held up."""
@@ -78,7 +78,7 @@ class Search:
         self._skipped: set[int] = set()
         self._warm_up, self._failed_rounds = False, 0
         self._found = SearchResult()
-        self._suspect: Step | None = None
+        self._suspect: LocatedStep | None = None
 
     def find(self, threshold: float | None = None) -> SearchResult:
         found, threshold = self._found, threshold or self.model.threshold
@@ -91,7 +91,7 @@ class Search:
         found.steps = _that_matter(self._regressions(), threshold) if self.model.sizes_add_up else self._regressions()
         return found
 
-    def _regressions(self) -> list[Step]:
+    def _regressions(self) -> list[LocatedStep]:
         return sorted((step for step in self._found.steps if step.good < step.bad), key=lambda step: step.good)
 
     def _explain(self, span: range, threshold: float) -> None:
@@ -133,7 +133,7 @@ class Search:
                     found.undone.append((step, revert))
                 self._explain(range(revert.good, stop + 1), threshold)
 
-    def _find_step(self, span: range, threshold: float) -> tuple[Step, Contrast] | int | None:
+    def _find_step(self, span: range, threshold: float) -> tuple[LocatedStep, Contrast] | int | None:
         """A confirmed step, and the comparison of the span's ends. Or a revision like neither end."""
         if len(span) < 2:
             return None
@@ -146,15 +146,15 @@ class Search:
                 if self._compare(span[0], span[-1], ends) is not Answer.WORSE:
                     return None
                 if len(self._chain) == 2 and ends.is_strict:
-                    return Step(0, 1, ends), ends
+                    return LocatedStep(0, 1, ends), ends
                 self._failed_rounds += 1
                 self._warm_up |= ends.first_runs_differ()
                 if isinstance(located := self._locate(span, ends.locator()), int):
                     return located
                 if located and self._compare(*located) is Answer.WORSE:
                     self._failed_rounds = 0
-                    return Step(*located), ends
-                self._suspect = Step(span[0], span[-1], None)
+                    return LocatedStep(*located), ends
+                self._suspect = LocatedStep(span[0], span[-1], None)
         except BudgetSpent:
             if self._suspect:
                 self._found.steps.append(self._suspect)
@@ -229,13 +229,13 @@ class Search:
         return min(max(1 / (3 * self.build_cost() + 1), 0.002), 0.05)
 
 
-def _that_matter(steps: list[Step], threshold: float) -> list[Step]:
+def _that_matter(steps: list[LocatedStep], threshold: float) -> list[LocatedStep]:
     """Steps under the threshold are named only where it takes several of them to pass it."""
     if any(step.size > threshold for step in steps):
         return [step for step in steps if step.size + step.margin / 2 >= threshold]
     return steps if sum(step.size + step.margin for step in steps) >= threshold else []
 
 
-def _credible_range(span: range, cuts: list[int], chance_of_bad: Array) -> Step:
+def _credible_range(span: range, cuts: list[int], chance_of_bad: Array) -> LocatedStep:
     low, high = np.searchsorted(chance_of_bad, [_RANGE_DOUBT, 1 - _RANGE_DOUBT])
-    return Step(span[cuts[low - 1]], span[cuts[high]], None)
+    return LocatedStep(span[cuts[low - 1]], span[cuts[high]], None)

@@ -31,8 +31,8 @@ class CellSubject:
     @contextlib.contextmanager
     def searched_in(self, bisection: Bisection, fingerprint: str) -> Iterator[None]:
         """Starts the bisection, and holds the device for the block."""
-        bisection.start(self, fingerprint)
-        with turn(self._cell.device, self._plan.options.device_indices[:1], lambda: bisection.observer.say(WAITING)):
+        bisection.trials.start(self, fingerprint)
+        with turn(self._cell.device, self._plan.options.device_indices[:1], lambda: bisection.say(WAITING)):
             yield
 
     def _rerunner(self, prepared: PreparedRevision, timeout_s: float) -> Rerunner:
@@ -79,7 +79,7 @@ class CellSubject:
         ):
             return
         revision = result.culprits[-1] if result.culprits[-1] in chain.revisions else chain.revisions[-1]
-        bisection.observer.say(f"Looking for the faulty pass in {short(revision)}, with torch's compiler bisector.")
+        bisection.say(f"Looking for the faulty pass in {short(revision)}, with torch's compiler bisector.")
         try:
             chain.builder.build(revision, workspace.log(revision))
             with (

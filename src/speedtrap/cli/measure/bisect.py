@@ -13,7 +13,7 @@ from speedtrap.core.errors import UserError
 if TYPE_CHECKING:
     from speedtrap.bisect.bisection import BisectOptions
     from speedtrap.bisect.request import BisectRequest
-    from speedtrap.bisect.result import BisectObserver, BisectResult
+    from speedtrap.bisect.result import BisectResult
 
 _CELL_OPTIONS = (
     *("workload", "metric", "config", "mode", "dtype", "device"),
@@ -100,23 +100,18 @@ def command(
       speedtrap bisect --finding 3fa9c2d1
     """
     from speedtrap.bisect.bisection import BisectOptions
-    from speedtrap.bisect.of_command import bisect_command
     from speedtrap.bisect.request import BisectRequest
     from speedtrap.report.views.bisect_view import Recorder
 
     cell = {name: searched.pop(name) for name in _CELL_OPTIONS}
     if any(cell.values()) and (finding or not cell["workload"]):
         raise UserError("--metric, --config, --python and the like go with --workload, and that not with --finding.")
-    request, options = BisectRequest(**searched), BisectOptions(kind, threshold, timeout, budget, logs)
     recorder = Recorder(lambda line: click.echo(line, err=True))
+    request = BisectRequest(**searched)
+    options = BisectOptions(store_path, recorder, kind, threshold, timeout, budget, logs)
     try:
         with exiting_on_signals(lambda: _show(recorder.result, output_format, job_summary)):
-            if cell["workload"]:
-                _bisect_workload(cell, request, options, store_path, recorder)
-            elif finding is None:
-                bisect_command(request, options, store_path, recorder)
-            else:
-                _bisect_finding(finding, request, options, store_path, recorder)
+            _search(finding, cell, request, options)
     except UserError:
         # People read the error. A program still gets a verdict, and no culprit.
         _show(recorder.result, output_format if output_format != "text" else None, job_summary)
@@ -126,32 +121,25 @@ def command(
     _show(recorder.result, output_format, job_summary)
 
 
-def _bisect_workload(
-    cell: dict[str, Any], request: BisectRequest, options: BisectOptions, store_path: Path, observer: BisectObserver
-) -> None:
-    from speedtrap.bisect.of_workload import bisect_workload
-    from speedtrap.envs.interpreter import Interpreter
-    from speedtrap.plan.selection import Selection
-    from speedtrap.plan.settings import load_settings
+def _search(finding: str | None, cell: dict[str, Any], request: BisectRequest, options: BisectOptions) -> BisectResult:
+    if finding is not None:
+        from speedtrap.analysis.findings.review import review
+        from speedtrap.bisect.of_finding import bisect_finding
+        from speedtrap.store import Store
 
-    named: dict[str, Any] = {f"{name}s": (cell[name],) for name in ("config", "mode", "dtype") if cell[name]}
-    named |= {name: cell[name] for name in ("device", "batch_size", "threads") if cell[name] is not None}
-    selection, python = Selection((cell["workload"],), **named), Interpreter.find(cell["python"])
-    settings = load_settings(cell["settings_path"])
-    bisect_workload(selection, settings, python, cell["metric"], request, options, store_path, observer)
+        store = Store(options.store)
+        return bisect_finding(store, review(store).finding(finding), request, options)
+    if cell["workload"]:
+        from speedtrap.bisect.of_workload import bisect_workload
+        from speedtrap.plan.selection import Selection
 
+        named: dict[str, Any] = {f"{name}s": (cell[name],) for name in ("config", "mode", "dtype") if cell[name]}
+        named |= {name: cell[name] for name in ("device", "batch_size", "threads") if cell[name] is not None}
+        selection = Selection((cell["workload"],), **named)
+        return bisect_workload(selection, cell["metric"], cell["python"], cell["settings_path"], request, options)
+    from speedtrap.bisect.of_command import bisect_command
 
-def _bisect_finding(
-    finding: str, request: BisectRequest, options: BisectOptions, store_path: Path, observer: BisectObserver
-) -> None:
-    from speedtrap.analysis.findings.review import review
-    from speedtrap.bisect.of_finding import bisect_finding
-    from speedtrap.store import Store
-
-    if request.command or request.good or request.bad or request.package or request.recipe or options.kind:
-        raise UserError("a finding names its own cell and ends. Leave out the command, --good, --bad and the like.")
-    store = Store(store_path)
-    bisect_finding(store, review(store).finding(finding), observer=observer, request=request, options=options)
+    return bisect_command(request, options)
 
 
 def _show(result: BisectResult | None, output_format: str | None, job_summary: bool) -> None:

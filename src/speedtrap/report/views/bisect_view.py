@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from speedtrap.bisect import messages
-from speedtrap.bisect.result import BisectedChange, BisectObserver, BisectResult
+from speedtrap.bisect.result import BisectedChange, BisectResult
 from speedtrap.core.text import duration, format_ratio, listed, plural, printable
 from speedtrap.envs.checkouts import short
 from speedtrap.report.render import document as doc
@@ -18,10 +18,10 @@ _HEADINGS = {"found": "found", "range": "narrowed to a range", "no_change": "no 
 _MOST_SUSPECTS = 20
 
 
-class Recorder(BisectObserver):
+class Recorder:
     """Leaves summary.md and result.json beside the logs."""
 
-    def __init__(self, write_line: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(self, write_line: Callable[[str], None]) -> None:
         self._write_line = write_line
         self.result: BisectResult | None = None
 

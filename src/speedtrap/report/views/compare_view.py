@@ -104,7 +104,7 @@ def _rows(name: str, result: CellResult) -> list[list[doc.Span]]:
     return rows
 
 
-def _difference_table(heading: str, found: Sequence[differences.Difference], absent: str = "none") -> doc.Table:
+def _difference_table(heading: str, found: Sequence[differences.SideDifference], absent: str = "none") -> doc.Table:
     rows = [[name, base or absent, new or absent] for name, base, new in found[:_MOST_DIFFERENCES]]
     return doc.Table([heading, *SIDES], rows, total=len(found))
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from repositories import invoke
 
@@ -18,6 +20,9 @@ def test_a_bisection_is_advised_only_where_there_is_something_to_search(cli, nig
     project = Project("main", "a" * 40)
     nights.add(8, packages=before, project=project)
     nights.add(4, {"bert": 2}, packages=after, project=project)
+    entries = {"zoo": {cell.workload: {"name": cell.workload, "builder": "zoo:build"} for cell in nights.cells}}
+    for plan in cli.store.rglob("plan.json"):
+        plan.write_text(plan.read_text().replace('"entries":{}', f'"entries":{json.dumps(entries)}'))
     (finding,) = nights.open()
     advice = Adviser(nights.store, nights.store.runs()).advise(finding)
     assert ("bisect --finding" in advice.next_command) == is_advised

@@ -50,7 +50,7 @@ def bisect_finding(
     with bisecting(finding.id, options) as bisection:
         base, new = store.heading(worst.base_run), store.heading(worst.first_run)
         plan = plan_here(new)
-        changes = _to_search(base, new, worst.cell, bool(request.source))
+        changes = _to_search(base, new, worst.cell)
         python = Interpreter.find(new.environment.python if Path(new.environment.python).is_file() else None)
         request = replace(request, repo=request.repo or str(project_folder(plan, worst.cell)))
         subject = CellSubject(plan, worst.cell, worst.metric)
@@ -73,7 +73,7 @@ def _search_each(
     result = bisection.result
     tried: dict[str, UserError | str] = {}
     for change in changes:
-        name = "the project" if change.kind == "project" else change.name
+        name = {"project": "the project", "torch": "torch"}.get(change.kind, change.name)
         try:
             bisection.search(chain := chain_of(change))
         except UserError as error:
@@ -91,15 +91,13 @@ def _search_each(
     return None
 
 
-def _to_search(base: Run, new: Run, cell: Cell, has_torch_source: bool) -> list[EnvironmentChange]:
+def _to_search(base: Run, new: Run, cell: Cell) -> list[EnvironmentChange]:
     """The cheapest first: the project, torch, and then a few other packages, led by those that the workload imports."""
     if base.imported or new.imported:
         raise UserError(
             f"{base.name} or {new.name} was imported, so its cells cannot be run again. Bisect a command instead."
         )
-    if not (changes := rebuildable_changes(base, new, has_torch_source)):
-        if rebuildable_changes(base, new, has_torch_source=True):
-            raise UserError("torch was built from source. Name its repository with --source.")
+    if not (changes := rebuildable_changes(base, new, has_torch_source=True)):
         others = listed([change.label for change in new.changes_since(base)])
         others = others or ("the uncommitted changes that they ran with" if new.project.dirty else "the machine")
         raise UserError(f"no commits or versions lie between {base.name} and {new.name} to search. Look at {others}.")
@@ -116,7 +114,8 @@ def _chain(
     if change.kind == "project":
         return replace(request, good=good, bad=bad).chain(workspace, python)
     if change.name == TORCH_COMMIT:
-        assert request.source
+        if not request.source:
+            raise UserError("it was built from source. Name its repository with --source.")
         wheels = WheelBuilder(request.packages(workspace, python, device), "torch", request.source, None, in_tree=False)
         return Commits.between(wheels.repository(), wheels, wheels.fetch(good), wheels.fetch(bad))
     if good.partition("+")[2] != bad.partition("+")[2]:

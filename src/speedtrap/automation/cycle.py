@@ -8,13 +8,15 @@ import os
 import subprocess
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.review import Review, review
 from speedtrap.automation.due import Slot, due_slots
+from speedtrap.bisect.bisection import BisectOptions
 from speedtrap.bisect.of_finding import bisect_finding
+from speedtrap.bisect.request import BisectRequest
 from speedtrap.compare.confirm import confirm
 from speedtrap.core.cell import Status
 from speedtrap.core.decision import BISECTED
@@ -24,19 +26,19 @@ from speedtrap.dashboard.export import export_site
 from speedtrap.plan.named import NamedPlan
 from speedtrap.plan.settings import Settings
 from speedtrap.report.github.posting import Destination, post_report, send
-from speedtrap.report.model import Report, make_report
+from speedtrap.report.model import RunReport, make_report
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.bisect_view import Recorder
 from speedtrap.report.views.graphs import write_full_report
 from speedtrap.runner import provenance
 from speedtrap.runner.device_lock import Busy, turn
-from speedtrap.runner.execute import Observer
-from speedtrap.runner.launch import Request, launch, resume
+from speedtrap.runner.execute import RunObserver
+from speedtrap.runner.launch import RunRequest, launch, resume
 from speedtrap.runner.slurm import launch_on_slurm
-from speedtrap.store import Store
+from speedtrap.store import Store, remotes
 from speedtrap.store.files import MARKER
-from speedtrap.store.remotes.git_branch import is_branch, share
-from speedtrap.store.remotes.sharing import NoStore
+from speedtrap.store.remotes.copying import NoStore
+from speedtrap.store.remotes.git_branch import GitBranch
 from speedtrap.system.variables import with_variables
 
 _TESTING = "testing"
@@ -53,23 +55,24 @@ def _job_summary_size() -> int:
 class Cycle:
     store: Store
     settings: Settings
-    observer: Observer
+    observer: RunObserver
     python: str | None = None
     testing: bool = False
     """Nothing leaves this machine, and no slot of a schedule is used up."""
     problems: list[str] = dataclasses.field(default_factory=list)
-    reports: list[Report] = dataclasses.field(default_factory=list)
+    reports: list[RunReport] = dataclasses.field(default_factory=list)
     _built: bool = False
     _lacks_history: bool = False
 
+    def _due(self) -> list[Slot]:
+        return due_slots(self.store, self.settings, provenance.now())
+
     def run_due(self) -> None:
-        if due_slots(self.store, self.settings, provenance.now()):
+        if self._due():
             self._pull()
         # Looked up afresh after each, which takes hours. Once for each plan, so that the command ends.
         ran: set[str] = set()
-        while slots := [
-            each for each in due_slots(self.store, self.settings, provenance.now()) if each.plan not in ran
-        ]:
+        while slots := [slot for slot in self._due() if slot.plan not in ran]:
             ran.add(slots[0].plan)
             if self.testing:
                 self.run_by_hand(slots[0].plan)
@@ -103,7 +106,7 @@ class Cycle:
         self._lacks_history = not self._pull()
         for marker in sorted([*folder.glob(MARKER), *folder.glob(f"*/{MARKER}")]):
             with self._step(f"Merging {marker.parent.name}"):
-                share(self.store.path, str(marker.parent), outward=False).refuse_conflicts(self.store.path)
+                remotes.pull(self.store.path, str(marker.parent)).refuse_conflicts()
         if not self.store.has(name):
             self.problems.append(f"No shard of {name} stored anything. See the logs of their jobs.")
         self._conclude(name)
@@ -141,18 +144,18 @@ class Cycle:
         known = len(self.problems)
         if history := self.settings.cycle.history:
             with self._step("Pulling the history"), contextlib.suppress(NoStore):
-                share(self.store.path, history, outward=False, logs=False).refuse_conflicts(self.store.path)
+                remotes.pull(self.store.path, history, logs=False).refuse_conflicts()
         return len(self.problems) == known
 
     def _save(self) -> None:
         if (history := self.settings.cycle.history) and not self.testing:
             with self._step("Saving the history"):
                 # Git never forgets a file, and a night has thousands of logs.
-                transfer = share(self.store.path, history, outward=True, logs=not is_branch(history))
-                transfer.refuse_conflicts(history)
+                logs = remotes.kind_of(history) is not GitBranch
+                remotes.push(self.store.path, history, logs=logs).refuse_conflicts()
 
     def _measure(self, plan_name: str, name: str, trigger: str) -> None:
-        request = Request(self.settings, plan_name, python=self.python, name=name, trigger=trigger)
+        request = RunRequest(self.settings, plan_name, python=self.python, name=name, trigger=trigger)
         with self._measuring(f"Measuring {plan_name}"):
             if not (begun := self.store.has(name)):
                 self._shell("update", self.settings.cycle.update)
@@ -182,7 +185,8 @@ class Cycle:
             if _job_summary_size() > summary_start:
                 os.truncate(os.environ[_JOB_SUMMARY], summary_start)
             report = self._publish(name) or report
-        self.reports += [report] if report else []
+        if report:
+            self.reports.append(report)
 
     def _tell(self, sentences: Iterator[str]) -> None:
         for sentence in sentences:
@@ -197,7 +201,7 @@ class Cycle:
         whole = review(self.store)
         return Review(whole.as_of(name).everything, whole.decisions)
 
-    def _publish(self, name: str) -> Report | None:
+    def _publish(self, name: str) -> RunReport | None:
         report = None
         with self._step("Reporting"):
             report = make_report(self.store, name, limits=self.settings.report, reviewed=self._review(name))
@@ -218,20 +222,17 @@ class Cycle:
     def _named_plan(self, name: str) -> NamedPlan:
         return self.settings.plans.get(self.store.heading(name).plan.name, NamedPlan())
 
-    def _to_measure_again(self, name: str, wanted: Callable[[Finding], bool]) -> list[Finding]:
+    def _to_measure_again(self, name: str, state: str) -> list[Finding]:
         """Most serious first. Only this run's cells, since another plan's may need another machine."""
         reviewed, cells = self._review(name), set(self.store.heading(name).plan.cells)
         if self._named_plan(name).slurm or name not in (run.name for run in reviewed.history.runs):
             return []
-        return [
-            each
-            for each in reviewed.findings
-            if wanted(each) and each.regressions[0].cell in cells and each.regressions[0].after != Status.MISSING
-        ]
+        worst = ((finding, finding.regressions[0]) for finding in reviewed.findings if finding.state == state)
+        return [finding for finding, first in worst if first.cell in cells and first.after != Status.MISSING]
 
     def _confirm(self, name: str) -> None:
         budget_s = self.settings.cycle.confirm_minutes * 60
-        if not budget_s or not (suspects := self._to_measure_again(name, lambda each: each.state == "suspected")):
+        if not budget_s or not (suspects := self._to_measure_again(name, "suspected")):
             return
         self._build()
         plan, deadline = self.store.heading(name).plan, time.monotonic() + budget_s
@@ -249,7 +250,7 @@ class Cycle:
                 return
             self.observer.note(f"Measuring again: {finding.title}")
             try:
-                self.observer.note(confirm(self.store, reviewed, finding, left_s, python))
+                self.observer.note(confirm(self.store, reviewed, finding, left_s, python, self.settings.cycle.build))
             except UserError as error:
                 self.observer.note(f"It stays suspected: {error}")
 
@@ -258,14 +259,14 @@ class Cycle:
         budget_s = self.settings.cycle.bisect_minutes * 60
         if not budget_s:
             return False
-        findings = self._to_measure_again(name, lambda each: each.state == "confirmed" and not each.last(BISECTED))
+        findings = [finding for finding in self._to_measure_again(name, "confirmed") if not finding.last(BISECTED)]
         if not findings:
             return False
         top, build = findings[0], self.settings.cycle.build or None
         self.observer.note(f"Bisecting: {top.title}")
         try:
-            recorder = Recorder(self.observer.note)
-            message = bisect_finding(self.store, top, budget_s, build, observer=recorder, as_of=name).message
+            options = BisectOptions(self.store.path, Recorder(self.observer.note), budget_s=budget_s)
+            message = bisect_finding(self.store, top, BisectRequest(build=build), options, as_of=name).message
         except UserError as error:
             # Recorded, or it would take every later night's budget from the findings below it.
             message = f"It could not be bisected: {error}"
@@ -277,7 +278,7 @@ class Cycle:
     def exit_code(self) -> int:
         """Failures that earlier nights had too are no news."""
 
-        def is_bad(report: Report) -> bool:
+        def is_bad(report: RunReport) -> bool:
             failed = any(status.failed for status in report.coverage)
             return report.verdict in ("regressed", "incomplete") or (report.verdict == "not compared" and failed)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
-Verdict = Literal["found", "range", "no_change", "inconclusive"]
+BisectVerdict = Literal["found", "range", "no_change", "inconclusive"]
 
 
 @dataclass
-class Change:
+class BisectedChange:
     suspects: list[str]
     """Oldest first. Just one, if it is the culprit."""
     is_confirmed: bool
@@ -22,6 +22,8 @@ class Change:
     after: str = ""
     error: str = ""
     """How the bad side of it fails."""
+    error_kind: str = ""
+    """An exit code, a signal, or a cell's status."""
     ratio: float | None = None
     """The figure after it, over the figure before."""
     interval: tuple[float, float] | None = None
@@ -43,16 +45,16 @@ class Tried:
 
 
 @dataclass
-class Result:
-    verdict: Verdict = "inconclusive"
+class BisectResult:
+    verdict: BisectVerdict = "inconclusive"
     culprits: list[str] = field(default_factory=list)
     """Full hashes or versions, oldest first. For a range, every revision in it."""
     builds: int = 0
     runs: int = 0
     message: str = ""
-    changes: list[Change] = field(default_factory=list)
+    changes: list[BisectedChange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    guilt: str = ""
+    compiler_pass: str = ""
     """The backend and pass that torch's compiler bisector blames."""
     subject: str = ""
     """The command, or the cell and its metric."""
@@ -63,9 +65,9 @@ class Result:
     logs: str = ""
 
 
-class Observer:
+class BisectObserver(Protocol):
     def say(self, line: str) -> None:
         """A step of the work."""
 
-    def keep(self, result: Result) -> None:
+    def keep(self, result: BisectResult) -> None:
         """Called as the search starts, and again however it ends."""

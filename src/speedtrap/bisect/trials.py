@@ -9,42 +9,48 @@ from collections import defaultdict, deque
 from pathlib import Path
 from typing import Protocol
 
-from speedtrap.bisect.result import Observer
-from speedtrap.bisect.revisions.chain import Builder, Site, Unbuildable, short
+from speedtrap.bisect.result import BisectObserver
 from speedtrap.bisect.search.locator import BudgetSpent
-from speedtrap.bisect.subjects.commands import append
-from speedtrap.bisect.subjects.readings import Reading
+from speedtrap.bisect.subjects.readings import TrialResult
 from speedtrap.bisect.workspace import Built, Ran, Workspace
 from speedtrap.core.text import duration, plural
+from speedtrap.envs.builds import Builder, BuildError, PreparedRevision
+from speedtrap.envs.checkouts import short
+from speedtrap.envs.commands import append
 
 # Without --timeout, a run that takes this many times the longest that passed is taken to hang.
 _HANG_FACTOR, _LEAST_HANG_S = 20, 60
 
 
-class Subject(Protocol):
+class SearchSubject(Protocol):
     """What is run in each revision: a command or a cell."""
 
     title: str
 
-    def run(self, site: Site, log: Path, timeout_s: float) -> Reading: ...
+    def run(self, prepared: PreparedRevision, log: Path, timeout_s: float) -> TrialResult: ...
 
 
 class Trials:
-    def __init__(
-        self, subject: Subject, workspace: Workspace, fingerprint: str, observer: Observer, timeout_s: float | None
-    ) -> None:
-        self._subject, self._workspace, self._observer, self._timeout_s = subject, workspace, observer, timeout_s
+    def __init__(self, workspace: Workspace, observer: BisectObserver, timeout_s: float | None) -> None:
+        self._workspace, self._observer, self._timeout_s = workspace, observer, timeout_s
+        self.subject: SearchSubject | None = None
         self.builds: dict[str, Built] = {}
         self.runs: list[Ran] = []
         self.interrupted = False
         self._ready: set[str] = set()
-        self._waiting: defaultdict[str, deque[Reading]] = defaultdict(deque)
-        for entry in workspace.resume(fingerprint):
+        self._waiting: defaultdict[str, deque[TrialResult]] = defaultdict(deque)
+
+    def start(self, subject: SearchSubject, fingerprint: str) -> None:
+        """Once the inputs have been checked."""
+        self.subject = subject
+        for entry in self._workspace.resume(fingerprint):
             self._note(entry)
             if isinstance(entry, Ran):
                 self._waiting[entry.revision].append(entry.reading)
         if self.builds:
-            observer.say(f"Resuming after {plural(len(self.builds), 'build')} and {plural(len(self.runs), 'run')}.")
+            self._observer.say(
+                f"Resuming after {plural(len(self.builds), 'build')} and {plural(len(self.runs), 'run')}."
+            )
 
     def _note(self, entry: Built | Ran) -> None:
         if isinstance(entry, Built):
@@ -60,11 +66,11 @@ class Trials:
         build_s = statistics.fmean(built.seconds for built in self.builds.values())
         return build_s / max(statistics.fmean(ran.seconds for ran in self.runs), 1e-3)
 
-    def put_back(self, revision: str, reading: Reading) -> None:
+    def put_back(self, revision: str, reading: TrialResult) -> None:
         self._waiting[revision].appendleft(reading)
 
-    def read(self, builder: Builder, revision: str) -> Reading:
-        """The revision's next run. Raises `Unbuildable` or `BudgetSpent`."""
+    def read(self, builder: Builder, revision: str) -> TrialResult:
+        """The revision's next run. Raises `BuildError` or `BudgetSpent`."""
         if self._waiting[revision]:
             return self._waiting[revision].popleft()
         try:
@@ -91,35 +97,35 @@ class Trials:
             try:
                 builder.build(revision, log)
                 self._ready.add(revision)
-            except Unbuildable as error:
+            except BuildError as error:
                 failure = str(error)
                 self._observer.say(f"  skipped, since it cannot be built: {failure}")
             if failure or not known:
                 self._record(Built(revision, time.monotonic() - start, failure))
         if failure := self.builds[revision].failure:
-            raise Unbuildable(failure)
+            raise BuildError(failure)
 
     def _limit_s(self) -> float:
         longest = max((ran.seconds for ran in self.runs if ran.reading.ending == "passed"), default=math.inf)
         return self._timeout_s or max(_HANG_FACTOR * longest, _LEAST_HANG_S)
 
-    def _run(self, builder: Builder, revision: str) -> Reading:
+    def _run(self, builder: Builder, revision: str) -> TrialResult:
+        assert self.subject
         self._check_budget()
         log, number = self._workspace.log(revision), len(self.runs) + 1
         append(log, f"=== run {number}")
         # A kernel that another revision compiled would hide the change.
         cache = self._workspace.scratch / "caches" / revision
         private = {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TRITON_CACHE_DIR": str(cache / "triton")}
-        with builder.site(revision) as site:
-            site.variables.update(private)
+        with builder.use(revision) as prepared:
+            prepared.variables.update(private)
             start = time.monotonic()
-            reading = self._subject.run(site, log, min(self._limit_s(), self._workspace.seconds_left()))
+            reading = self.subject.run(prepared, log, min(self._limit_s(), self._workspace.seconds_left()))
             seconds = time.monotonic() - start
         if reading.ending == "timed out":
             self._check_budget()
         self._record(Ran(revision, seconds, reading))
         append(log, f"=== {reading}")
-        self._observer.say(
-            f"[run {number}] {short(revision)}: {reading}" + f", in {duration(seconds)}" * (seconds >= 1)
-        )
+        took = f", in {duration(seconds)}" if seconds >= 1 else ""
+        self._observer.say(f"[run {number}] {short(revision)}: {reading}{took}")
         return reading

@@ -13,15 +13,15 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from speedtrap.bisect.revisions.chain import short
-from speedtrap.bisect.subjects.readings import Reading
+from speedtrap.bisect.subjects.readings import TrialResult
 from speedtrap.core.errors import UserError
+from speedtrap.envs.checkouts import short
 
-_FORMAT = 1
+_FORMAT = 2
 _ABANDONED_S = 14 * 86400
 
 
-class Started(msgspec.Struct, tag=True):
+class SearchStarted(msgspec.Struct, tag=True):
     format: int
     fingerprint: str
 
@@ -35,14 +35,14 @@ class Built(msgspec.Struct, tag=True):
 class Ran(msgspec.Struct, tag=True):
     revision: str
     seconds: float
-    reading: Reading
+    reading: TrialResult
 
 
-class Ended(msgspec.Struct, tag=True):
+class SearchEnded(msgspec.Struct, tag=True):
     pass
 
 
-Entry = Started | Built | Ran | Ended
+JournalEntry = SearchStarted | Built | Ran | SearchEnded
 
 
 def digest(*parts: object) -> str:
@@ -77,9 +77,9 @@ class Workspace(contextlib.ExitStack):
 
     def resume(self, fingerprint: str) -> list[Built | Ran]:
         """What an unfinished search with the same inputs had done. Anything else there is cleared away."""
-        entries, start = self._read(), Started(_FORMAT, fingerprint)
+        entries, start = self._read(), SearchStarted(_FORMAT, fingerprint)
         done = [entry for entry in entries if isinstance(entry, Built | Ran)]
-        if entries[:1] != [start] or Ended() in entries:
+        if entries[:1] != [start] or SearchEnded() in entries:
             for entry in done:
                 self.log(entry.revision).unlink(missing_ok=True)
             shutil.rmtree(self.scratch, ignore_errors=True)
@@ -95,16 +95,16 @@ class Workspace(contextlib.ExitStack):
                     shutil.rmtree(other, ignore_errors=True)
         return done
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: JournalEntry) -> None:
         self._journal.write(msgspec.json.encode(entry) + b"\n")
 
     def finish(self) -> None:
-        self.record(Ended())
+        self.record(SearchEnded())
         shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def _read(self) -> list[Entry]:
+    def _read(self) -> list[JournalEntry]:
         self._journal.seek(0)
-        content, entries, decoder = self._journal.read(), [], msgspec.json.Decoder(Entry)
+        content, entries, decoder = self._journal.read(), [], msgspec.json.Decoder(JournalEntry)
         if not content.endswith(b"\n"):
             self._journal.truncate(content.rfind(b"\n") + 1)
         for line in content.split(b"\n")[:-1]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import click
 
@@ -12,12 +10,11 @@ Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
 def one_of(choices: Iterable[str]) -> Completer:
-    return lambda _, __, typed: [each for each in choices if each.startswith(typed)]
+    return lambda _, __, typed: [choice for choice in choices if choice.startswith(typed)]
 
 
 def runs(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    store = context.params.get("store_path") or os.environ.get("SPEEDTRAP_STORE") or ".speedtrap"
-    names = sorted(path.name for path in Path(store).glob("runs/[!.]*"))
+    names = sorted(path.name for path in context.params["store_path"].glob("runs/[!.]*"))
     return [name for name in ("latest", *names) if name.startswith(typed)]
 
 

@@ -6,23 +6,23 @@ import dataclasses
 from typing import Any
 
 from speedtrap.compare import differences
-from speedtrap.compare.results import SIDES, Contest, Match, SideFacts, Standing
+from speedtrap.compare.results import SIDES, CellPairs, CellResult, LiveComparison
+from speedtrap.compare.sides import PreparedSide
 
 _MOST_KERNELS = 20
 
 
-def _side(facts: SideFacts) -> dict[str, Any]:
-    environment = facts.environment
+def _side(side: PreparedSide) -> dict[str, Any]:
     return {
-        "label": facts.label,
-        "python": environment.python,
-        "torch": environment.torch_version,
-        "commit": facts.commit or None,
-        "notes": facts.notes,
+        "label": side.spec.label,
+        "python": side.environment.python,
+        "torch": side.environment.torch_version,
+        "commit": side.commit or None,
+        "notes": side.notes,
     }
 
 
-def _cell_side(match: Match, side: str) -> dict[str, Any] | None:
+def _cell_side(match: CellPairs, side: str) -> dict[str, Any] | None:
     if not (outcome := match.outcome(side)):
         return None
     return {
@@ -34,38 +34,38 @@ def _cell_side(match: Match, side: str) -> dict[str, Any] | None:
     }
 
 
-def _cell(result: Standing) -> dict[str, Any]:
+def _cell(result: CellResult) -> dict[str, Any]:
     match, ratios = result.match, result.match.ratios()
     return {
         **dataclasses.asdict(match.cell),
-        **result.ruling._asdict(),
+        **result.overall._asdict(),
         **{side: _cell_side(match, side) for side in SIDES},
         "metrics": {
-            each.metric: {
-                **dataclasses.asdict(each.estimate),
-                "base": each.base,
-                "new": each.new,
-                "ratios": ratios[each.metric],
+            figure.metric: {
+                **dataclasses.asdict(figure.estimate),
+                "base": figure.base,
+                "new": figure.new,
+                "ratios": ratios[figure.metric],
             }
-            for each in result.metrics
+            for figure in result.metrics
         },
         "kernels": [kernel._asdict() for kernel in match.kernels()[:_MOST_KERNELS]],
-        "graph_breaks": [each._asdict() for each in differences.graph_breaks(match)],
+        "graph_breaks": [difference._asdict() for difference in differences.graph_breaks(match)],
         "notes": differences.notes(match),
     }
 
 
-def record(contest: Contest) -> dict[str, Any]:
-    results = contest.results()
+def record(comparison: LiveComparison) -> dict[str, Any]:
+    results = comparison.results()
     return {
-        "regression": any(result.ruling.regression for result in results),
-        "undecided": contest.undecided,
-        **{side: _side(contest.sides[side]) for side in SIDES},
-        "tolerance": contest.tolerance,
-        "seconds": round(contest.seconds, 1),
-        "interrupted": contest.interrupted,
-        "next_command": contest.next_command or None,
+        "regression": any(result.overall.regression for result in results),
+        "undecided": comparison.undecided,
+        **{side: _side(comparison.sides[side]) for side in SIDES},
+        "tolerance": comparison.tolerance,
+        "seconds": round(comparison.seconds, 1),
+        "interrupted": comparison.interrupted,
+        "next_command": comparison.next_command or None,
         "cells": list(map(_cell, results)),
-        "packages": [each._asdict() for each in differences.packages(contest)],
-        "compiler_defaults": [each._asdict() for each in differences.compiler_defaults(contest)],
+        "packages": [difference._asdict() for difference in differences.packages(comparison)],
+        "compiler_defaults": [difference._asdict() for difference in differences.compiler_defaults(comparison)],
     }

@@ -17,8 +17,8 @@ _INTERVAL_MISSES = 0.05
 _LEAST_SPREAD, _LEAST_SPREAD_FOR_ALARM = 0.007, 0.02
 
 
-class Verdict(str, Enum):
-    """Gravest first."""
+class CompareVerdict(str, Enum):
+    """Most serious first."""
 
     WRONG = "wrong"
     BROKEN = "broken"
@@ -30,10 +30,14 @@ class Verdict(str, Enum):
     def __str__(self) -> str:
         return self.value
 
+    @property
+    def rank(self) -> int:
+        return list(CompareVerdict).index(self)
+
 
 @dataclass(frozen=True)
 class Estimate:
-    verdict: Verdict
+    verdict: CompareVerdict
     ratio: float
     """New over base."""
     interval: tuple[float, float] | None
@@ -67,7 +71,7 @@ def _margin(spread: float, pairs: int, chance: float) -> float:
 
 
 @dataclass(frozen=True)
-class Rule:
+class SequentialTest:
     """For costs, where less is better. Each sample is the ratio of new to base in one pair of processes."""
 
     tolerance: float
@@ -79,12 +83,12 @@ class Rule:
         logs = list(map(math.log, ratios))
         mean, pairs, limit = statistics.fmean(logs), pairs or len(logs), math.log1p(self.tolerance)
         if len(logs) < FEWEST_PAIRS:
-            return Estimate(Verdict.INCONCLUSIVE, math.exp(mean), None)
+            return Estimate(CompareVerdict.INCONCLUSIVE, math.exp(mean), None)
         spread = math.dist(logs, [mean] * len(logs)) / math.sqrt(len(logs) - 1)
         margin = _margin(max(spread, _LEAST_SPREAD), pairs, _INTERVAL_MISSES)
         noise = _margin(max(spread, _LEAST_SPREAD_FOR_ALARM), pairs, FALSE_ALARM_RATE / self.questions)
         if abs(mean) > max(limit, noise):
-            verdict = Verdict.WORSE if mean > 0 else Verdict.BETTER
+            verdict = CompareVerdict.WORSE if mean > 0 else CompareVerdict.BETTER
         else:
-            verdict = Verdict.SAME if abs(mean) + margin <= limit else Verdict.INCONCLUSIVE
+            verdict = CompareVerdict.SAME if abs(mean) + margin <= limit else CompareVerdict.INCONCLUSIVE
         return Estimate(verdict, math.exp(mean), (math.exp(mean - margin), math.exp(mean + margin)))

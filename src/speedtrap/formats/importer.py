@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -13,11 +14,12 @@ import msgspec
 from speedtrap.core.cell import UNKNOWN
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
-from speedtrap.formats import readers, sources
-from speedtrap.formats.found import Found
-from speedtrap.formats.json_values import Problems
-from speedtrap.formats.sources import Source
-from speedtrap.formats.table import NotResults
+from speedtrap.formats import readers
+from speedtrap.formats.common import input_files
+from speedtrap.formats.common.csv_table import NotResults, word
+from speedtrap.formats.common.input_files import InputFile
+from speedtrap.formats.common.json_values import Problems
+from speedtrap.formats.common.parsed import ParsedRun, iso_time
 from speedtrap.formats.upstream.names import date_of_folder, parse_file_name
 from speedtrap.formats.upstream.runner_folder import MANIFEST, Manifest, read_manifest
 from speedtrap.store import Store
@@ -29,7 +31,6 @@ _CI_FOLDER = re.compile(r"test|test[-_]reports")
 _CI_ARTIFACT = re.compile(r"test-(reports|jsons)-.+")
 _SHARD = re.compile(r"(?:^|[-_. ])(?:shard|part|partition)[-_ ]?\d+(?:[-_ ]?of[-_ ]?\d+|[-_]\d+)?$", re.IGNORECASE)
 _PROSE = (".md", ".log", ".html")
-_NOT_A_RESULT = "not a CSV, JSON or Parquet file"
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,17 @@ class Given:
     column: Column = field(default_factory=lambda: Column("", "", "", "", ""))
     facts: Facts = field(default_factory=Facts)
 
+    @classmethod
+    def from_options(cls, options: Mapping[str, str | None]) -> Given:
+        """Spelled as a file's own would be, or they would start another series."""
+        text = collections.defaultdict(str, {name: value for name, value in options.items() if value})
+        words = (text[name] and word(text[name], name) for name in ("mode", "dtype", "device"))
+        facts = Facts(text["date"] and iso_time(text["date"]), text["commit"], text["branch"], text["machine"])
+        return cls(text["name"], Column(text["suite"].strip(), text["config"].strip(), *words), facts)
+
 
 @dataclass
-class Report:
+class ImportReport:
     runs: dict[str, bool] = field(default_factory=dict)
     """Whether anything was added to each."""
     files_read: int = 0
@@ -79,7 +88,7 @@ def _filled(column: Column, given: Column, config_is_vague: bool) -> Column:
     return msgspec.structs.replace(filled, config=given.config) if config_is_vague and given.config else filled
 
 
-def part_of(found: Found, source_name: str, given: Given) -> Part:
+def part_of(found: ParsedRun, source_name: str, given: Given) -> Part:
     name = parse_file_name(source_name)
     # `speedup_inductor.csv` names a backend, which the user can tell more exactly.
     vague = bool(name.compiler) and not name.complete
@@ -92,7 +101,9 @@ def part_of(found: Found, source_name: str, given: Given) -> Part:
 def read_unstored(path: Path, given: Given) -> Run:
     """One file as a run, with no store."""
     problems = Problems()
-    parts = [part_of(found, path.name, given) for found in readers.read(path.name, sources.read_file(path), problems)]
+    parts = [
+        part_of(found, path.name, given) for found in readers.read(path.name, input_files.read_file(path), problems)
+    ]
     if problems:
         raise problems[0]
     return merge(path.name, parts)
@@ -102,21 +113,21 @@ class Importer:
     def __init__(self, store: Store, given: Given) -> None:
         if given.name:
             check_name(given.name)
-        self._store, self._given, self._report = store, given, Report()
+        self._store, self._given, self._report = store, given, ImportReport()
         self._waiting: dict[str, _Waiting] = {}
         self._manifest: tuple[str, Manifest | None] = ("", None)
         self._renamed: set[str] = set()
-        self._named_in_vain: list[str] = []
+        self._named_without_results: list[str] = []
         self._seen_before: set[str] = set()
 
-    def run(self, paths: Iterable[Path]) -> Report:
+    def run(self, paths: Iterable[Path]) -> ImportReport:
         self._store.check_version()
         report = self._report
         for path in paths:
-            before = report.files_read, len(report.refused) + len(self._named_in_vain)
-            for source in sources.find(path, skip=self._store.path):
+            before = self._files_answered()
+            for source in input_files.find(path, skip=self._store.path):
                 self._take(source)
-            if before == (report.files_read, len(report.refused) + len(self._named_in_vain)):
+            if self._files_answered() == before:
                 report.refused.append(f"{path}: it holds no results.")
         self._save(list(self._waiting))
         if self._seen_before and any(report.runs.values()):
@@ -124,14 +135,17 @@ class Importer:
             report.superseded = [name for name in undated if name not in report.runs and self._came_again(name)]
         # A pattern such as *.csv also names summaries, which is no mistake if it names results too.
         if not report.files_read:
-            report.refused += self._named_in_vain
-            report.set_aside = {} if self._named_in_vain else report.set_aside
+            report.refused += self._named_without_results
+            report.set_aside = {} if self._named_without_results else report.set_aside
         return report
+
+    def _files_answered(self) -> int:
+        return self._report.files_read + len(self._report.refused) + len(self._named_without_results)
 
     def _came_again(self, name: str) -> bool:
         return {part.source for part in self._store.parts(name)} <= self._seen_before
 
-    def _take(self, source: Source) -> None:
+    def _take(self, source: InputFile) -> None:
         problems = Problems()
         try:
             if source.name != MANIFEST:
@@ -141,15 +155,16 @@ class Importer:
                 problems.append(reason)
             else:
                 self._report.set_aside.setdefault(str(reason), []).append(source.shown)
-                self._named_in_vain += [f"{source.shown}: {reason}."] * source.named
+                if source.named:
+                    self._named_without_results.append(f"{source.shown}: {reason}.")
         except UserError as error:
             problems.insert(0, error)
         self._report.refused += [f"{source.shown}: {problem}" for problem in problems[:5]]
 
-    def _read(self, source: Source, problems: Problems) -> None:
+    def _read(self, source: InputFile, problems: Problems) -> None:
         # A log could hold anything, tokens included, so it never enters a store that may be shared.
-        if not (source.named or source.name.lower().endswith(sources.SUFFIXES)) or source.name.endswith(_PROSE):
-            raise NotResults(_NOT_A_RESULT)
+        if not (source.named or source.name.lower().endswith(input_files.SUFFIXES)) or source.name.endswith(_PROSE):
+            raise NotResults("not a CSV, JSON or Parquet file")
         content, (home, sharded) = source.read(), _home(source.folders)
         original = self._store.original(home, source.name, content)
         copy = self._store.path / original
@@ -167,7 +182,7 @@ class Importer:
                 with contextlib.suppress(OSError):
                     copy.parent.rmdir()
             raise
-        placed = [self._place(each, source, home, sharded, manifest) for each in found]
+        placed = [self._place(run, source, home, sharded, manifest) for run in found]
         # Each run is saved once its files have gone by, so that years of them need not fit in memory.
         self._save(self._waiting.keys() - {name for name, _, _ in placed})
         for name, named, part in placed:
@@ -177,22 +192,18 @@ class Importer:
             waiting.files.append(source.shown)
         self._report.files_read += 1
 
-    def _manifest_of(self, source: Source) -> Manifest | None:
+    def _manifest_of(self, source: InputFile) -> Manifest | None:
         if (folder := f"{source.shown.removesuffix(source.name)}/") != self._manifest[0]:
             content = source.beside(MANIFEST)
             self._manifest = folder, read_manifest(content) if content else None
         return self._manifest[1]
 
     def _place(
-        self, found: Found, source: Source, home: str, sharded: bool, manifest: Manifest | None
+        self, found: ParsedRun, source: InputFile, home: str, sharded: bool, manifest: Manifest | None
     ) -> tuple[str, bool, Part]:
         """A run's name depends on the file alone, never on what else is imported, so order cannot matter."""
         if manifest:
-            found.facts = (
-                msgspec.structs.replace(manifest.facts)
-                if source.name in manifest.files
-                else found.facts.filled_from(manifest.facts)
-            )
+            found.facts = (Facts() if source.name in manifest.files else found.facts).filled_from(manifest.facts)
         if (day := date_of_folder(home)) and not found.run and not found.facts.started.startswith(day):
             found.facts.started = day
         part = part_of(found, source.name, self._given)
@@ -220,5 +231,5 @@ class Importer:
                 added = self._store.add_parts(name, waiting.parts, allow_repeats=waiting.named)
                 self._report.runs[name] = added or self._report.runs.get(name, False)
             except UserError as error:
-                others = f" and {len(waiting.files) - 1} more" * (len(waiting.files) > 1)
+                others = f" and {len(waiting.files) - 1} more" if len(waiting.files) > 1 else ""
                 self._report.refused.append(f"{waiting.files[0]}{others}: not added to the run {name}: {error}")

@@ -10,8 +10,9 @@ import os
 from datetime import datetime, timezone
 from pathlib import Path
 
+from speedtrap.core.environment import Project
 from speedtrap.core.errors import UserError
-from speedtrap.core.run import USUAL_DEFAULT_BRANCHES, Plan, Project, Run
+from speedtrap.core.run import USUAL_DEFAULT_BRANCHES, Plan, Run
 from speedtrap.core.suite import Entry
 from speedtrap.plan.selection import Source
 from speedtrap.system.git import git
@@ -84,8 +85,7 @@ def plan_here(run: Run) -> Plan:
             return entry
         return dataclasses.replace(entry, builder=str(Source(str(moved(source.place)), source.workload)))
 
-    entries = {suite: {name: here(each) for name, each in listed.items()} for suite, listed in run.plan.entries.items()}
-    return dataclasses.replace(run.plan, entries=entries)
+    return run.plan.with_entries(here)
 
 
 def find_trigger() -> str:

@@ -20,8 +20,10 @@ from typing import TypeVar
 import msgspec
 
 from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.decision import Decision
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
+from speedtrap.core.secrets import without_secrets
 from speedtrap.store.imported import Part, merge, merge_facts, repeated_cells
 from speedtrap.store.journal import Journal, read_journal
 from speedtrap.system.disk import locked, publish, sync_folder
@@ -30,6 +32,8 @@ FORMAT_VERSION = 1
 LATEST = "latest"
 MARKER = "store.json"
 PLAN = "plan.json"
+PRUNED = ".pruned"
+"""In a run's folder: its logs were deleted on purpose, and are not to come back."""
 RUN_FILE = re.compile(r"plan\.json|journal-.+\.jsonl|import-.+\.json")
 _RUN_NAME = re.compile(r"\w[\w.+=@-]{0,199}")
 NOT_FOR_GIT = b"index.sqlite*\n.lock*\n.new-*\n.pruned\n/slurm/\n/reports/\n/dashboard/\n"
@@ -50,6 +54,10 @@ class _PlanFile(_Versioned):
 
 class _ImportFile(_Versioned):
     parts: list[Part]
+
+
+class _DecisionFile(_Versioned):
+    decision: Decision
 
 
 _File = TypeVar("_File", bound=_Versioned)
@@ -117,7 +125,7 @@ class Files:
     def _run_files(self, name: str) -> list[os.DirEntry[str]]:
         try:
             with os.scandir(f"{self.path}/runs/{name}") as entries:
-                return sorted((each for each in entries if RUN_FILE.fullmatch(each.name)), key=lambda each: each.name)
+                return sorted((file for file in entries if RUN_FILE.fullmatch(file.name)), key=lambda file: file.name)
         except (FileNotFoundError, NotADirectoryError):
             return []
 
@@ -131,7 +139,7 @@ class Files:
         with contextlib.suppress(FileNotFoundError):
             for name in os.listdir(self.path / "runs"):  # noqa: PTH208 (every query pays for this, and Path is slow)
                 if _RUN_NAME.fullmatch(name) and (files := self._run_files(name)):
-                    found[name] = repr([(each.name, each.stat().st_size, each.stat().st_mtime_ns) for each in files])
+                    found[name] = repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
         return found
 
     def check_new_name(self, name: str) -> None:
@@ -191,7 +199,7 @@ class Files:
         return f"originals/{as_name(folder)}/{as_name(path.stem)}.{digest}.{as_name(path.suffix.lower())}"
 
     def parts(self, name: str) -> list[Part]:
-        paths = [Path(each.path) for each in self._run_files(name) if each.name.startswith("import-")]
+        paths = [Path(file.path) for file in self._run_files(name) if file.name.startswith("import-")]
         return [part for path in paths for part in decode_parts(path, path.read_bytes())]
 
     def add_parts(self, name: str, parts: Sequence[Part], allow_repeats: bool) -> bool:
@@ -250,3 +258,14 @@ class Files:
         if damage and not reported.keys() >= set(run.plan.cells):
             _log.warning("In run %s, %s. `speedtrap run --resume` measures what is missing.", name, damage[0])
         return dataclasses.replace(run, name=name, outcomes=outcomes)
+
+    def decisions(self) -> list[Decision]:
+        """Oldest first."""
+        paths = sorted(self.path.glob("decisions/[!.]*.json"))
+        return [decode(path, path.read_bytes(), _DecisionFile).decision for path in paths]
+
+    def decide(self, decision: Decision) -> None:
+        """Each decision is a file of its own, so that stores merge by copying."""
+        self.prepare()
+        content = without_secrets(msgspec.json.encode(_DecisionFile(FORMAT_VERSION, decision)).decode())
+        publish(self.path / f"decisions/{time.time_ns()}-{secrets.token_hex(4)}.json", f"{content}\n".encode())

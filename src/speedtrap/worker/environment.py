@@ -13,9 +13,9 @@ from pathlib import Path
 
 import torch
 
+from speedtrap.core.environment import Environment, Machine
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Description
-from speedtrap.core.run import Environment, Machine
 from speedtrap.core.secrets import is_secret
 from speedtrap.worker import devices, host, internals
 
@@ -50,7 +50,7 @@ def _best_device() -> str:
         return "cuda"
     if torch.version.cuda and Path("/dev/nvidiactl").exists() and "CUDA_VISIBLE_DEVICES" not in os.environ:
         # Falling back would turn a broken driver into a green run on the wrong device.
-        raise UserError("this machine has an NVIDIA driver, and torch cannot use it. Mend that, or pass --device cpu.")
+        raise UserError("this machine has an NVIDIA driver, and torch cannot use it. Fix that, or pass --device cpu.")
     return "cpu"
 
 

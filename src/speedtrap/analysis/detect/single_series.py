@@ -11,7 +11,7 @@ import numpy as np
 from speedtrap.analysis.detect.change_points import LARGE, Scale, detect
 from speedtrap.analysis.detect.segments import SHORTEST_STRETCH, find_levels
 from speedtrap.core.errors import UserError
-from speedtrap.core.metrics import SPEED
+from speedtrap.core.metrics import SPEED, ratio_of
 
 if TYPE_CHECKING:
     from speedtrap.store.history import Floats
@@ -29,7 +29,7 @@ class Change:
     @property
     def ratio(self) -> float | None:
         """New over old; None unless the old level is above zero."""
-        return self.after / self.before if self.before > 0 else None
+        return ratio_of(self.before, self.after)
 
 
 def _as_array(values: Iterable[float | None]) -> Floats:
@@ -51,7 +51,7 @@ def _latest_change(array: Floats, least_size: float) -> list[Change]:
 
 
 def _without_ripples(changes: list[Change]) -> list[Change]:
-    """In hindsight, a modest rise or dip that was over within a week was the machine's mood."""
+    """In hindsight, a modest rise or dip that was over within a week was noise of the machine."""
     kept: list[Change] = []
     for change in changes:
         if kept and change.index - kept[-1].index <= _RIPPLE_POINTS:

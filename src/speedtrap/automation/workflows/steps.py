@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import re
 import shlex
@@ -13,8 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from speedtrap.core.errors import UserError
-from speedtrap.plan.runners import is_hosted
+from speedtrap.plan.runners import is_hosted, most_minutes
 from speedtrap.plan.settings import FILE_NAME, Settings
 from speedtrap.system.git import GitError, git
 
@@ -52,8 +52,7 @@ def expression(text: str) -> str:
 def as_text(settings: Settings, text: str, *table: str, key: str = "") -> str:
     """A user's text, which GitHub must not take for an expression."""
     if "${{" in text:
-        with settings.blaming(*table, key=key):
-            raise UserError("GitHub would read ${{ as an expression. Use a shell variable.")
+        raise settings.mistake("GitHub would read ${{ as an expression. Use a shell variable.", *table, key=key)
     return text
 
 
@@ -77,14 +76,13 @@ def _own_source() -> str:
 
 def source_of(settings: Settings) -> str:
     source = as_text(settings, settings.workflows.install, "workflows", key="install")
-    with settings.blaming("workflows", key="install"):
-        if re.fullmatch(r"speedtrap\s*(\[.*\])?\s*([<>=!~].*)?", source.strip(), re.IGNORECASE):
-            raise UserError(
-                "speedtrap is not on PyPI, where that name could be anyone's. Give a git address or a path."
-            )
-        if re.search(r"://[^/@]*:[^/@]*@", source):
-            raise UserError("that would put a password in the workflows. Give the runner's git the credentials.")
-    return source or _own_source()
+    if re.fullmatch(r"speedtrap\s*(\[.*\])?\s*([<>=!~].*)?", source.strip(), re.IGNORECASE):
+        problem = "speedtrap is not on PyPI, where that name could be anyone's. Give a git address or a path."
+    elif re.search(r"://[^/@]*:[^/@]*@", source):
+        problem = "that would put a password in the workflows. Give the runner's git the credentials."
+    else:
+        return source or _own_source()
+    raise settings.mistake(problem, "workflows", key="install")
 
 
 def build_of(settings: Settings) -> str:
@@ -94,6 +92,16 @@ def build_of(settings: Settings) -> str:
 def settings_flag(settings: Settings) -> str:
     path = os.path.relpath(settings.path)
     return "" if path == FILE_NAME else f" --settings {shlex.quote(as_text(settings, path))}"
+
+
+def job(name: str, labels: Sequence[str], minutes: float) -> dict[str, Any]:
+    """It may only read, and lasts no longer than its runner allows."""
+    return {
+        "name": name,
+        "runs-on": labels[0] if len(labels) == 1 else list(labels),
+        "timeout-minutes": math.ceil(min(minutes, most_minutes(labels))),
+        "permissions": {"contents": "read"},
+    }
 
 
 def action(which: str, inputs: dict[str, Any], **fields: Any) -> Step:
@@ -114,7 +122,7 @@ def upload(name: str, *paths: str) -> Step:
     return action("upload", inputs, **{"name": "Upload", "if": "always()"})
 
 
-def install(settings: Settings, *extras: str) -> Step:
+def install(settings: Settings, extras: Sequence[str] = ()) -> Step:
     if source := source_of(settings):
         return script("Install speedtrap", _REMEMBER + _INSTALL.format(requirements=shlex.join([source, *extras])))
     return script("Find speedtrap", _REMEMBER + _FIND)

@@ -9,7 +9,7 @@ from statistics import median
 
 import numpy as np
 
-from speedtrap.bisect.search.noise_model import Answer, Array, Contrast, Locator, Model
+from speedtrap.bisect.search.noise_model import Answer, Array, Contrast, Locator, NoiseModel
 
 # A factor of 150. A timeout, or a change from zero, counts as this much.
 OFF_SCALE = 5.0
@@ -40,7 +40,7 @@ def _density(residual: Array, variance: Array, outlier_share: float, outlier_siz
     return ordinary, outlier_share * outlier_size / np.pi / (outlier_size**2 + squared)
 
 
-class Figures(Model):
+class Figures(NoiseModel):
     sizes_add_up = True
 
     def __init__(self, threshold_percent: float, sign: int) -> None:
@@ -156,8 +156,8 @@ class _Confirmation(_Pairs):
         Figures that are rounded, or that jump between two speeds, can agree a few times and look free of noise.
         """
         scatter, half, pairs = self._scatter, self.size / 2, len(self._differences)
-        chance = (sum(each > half for each in scatter) + 1) / (2 * len(scatter) + 2)
-        seen = sum(each > half for each in self._differences)
+        chance = (sum(size > half for size in scatter) + 1) / (2 * len(scatter) + 2)
+        seen = sum(size > half for size in self._differences)
         return sum(math.comb(pairs, n) * chance**n * (1 - chance) ** (pairs - n) for n in range(seen, pairs + 1))
 
 

@@ -1,4 +1,4 @@
-"""The search, over a chain of revisions numbered from the good end to the bad. It touches nothing but its probe.
+"""The search, over a chain of revisions numbered from the good end to the bad. It only calls what it is given.
 
 Each round compares the ends, locates a step between them, and confirms it on fresh runs. Only a confirmed step is
 reported, so a model that is wrong about the noise costs runs, and not a wrong blame.
@@ -9,12 +9,12 @@ from __future__ import annotations
 import math
 import random
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
-from speedtrap.bisect.search.noise_model import Answer, Array, Contrast, Locator, Model
+from speedtrap.bisect.search.noise_model import Answer, Array, Contrast, Locator, NoiseModel
 from speedtrap.bisect.search.picking import next_inside
 
 # After this many rounds in a row that confirm nothing, the change is taken to be gradual.
@@ -24,19 +24,11 @@ _RANGE_DOUBT = 0.001
 
 
 class BudgetSpent(Exception):
-    """Raised by a probe to end the search with what is known."""
-
-
-class Probe(Protocol):
-    def run(self, revision: int) -> float | None:
-        """One run, after a build if need be. None if the revision cannot be measured."""
-
-    def build_cost(self) -> float:
-        """How many runs a build takes as long as."""
+    """Raised by a run to end the search with what is known."""
 
 
 @dataclass(frozen=True)
-class Step:
+class LocatedStep:
     good: int
     bad: int
     """The two are neighbours, unless the revisions between them could not be measured."""
@@ -57,45 +49,49 @@ class Step:
 
 
 @dataclass
-class Found:
-    steps: list[Step] = field(default_factory=list)
+class SearchResult:
+    steps: list[LocatedStep] = field(default_factory=list)
     ends: Contrast | None = None
     """The latest comparison of the whole chain's ends."""
-    undone: list[tuple[Step, Step]] = field(default_factory=list)
+    undone: list[tuple[LocatedStep, LocatedStep]] = field(default_factory=list)
     """Steps that a later one took back, so that they are not why the ends differ."""
     unexplained: bool = False
     """Somewhere two revisions differ, and no step between them held up."""
     budget_spent: bool = False
 
 
-def search(count: int, probe: Probe, model: Model, threshold: float | None = None) -> Found:
-    return _Search(count, probe, model).run(threshold or model.threshold)
+@dataclass
+class Search:
+    count: int
+    run: Callable[[int], float | None]
+    """One run of a revision, after a build if need be. None if it cannot be measured."""
+    build_cost: Callable[[], float]
+    """How many runs a build takes as long as."""
+    model: NoiseModel
 
-
-class _Search:
-    def __init__(self, count: int, probe: Probe, model: Model) -> None:
-        self._chain, self._probe, self._model = range(count), probe, model
+    def __post_init__(self) -> None:
+        self._chain = range(self.count)
         self._latest: dict[int, float] = {}
         self._reruns: list[tuple[float, float]] = []
         # Seeded, so that a resumed search asks for its runs in the same order.
         self._lot = random.Random(0)
         self._skipped: set[int] = set()
         self._warm_up, self._failed_rounds = False, 0
-        self._found = Found()
-        self._suspect: Step | None = None
+        self._found = SearchResult()
+        self._suspect: LocatedStep | None = None
 
-    def run(self, threshold: float) -> Found:
-        found = self._found
+    def find(self, threshold: float | None = None) -> SearchResult:
+        found, threshold = self._found, threshold or self.model.threshold
         try:
             self._explain(self._chain, threshold)
-            if self._model.sizes_add_up:
+            if self.model.sizes_add_up:
                 self._drop_undone(threshold)
         except BudgetSpent:
             found.budget_spent = True
-        found.steps = _that_matter(self._regressions(), threshold) if self._model.sizes_add_up else self._regressions()
+        found.steps = _that_matter(self._regressions(), threshold) if self.model.sizes_add_up else self._regressions()
         return found
 
-    def _regressions(self) -> list[Step]:
+    def _regressions(self) -> list[LocatedStep]:
         return sorted((step for step in self._found.steps if step.good < step.bad), key=lambda step: step.good)
 
     def _explain(self, span: range, threshold: float) -> None:
@@ -103,15 +99,15 @@ class _Search:
         located, known = self._find_step(span, threshold), len(self._found.steps)
         if isinstance(located, int):
             # That revision is like neither end, so there may be a step on each side of it.
-            for least in sorted({threshold, self._model.threshold / 2}, reverse=True):
+            for least in sorted({threshold, self.model.threshold / 2}, reverse=True):
                 if len(self._found.steps) == known:
                     self._explain_around(span, located, located, least)
             self._found.unexplained |= len(self._found.steps) == known
         elif located:
             step, ends = located
             self._found.steps.append(step)
-            if self._model.sizes_add_up and (ends.size - step.size > step.slack(threshold) or ends.is_off_scale()):
-                least = self._model.threshold / 2 if step.size + step.margin / 2 < threshold else threshold
+            if self.model.sizes_add_up and (ends.size - step.size > step.slack(threshold) or ends.is_off_scale()):
+                least = self.model.threshold / 2 if step.size + step.margin / 2 < threshold else threshold
                 self._explain_around(span, step.good, step.bad, least)
 
     def _explain_around(self, span: range, first: int, last: int, threshold: float) -> None:
@@ -130,35 +126,35 @@ class _Search:
             self._explain(range(stop, step.bad - 1, -1), threshold)
             if revert := max(found.steps[known:], key=lambda revert: revert.size, default=None):
                 if (
-                    self._compare(step.good, revert.good, self._model.contrast(threshold, brief=True))
+                    self._compare(step.good, revert.good, self.model.contrast(threshold, brief=True))
                     is not Answer.WORSE
                 ):
                     found.steps.remove(step)
                     found.undone.append((step, revert))
                 self._explain(range(revert.good, stop + 1), threshold)
 
-    def _find_step(self, span: range, threshold: float) -> tuple[Step, Contrast] | int | None:
+    def _find_step(self, span: range, threshold: float) -> tuple[LocatedStep, Contrast] | int | None:
         """A confirmed step, and the comparison of the span's ends. Or a revision like neither end."""
         if len(span) < 2:
             return None
         try:
             while self._failed_rounds < _ROUNDS:
                 # A failed round may mean that the machine has changed, so the next keeps only its builds.
-                ends = self._model.contrast(threshold, brief=span != self._chain)
+                ends = self.model.contrast(threshold, brief=span != self._chain)
                 if span == self._chain:
                     self._found.ends = ends
                 if self._compare(span[0], span[-1], ends) is not Answer.WORSE:
                     return None
                 if len(self._chain) == 2 and ends.is_strict:
-                    return Step(0, 1, ends), ends
+                    return LocatedStep(0, 1, ends), ends
                 self._failed_rounds += 1
                 self._warm_up |= ends.first_runs_differ()
                 if isinstance(located := self._locate(span, ends.locator()), int):
                     return located
                 if located and self._compare(*located) is Answer.WORSE:
                     self._failed_rounds = 0
-                    return Step(*located), ends
-                self._suspect = Step(span[0], span[-1], None)
+                    return LocatedStep(*located), ends
+                self._suspect = LocatedStep(span[0], span[-1], None)
         except BudgetSpent:
             if self._suspect:
                 self._found.steps.append(self._suspect)
@@ -171,9 +167,9 @@ class _Search:
     def _measure(self, revision: int) -> float | None:
         if revision in self._skipped:
             return None
-        value = self._probe.run(revision)
+        value = self.run(revision)
         if value is not None and self._warm_up and revision not in self._latest:
-            value = self._probe.run(revision)
+            value = self.run(revision)
         if value is None:
             self._skipped.add(revision)
             return None
@@ -230,16 +226,16 @@ class _Search:
 
     def _tolerated_doubt(self) -> float:
         """A revision put on the wrong side wastes about three builds, so a rerun pays while that is likely enough."""
-        return min(max(1 / (3 * self._probe.build_cost() + 1), 0.002), 0.05)
+        return min(max(1 / (3 * self.build_cost() + 1), 0.002), 0.05)
 
 
-def _that_matter(steps: list[Step], threshold: float) -> list[Step]:
+def _that_matter(steps: list[LocatedStep], threshold: float) -> list[LocatedStep]:
     """Steps under the threshold are named only where it takes several of them to pass it."""
     if any(step.size > threshold for step in steps):
         return [step for step in steps if step.size + step.margin / 2 >= threshold]
     return steps if sum(step.size + step.margin for step in steps) >= threshold else []
 
 
-def _credible_range(span: range, cuts: list[int], chance_of_bad: Array) -> Step:
+def _credible_range(span: range, cuts: list[int], chance_of_bad: Array) -> LocatedStep:
     low, high = np.searchsorted(chance_of_bad, [_RANGE_DOUBT, 1 - _RANGE_DOUBT])
-    return Step(span[cuts[low - 1]], span[cuts[high]], None)
+    return LocatedStep(span[cuts[low - 1]], span[cuts[high]], None)

@@ -1,4 +1,4 @@
-"""What the search asks of a model of the noise. `figures` and `failures` each answer for one kind of run."""
+"""What the search asks of a model of the noise. `Figures` and `Failures` each answer for one kind of run."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ class Locator(ABC):
         return False
 
 
-class Model(ABC):
+class NoiseModel(ABC):
     threshold: float
     """The least difference that matters, on the model's scale."""
     sizes_add_up: bool

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from speedtrap.cli.options import settings_option
+from speedtrap.cli.options import ignored_store_option, settings_option
 
 
 @click.command("workflows")
@@ -17,7 +17,7 @@ from speedtrap.cli.options import settings_option
 )
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 if a file is out of date.")
 @settings_option
-@click.option("--store", hidden=True, expose_value=False, help="Every command takes it; this one stores nothing.")
+@ignored_store_option
 def command(out: Path, check: bool, settings_path: Path | None) -> None:
     """Write GitHub workflows for your plans, for pull requests, and for bisecting.
 
@@ -31,17 +31,20 @@ def command(out: Path, check: bool, settings_path: Path | None) -> None:
     from speedtrap.automation.workflows import files
     from speedtrap.automation.workflows.steps import source_of
     from speedtrap.plan.settings import load_settings
+    from speedtrap.system.disk import publish
 
     settings = load_settings(settings_path)
     changes = files.changes(out, files.generate(settings))
     for path, text in changes.items():
         if check:
-            click.echo(
-                f"{path} is {'no longer wanted' if text is None else 'out of date' if path.exists() else 'missing'}."
-            )
+            state = "no longer wanted" if text is None else "out of date" if path.exists() else "missing"
+            click.echo(f"{path} is {state}.")
+        elif text is None:
+            path.unlink()
+            click.echo(f"Removed {path}")
         else:
-            files.write(path, text)
-            click.echo(f"{'Removed' if text is None else 'Wrote'} {path}")
+            publish(path, text.encode())
+            click.echo(f"Wrote {path}")
     if not changes:
         click.echo(f"The workflows in {out} are up to date.")
     elif check:

@@ -1,17 +1,20 @@
 from __future__ import annotations
 
+import dataclasses
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from speedtrap.cli import completion
+from speedtrap.cli.interrupts import showing_progress
 from speedtrap.cli.options import format_option, python_option, settings_option, store_option
 from speedtrap.core.errors import UserError
 
 if TYPE_CHECKING:
     from speedtrap.core.run import Run
-    from speedtrap.runner.launch import Request
+    from speedtrap.runner.launch import RunRequest
     from speedtrap.store import Store
 
 
@@ -104,13 +107,11 @@ def command(
       speedtrap run timm_models:resnet50 --mode training --dtype amp
       speedtrap run --plan nightly --shard 2/6 --name tonight
     """
-    from speedtrap.cli.interrupts import interruptible
     from speedtrap.core.run import part_of
     from speedtrap.plan.cells import switched_off
     from speedtrap.plan.selection import Selection
     from speedtrap.plan.settings import load_settings
     from speedtrap.plan.shards import Shard
-    from speedtrap.report.progress import ProgressView
     from speedtrap.runner import launch
     from speedtrap.runner.slurm import launch_on_slurm
     from speedtrap.store import Store
@@ -120,7 +121,7 @@ def command(
     if resume and dry_run:
         raise UserError("--resume measures, and --dry-run does not. `speedtrap show RUN` lists what is missing.")
     store = Store(store_path)
-    request = launch.Request(
+    request = launch.RunRequest(
         load_settings(settings_path),
         plan_name,
         Selection(**chosen),
@@ -141,7 +142,7 @@ def command(
         slurm = request.named_plan.slurm is not None and not request.shard
     if slurm and name and not (resume or request.shard):
         store.check_new_name(name)
-    with ProgressView(store) as progress, interruptible(progress):
+    with showing_progress(store) as progress:
         run = (launch_on_slurm if slurm else launch.resume if resume else launch.launch)(store, request, progress)
     # A shard answers for its own cells alone.
     own = part_of(run, request.shard_number)
@@ -150,14 +151,12 @@ def command(
 
 
 def _print_run(store: Store, run: Run, output_format: str) -> None:
-    import json
-
     from speedtrap.cli.printing import print_text
     from speedtrap.formats.tidy import tidy_records
     from speedtrap.report.views import run_view
 
     if output_format == "json":
-        click.echo(json.dumps(tidy_records.records(run)))
+        click.echo(json.dumps(list(tidy_records.records(run))))
         return
     print_text(run_view.run_blocks(run))
     if run.plan.options.explain:
@@ -166,10 +165,7 @@ def _print_run(store: Store, run: Run, output_format: str) -> None:
         click.echo(f"For a cell's details and log: speedtrap show {run.name} WORKLOAD")
 
 
-def _print_plan(store: Store, request: Request, output_format: str) -> None:
-    import dataclasses
-    import json
-
+def _print_plan(store: Store, request: RunRequest, output_format: str) -> None:
     from speedtrap.cli.printing import print_text
     from speedtrap.formats.tidy import tidy_records
     from speedtrap.plan.durations import recent_durations

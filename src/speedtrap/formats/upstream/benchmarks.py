@@ -9,8 +9,8 @@ from typing import Any
 from speedtrap.core.cell import UNKNOWN, Outcome, Row, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import METRICS
-from speedtrap.formats.found import Found
-from speedtrap.formats.table import Line, Table, Value, csv_text, identifier, keyword, on_line, word
+from speedtrap.formats.common.csv_table import CsvTable, Line, Value, csv_text, identifier, keyword, on_line, word
+from speedtrap.formats.common.parsed import ParsedRun
 from speedtrap.formats.upstream.rows import OUR_NAMES
 from speedtrap.formats.upstream.statuses import read_status
 from speedtrap.store.imported import Column, Facts, Reading
@@ -32,7 +32,7 @@ def reading_of(workload: str, row: Row) -> Reading:
     status, reason = Status.UNCHECKED, "this benchmark does not compare outputs"
     if isinstance(verdict := row.values.get("accuracy"), str):
         spelled, status = read_status(verdict)
-        reason = f"reported as {spelled}" * (status is not Status.PASS)
+        reason = "" if status is Status.PASS else f"reported as {spelled}"
     elif not metrics or 0 in (metrics.get("tokens_s"), metrics.get("bandwidth_gb_s"), metrics.get("speedup")):
         status, reason, metrics = Status.CRASH, "it reported no figure, and no reason", {}
     return Reading(workload, status, reason, metrics, batch_size=row.batch_size, row=row)
@@ -50,18 +50,16 @@ class Collector:
             rows.append(Row("", {}, record=record))
         return rows[-1]
 
-    def found(self) -> list[Found]:
-        by_machine: dict[str, Found] = {}
+    def found(self) -> list[ParsedRun]:
+        by_machine: dict[str, ParsedRun] = {}
         for (machine, column, workload), rows in self._rows.items():
-            found = by_machine.setdefault(machine, Found(Facts(machine=machine), anonymous=True))
+            found = by_machine.setdefault(machine, ParsedRun(Facts(machine=machine), anonymous=True))
             for row in rows:
                 found.add(column, "", reading_of(workload, row))
-        if not by_machine:
-            raise UserError("it has a header and no rows.")
         return list(by_machine.values())
 
 
-def find_gpt_fast_header(table: Table) -> Line | None:
+def find_gpt_fast_header(table: CsvTable) -> Line | None:
     return table.header(lambda words: {"metric", "actual"} <= words or any("[actual]" in word for word in words))
 
 
@@ -77,15 +75,14 @@ def _figures(record: dict[str, str]) -> Iterator[tuple[str, str, str]]:
             yield stem.rstrip("_"), text, record.get(f"{stem}[target]", "")
 
 
-def read_gpt_fast(table: Table, header: Line) -> list[Found]:
+def read_gpt_fast(table: CsvTable, header: Line) -> list[ParsedRun]:
     collector = Collector()
     for line, record in table.records(header):
         with on_line(line):
             workload = identifier(record.get("name", ""), "name")
             dtype = word(record.get("dtype") or record.get("mode", ""), "dtype")
-            column = Column(
-                GPT_FAST_SUITE, UNKNOWN, "inference", dtype, word(record.get("device") or UNKNOWN, "device")
-            )
+            device = word(record.get("device") or UNKNOWN, "device")
+            column = Column(GPT_FAST_SUITE, UNKNOWN, "inference", dtype, device)
             kind = _KERNEL if record.get("is_model", "").lower() == "false" else _MODEL
             about = {"benchmark": {"name": GPT_FAST_NAME}, "model": {"type": kind, "origins": ["pytorch"]}}
             if not (figures := list(_figures(record))):
@@ -115,13 +112,13 @@ def gpt_fast_text(outcomes: Sequence[Outcome], machine: str) -> str:
     return csv_text(lines)
 
 
-def named_figures(table: Table, width: int) -> bool:
+def named_figures(table: CsvTable, width: int) -> bool:
     """Whether it starts `benchmark,metric,number`: three cells for pr_time's results, four for what it expects."""
     cells = next((row.cells for row in table.below_title()), [])
     return len(cells) == width and ((metric := keyword(cells[1])) in METRICS or "instruction" in metric)
 
 
-def read_named_figures(table: Table) -> list[Found]:
+def read_named_figures(table: CsvTable) -> list[ParsedRun]:
     collector, column = Collector(), Column("pr_time_benchmarks", UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN)
     for line in table.below_title():
         with on_line(line):

@@ -1,4 +1,4 @@
-"""Holds a run against one file of expected results, and notes in the file what an update would change."""
+"""Checks a run against one file of expected results, and notes in the file what an update would change."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from speedtrap.analysis.gate import Judgement, Verdict, judge_breaks, judge_status, judge_value, severity
+from speedtrap.analysis.gate import CheckVerdict, Judgement, judge_breaks, judge_status, judge_value, severity
 from speedtrap.core.cell import MODES, UNKNOWN, Outcome, Status
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.metrics import describe
 from speedtrap.core.run import UPSTREAM_METHOD, Run
-from speedtrap.formats.table import keyword, on_line, whole
-from speedtrap.formats.upstream.expected import DTYPE_COLUMNS, MODEL_BREAKS, Entry, ExpectedFile
+from speedtrap.formats.common.csv_table import keyword, on_line, whole
+from speedtrap.formats.upstream.expected import DTYPE_COLUMNS, MODEL_BREAKS, ExpectedFile, ExpectedRow
 from speedtrap.formats.upstream.rows import OUR_NAMES
 from speedtrap.formats.upstream.statuses import read_status, word_of
 from speedtrap.store.imported import ACCURACY
@@ -99,7 +99,7 @@ def _actual(outcome: Outcome) -> _Actual:
     """Of an imported cell, what its accuracy test said: that is the test which these files describe."""
     if rows := [row for row in outcome.rows if row.test == ACCURACY]:
         reported = (read_status(str(row.values["accuracy"])) for row in rows)
-        word, status = max(reported, key=lambda each: severity(each[1]))
+        word, status = max(reported, key=lambda said: severity(said[1]))
         counts = [count for row in rows if not isinstance(count := row.values.get("graph_breaks", ""), str)]
         return _Actual(word, status, int(max(counts)) if counts else None)
     breaks = None if outcome.rows else outcome.metrics.get("graph_breaks")
@@ -113,11 +113,11 @@ class _Check:
         passing = [entry for entry in file.entries if keyword(entry.cells.get("accuracy", "pass")) == "pass"]
         self._counts_step = all(self._count(entry, "graph_breaks") != 0 for entry in passing)
 
-    def _count(self, entry: Entry, column: str) -> int | None:
+    def _count(self, entry: ExpectedRow, column: str) -> int | None:
         with on_line(entry.line):
             return whole(self._file.table.number(entry.cells.get(column, ""), column), column)
 
-    def _is_flaky(self, entry: Entry) -> bool:
+    def _is_flaky(self, entry: ExpectedRow) -> bool:
         return entry.name in self._flaky or keyword(entry.cells.get("flaky", "")) in _YES
 
     def statuses(self, outcomes: Sequence[Outcome], column: str) -> Iterator[Judgement]:
@@ -132,7 +132,7 @@ class _Check:
                 word, expected = read_status(entry.cells.get(column, "") if column in file.columns else "pass")
             verdict = judge_status(expected, actual.status, self._is_flaky(entry))
             yield Judgement(entry.name, "status", word, actual.word, verdict, actual.reason)
-            moved = verdict in (Verdict.FAILED, Verdict.IMPROVED) and actual.status is not Status.MISSING
+            moved = verdict in (CheckVerdict.FAILED, CheckVerdict.IMPROVED) and actual.status is not Status.MISSING
             if moved:
                 file.set(entry, column, actual.word)
             if outcome and column == "accuracy":
@@ -141,11 +141,11 @@ class _Check:
             if outcome.status is not Status.SKIPPED:
                 yield from self._unlisted(file.add(name), outcome, column)
 
-    def _unlisted(self, entry: Entry, outcome: Outcome, column: str) -> Iterator[Judgement]:
+    def _unlisted(self, entry: ExpectedRow, outcome: Outcome, column: str) -> Iterator[Judgement]:
         actual = _actual(outcome)
         if actual.status is not Status.SKIPPED:
             yield Judgement(
-                entry.name, "status", "not listed", actual.word, Verdict.FAILED, "the file does not list it"
+                entry.name, "status", "not listed", actual.word, CheckVerdict.FAILED, "the file does not list it"
             )
         if actual.status not in (Status.SKIPPED, Status.MISSING):
             self._file.set(entry, column, actual.word)
@@ -155,14 +155,16 @@ class _Check:
     def _counts_model_only(self, outcome: Outcome) -> bool:
         return self._ours and outcome.cell.mode == "training"
 
-    def _note_breaks(self, entry: Entry, outcome: Outcome) -> None:
+    def _note_breaks(self, entry: ExpectedRow, outcome: Outcome) -> None:
         if {"graph_breaks", MODEL_BREAKS} & set(self._file.columns):
             # In upstream's column, the zero of an unchecked model would not be taken for a count.
             apart = self._counts_model_only(outcome) or (self._ours and outcome.status is Status.UNCHECKED)
             column = MODEL_BREAKS if apart or (self._ours and entry.cells.get(MODEL_BREAKS)) else "graph_breaks"
             self._file.set(entry, column, str(_actual(outcome).breaks or 0))
 
-    def _breaks(self, entry: Entry, outcome: Outcome, expected_status: Status, moved: bool) -> Iterator[Judgement]:
+    def _breaks(
+        self, entry: ExpectedRow, outcome: Outcome, expected_status: Status, moved: bool
+    ) -> Iterator[Judgement]:
         actual, model_only = _actual(outcome), self._counts_model_only(outcome)
         own = self._count(entry, MODEL_BREAKS) if self._ours else None
         expected = self._count(entry, "graph_breaks") if own is None else own
@@ -175,13 +177,13 @@ class _Check:
             return
         if actual.breaks is None:
             if actual.status is Status.PASS:
-                yield Judgement(entry.name, "graph_breaks", str(expected), "not measured", Verdict.UNDECIDED)
+                yield Judgement(entry.name, "graph_breaks", str(expected), "not measured", CheckVerdict.UNDECIDED)
             return
         includes_step = model_only and own is None and self._counts_step
         verdict = judge_breaks(expected, actual.breaks, self._is_flaky(entry), includes_step)
-        note = "the file counts upstream's training step too, and we count only the model" * includes_step
+        note = "the file counts upstream's training step too, and we count only the model" if includes_step else ""
         yield Judgement(entry.name, "graph_breaks", str(expected), str(actual.breaks), verdict, note)
-        if verdict is not Verdict.FLAKY and (verdict is not Verdict.OK or includes_step):
+        if verdict is not CheckVerdict.FLAKY and (verdict is not CheckVerdict.OK or includes_step):
             self._note_breaks(entry, outcome)
 
     def values(self, outcomes: Sequence[Outcome]) -> Iterator[Judgement]:
@@ -200,7 +202,7 @@ class _Check:
             if outcome is None or metric not in metrics:
                 reason = outcome.reason if outcome and outcome.status.failed else "the run has no such figure"
                 seen = word_of(outcome.status) if outcome and outcome.status.failed else "missing"
-                yield Judgement(entry.name, metric, band, seen, Verdict.FAILED, reason)
+                yield Judgement(entry.name, metric, band, seen, CheckVerdict.FAILED, reason)
                 continue
             value = int(metrics[metric]) if metrics[metric] % 1 == 0 else float(f"{metrics[metric]:.6g}")
             verdict = judge_value(
@@ -209,13 +211,13 @@ class _Check:
             yield Judgement(
                 entry.name, metric, band, f"{value:,}", verdict, f"{value / expected - 1:+.1%}" if expected else ""
             )
-            if verdict in (Verdict.FAILED, Verdict.IMPROVED):
+            if verdict in (CheckVerdict.FAILED, CheckVerdict.IMPROVED):
                 # Rounded, it could lie outside a narrow band of its own.
-                if judge_value(value, noise, metrics[metric], True, False) is not Verdict.OK:
+                if judge_value(value, noise, metrics[metric], True, False) is not CheckVerdict.OK:
                     value = metrics[metric]
                 self._file.set(entry, "expected", str(value).replace(".", "," if table.decimal_comma else "."))
         for name in sorted({outcome.cell.workload for outcome in outcomes} - listed):
-            yield Judgement(name, "", "not listed", "", Verdict.UNLISTED)
+            yield Judgement(name, "", "not listed", "", CheckVerdict.UNLISTED)
 
 
 def _dtype_column(outcome: Outcome, columns: Sequence[str]) -> str:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from speedtrap.core.cell import Outcome, Row, Status
 from speedtrap.core.errors import UserError
-from speedtrap.core.metrics import METRICS
+from speedtrap.core.metrics import METRICS, with_compression
 from speedtrap.core.run import Run
-from speedtrap.formats.table import Value
+from speedtrap.formats.common.csv_table import Value
 from speedtrap.formats.upstream.statuses import CRASHED, read_status, word_of
 from speedtrap.store.imported import ACCURACY, PERFORMANCE, Column, Reading
 
@@ -52,7 +52,7 @@ def _metrics(row: Row, names: dict[str, str]) -> dict[str, float]:
 
 def reading_of(workload: str, row: Row) -> Reading:
     """Also respells the row's status word as upstream would."""
-    key = VERDICT_COLUMNS[row.test]
+    key, batch_size = VERDICT_COLUMNS[row.test], row.batch_size or None
     verdict = row.values.get(key, 0)
     if row.test == PERFORMANCE and not isinstance(verdict, str):
         if not verdict:
@@ -63,7 +63,7 @@ def reading_of(workload: str, row: Row) -> Reading:
         # The batch size is all that these files say of a workload, and another one is other work.
         version = f"batch-{row.batch_size}" if row.batch_size else ""
         reason = "there is no accuracy file"
-        return Reading(workload, Status.UNCHECKED, reason, metrics, version, row.batch_size or None, row)
+        return Reading(workload, Status.UNCHECKED, reason, metrics, version, batch_size, row)
     word, status = read_status(str(verdict))
     row.values[key] = word
     if row.test == PERFORMANCE and not status.failed and status is not Status.SKIPPED:
@@ -72,7 +72,7 @@ def reading_of(workload: str, row: Row) -> Reading:
     # The counters of a model that was not run are padding too.
     ran = status in (Status.PASS, Status.WRONG) or (status is Status.UNCHECKED and row.values.get("unique_graphs", 1))
     metrics = _metrics(row, _ACCURACY_METRICS) if ran else {}
-    return Reading(workload, status, reason * (status is not Status.PASS), metrics, "", row.batch_size or None, row)
+    return Reading(workload, status, "" if status is Status.PASS else reason, metrics, "", batch_size, row)
 
 
 def _counters(outcome: Outcome) -> dict[str, Value]:
@@ -95,12 +95,11 @@ def performance_row(outcome: Outcome) -> Row:
     metrics = outcome.metrics
     if "speedup" not in metrics:
         return Row(PERFORMANCE, {"speedup": 0.0}, 0)
-    eager, compiled = (metrics.get(name) for name in _MEMORY.values())
     figures = {
         "speedup": metrics["speedup"],
         "abs_latency": metrics.get("latency_ms"),
         "compilation_latency": metrics.get("compile_s"),
-        "compression_ratio": metrics.get("compression_ratio", eager / compiled if eager and compiled else None),
+        "compression_ratio": with_compression(metrics).get("compression_ratio"),
         **{column: metrics[name] / _GB for column, name in _MEMORY.items() if name in metrics},
     }
     values: dict[str, Value] = {name: value for name, value in figures.items() if value is not None}

@@ -7,66 +7,65 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from speedtrap.compare import differences
-from speedtrap.compare.results import SIDES, Contest, Judged, Match, SideFacts, Standing, rule_on
-from speedtrap.compare.sequential import FALSE_ALARM_RATE, FEWEST_PAIRS, Verdict
+from speedtrap.compare.results import SIDES, CellPairs, CellResult, LiveComparison, MetricResult
+from speedtrap.compare.sequential import FALSE_ALARM_RATE, FEWEST_PAIRS, CompareVerdict
+from speedtrap.compare.sides import PreparedSide
 from speedtrap.core.metrics import describe
-from speedtrap.core.text import duration, listed, plural, precise_change
+from speedtrap.core.text import duration, format_ratio, listed, plural
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.run_view import label, varying_fields
 
 _MOST_KERNELS = 5
 # Of the change in a step's time; smaller parts are the profiler's noise.
 _KERNEL_SHARE_SHOWN = 0.05
-_MOST_DISPARITIES = 25
+_MOST_DIFFERENCES = 25
 _LOG_LINES = 15
-_TONES: dict[Verdict, Literal["", "good", "bad", "doubt"]] = {
-    Verdict.BETTER: "good",
-    Verdict.INCONCLUSIVE: "doubt",
-    **dict.fromkeys((Verdict.WRONG, Verdict.BROKEN, Verdict.WORSE), "bad"),
+_TONES: dict[CompareVerdict, Literal["", "good", "bad", "doubt"]] = {
+    CompareVerdict.BETTER: "good",
+    CompareVerdict.INCONCLUSIVE: "doubt",
+    **dict.fromkeys((CompareVerdict.WRONG, CompareVerdict.BROKEN, CompareVerdict.WORSE), "bad"),
 }
 
 
-def _verdict(verdict: Verdict) -> doc.Span:
+def _verdict(verdict: CompareVerdict) -> doc.Span:
     return doc.Strong(verdict.value, _TONES[verdict]) if verdict in _TONES else verdict.value
 
 
-def _fields(contest: Contest) -> list[str]:
-    return varying_fields([match.cell for match in contest.matches])
+def _fields(comparison: LiveComparison) -> list[str]:
+    return varying_fields([match.cell for match in comparison.matches])
 
 
-def progress_line(contest: Contest, match: Match) -> str:
-    judged = match.judged(contest.rule)
-    figures = [
-        f"{describe(each.metric).label} {precise_change(each.estimate.ratio)}"
-        + f" ({each.estimate.verdict})" * (each.estimate.verdict is not Verdict.INCONCLUSIVE)
-        for each in judged
-    ]
-    so_far = ", ".join(figures) or rule_on(match, judged).verdict
-    return f"{label(match.cell, _fields(contest))}, pair {len(match.pairs)}: {so_far}"
+def progress_line(comparison: LiveComparison, match: CellPairs) -> str:
+    result, figures = match.result(comparison.rule), []
+    for figure in result.metrics:
+        verdict = "" if figure.estimate.verdict is CompareVerdict.INCONCLUSIVE else f" ({figure.estimate.verdict})"
+        figures.append(f"{describe(figure.metric).label} {format_ratio(figure.estimate.ratio, precise=True)}{verdict}")
+    so_far = ", ".join(figures) or result.overall.verdict
+    return f"{label(match.cell, _fields(comparison))}, pair {len(match.pairs)}: {so_far}"
 
 
-def _side(facts: SideFacts) -> str:
-    commit = f", commit {facts.commit[:10]}" if facts.commit else ""
-    return f"{facts.label} (torch {facts.environment.torch_version}{commit})"
+def _side(side: PreparedSide) -> str:
+    commit = f", commit {side.commit[:10]}" if side.commit else ""
+    return f"{side.spec.label} (torch {side.environment.torch_version}{commit})"
 
 
-def _headline(contest: Contest, results: Sequence[Standing]) -> doc.Line:
+def _headline(comparison: LiveComparison, results: Sequence[CellResult]) -> doc.Line:
     """Counts of cells that could not be compared are never left out, since no regression is no news of them."""
-    fields = _fields(contest)
-    regressed = [label(each.match.cell, fields) for each in results if each.ruling.regression]
-    with_new_breaks = [label(each.match.cell, fields) for each in results if each.match.added_graph_breaks > 0]
-    new_breaks = sum(max(each.match.added_graph_breaks, 0) for each in results)
-    missing = sum(not each.match.comparable for each in results)
-    counts = collections.Counter(judged.estimate.verdict for each in results for judged in each.metrics)
+    fields = _fields(comparison)
+    regressed = [label(result.match.cell, fields) for result in results if result.overall.regression]
+    with_new_breaks = [label(result.match.cell, fields) for result in results if result.match.added_graph_breaks > 0]
+    new_breaks = sum(max(result.match.added_graph_breaks, 0) for result in results)
+    missing = sum(not result.match.comparable for result in results)
+    counts = collections.Counter(figure.estimate.verdict for result in results for figure in result.metrics)
     if regressed:
         answer = doc.Strong(f"Regressed: {listed(regressed)}.", "bad")
-    elif contest.failed:
+    elif comparison.failed:
         answer = doc.Strong("Nothing runs on the new side.", "bad")
-    elif contest.undecided:
+    elif comparison.undecided:
         answer = doc.Strong("Undecided: a regression was neither found nor ruled out.", "doubt")
     else:
         answer = doc.Strong("No regression.", "good")
-    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in CompareVerdict if counts[verdict])
     return [
         answer,
         f" {plural(new_breaks, 'new graph break')} in {listed(with_new_breaks)}." if new_breaks else "",
@@ -75,41 +74,45 @@ def _headline(contest: Contest, results: Sequence[Standing]) -> doc.Line:
     ]
 
 
-def _row(name: str, each: Judged) -> list[doc.Span]:
-    metric, estimate = describe(each.metric), each.estimate
-    interval = " to ".join(map(precise_change, estimate.interval)) if estimate.interval else "too few pairs"
+def _row(name: str, figure: MetricResult) -> list[doc.Span]:
+    metric, estimate = describe(figure.metric), figure.estimate
+    interval = (
+        " to ".join(format_ratio(end, precise=True) for end in estimate.interval)
+        if estimate.interval
+        else "too few pairs"
+    )
     figures = [
-        metric.format(each.base),
-        metric.format(each.new),
-        precise_change(estimate.ratio),
+        metric.format(figure.base),
+        metric.format(figure.new),
+        format_ratio(estimate.ratio, precise=True),
         interval,
-        str(each.pairs),
+        str(figure.pairs),
     ]
     return [name, metric.label, _verdict(estimate.verdict), *figures]
 
 
-def _rows(name: str, result: Standing) -> list[list[doc.Span]]:
-    rows = [_row(name, each) for each in result.metrics]
+def _rows(name: str, result: CellResult) -> list[list[doc.Span]]:
+    rows = [_row(name, figure) for figure in result.metrics]
     outcomes, pairs = list(map(result.match.outcome, SIDES)), str(len(result.match.pairs))
     if added := result.match.added_graph_breaks:
         counts = [f"{outcome.metrics['graph_breaks']:.0f}" for outcome in outcomes if outcome]
-        verdict = _verdict(Verdict.WORSE if added > 0 else Verdict.BETTER)
+        verdict = _verdict(CompareVerdict.WORSE if added > 0 else CompareVerdict.BETTER)
         rows.insert(0, [name, "graph breaks", verdict, *counts, f"{added:+}", "", pairs])
-    if result.ruling.metric == "status":
+    if result.overall.metric == "status":
         statuses = [outcome.status.value if outcome else "none" for outcome in outcomes]
-        rows.insert(0, [name, "status", _verdict(result.ruling.verdict), *statuses, "", "", pairs])
+        rows.insert(0, [name, "status", _verdict(result.overall.verdict), *statuses, "", "", pairs])
     return rows
 
 
-def _disparity_table(heading: str, found: Sequence[differences.Disparity], absent: str = "none") -> doc.Table:
-    rows = [[each.name, each.base or absent, each.new or absent] for each in found[:_MOST_DISPARITIES]]
+def _difference_table(heading: str, found: Sequence[differences.SideDifference], absent: str = "none") -> doc.Table:
+    rows = [[name, base or absent, new or absent] for name, base, new in found[:_MOST_DIFFERENCES]]
     return doc.Table([heading, *SIDES], rows, total=len(found))
 
 
-def _kernel_table(result: Standing) -> Iterator[doc.Block]:
-    for each in result.metrics:
-        if each.metric == "latency_ms" and each.estimate.verdict in (Verdict.WORSE, Verdict.BETTER):
-            least, shown = _KERNEL_SHARE_SHOWN * abs(each.new - each.base), describe(each.metric).format
+def _kernel_table(result: CellResult) -> Iterator[doc.Block]:
+    for figure in result.metrics:
+        if figure.metric == "latency_ms" and figure.estimate.verdict in (CompareVerdict.WORSE, CompareVerdict.BETTER):
+            least, shown = _KERNEL_SHARE_SHOWN * abs(figure.new - figure.base), describe(figure.metric).format
             rows = [
                 [name, shown(base) if base else "none", shown(new) if new else "none", f"{new - base:+.3g} ms"]
                 for name, base, new in result.match.kernels()[:_MOST_KERNELS]
@@ -119,37 +122,40 @@ def _kernel_table(result: Standing) -> Iterator[doc.Block]:
                 yield doc.Table(["kernel", *SIDES, "change"], rows, numbers_from=1)
 
 
-def _explanation(result: Standing) -> Iterator[doc.Block]:
+def _explanation(result: CellResult) -> Iterator[doc.Block]:
     match = result.match
-    if result.ruling.reason:
-        yield doc.Paragraph(result.ruling.reason)
+    if result.overall.reason:
+        yield doc.Paragraph(result.overall.reason)
     yield from _kernel_table(result)
     if breaks := differences.graph_breaks(match):
-        yield _disparity_table("graph break", breaks, absent="0")
+        yield _difference_table("graph break", breaks, absent="0")
     if notes := differences.notes(match):
         yield doc.Bullets(notes)
-    if result.ruling.regression and (failures := match.failures("new")) and failures[0].log.strip():
+    if result.overall.regression and (failures := match.failures("new")) and failures[0].log.strip():
         yield doc.Code("\n".join(failures[0].log.strip().splitlines()[-_LOG_LINES:]))
 
 
-def _differences(contest: Contest) -> Iterator[doc.Block]:
-    if packages := differences.packages(contest):
-        yield doc.Details(f"Packages that differ: {len(packages)}", [_disparity_table("package", packages)])
-    if defaults := differences.compiler_defaults(contest):
-        changed = [each for each in defaults if None not in each]
-        added, gone = sum(each.base is None for each in defaults), sum(each.new is None for each in defaults)
-        blocks: list[doc.Block] = [_disparity_table("setting", changed)] if changed else []
+def _differences(comparison: LiveComparison) -> Iterator[doc.Block]:
+    if packages := differences.packages(comparison):
+        yield doc.Details(f"Packages that differ: {len(packages)}", [_difference_table("package", packages)])
+    if defaults := differences.compiler_defaults(comparison):
+        changed = [setting for setting in defaults if None not in setting]
+        added, gone = (
+            sum(setting.base is None for setting in defaults),
+            sum(setting.new is None for setting in defaults),
+        )
+        blocks: list[doc.Block] = [_difference_table("setting", changed)] if changed else []
         blocks.append(doc.Paragraph(f"{added} added and {gone} removed; --format json lists them."))
         yield doc.Details(f"Compiler defaults that changed: {len(changed)}", blocks)
 
 
-def _method(contest: Contest, results: Sequence[Standing]) -> str:
+def _method(comparison: LiveComparison, results: Sequence[CellResult]) -> str:
     text = (
-        f"{'Interrupted after' if contest.interrupted else 'Measured for'} {duration(contest.seconds)}, "
-        f"of a budget of {duration(contest.budget_s)}. Tolerance {contest.tolerance * 100:g}%; "
+        f"{'Interrupted after' if comparison.interrupted else 'Measured for'} {duration(comparison.seconds)}, "
+        f"of a budget of {duration(comparison.budget_s)}. Tolerance {comparison.tolerance * 100:g}%; "
         f"the chance of any false alarm is at most {FALSE_ALARM_RATE:.0%}."
     )
-    if any(each.estimate.verdict is Verdict.INCONCLUSIVE for result in results for each in result.metrics):
+    if any(figure.estimate.verdict is CompareVerdict.INCONCLUSIVE for result in results for figure in result.metrics):
         text += (
             f" A verdict takes at least {FEWEST_PAIRS} pairs; for what is inconclusive,"
             " try a larger --budget or --tolerance, or a quieter machine."
@@ -157,21 +163,21 @@ def _method(contest: Contest, results: Sequence[Standing]) -> str:
     return text
 
 
-def document(contest: Contest) -> list[doc.Block]:
-    results, fields = contest.results(), _fields(contest)
-    base, new = (contest.sides[side] for side in SIDES)
+def document(comparison: LiveComparison) -> list[doc.Block]:
+    results, fields = comparison.results(), _fields(comparison)
+    base, new = (comparison.sides[side] for side in SIDES)
     rows = [row for result in results for row in _rows(label(result.match.cell, fields), result)]
     blocks: list[doc.Block] = [
-        doc.Heading(f"{new.label} against {base.label}"),
-        doc.Paragraph(_headline(contest, results)),
+        doc.Heading(f"{new.spec.label} against {base.spec.label}"),
+        doc.Paragraph(_headline(comparison, results)),
         doc.Bullets([f"base: {_side(base)}", f"new: {_side(new)}", *base.notes, *new.notes]),
         doc.Table(["workload", "metric", "verdict", *SIDES, "change", "95% interval", "pairs"], rows, numbers_from=3),
-        doc.Paragraph(_method(contest, results)),
+        doc.Paragraph(_method(comparison, results)),
     ]
     for result in results:
         if explanation := list(_explanation(result)):
             blocks += [doc.Heading(label(result.match.cell, fields), 3), *explanation]
-    blocks += _differences(contest)
-    if contest.next_command:
-        blocks += [doc.Paragraph("To find the culprit:"), doc.Code(contest.next_command)]
+    blocks += _differences(comparison)
+    if comparison.next_command:
+        blocks += [doc.Paragraph("To find the culprit:"), doc.Code(comparison.next_command)]
     return blocks

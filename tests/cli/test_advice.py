@@ -371,6 +371,6 @@ def test_variants_of_one_version(terminal, index):
     said = terminal("speedtrap bisect --package shop --good 1.0+this --bad 1.0+other -- true", code=2)
     sides = "--base shop==1.0+this --new shop==1.0+other"
     compared = terminal.follow(
-        "bisect/of_command.py: compare", said, f"models.py:scale {sides} --config eager --device cpu --budget 1"
+        "bisect/request.py: compare", said, f"models.py:scale {sides} --config eager --device cpu --budget 1"
     )
     assert "latency" in compared

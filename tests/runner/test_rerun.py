@@ -93,21 +93,21 @@ def test_a_workload_file_that_is_gone_is_refused_by_name(tmp_path):
         Rerunner(plan, Interpreter(PYTHON.path, Overlay(tmp_path / "original", tmp_path / "copy")))
 
 
-def guilt_of(name):
+def fault_of(name):
     plan = plan_of(WORKLOADS / "bad_pass.py", name, "default")
     with Rerunner(plan, PYTHON) as rerunner:
-        guilt, _ = rerunner.bisect_compiler(plan.cells[0])
-    if "it came with 2.6" in guilt.reason:
-        pytest.skip(guilt.reason)
-    return guilt
+        found, _ = rerunner.bisect_compiler(plan.cells[0])
+    if "it came with 2.6" in found.reason:
+        pytest.skip(found.reason)
+    return found
 
 
 @pytest.mark.compiles
 def test_the_compiler_bisector_names_a_planted_pass():
-    guilt = guilt_of("miscompiled")
-    assert (guilt.backend, guilt.subsystem) == ("inductor", "post_grad_passes")
-    assert guilt.detail == "post_grad_custom_post_pass"
-    assert guilt.detail in str(guilt)
+    found = fault_of("miscompiled")
+    assert (found.backend, found.subsystem) == ("inductor", "post_grad_passes")
+    assert found.detail == "post_grad_custom_post_pass"
+    assert found.detail in str(found)
 
 
 FAULTS_IN_A_STEP = """

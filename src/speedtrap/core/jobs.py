@@ -123,14 +123,14 @@ class Turn(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FindGuilt:
-    """Answered by a `Guilt`."""
+class BisectCompiler:
+    """Answered by a `CompilerFault`."""
 
     measure: Measure
 
 
 @dataclass(frozen=True)
-class Guilt:
+class CompilerFault:
     """The part of the compiler that makes a cell fail."""
 
     backend: str = ""
@@ -183,7 +183,7 @@ class Refusal:
     message: str
 
 
-Job = Describe | Prepare | Discover | ListBackends | ListDefaults | CheckSetup | Measure | FindGuilt
+Job = Describe | Prepare | Discover | ListBackends | ListDefaults | CheckSetup | Measure | BisectCompiler
 
 
 @dataclass(frozen=True)

@@ -71,10 +71,12 @@ class Rerunner:
         plan = replace(self.plan, options=replace(self.plan.options, memory_cap_bytes=cap))
         return self.workers.measure(plan, cell, self.preparation, pairing=pairing)
 
-    def bisect_compiler(self, cell: Cell) -> tuple[jobs.Guilt, str]:
+    def bisect_compiler(self, cell: Cell) -> tuple[jobs.CompilerFault, str]:
         """Which backend, subsystem and pass make the cell wrong or fail, by torch's compiler bisector; and its log."""
         if (method := self.plan.configs[cell.config].method) != "compile":
-            return jobs.Guilt(reason=f"torch's compiler bisector works on torch.compile, and not on {method}"), ""
+            return jobs.CompilerFault(
+                reason=f"torch's compiler bisector works on torch.compile, and not on {method}"
+            ), ""
         return self.workers.bisect_compiler(self.plan, cell, self.preparation)
 
 

@@ -119,17 +119,19 @@ class WorkerPool:
             device_index=self.share.device_index,
         )
 
-    def bisect_compiler(self, plan: Plan, cell: Cell, preparation: jobs.Prepare) -> tuple[jobs.Guilt, str]:
+    def bisect_compiler(self, plan: Plan, cell: Cell, preparation: jobs.Prepare) -> tuple[jobs.CompilerFault, str]:
         """The answer, and the search's log."""
         variables = plan.configs[cell.config].environment
         self.prepare(preparation, variables)
         if not self.fork_safe:
-            return jobs.Guilt(reason="the search forks for each trial, which is not safe on this device or system"), ""
+            return jobs.CompilerFault(
+                reason="the search forks for each trial, which is not safe on this device or system"
+            ), ""
         limits = JobLimits(_MOST_TRIALS * plan.options.timeout_s, plan.options.memory_cap_bytes or usable_memory())
         with self.folder() as folder:
-            job = jobs.FindGuilt(self._job(plan, cell, folder))
+            job = jobs.BisectCompiler(self._job(plan, cell, folder))
             ending = self._run(self._worker(variables), job, folder / "log", limits)
-            return ending.answer or jobs.Guilt(reason=f"the search {ending.reason}"), logs.read(folder / "log")
+            return ending.answer or jobs.CompilerFault(reason=f"the search {ending.reason}"), logs.read(folder / "log")
 
     def measure(
         self,

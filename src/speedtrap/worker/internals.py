@@ -20,7 +20,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
-from speedtrap.core.jobs import Guilt
+from speedtrap.core.jobs import CompilerFault
 from speedtrap.core.secrets import without_secrets
 
 _P = ParamSpec("_P")
@@ -74,8 +74,8 @@ def counts() -> Counts:
     for message, count in (+counters["graph_break"]).items():
         breaks[_break_reason(message)] += count
     # Dynamo's counter leaves out the commonest break of all.
-    for each in _module("_dynamo.utils").graph_break_reasons:
-        if each.reason.startswith("generic_jump"):
+    for cause in _module("_dynamo.utils").graph_break_reasons:
+        if cause.reason.startswith("generic_jump"):
             breaks["Data-dependent branching"] += 1
     return Counts(
         graphs=counters["stats"]["unique_graphs"],
@@ -349,11 +349,15 @@ def bisector_pass_names() -> dict[int, str]:
     return {}
 
 
-def bisect_compiler(is_good: Callable[[bool], bool]) -> Guilt | None:
+def bisect_compiler(is_good: Callable[[bool], bool]) -> CompilerFault | None:
     """`is_good` is told whether a part of the backend is switched off. The search keeps its state in files."""
     try:
         bisector = _module("_inductor.compiler_bisector").CompilerBisector
     except (AttributeError, ImportError) as error:
         raise NotImplementedError(f"torch {torch.__version__} has none; it came with 2.6") from error
     found = bisector.do_bisect(lambda: is_good(bool(bisector.get_subsystem())))
-    return Guilt(found.backend, found.subsystem or "", found.bisect_number, found.debug_info or "") if found else None
+    return (
+        CompilerFault(found.backend, found.subsystem or "", found.bisect_number, found.debug_info or "")
+        if found
+        else None
+    )

@@ -123,11 +123,12 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
         from speedtrap.worker.environment import compiler_defaults
 
         answer(compiler_defaults())
-    elif isinstance(job, jobs.FindGuilt):
-        from speedtrap.worker.compiler.bisector import find_guilt
+    elif isinstance(job, jobs.BisectCompiler):
+        from speedtrap.worker.compiler.bisector import find_fault
+        from speedtrap.worker.measure import measure
 
         _settle_in(job.measure)
-        answer(find_guilt(job.measure, _in_child))
+        answer(find_fault(job.measure, measure, _in_child))
     else:
         from speedtrap.worker.measure import measure
 

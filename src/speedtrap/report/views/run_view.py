@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status, count_statuses
+from speedtrap.core.cell import LAYOUT, UNKNOWN, UNTUNED_LATENCY, Cell, Outcome, Status, count_statuses
 from speedtrap.core.metrics import describe
 from speedtrap.core.run import Plan, Run
 from speedtrap.core.text import commas, duration, plural, printable, tally
@@ -52,10 +52,22 @@ def metric_columns(rows: Sequence[Mapping[str, float]], headers: Mapping[str, st
     }
 
 
-def _metrics_table(outcomes: Sequence[Outcome], fields: list[str], headers: Mapping[str, str]) -> doc.Table:
+def _surprise_columns(outcomes: Sequence[Outcome]) -> dict[str, list[str]]:
+    """What a user's own program would meet, though the cell passes. A column that no cell needs is left out."""
+    untuned = [outcome.evidence.get(UNTUNED_LATENCY) for outcome in outcomes]
+    columns = {
+        "default malloc": [describe("latency_ms").format(float(value)) if value else "" for value in untuned],
+        "layout": [str(outcome.evidence.get(LAYOUT, "")) for outcome in outcomes],
+    }
+    return {header: column for header, column in columns.items() if any(column)}
+
+
+def _metrics_table(
+    outcomes: Sequence[Outcome], fields: list[str], headers: Mapping[str, str], more: Mapping[str, list[str]]
+) -> doc.Table:
     statuses = {"status": [doc.status_span(outcome.status) for outcome in outcomes]}
     metrics = metric_columns([outcome.metrics for outcome in outcomes], headers)
-    return cell_table([outcome.cell for outcome in outcomes], fields, {**statuses, **metrics}, 1)
+    return cell_table([outcome.cell for outcome in outcomes], fields, {**statuses, **metrics, **more}, 1)
 
 
 def _remark_lines(outcomes: Sequence[Outcome], fields: Sequence[str]) -> Iterator[doc.Line]:
@@ -74,9 +86,9 @@ def run_blocks(run: Run) -> Iterator[doc.Block]:
     shared = (value for cell in cells[:1] for name, value in vars(cell).items() if name not in fields)
     about = commas([*(value for value in shared if value != UNKNOWN), version and f"torch {version}"])
     yield doc.Paragraph((doc.Strong(f"Run {run.name}"), about and f": {about}"))
-    yield _metrics_table(run.outcomes, fields, _MODEL_COLUMNS)
+    yield _metrics_table(run.outcomes, fields, _MODEL_COLUMNS, _surprise_columns(run.outcomes))
     if with_rates := [outcome for outcome in run.outcomes if outcome.metrics.keys() & _RATE_METRICS]:
-        yield _metrics_table(with_rates, fields, {name: describe(name).label for name in _RATE_METRICS})
+        yield _metrics_table(with_rates, fields, {name: describe(name).label for name in _RATE_METRICS}, {})
     yield doc.Bullets(list(_remark_lines(run.outcomes, fields)), "")
     counts = count_statuses(outcome.status for outcome in run.outcomes)
     idle = " Nothing was measured." if counts.keys() <= {Status.SKIPPED} else ""

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from speedtrap.core.cell import Status
-from speedtrap.core.jobs import Guilt, Measure, Progress
+from speedtrap.core.jobs import CompilerFault, Measure, Progress
 from speedtrap.worker import internals
-from speedtrap.worker.measure import measure
 
 InChild = Callable[[Callable[[], int]], int]
+Measurer = Callable[[Measure, Callable[[Progress], None]], None]
 
 _STATUSES = list(Status)
 # Above the codes with which a workload is likely to exit by itself.
@@ -22,7 +22,7 @@ _FIRST_CODE = 100
 _NOT_THE_COMPILERS = (Status.EAGER_ERROR, Status.NONDETERMINISTIC, Status.SKIPPED)
 
 
-def _check(job: Measure, pass_names: Path) -> int:
+def _check(job: Measure, measure: Measurer, pass_names: Path) -> int:
     signal.alarm(math.ceil(job.options.timeout_s))
     reports: list[Progress] = []
     # A cached graph would skip the passes under test. Built kernels are keyed by their source, and can stay.
@@ -34,7 +34,7 @@ def _check(job: Measure, pass_names: Path) -> int:
     return _FIRST_CODE + _STATUSES.index(outcome.status)
 
 
-def find_guilt(job: Measure, in_child: InChild) -> Guilt:
+def find_fault(job: Measure, measure: Measurer, in_child: InChild) -> CompilerFault:
     """Each trial is a process of its own, so a crash or a hang is only one more answer."""
     job = dataclasses.replace(job, timed=False)
     # Older releases keep the search's state in the compile cache, where each trial must find it.
@@ -43,7 +43,7 @@ def find_guilt(job: Measure, in_child: InChild) -> Guilt:
     def trial() -> Status:
         pass_names = Path(job.temporary_dir, "pass-names")
         pass_names.write_bytes(pickle.dumps({}))
-        code = in_child(lambda: _check(job, pass_names))
+        code = in_child(lambda: _check(job, measure, pass_names))
         internals.bisector_pass_names().update(pickle.loads(pass_names.read_bytes()))
         if 0 <= code - _FIRST_CODE < len(_STATUSES):
             return _STATUSES[code - _FIRST_CODE]
@@ -51,18 +51,18 @@ def find_guilt(job: Measure, in_child: InChild) -> Guilt:
 
     fault = trial()
     if fault in _NOT_THE_COMPILERS:
-        return Guilt(reason=f"the cell is {fault}, which is not the compiler's doing")
+        return CompilerFault(reason=f"the cell is {fault}, which is not the compiler's doing")
     if not fault.failed:
-        return Guilt(reason="the cell passes its checks here")
+        return CompilerFault(reason="the cell passes its checks here")
 
     def is_good(part_is_off: bool) -> bool:
         # A simpler backend that fails in another way has a fault of its own, and is not to blame for this one.
         return not trial().failed if part_is_off else trial() is not fault
 
     try:
-        guilt = internals.bisect_compiler(is_good)
+        found = internals.bisect_compiler(is_good)
     except (NotImplementedError, RuntimeError) as error:
-        return Guilt(reason=f"torch's compiler bisector gave no answer: {error}")
-    if job.config.backend != "inductor" and (not guilt or guilt.backend == "inductor"):
-        return Guilt(job.config.backend)
-    return guilt or Guilt(reason="the failure did not come again under torch's compiler bisector")
+        return CompilerFault(reason=f"torch's compiler bisector gave no answer: {error}")
+    if job.config.backend != "inductor" and (not found or found.backend == "inductor"):
+        return CompilerFault(job.config.backend)
+    return found or CompilerFault(reason="the failure did not come again under torch's compiler bisector")

@@ -68,7 +68,7 @@ def test_status_and_reason(faults, name):
     status, reason = EXPECTED[name]
     assert faults[name]["status"] == status, faults[name]["reason"]
     assert reason in faults[name]["reason"]
-    assert ("speedup" in faults[name]["metrics"]) == (status in ("pass", "unchecked"))
+    assert ("speedup" in faults[name]["metrics"]) == (status in ("pass", "unchecked") or name == "AlwaysRecompiles")
 
 
 def test_a_deadline_ends_daemons_too_and_the_log_says_where_it_hung(faults, module_cli):

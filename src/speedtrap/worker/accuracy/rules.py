@@ -1,4 +1,4 @@
-"""The rules that say whether two tensors agree. docs/method.md states them; keep the two in step."""
+"""The rules that say whether two tensors agree. docs/method/measuring.md states them; keep the two in step."""
 
 from __future__ import annotations
 

@@ -218,3 +218,18 @@ def test_workers_get_equal_whole_cores_and_a_device_each(monkeypatch):
         resources.divide("cuda", 1, [], 2)
     with pytest.raises(UserError, match="a core each"):
         resources.divide("cpu", 1, [], 8)
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ('# shards = 0\n[plans.x]\nselect = [\n  "shards = 0",\n]\n\n# A note.\nshards = 0\nthreads = 1', 8),
+        ('[cycle]\r\nbuild = """\r\n[plans.x]\r\nshards = 0\r\n"""\r\n[plans]\r\nx.shards = 0\r\n', 7),
+        ('[plans.x]\nmodes = [\n  "trianing",\n]', 2),
+        ("\n[plans.y]\n[configs.default]", 3),
+    ],
+)
+def test_a_mistake_is_placed_on_the_line_where_its_key_starts(tmp_path, text, line):
+    (path := tmp_path / "speedtrap.toml").write_bytes(text.encode())
+    with pytest.raises(UserError, match=f", line {line}, "):
+        load_settings(path)

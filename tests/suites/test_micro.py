@@ -6,7 +6,7 @@ import pytest
 from conftest import PYTHON_UNDER_TEST
 
 from speedtrap.store import Store
-from speedtrap.suites.common.gpt_fast import on_a100
+from speedtrap.suites.common.building import on_a100
 from speedtrap.suites.micro.catalog import SUITE
 
 CELLS = {

@@ -14,6 +14,7 @@ import msgspec
 from speedtrap.core.cell import UNKNOWN
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
+from speedtrap.core.text import listed
 from speedtrap.formats import readers
 from speedtrap.formats.common import input_files
 from speedtrap.formats.common.csv_table import NotResults, word
@@ -231,5 +232,4 @@ class Importer:
                 added = self._store.add_parts(name, waiting.parts, allow_repeats=waiting.named)
                 self._report.runs[name] = added or self._report.runs.get(name, False)
             except UserError as error:
-                others = f" and {len(waiting.files) - 1} more" if len(waiting.files) > 1 else ""
-                self._report.refused.append(f"{waiting.files[0]}{others}: not added to the run {name}: {error}")
+                self._report.refused.append(f"{listed(waiting.files, 2)}: not added to the run {name}: {error}")

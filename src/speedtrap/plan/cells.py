@@ -17,7 +17,7 @@ from speedtrap.plan.selection import Selection, Source
 from speedtrap.plan.tags import DASHBOARD_SUITES, expand_tag
 from speedtrap.plan.workload_file import WorkloadFile
 
-Discover = Callable[[WorkloadFile], "list[str] | None"]
+ListWorkloads = Callable[[WorkloadFile], "list[str] | None"]
 """The workloads that importing a file shows, or None if it fails."""
 
 
@@ -29,7 +29,7 @@ def workload_files(selection: Selection) -> dict[str, WorkloadFile]:
     return files
 
 
-def _file_entries(file: WorkloadFile, wanted: str, discover: Discover) -> list[Entry]:
+def _file_entries(file: WorkloadFile, wanted: str, discover: ListWorkloads) -> list[Entry]:
     names = discover(file)
     if names is None:
         names = [wanted] if wanted else file.apparent_names()
@@ -56,7 +56,7 @@ def _suite_entries(source: Source, catalog: Catalog) -> list[Entry]:
 
 
 def chosen_entries(
-    selection: Selection, device: str | None, catalog: Catalog, files: dict[str, WorkloadFile], discover: Discover
+    selection: Selection, device: str | None, catalog: Catalog, files: dict[str, WorkloadFile], discover: ListWorkloads
 ) -> dict[str, dict[str, Entry]]:
     defaults = DASHBOARD_SUITES if selection.dashboard_tag else ("smoke",)
     found: dict[str, dict[str, Entry]] = {}
@@ -95,7 +95,7 @@ def _columns(entry: Entry, selection: Selection, tagged: list[tuple[str, str, st
 
 
 def make_plan(
-    selection: Selection, device: str, catalog: Catalog, files: dict[str, WorkloadFile], discover: Discover
+    selection: Selection, device: str, catalog: Catalog, files: dict[str, WorkloadFile], discover: ListWorkloads
 ) -> Plan:
     if selection.dashboard_tag and (selection.configs or selection.modes):
         raise UserError("a dashboard tag chooses the configs and modes itself. Give either the tag or those.")

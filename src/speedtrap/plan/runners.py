@@ -19,13 +19,3 @@ def most_minutes(labels: Sequence[str]) -> int:
     if not is_hosted(labels):
         return _SELF_HOSTED_MINUTES
     return _SLIM_MINUTES if "ubuntu-slim" in labels else _HOSTED_MINUTES
-
-
-def time_limit_problem(minutes: float, labels: Sequence[str]) -> str:
-    if minutes <= (most := most_minutes(labels)):
-        return ""
-    other = "" if most == _SELF_HOSTED_MINUTES else ', or set runner = "self-hosted"'
-    return (
-        f"the time limit of {minutes:g} minutes is more than the runner {', '.join(labels)} can give: "
-        f"GitHub ends its jobs at {most} minutes. Lower it and add shards{other}."
-    )

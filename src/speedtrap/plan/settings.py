@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +14,7 @@ import msgspec
 from speedtrap.core.config import BUILT_IN_CONFIGS, Config
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.plan.named import CycleSettings, NamedPlan, Slurm, WarningLimits, WorkflowSettings
-from speedtrap.plan.runners import time_limit_problem
-from speedtrap.plan.toml_lines import line_of
+from speedtrap.plan.runners import is_hosted, most_minutes
 
 FILE_NAME = "speedtrap.toml"
 MAX_BYTES = 4 << 20
@@ -39,9 +40,28 @@ class Settings:
 
     def mistake(self, problem: object, *table: str, key: str = "") -> UserError:
         """The error for a problem with this key, or this table, with its place in the file."""
-        line = line_of(self.text, (*table, key))
+        line = _line_of(self.text, (*table, key))
         place = f"in [{'.'.join(table)}]" if table else "in the top level"
         return UserError(f"{self.path}{f', line {line}' if line else ''}, {place}: {problem}")
+
+
+def _line_of(text: str, path: tuple[str, ...]) -> int | None:
+    """Of the key, or else of the nearest table that holds it. No TOML reader tells, so ever longer starts are read."""
+    lines = text.split("\n")
+    ends = [*(number for number, line in enumerate(lines) if "=" in line or "[" in line), len(lines)]
+
+    def keys_found(last_line: int) -> int:
+        # A start that ends inside a value is no TOML, and stands for the next one that is.
+        for end in ends[bisect.bisect_left(ends, last_line) :]:
+            with contextlib.suppress(msgspec.DecodeError):
+                return _depth(msgspec.toml.decode("\n".join([*lines[:end], ""])), path)
+        return 0
+
+    return bisect.bisect_left(range(len(lines) + 1), keys_found(len(lines)), key=keys_found) or None
+
+
+def _depth(table: object, path: tuple[str, ...]) -> int:
+    return 1 + _depth(table[path[0]], path[1:]) if path and isinstance(table, dict) and path[0] in table else 0
 
 
 def load_settings(path: Path | None = None) -> Settings:
@@ -106,7 +126,12 @@ def _inherited(
 
 def _plan(name: str, tables: dict[str, dict[str, Any]], file: Settings) -> NamedPlan:
     plan = _convert(_inherited(name, tables, file, ()), NamedPlan, file, "plans", name)
-    if problem := time_limit_problem(plan.time_limit_minutes or 0, plan.labels):
+    if (minutes := plan.time_limit_minutes or 0) > (most := most_minutes(plan.labels)):
+        other = ', or set runner = "self-hosted"' if is_hosted(plan.labels) else ""
+        problem = (
+            f"the time limit of {minutes:g} minutes is more than the runner {', '.join(plan.labels)} can give: "
+            f"GitHub ends its jobs at {most} minutes. Lower it and add shards{other}."
+        )
         key = "time_limit_minutes" if "time_limit_minutes" in tables[name] else "runner"
         raise file.mistake(problem, "plans", name, key=key)
     return plan.relative_to(file.path.absolute().parent)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import bisect
 import dataclasses
 import heapq
 import re
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
 
 from speedtrap.core.cell import Cell
 from speedtrap.core.errors import UserError
@@ -40,51 +42,33 @@ class Shard:
         return f"{self.number}/{self.count}"
 
 
-_Item = tuple[float, int]
-"""A workload's seconds, and its place in the list."""
-
-
-def _swap(longest: list[_Item], other: list[_Item], gap: float) -> float:
-    """Makes the move or swap that brings two sorted shards nearest to level. Returns the seconds handed over."""
-    takeable = [(0.0, -1), *other]
-    pairs = []
-    for given in longest:
-        ideal = bisect.bisect(takeable, (given[0] - gap / 2, 0))
-        pairs += [(given, taken) for taken in takeable[max(ideal - 1, 0) : ideal + 1]]
-    given, taken = min(pairs, key=lambda pair: abs(pair[0][0] - pair[1][0] - gap / 2))
-    if not 0 < (handed := given[0] - taken[0]) < gap * 0.999:
-        return 0
-    longest.remove(given)
-    bisect.insort(other, given)
-    if taken[1] >= 0:
-        other.remove(taken)
-        bisect.insort(longest, taken)
-    return handed
+def _best_swap(sizes: NDArray[np.float64], shards: NDArray[np.int_]) -> list[int]:
+    """The two items whose exchange shortens the longest shard most; none if that gains next to nothing."""
+    totals = np.bincount(shards, sizes)
+    gaps, least_gain = totals.max() - totals[shards], totals.max() / 2000
+    if gaps.max() <= least_gain:
+        return []
+    of_longest = np.flatnonzero(shards == totals.argmax())
+    handed = sizes[of_longest, None] - sizes
+    gains = np.minimum(handed, gaps - handed)
+    given, taken = divmod(int(gains.argmax()), len(sizes))
+    return [of_longest[given], taken] if gains.max() > least_gain else []
 
 
 def balance(seconds: Sequence[float], count: int) -> list[int]:
     """For each duration a shard, from 1: the longest first to the emptiest shard, then swaps that level them."""
-    shards: list[list[_Item]] = [[] for _ in range(count)]
+    # Each shard also gets an item of no length, so that a move is a swap too.
+    sizes, shards = np.array([*seconds, *[0.0] * count]), np.array([*[0] * len(seconds), *range(count)])
     emptiest = [(0.0, 0, number) for number in range(count)]
     for index in sorted(range(len(seconds)), key=lambda index: -seconds[index]):
-        total, held, number = emptiest[0]
-        shards[number].append((seconds[index], index))
-        heapq.heapreplace(emptiest, (total + seconds[index], held + 1, number))
-    totals = {number: total for total, _, number in emptiest}
-    for shard in shards:
-        shard.sort()
+        total, held, shards[index] = emptiest[0]
+        heapq.heapreplace(emptiest, (total + seconds[index], held + 1, int(shards[index])))
     for _ in range(_MOST_SWAPS):
-        *others, longest = sorted(range(count), key=totals.__getitem__)
-        for other in others:
-            gap = totals[longest] - totals[other]
-            if gap > totals[longest] / 1000 and (handed := _swap(shards[longest], shards[other], gap)):
-                totals[longest] -= handed
-                totals[other] += handed
-                break
-        else:
+        if not (pair := _best_swap(sizes, shards)):
             break
-    numbers = {index: number for number, shard in enumerate(shards, 1) for _, index in shard}
-    return [numbers[index] for index in range(len(seconds))]
+        shards[pair] = shards[pair[::-1]]
+        shards[-count:] = range(count)
+    return [int(shard) + 1 for shard in shards[:-count]]
 
 
 def divide(plan: Plan, count: int, past: Mapping[Cell, float]) -> Plan:

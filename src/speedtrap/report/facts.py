@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from speedtrap.core.cell import UNKNOWN, Cell, Outcome
-from speedtrap.core.metrics import describe, format_bytes
+from speedtrap.core.metrics import describe, format_bytes, in_usual_order
 from speedtrap.core.run import Run
 from speedtrap.core.text import commas, plural
 from speedtrap.plan.selection import Source
@@ -34,6 +34,12 @@ def run_facts(run: Run) -> dict[str, str]:
         "project": [project.branch, project.commit[:12], "with uncommitted changes" if project.dirty else ""],
     }
     return {label: commas(parts) for label, parts in facts.items() if any(parts)}
+
+
+def main_metrics(present: Collection[str], of_memory: str) -> list[str]:
+    """Those that a table of workloads shows; all, if it has none of the usual ones."""
+    usual = ("speedup", "latency_ms", "compile_s", of_memory, "graph_breaks", "tokens_s", "bandwidth_gb_s")
+    return [name for name in usual if name in present] or in_usual_order(present)
 
 
 def remarks(outcome: Outcome) -> Iterator[str]:

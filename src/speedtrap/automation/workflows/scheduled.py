@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from speedtrap.automation.workflows import steps
-from speedtrap.automation.workflows.steps import Step, action, as_text, expression, script
+from speedtrap.automation.workflows.steps import WorkflowStep, action, as_text, expression, script
 from speedtrap.plan.named import NamedPlan
 from speedtrap.plan.runners import most_minutes
 from speedtrap.plan.schedule import next_slot
@@ -112,13 +112,15 @@ def _history_variables(history: str) -> dict[str, str]:
     return {"HISTORY": history, **steps.GITHUB_TOKEN, **(_BUCKET_VARIABLES if kind_of(history) is Bucket else {})}
 
 
-def _divide_steps(history: str, install: Step) -> list[Step]:
+def _divide_steps(history: str, install: WorkflowStep) -> list[WorkflowStep]:
     """Shards start hours apart, and must all be balanced by the same history."""
     read = script("Read past durations", _READ_DURATIONS, _history_variables(history))
     return [steps.checkout(1), install, read, steps.upload("durations", f"{_TEMP}/durations.jsonl")]
 
 
-def _measure_steps(settings: Settings, plan: NamedPlan, switches: list[str], install: Step) -> list[Step]:
+def _measure_steps(
+    settings: Settings, plan: NamedPlan, switches: list[str], install: WorkflowStep
+) -> list[WorkflowStep]:
     # A branch needs its past, to find its merge base.
     before = [steps.checkout(expression(f"{_SCHEDULED} && 1 || 0")), install, *steps.torch_if_hosted(plan.labels)]
     if build := steps.build_of(settings):
@@ -140,7 +142,7 @@ def _measure_steps(settings: Settings, plan: NamedPlan, switches: list[str], ins
     return [*before, script("Measure", text, variables), steps.upload("shard-${{ matrix.shard }}", f"{_TEMP}/store")]
 
 
-def _merge_steps(settings: Settings, plan: NamedPlan, history: str, install: Step) -> list[Step]:
+def _merge_steps(settings: Settings, plan: NamedPlan, history: str, install: WorkflowStep) -> list[WorkflowStep]:
     command = f'{_MERGE} --python "$PYTHON_UNDER_TEST"{steps.settings_flag(settings)}'
     dashboard = [] if settings.cycle.dashboard else [f"{_TEMP}/store/dashboard"]
     return [
@@ -160,7 +162,7 @@ def _jobs(settings: Settings, name: str, switches: list[str], condition: str, su
     install = steps.install(settings, [*extras, "submitit"] if plan.slurm else extras)
     variables = {"PLAN": name, "RUN": name + "-${{ github.run_id }}", "PYTHON_UNDER_TEST": plan.python or "python3"}
 
-    def job(title: str, minutes: float, start: dict[str, Any], job_steps: list[Step]) -> dict[str, Any]:
+    def job(title: str, minutes: float, start: dict[str, Any], job_steps: list[WorkflowStep]) -> dict[str, Any]:
         return steps.job(f"{title} {name}", plan.labels, minutes) | start | {"env": variables, "steps": job_steps}
 
     jobs, start = {}, {"if": condition}

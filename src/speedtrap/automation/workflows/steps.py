@@ -18,7 +18,7 @@ from speedtrap.plan.runners import is_hosted, most_minutes
 from speedtrap.plan.settings import FILE_NAME, Settings
 from speedtrap.system.git import GitError, git
 
-Step = dict[str, Any]
+WorkflowStep = dict[str, Any]
 
 # By commit, since a tag can be moved.
 ACTIONS = {
@@ -104,31 +104,31 @@ def job(name: str, labels: Sequence[str], minutes: float) -> dict[str, Any]:
     }
 
 
-def action(which: str, inputs: dict[str, Any], **fields: Any) -> Step:
+def action(which: str, inputs: dict[str, Any], **fields: Any) -> WorkflowStep:
     return {**fields, "uses": ACTIONS[which][0], "with": inputs}
 
 
-def script(name: str, text: str, variables: dict[str, Any] | None = None) -> Step:
+def script(name: str, text: str, variables: dict[str, Any] | None = None) -> WorkflowStep:
     return {"name": name, **({"env": variables} if variables else {}), "run": text}
 
 
-def checkout(depth: int | str, **inputs: str) -> Step:
+def checkout(depth: int | str, **inputs: str) -> WorkflowStep:
     return action("checkout", {"persist-credentials": False, "fetch-depth": depth, **inputs})
 
 
-def upload(name: str, *paths: str) -> Step:
+def upload(name: str, *paths: str) -> WorkflowStep:
     """Whatever became of the steps before it."""
     inputs = {"name": name, "path": "\n".join(paths), "retention-days": _RETENTION_DAYS, "overwrite": True}
     return action("upload", inputs, **{"name": "Upload", "if": "always()"})
 
 
-def install(settings: Settings, extras: Sequence[str] = ()) -> Step:
+def install(settings: Settings, extras: Sequence[str] = ()) -> WorkflowStep:
     if source := source_of(settings):
         return script("Install speedtrap", _REMEMBER + _INSTALL.format(requirements=shlex.join([source, *extras])))
     return script("Find speedtrap", _REMEMBER + _FIND)
 
 
-def torch_if_hosted(labels: Sequence[str]) -> list[Step]:
+def torch_if_hosted(labels: Sequence[str]) -> list[WorkflowStep]:
     """GitHub's own runners have none, and no GPU."""
     get = "python3 -c 'import torch' || python3 -m pip install torch numpy --index-url https://download.pytorch.org/whl/cpu"
     return [script("Install torch", get)] if is_hosted(labels) else []

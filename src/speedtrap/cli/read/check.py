@@ -66,7 +66,7 @@ def command(
     from speedtrap.analysis.gate import CheckVerdict
     from speedtrap.cli.printing import print_document
     from speedtrap.formats import importer
-    from speedtrap.formats.common.csv_table import in_file
+    from speedtrap.formats.common.csv_table import errors_in
     from speedtrap.formats.upstream import checking
     from speedtrap.formats.upstream.expected import ExpectedFile
     from speedtrap.report.views import check_view
@@ -78,7 +78,7 @@ def command(
     if actual and run_name:
         raise UserError("give either a run or --actual.")
     if actual:
-        with in_file(actual):
+        with errors_in(actual):
             column = Column(**{name: value or "" for name, value in chosen.items()})
             run = importer.read_unstored(actual, importer.Given(column=column))
     else:
@@ -87,7 +87,7 @@ def command(
             _warn_of_undated_runs(store)
     files, judgements = [], []
     for path in paths:
-        with in_file(path):
+        with errors_in(path):
             if not path.exists() and not update:
                 raise UserError("there is no such file. To create it from this run, add --update.")
             files.append(ExpectedFile(path, None if path.exists() else _NEW_FILE))

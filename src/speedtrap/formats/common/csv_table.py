@@ -89,28 +89,23 @@ def whole(value: float | None, what: str) -> int | None:
 
 
 @dataclass
-class Line:
+class CsvRow:
     number: int
     last: int
     """A quoted cell may span lines."""
     cells: list[str]
 
-
-@contextlib.contextmanager
-def on_line(line: Line | None) -> Iterator[None]:
-    """Adds the line's number to any error about it."""
-    try:
-        yield
-    except UserError as error:
-        raise BadLine(line.number if line else 0, error) from None
+    def __str__(self) -> str:
+        return f"line {self.number}"
 
 
 @contextlib.contextmanager
-def in_file(path: object) -> Iterator[None]:
+def errors_in(place: object) -> Iterator[None]:
+    """Starts any error with the file, line or row that it is about."""
     try:
         yield
     except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+        raise UserError(f"{place}: {error}") from None
 
 
 class CsvTable:
@@ -122,7 +117,7 @@ class CsvTable:
         # Commas between digits may be decimal commas, so they are no evidence.
         sample = re.sub(r'"[^"]*"|(?<=\d),(?=\d)|(?m:^#.*)', "", text[:20_000])
         self.separator = max(",;\t|", key=sample.count)
-        self.rows: list[Line] = []
+        self.rows: list[CsvRow] = []
         reader = csv.reader(self.lines, delimiter=self.separator, skipinitialspace=True, strict=True)
         first = 1
         try:
@@ -131,20 +126,20 @@ class CsvTable:
                 while cells and not cells[-1]:
                     cells.pop()
                 if cells and not _COMMENT.match(row[0]):
-                    self.rows.append(Line(first, reader.line_num, cells))
+                    self.rows.append(CsvRow(first, reader.line_num, cells))
                 first = reader.line_num + 1
         except csv.Error as error:
             raise BadLine(first, f"this is not valid CSV ({error}). Look for a stray quote.") from None
 
-    def header(self, wanted: Callable[[set[str]], object]) -> Line | None:
+    def header(self, wanted: Callable[[set[str]], object]) -> CsvRow | None:
         """The first row, below any title, whose keywords are wanted."""
         return next((row for row in self.rows[:_TITLE_ROWS] if wanted(set(map(keyword, row.cells)))), None)
 
-    def below_title(self) -> list[Line]:
+    def below_title(self) -> list[CsvRow]:
         """For a file without a header, whose rows have at least three cells."""
         return list(itertools.dropwhile(lambda row: len(row.cells) < 3, self.rows))
 
-    def records(self, header: Line) -> Iterator[tuple[Line, dict[str, str]]]:
+    def records(self, header: CsvRow) -> Iterator[tuple[CsvRow, dict[str, str]]]:
         """Each row below the header, by keyword. Where files were joined, a header may come again."""
         names, place = _column_names(header), self.rows.index(header)
         for row in self.rows[:place]:
@@ -190,11 +185,11 @@ def _is_figure(text: str) -> bool:
     return bool(_NUMBER.fullmatch(text) or _DECIMAL_COMMA.fullmatch(text))
 
 
-def above_header(row: Line, header: Line) -> BadLine:
+def above_header(row: CsvRow, header: CsvRow) -> BadLine:
     return BadLine(row.number, f"this row is above the header, which is on line {header.number}. Move the header up.")
 
 
-def _column_names(header: Line) -> list[str]:
+def _column_names(header: CsvRow) -> list[str]:
     names = list(map(keyword, header.cells))
     if len(set(filter(None, names))) < len(list(filter(None, names))):
         raise BadLine(header.number, "two columns have the same name. Remove or rename one.")

@@ -132,13 +132,14 @@ def _beside(members: Mapping[str, Callable[[], bytes]], folder: str, name: str) 
 
 
 def _in_archive(
-    open_file: Callable[[], IO[bytes]], shown: str, folders: tuple[str, ...], budget: _SizeBudget, depth: int
+    archive: Path | Callable[[], bytes], shown: str, folders: tuple[str, ...], budget: _SizeBudget, depth: int
 ) -> Iterator[InputFile]:
     with contextlib.ExitStack() as stack:
         try:
             if depth > _DEEPEST:
                 raise UserError(f"it lies inside over {_DEEPEST} archives. Unpack it and import the folder.")
-            members = _members(stack.enter_context(open_file()), shown.lower().endswith(".zip"), budget)
+            file = stack.enter_context(archive.open("rb")) if isinstance(archive, Path) else io.BytesIO(archive())
+            members = _members(file, shown.lower().endswith(".zip"), budget)
         except UserError as error:
             yield _refusal(shown, str(error))
             return
@@ -154,12 +155,7 @@ def _in_archive(
                 beside = functools.partial(_beside, members, member.removesuffix(name))
                 yield InputFile(f"{shown}/{member}", place, name, read, beside)
             else:
-                opener = functools.partial(_in_memory, read)
-                yield from _in_archive(opener, f"{shown}/{member}", (*place, stem), budget, depth + 1)
-
-
-def _in_memory(read: Callable[[], bytes]) -> IO[bytes]:
-    return io.BytesIO(read())
+                yield from _in_archive(read, f"{shown}/{member}", (*place, stem), budget, depth + 1)
 
 
 def _on_disk(path: Path, named: bool) -> Iterator[InputFile]:
@@ -170,9 +166,7 @@ def _on_disk(path: Path, named: bool) -> Iterator[InputFile]:
     if (stem := _archive_stem(path.name)) is None:
         yield InputFile(str(path), folders, path.name, functools.partial(read_file, path), beside, named)
     else:
-        yield from _in_archive(
-            lambda: path.open("rb"), str(path), (*folders, stem), _SizeBudget(path.stat().st_size), 1
-        )
+        yield from _in_archive(path, str(path), (*folders, stem), _SizeBudget(path.stat().st_size), 1)
 
 
 def find(path: Path, skip: Path | None = None) -> Iterator[InputFile]:

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
+from speedtrap.formats.common.csv_table import errors_in
 from speedtrap.formats.common.parsed import ParsedRun
 from speedtrap.formats.tidy import tidy_records
 
@@ -45,10 +46,8 @@ def read(content: bytes) -> list[ParsedRun]:
             )
         rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
-            try:
+            with errors_in(f"row {number}"):
                 reader.add(tidy_records.nested(row))
-            except UserError as error:
-                raise UserError(f"row {number}: {error}") from None
     except (arrow.ArrowException, OSError) as error:
         raise UserError(f"this is not a whole Parquet file ({error}). Copy it again.") from None
     return reader.found()

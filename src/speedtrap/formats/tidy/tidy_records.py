@@ -12,7 +12,16 @@ from speedtrap.core.cell import UNKNOWN, Cell
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
-from speedtrap.formats.common.csv_table import CsvTable, Line, identifier, keyword, on_line, parse_number, whole, word
+from speedtrap.formats.common.csv_table import (
+    CsvRow,
+    CsvTable,
+    errors_in,
+    identifier,
+    keyword,
+    parse_number,
+    whole,
+    word,
+)
 from speedtrap.formats.common.parsed import ParsedRun, iso_time
 from speedtrap.formats.upstream.statuses import read_status
 from speedtrap.store.imported import Column, Facts, Reading
@@ -88,10 +97,10 @@ class TidyReader:
         return list(self._runs.values())
 
 
-def read_csv(table: CsvTable, header: Line) -> list[ParsedRun]:
+def read_csv(table: CsvTable, header: CsvRow) -> list[ParsedRun]:
     reader, spelled = TidyReader(), {keyword(cell): cell for cell in header.cells}
     for line, row in table.records(header):
-        with on_line(line):
+        with errors_in(line):
             typed: dict[str, Any] = {}
             for name, text in row.items():
                 if name in TEXT_COLUMNS:

@@ -9,7 +9,7 @@ from typing import Any
 from speedtrap.core.cell import UNKNOWN, Outcome, Row, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import METRICS
-from speedtrap.formats.common.csv_table import CsvTable, Line, Value, csv_text, identifier, keyword, on_line, word
+from speedtrap.formats.common.csv_table import CsvRow, CsvTable, Value, csv_text, errors_in, identifier, keyword, word
 from speedtrap.formats.common.parsed import ParsedRun
 from speedtrap.formats.upstream.rows import OUR_NAMES
 from speedtrap.formats.upstream.statuses import read_status
@@ -59,7 +59,7 @@ class Collector:
         return list(by_machine.values())
 
 
-def find_gpt_fast_header(table: CsvTable) -> Line | None:
+def find_gpt_fast_header(table: CsvTable) -> CsvRow | None:
     return table.header(lambda words: {"metric", "actual"} <= words or any("[actual]" in word for word in words))
 
 
@@ -75,10 +75,10 @@ def _figures(record: dict[str, str]) -> Iterator[tuple[str, str, str]]:
             yield stem.rstrip("_"), text, record.get(f"{stem}[target]", "")
 
 
-def read_gpt_fast(table: CsvTable, header: Line) -> list[ParsedRun]:
+def read_gpt_fast(table: CsvTable, header: CsvRow) -> list[ParsedRun]:
     collector = Collector()
     for line, record in table.records(header):
-        with on_line(line):
+        with errors_in(line):
             workload = identifier(record.get("name", ""), "name")
             dtype = word(record.get("dtype") or record.get("mode", ""), "dtype")
             device = word(record.get("device") or UNKNOWN, "device")
@@ -121,7 +121,7 @@ def named_figures(table: CsvTable, width: int) -> bool:
 def read_named_figures(table: CsvTable) -> list[ParsedRun]:
     collector, column = Collector(), Column("pr_time_benchmarks", UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN)
     for line in table.below_title():
-        with on_line(line):
+        with errors_in(line):
             if len(line.cells) != 3 or (value := table.number(line.cells[2], "the value")) is None:
                 raise UserError("a row should be: benchmark, metric, value.")
             metric = keyword(identifier(line.cells[1], "metric"))

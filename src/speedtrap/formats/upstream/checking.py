@@ -10,9 +10,10 @@ from pathlib import Path
 from speedtrap.analysis.gate import CheckVerdict, Judgement, judge_breaks, judge_status, judge_value, severity
 from speedtrap.core.cell import MODES, UNKNOWN, Outcome, Status
 from speedtrap.core.errors import UserError, unknown
+from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import describe
 from speedtrap.core.run import UPSTREAM_METHOD, Run
-from speedtrap.formats.common.csv_table import keyword, on_line, whole
+from speedtrap.formats.common.csv_table import errors_in, keyword, whole
 from speedtrap.formats.upstream.expected import DTYPE_COLUMNS, MODEL_BREAKS, ExpectedFile, ExpectedRow
 from speedtrap.formats.upstream.rows import OUR_NAMES
 from speedtrap.formats.upstream.statuses import read_status, word_of
@@ -114,7 +115,7 @@ class _Check:
         self._counts_step = all(self._count(entry, "graph_breaks") != 0 for entry in passing)
 
     def _count(self, entry: ExpectedRow, column: str) -> int | None:
-        with on_line(entry.line):
+        with errors_in(entry.line):
             return whole(self._file.table.number(entry.cells.get(column, ""), column), column)
 
     def _is_flaky(self, entry: ExpectedRow) -> bool:
@@ -128,7 +129,7 @@ class _Check:
             if column in DTYPE_COLUMNS and not entry.cells.get(column):
                 yield from self._unlisted(entry, outcome, column) if outcome else ()
                 continue
-            with on_line(entry.line):
+            with errors_in(entry.line):
                 word, expected = read_status(entry.cells.get(column, "") if column in file.columns else "pass")
             verdict = judge_status(expected, actual.status, self._is_flaky(entry))
             yield Judgement(entry.name, "status", word, actual.word, verdict, actual.reason)
@@ -190,7 +191,7 @@ class _Check:
         listed, table = {entry.name for entry in self._file.entries}, self._file.table
         by_name = _by_workload([outcome for outcome in outcomes if outcome.cell.workload in listed])
         for entry in self._file.entries:
-            with on_line(entry.line):
+            with errors_in(entry.line):
                 expected, noise = (table.number(entry.cells.get(name, ""), name) for name in ("expected", "noise"))
                 if expected is None or noise is None or not 0 <= noise < 1:
                     raise UserError("it needs an expected value, and a noise from 0 to 1: write 1.5% as 0.015.")
@@ -232,9 +233,7 @@ def check(run: Run, file: ExpectedFile, filters: Mapping[str, str], flaky: Colle
     if "expected" in file.columns:
         judgements = list(checker.values(outcomes))
     elif dtypes := [column for column in file.columns if column in DTYPE_COLUMNS]:
-        by_column: dict[str, list[Outcome]] = {} if outcomes else {dtypes[0]: []}
-        for outcome in outcomes:
-            by_column.setdefault(_dtype_column(outcome, dtypes), []).append(outcome)
+        by_column = grouped(outcomes, lambda outcome: _dtype_column(outcome, dtypes)) or {dtypes[0]: []}
         if other := sorted(by_column.keys() - set(dtypes)):
             raise UserError(
                 f"it has no column for the dtype {other[0]}. Pass --dtype with one of: {', '.join(dtypes)}."

@@ -6,7 +6,7 @@ import codecs
 from dataclasses import dataclass
 from pathlib import Path
 
-from speedtrap.formats.common.csv_table import BadLine, CsvTable, Line, csv_text, identifier, keyword, on_line
+from speedtrap.formats.common.csv_table import BadLine, CsvRow, CsvTable, csv_text, errors_in, identifier, keyword
 from speedtrap.formats.common.input_files import read_file
 from speedtrap.system.disk import publish
 
@@ -17,7 +17,7 @@ MODEL_BREAKS = "model_graph_breaks"
 _JUDGED = {"accuracy", "graph_breaks", MODEL_BREAKS, "expected", *DTYPE_COLUMNS}
 
 
-def find_header(table: CsvTable) -> Line | None:
+def find_header(table: CsvTable) -> CsvRow | None:
     return table.header(lambda words: "name" in words and words & _JUDGED)
 
 
@@ -25,7 +25,7 @@ def find_header(table: CsvTable) -> Line | None:
 class ExpectedRow:
     name: str
     cells: dict[str, str]
-    line: Line | None = None
+    line: CsvRow | None = None
     changed: bool = False
 
 
@@ -52,7 +52,7 @@ class ExpectedFile:
         self.entries: list[ExpectedRow] = []
         seen: dict[tuple[str, str], int] = {}
         for row, cells in records:
-            with on_line(row):
+            with errors_in(row):
                 entry = ExpectedRow(identifier(cells.get("name", ""), "name"), cells, row)
             if (first := seen.setdefault((entry.name, cells.get("metric", "")), row.number)) != row.number:
                 raise BadLine(row.number, f"{entry.name} is also on line {first}. Remove one.")
@@ -77,7 +77,7 @@ class ExpectedFile:
         if not lines[-1].endswith(("\r", "\n")):
             lines[-1] += ending
         wider = self.columns[self._columns_at_first :]
-        replacements: list[tuple[Line | None, list[str]]] = []
+        replacements: list[tuple[CsvRow | None, list[str]]] = []
         if self._header and wider:
             replacements.append((self._header, [*self._header.cells, *wider]))
         replacements += [

@@ -11,14 +11,14 @@ from speedtrap.core.cell import UNKNOWN, Cell, Row
 from speedtrap.core.errors import UserError
 from speedtrap.formats.common.csv_table import (
     BadLine,
+    CsvRow,
     CsvTable,
-    Line,
     Value,
     above_header,
     csv_text,
+    errors_in,
     identifier,
     keyword,
-    on_line,
     whole,
     word,
 )
@@ -63,7 +63,7 @@ _OF_CELL = {"suite": identifier, "config": identifier, "mode": word, "dtype": wo
 _OF_FILE = ("compiler", "backend", "run", "date", "commit", "machine")
 
 
-def _find_header(table: CsvTable) -> Line | None:
+def _find_header(table: CsvTable) -> CsvRow | None:
     return table.header(lambda words: {"dev", "name"} <= words or {"name", "speedup"} <= words)
 
 
@@ -72,11 +72,11 @@ def is_harness_file(table: CsvTable) -> bool:
     return bool(_find_header(table)) or any(map(_is_result, table.below_title()[:1]))
 
 
-def _is_result(row: Line) -> bool:
+def _is_result(row: CsvRow) -> bool:
     return len(row.cells) >= 4 and row.cells[0].lower() in DEVICES
 
 
-def _headerless(table: CsvTable, name: FileName) -> tuple[str, list[tuple[Line, dict[str, str]]]]:
+def _headerless(table: CsvTable, name: FileName) -> tuple[str, list[tuple[CsvRow, dict[str, str]]]]:
     rows = table.below_title()
     has_words = any(_WORD.fullmatch(cell) for row in rows for cell in row.cells[3:4])
     has_figures = any(re.match(r"[0.,]*[1-9]", cell) for row in rows for cell in row.cells[3:4])
@@ -95,7 +95,7 @@ def _headerless(table: CsvTable, name: FileName) -> tuple[str, list[tuple[Line, 
     return test, [(row, dict(zip((*KEYS, *columns), row.cells, strict=False))) for row in rows]
 
 
-def records(table: CsvTable, name: FileName) -> tuple[str, list[tuple[Line, dict[str, str]]]]:
+def records(table: CsvTable, name: FileName) -> tuple[str, list[tuple[CsvRow, dict[str, str]]]]:
     """The test that the file is of, and its rows by column."""
     if not (header := _find_header(table)):
         return _headerless(table, name)
@@ -142,7 +142,7 @@ def read(table: CsvTable, name: FileName, stated: Column | None = None) -> Parse
     tagged = len({record.get("tag") for _, record in lines}) > 1
     firsts: dict[Cell, dict[str, str]] = {}
     for line, record in lines:
-        with on_line(line):
+        with errors_in(line):
             workload = identifier(record.get("name", ""), "name")
             column = stated or name.column(_device(record["dev"]) if "dev" in record else name.device)
             if own := {field: spell(record[field], field) for field, spell in _OF_CELL.items() if record.get(field)}:
@@ -177,7 +177,7 @@ def _refuse_other_run(first: dict[str, str], repeat: dict[str, str]) -> None:
         )
 
 
-def _refuse_cut_short(table: CsvTable, lines: Sequence[tuple[Line, dict[str, str]]]) -> None:
+def _refuse_cut_short(table: CsvTable, lines: Sequence[tuple[CsvRow, dict[str, str]]]) -> None:
     """A copy that was cut off ends inside a row, whose last number would read as a smaller one."""
     if lines and not table.lines[-1].endswith(("\n", "\r")):
         last, widest = lines[-1][0], max(table.rows, key=lambda row: len(row.cells))

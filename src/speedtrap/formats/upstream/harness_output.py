@@ -9,7 +9,7 @@ from pathlib import Path
 
 from speedtrap.core.cell import Outcome, Row, Status
 from speedtrap.core.errors import UserError
-from speedtrap.formats.common.csv_table import CsvTable, Value, in_file
+from speedtrap.formats.common.csv_table import CsvTable, Value, errors_in
 from speedtrap.formats.common.input_files import read_file
 from speedtrap.formats.upstream import harness_csv
 from speedtrap.formats.upstream.names import parse_file_name
@@ -29,7 +29,7 @@ class Output:
     def _earlier(self) -> list[dict[str, Value]]:
         if not (self._append and self._path.is_file() and (content := read_file(self._path)).strip()):
             return []
-        with in_file(self._path):
+        with errors_in(self._path):
             table = CsvTable(content)
             if not harness_csv.is_harness_file(table):
                 raise UserError("it is not a file of the harness, so no row can be added. Choose another --output.")

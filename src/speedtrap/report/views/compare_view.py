@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from speedtrap.compare import differences
 from speedtrap.compare.results import SIDES, CellPairs, CellResult, LiveComparison, MetricResult
@@ -20,7 +19,7 @@ _MOST_KERNELS = 5
 _KERNEL_SHARE_SHOWN = 0.05
 _MOST_DIFFERENCES = 25
 _LOG_LINES = 15
-_TONES: dict[CompareVerdict, Literal["", "good", "bad", "doubt"]] = {
+_TONES: dict[CompareVerdict, doc.Tone] = {
     CompareVerdict.BETTER: "good",
     CompareVerdict.INCONCLUSIVE: "doubt",
     **dict.fromkeys((CompareVerdict.WRONG, CompareVerdict.BROKEN, CompareVerdict.WORSE), "bad"),
@@ -76,19 +75,9 @@ def _headline(comparison: LiveComparison, results: Sequence[CellResult]) -> doc.
 
 def _row(name: str, figure: MetricResult) -> list[doc.Span]:
     metric, estimate = describe(figure.metric), figure.estimate
-    interval = (
-        " to ".join(format_ratio(end, precise=True) for end in estimate.interval)
-        if estimate.interval
-        else "too few pairs"
-    )
-    figures = [
-        metric.format(figure.base),
-        metric.format(figure.new),
-        format_ratio(estimate.ratio, precise=True),
-        interval,
-        str(figure.pairs),
-    ]
-    return [name, metric.label, _verdict(estimate.verdict), *figures]
+    values = [metric.format(figure.base), metric.format(figure.new), format_ratio(estimate.ratio, precise=True)]
+    interval = " to ".join(format_ratio(end, precise=True) for end in estimate.interval or ()) or "too few pairs"
+    return [name, metric.label, _verdict(estimate.verdict), *values, interval, str(figure.pairs)]
 
 
 def _rows(name: str, result: CellResult) -> list[list[doc.Span]]:
@@ -140,10 +129,8 @@ def _differences(comparison: LiveComparison) -> Iterator[doc.Block]:
         yield doc.Details(f"Packages that differ: {len(packages)}", [_difference_table("package", packages)])
     if defaults := differences.compiler_defaults(comparison):
         changed = [setting for setting in defaults if None not in setting]
-        added, gone = (
-            sum(setting.base is None for setting in defaults),
-            sum(setting.new is None for setting in defaults),
-        )
+        added = sum(setting.base is None for setting in defaults)
+        gone = sum(setting.new is None for setting in defaults)
         blocks: list[doc.Block] = [_difference_table("setting", changed)] if changed else []
         blocks.append(doc.Paragraph(f"{added} added and {gone} removed; --format json lists them."))
         yield doc.Details(f"Compiler defaults that changed: {len(changed)}", blocks)

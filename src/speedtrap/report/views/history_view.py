@@ -9,18 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from speedtrap.core.history import RunInfo, Series
 from speedtrap.core.metrics import describe, in_usual_order
 from speedtrap.core.text import commas, tally
+from speedtrap.report.facts import main_metrics
 from speedtrap.report.render import document as doc
 
 RUN_HEADERS = ("run", "started", "torch", "cells")
-_USUAL_METRICS = (
-    "speedup",
-    "latency_ms",
-    "compile_s",
-    "peak_memory_bytes",
-    "graph_breaks",
-    "tokens_s",
-    "bandwidth_gb_s",
-)
 
 
 def run_row(run: RunInfo) -> tuple[str, ...]:
@@ -45,8 +37,7 @@ def history_blocks(found: Iterable[Series], last: int | None, every_metric: bool
     for _, group in itertools.groupby(found, operator.attrgetter("cell", "machine", "method", "workload_hash")):
         by_metric = {series.metric: series for series in group}
         first = next(iter(by_metric.values()))
-        usual = [name for name in _USUAL_METRICS if name in by_metric and not every_metric]
-        names = usual or in_usual_order(by_metric)
+        names = in_usual_order(by_metric) if every_metric else main_metrics(by_metric, "peak_memory_bytes")
         rows: list[list[doc.Span]] = [
             [run.name, run.started[:10], doc.status_span(status), *(_figure(by_metric[name], index) for name in names)]
             for index, (run, status) in enumerate(zip(first.runs, first.statuses, strict=True))

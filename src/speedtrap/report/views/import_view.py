@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from speedtrap.core.cell import UNKNOWN
 from speedtrap.core.history import RunInfo
-from speedtrap.core.text import plural
+from speedtrap.core.text import listed, plural
 from speedtrap.formats.importer import ImportReport
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.history_view import runs_table
@@ -17,8 +17,7 @@ _RUNS_SHOWN = 30
 
 def _lines(report: ImportReport, store: Store, added: Sequence[RunInfo]) -> Iterator[str]:
     for reason, files in report.set_aside.items():
-        others = f" and {len(files) - 1} more" if len(files) > 1 else ""
-        yield f"Set aside {files[0]}{others}: {reason}."
+        yield f"Set aside {listed(files, 2)}: {reason}."
     unchanged = [name for name, changed in report.runs.items() if not changed]
     already = f" Already here: {unchanged[0] if len(unchanged) == 1 else plural(len(unchanged), 'run')}."
     if report.runs:

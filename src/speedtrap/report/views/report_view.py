@@ -10,6 +10,7 @@ from speedtrap.core.cell import Status
 from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import describe
 from speedtrap.core.text import plural, tally
+from speedtrap.report.facts import main_metrics
 from speedtrap.report.model import Flagged, RunReport
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.findings_view import (
@@ -23,15 +24,7 @@ from speedtrap.report.views.findings_view import (
 from speedtrap.report.views.run_view import cell_table, metric_columns, varying_fields
 from speedtrap.report.views.summary_view import summary_blocks
 
-_WORKLOAD_METRICS = (
-    "speedup",
-    "latency_ms",
-    "compile_s",
-    "compression_ratio",
-    "graph_breaks",
-    "tokens_s",
-    "bandwidth_gb_s",
-)
+_MOST_METRICS = 7
 _ROWS_OF_A_FINDING = 5
 _FINDINGS_IN_FULL = 10
 _CHANGES_LISTED = 50
@@ -126,7 +119,7 @@ def _workloads(report: RunReport) -> Iterator[doc.Block]:
     for suite, rows in grouped(report.workloads, lambda row: row.cell.suite).items():
         rows.sort(key=lambda row: (not row.status.failed, row.metrics.get("speedup", 0)))
         cells, present = [row.cell for row in rows], {name for row in rows for name in row.metrics}
-        metrics = [name for name in _WORKLOAD_METRICS if name in present] or sorted(present)[: len(_WORKLOAD_METRICS)]
+        metrics = main_metrics(present, "compression_ratio")[:_MOST_METRICS]
         first = metrics[0] if metrics else ""
         columns = {
             "status": [str(row.status) for row in rows],

@@ -1,4 +1,4 @@
-"""What the builders of the three model suites share."""
+"""What the builders of several suites share."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from speedtrap.core.workload import Context, Unavailable
+from speedtrap.core.workload import Context, Target, Unavailable
 from speedtrap.worker.workload.prepared import DTYPES, LEARNING_RATE
 
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
+# Both boards have the same memory. "A100" alone would also match the 80 GB ones, whose memory is faster.
+_A100_40GB = ("A100-SXM4-40GB", "A100-PCIE-40GB")
 
 
 def require_library(name: str, suite: str) -> None:
@@ -59,3 +61,13 @@ def optimizer(context: Context, sgd: bool) -> Callable[[list[Any]], Any] | Liter
     if not sgd or context.device == "cpu":
         return "default"
     return lambda parameters: torch.optim.SGD(parameters, lr=LEARNING_RATE)
+
+
+def on_a100(config: str, **least: float) -> list[Target]:
+    """The targets of PyTorch's benchmarks/gpt_fast hold for one GPU."""
+    return [Target(device, metric, value, (config,)) for device in _A100_40GB for metric, value in least.items()]
+
+
+def tuning(context: Context) -> dict[str, bool]:
+    """The targets assume it. On a GPU it also turns a one-row product into a reduction, which int8's cast can join."""
+    return {"coordinate_descent_tuning": True} if context.device == "cuda" else {}

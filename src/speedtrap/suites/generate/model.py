@@ -102,7 +102,7 @@ class Mixture(nn.Module):
         return torch.sum(answers * scores.softmax(dim=-1).unsqueeze(-1), dim=2)
 
 
-class Block(nn.Module):
+class Layer(nn.Module):
     def __init__(self, shape: Architecture, length: int, dtype: torch.dtype) -> None:
         super().__init__()
         self.attention_norm, self.feed_forward_norm = RmsNorm(shape.width), RmsNorm(shape.width)
@@ -121,7 +121,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.shape, self.length = shape, length
         self.embedding = _empty(shape.vocabulary, shape.width)
-        self.blocks = nn.ModuleList(Block(shape, length, dtype) for _ in range(shape.layers))
+        self.blocks = nn.ModuleList(Layer(shape, length, dtype) for _ in range(shape.layers))
         self.norm = RmsNorm(shape.width)
         self.head = Linear(shape.width, shape.vocabulary, dtype)
         frequencies = shape.rotary_base ** (-torch.arange(0, shape.head_width, 2) / shape.head_width)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from speedtrap.core.metrics import format_bytes
 from speedtrap.core.workload import Context, Inputs, Unavailable, Workload
-from speedtrap.suites.common.gpt_fast import on_a100, tuning
+from speedtrap.suites.common.building import on_a100, tuning
 from speedtrap.suites.generate import decoding, weights
 from speedtrap.suites.generate.catalog import Architecture
 from speedtrap.suites.generate.model import Transformer

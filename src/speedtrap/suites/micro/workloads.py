@@ -8,16 +8,12 @@ import torch
 from torch import Tensor
 
 from speedtrap.core.workload import Context, Workload
-from speedtrap.suites.common.gpt_fast import on_a100, tuning
+from speedtrap.suites.common.building import on_a100, tuning
 from speedtrap.suites.micro import kernels
 from speedtrap.suites.micro.operands import noise
 
 # A cell's dtype is that of the weights. Activations are always this.
 _ACTIVATIONS = torch.bfloat16
-
-
-def _dtype(context: Context) -> torch.dtype:
-    return {"int8": torch.int8, "bfloat16": torch.bfloat16}[context.dtype]
 
 
 def _activations(context: Context, *shape: int) -> Tensor:
@@ -30,7 +26,7 @@ def _workload(kernel: kernels.ByWidth | kernels.Attention, inputs: list[Any], **
 
 def mlp_layer_norm_gelu(context: Context, widths: list[int], hidden: int) -> Workload:
     """Upstream's target is left behind: its formula multiplies by the time, so that slower scores higher."""
-    dtype = _dtype(context)
+    dtype = getattr(torch, context.dtype)
     return _workload(
         kernels.ByWidth({width: kernels.Mlp(width, hidden, dtype, context.device) for width in widths}),
         [_activations(context, width) for width in widths],
@@ -52,7 +48,7 @@ def layer_norm(context: Context, widths: list[int], rows: int) -> Workload:
 
 
 def gather_gemv(context: Context, widths: list[int], experts: int, chosen: list[int]) -> Workload:
-    dtype = _dtype(context)
+    dtype = getattr(torch, context.dtype)
     return _workload(
         kernels.ByWidth({width: kernels.GatherGemv(experts, width, dtype, context.device) for width in widths}),
         [(_activations(context, width), torch.tensor(chosen, device=context.device)) for width in widths],
@@ -63,7 +59,7 @@ def gather_gemv(context: Context, widths: list[int], experts: int, chosen: list[
 
 
 def gemv(context: Context, widths: list[int]) -> Workload:
-    dtype = _dtype(context)
+    dtype = getattr(torch, context.dtype)
     return _workload(
         kernels.ByWidth({width: kernels.Gemv(width, dtype, context.device) for width in widths}),
         [_activations(context, width) for width in widths],

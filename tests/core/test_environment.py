@@ -4,8 +4,7 @@ import pytest
 from nights import Nights
 
 from speedtrap.core.environment import Environment, Machine, Project, diff
-from speedtrap.core.run import Plan, Run
-from speedtrap.core.same_run import first_mismatch
+from speedtrap.core.run import Plan, Run, first_mismatch
 from speedtrap.core.text import format_ratio
 from speedtrap.report.advice import Adviser
 

@@ -25,7 +25,7 @@ from speedtrap.core.run import Plan, Run
 from speedtrap.plan.durations import recent_durations
 from speedtrap.plan.shards import balance, divide
 from speedtrap.runner import device_lock
-from speedtrap.runner.time_limit import JOB_STARTED, seconds_left
+from speedtrap.runner.resources import JOB_STARTED, seconds_left
 
 CELLS = st.builds(
     Cell,

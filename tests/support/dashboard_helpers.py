@@ -18,7 +18,7 @@ WIDE, NARROW = {"width": 1360, "height": 860}, {"width": 375, "height": 740}
 @contextlib.contextmanager
 def serving(store, hosts=()):
     with server.listen("127.0.0.1", 0) as listener:
-        running = server.server(server.application(store, hosts))
+        running = server.server(store, hosts)
         thread = threading.Thread(target=running.run, args=[[listener]])
         thread.start()
         try:

@@ -49,14 +49,9 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Discover:
-    """Import a user's file. Answered by a `Discovery`."""
+    """Import a user's file. Answered by the names of its workloads."""
 
     path: str
-
-
-@dataclass(frozen=True)
-class Discovery:
-    names: list[str]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ UPSTREAM_METHOD = "upstream"
 """The method of figures that PyTorch's own tools measured."""
 USUAL_DEFAULT_BRANCHES = ("main", "master", "trunk")
 """For a repository or a run that does not say which is its default branch."""
+# Hosts, their kernels, paths and limits may differ. An edit that matters shows in the code of a workload.
+_HARMLESS = ("host", "system", "uncommitted")
 
 
 @dataclass(frozen=True)
@@ -115,3 +117,38 @@ def part_of(run: Run, shard: int) -> Run:
     own = dict.fromkeys(run.plan.cells_of(shard))
     plan = replace(run.plan, cells=list(own), shards=[shard] * len(own))
     return replace(run, plan=plan, outcomes=[outcome for outcome in run.outcomes if outcome.cell in own])
+
+
+def _settings(run: Run) -> dict[str, object]:
+    """All that could change a figure, outside the environment."""
+    plan = run.plan
+    return {
+        "the method": run.method,
+        "the batch size": plan.options.batch_size,
+        "--warm-compile": plan.options.warm_compile,
+        "--no-skip": plan.options.no_skip,
+        **{f"the config {name}": replace(config, description="") for name, config in plan.configs.items()},
+        **{
+            f"the code of {name} in {suite}" if len(plan.entries) > 1 else f"the code of {name}": entry.version
+            for suite, entries in plan.entries.items()
+            for name, entry in entries.items()
+        },
+    }
+
+
+def first_mismatch(first: Run, later: Run) -> str:
+    """What keeps cells measured at different times, or on different machines, from forming one run; or nothing."""
+    if first.plan.shard_count != later.plan.shard_count:
+        return f"the number of shards changed from {first.plan.shard_count} to {later.plan.shard_count}"
+    if first.plan.cells != later.plan.cells and (odd := set(first.plan.cells) ^ set(later.plan.cells)):
+        return f"the plan changed, in {min(odd)} for one"
+    for change in later.changes_since(first):
+        # A package may be added before a resume. Shards come in any order, so they must be alike both ways.
+        may_be_added = change.kind == "package" and not change.before and not first.plan.shard_count
+        if change.kind not in _HARMLESS and not may_be_added:
+            return f"{change.label} changed from {change.before or 'none'} to {change.after or 'none'}"
+    then, now = _settings(first), _settings(later)
+    for what in then | now:
+        if (before := then.get(what)) != (after := now.get(what)):
+            return f"{what} changed from {before or 'none'} to {after or 'none'}"
+    return ""

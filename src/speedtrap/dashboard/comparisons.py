@@ -13,12 +13,6 @@ from speedtrap.analysis.findings.review import Review
 from speedtrap.core.run import Run
 from speedtrap.dashboard.encoding import letters
 from speedtrap.dashboard.lines import Json, Lines, track_fields
-from speedtrap.store.history import Floats, History
-
-
-def _by_track(history: History, metric: str, by_series: Floats) -> Floats:
-    rows = history.rows[history.metrics.index(metric)]
-    return np.where(rows >= 0, by_series[rows], np.nan)
 
 
 def _column(words: list[str]) -> Json:
@@ -37,8 +31,8 @@ def tracks(review: Review, lines: Lines) -> Json:
         "noise": [
             {
                 "metric": metric,
-                "margins": _by_track(history, metric, lines.marks.margins.round(4)),
-                "least": _by_track(history, metric, least.round(4)),
+                "margins": history.by_track(metric, lines.marks.margins.round(4)),
+                "least": history.by_track(metric, least.round(4)),
             }
             for metric in lines.metrics
         ],
@@ -58,10 +52,10 @@ def run_figures(review: Review, lines: Lines, index: int, read: Callable[[], Run
     intervals = {outcome.cell: outcome.intervals for outcome in read().outcomes} if read and is_short.any() else {}
 
     def series(metric: str) -> Json:
-        found = {"metric": metric, "values": _by_track(history, metric, column)[planned]}
+        found = {"metric": metric, "values": history.by_track(metric, column)[planned]}
         if intervals:
             own = [_own_margin(intervals.get(history.tracks[track].cell, {}).get(metric)) for track in planned]
-            found["margins"] = np.where(np.isnan(_by_track(history, metric, lines.marks.margins)[planned]), own, np.nan)
+            found["margins"] = np.where(np.isnan(history.by_track(metric, lines.marks.margins)[planned]), own, np.nan)
         return found
 
     down = np.flatnonzero(~history.worked[planned, index]).tolist()

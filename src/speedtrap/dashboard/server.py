@@ -10,14 +10,14 @@ from collections.abc import Collection
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from speedtrap.core.errors import UserError
 from speedtrap.dashboard.site_data import ASSETS
@@ -27,13 +27,13 @@ from speedtrap.store import Store
 USUAL_PORT = 8787
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _HOST = re.compile(r"(?:\[(?P<address>[\da-f:.]+)\]|(?P<name>[\w.-]+))(?::\d+)?")
-_HEADERS = {
+_HEADERS = [
     # Data files are scripts, which any other site could otherwise load and read.
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Content-Security-Policy": "frame-ancestors 'self'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
-}
+    ("Cross-Origin-Resource-Policy", "same-origin"),
+    ("Content-Security-Policy", "frame-ancestors 'self'"),
+    ("X-Content-Type-Options", "nosniff"),
+    ("Cache-Control", "no-cache"),
+]
 
 
 class _Guard:
@@ -49,16 +49,11 @@ class _Guard:
         return host is not None and (host["address"] or host["name"]) in {*self._hosts, own_address}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
-            await send(message)
-
         refusal = PlainTextResponse("Unexpected Host header. To allow a name, start with --allow-host NAME.\n", 400)
-        await (self._app if self._is_expected(scope) else refusal)(scope, receive, send_with_headers)
+        await (self._app if self._is_expected(scope) else refusal)(scope, receive, send)
 
 
-def application(store: Store, hosts: Collection[str] = ()) -> Starlette:
+def server(store: Store, hosts: Collection[str]) -> uvicorn.Server:
     """Analyses the store before it returns."""
     watched = WatchedSite(store)
 
@@ -72,10 +67,12 @@ def application(store: Store, hosts: Collection[str] = ()) -> Starlette:
         except (FileNotFoundError, UserError):
             return PlainTextResponse("Not Found", 404)
 
-    return Starlette(
+    app = Starlette(
         routes=[Route("/data/{name}.js", data_file), Mount("/", StaticFiles(directory=ASSETS, html=True))],
         middleware=[Middleware(_Guard, hosts=hosts), Middleware(GZipMiddleware, compresslevel=1)],
     )
+    config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", proxy_headers=False, headers=_HEADERS)
+    return uvicorn.Server(config)
 
 
 def listen(host: str, port: int | None) -> socket.socket:
@@ -101,8 +98,3 @@ def address_of(listener: socket.socket) -> str:
     if ipaddress.ip_address(host).is_unspecified:
         host = socket.gethostname()
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
-
-
-def server(app: Starlette) -> uvicorn.Server:
-    config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", proxy_headers=False)
-    return uvicorn.Server(config)

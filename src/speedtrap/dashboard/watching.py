@@ -22,7 +22,6 @@ class WatchedSite:
         self._store = store
         self._turn = threading.Lock()
         self._worker: threading.Thread | None = None
-        self._rests_until = time.monotonic()
         self.site = self._build()
 
     def _build(self) -> SiteData:
@@ -31,7 +30,7 @@ class WatchedSite:
             site = SiteData(self._store, live=True, private=True)
             site.warm_up()
         finally:
-            self._cost_s = time.thread_time() - started
+            self._cost_s, self._built_at = time.thread_time() - started, time.monotonic()
         return site
 
     def _rebuild(self) -> None:
@@ -39,8 +38,6 @@ class WatchedSite:
             self.site = self._build()
         except (UserError, OSError) as error:
             _log.warning("The page is not up to date: %s", error)
-        if self._cost_s >= _PATIENCE_S:
-            self._rests_until = time.monotonic() + _REST_FACTOR * self._cost_s
 
     def _is_behind(self) -> bool:
         try:
@@ -51,7 +48,8 @@ class WatchedSite:
 
     def newest(self) -> SiteData:
         with self._turn:
-            is_quick, is_rested = self._cost_s < _PATIENCE_S, time.monotonic() >= self._rests_until
+            is_quick = self._cost_s < _PATIENCE_S
+            is_rested = is_quick or time.monotonic() >= self._built_at + _REST_FACTOR * self._cost_s
             if not (self._worker and self._worker.is_alive()) and is_rested and self._is_behind():
                 self._worker = threading.Thread(target=self._rebuild, daemon=True)
                 self._worker.start()

@@ -20,7 +20,7 @@ import platformdirs
 from packaging.utils import canonicalize_name
 
 from speedtrap.core.errors import UserError
-from speedtrap.core.projects import source_folders
+from speedtrap.core.installed import source_folders
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 # The environments that we make have this folder, so that their bytecode and warm toolchain are deleted with them.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import itertools
 import re
@@ -61,14 +60,11 @@ class Execution:
                 runnable.append(cell)
         self._preparation = preparation(self._plan, runnable)
         siblings = itertools.groupby(runnable, key=lambda cell: dataclasses.replace(cell, config=""))
-        groups = collections.deque(list(cells) for _, cells in siblings)
+        # A list's iterator hands each item to one thread.
+        groups = iter([list(cells) for _, cells in siblings])
 
         def work(pool: WorkerPool) -> None:
-            while not stop.is_set():
-                with self._lock:
-                    if not groups:
-                        return
-                    cells = groups.popleft()
+            while not stop.is_set() and (cells := next(groups, None)):
                 self._measure_configs(pool, cells)
 
         with ThreadPoolExecutor(len(pools)) as threads:

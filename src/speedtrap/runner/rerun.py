@@ -44,11 +44,10 @@ class Rerunner:
     def check_device(self) -> Environment:
         """Before the first cell, unless the workers came started."""
         index = self.workers.share.device_index
-        description: jobs.Description = self.workers.ask(jobs.Describe(self.plan.cells[0].device, index))
+        description = self.workers.describe(self.plan.cells[0].device, index)
         if description.device_count <= index:
             python, device = self.workers.python.path, self.plan.device_text
             raise UserError(f"torch in {python} finds no {device} here. Use a machine that has one.")
-        self.workers.fork_safe = description.fork_safe
         return description.environment
 
     def start_parents(self) -> None:
@@ -60,8 +59,7 @@ class Rerunner:
     def restart(self) -> None:
         """Children of one parent share its address layout and hash seed, so a new sample needs a new parent."""
         (old := self.workers).close()
-        self.workers = WorkerPool(old.python, old.share, threading.Event())
-        self.workers.fork_safe = old.fork_safe
+        self.workers = WorkerPool(old.python, old.share, threading.Event(), old.fork_safe)
 
     def measure(self, cell: Cell, pairing: Pairing | None = None, sharing_memory: int = 1) -> Measured:
         """`sharing_memory` is how many processes must fit in the machine at once."""

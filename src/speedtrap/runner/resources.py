@@ -1,9 +1,10 @@
-"""Shares this machine's cores, devices and memory among workers."""
+"""Shares this machine's cores, devices and memory among workers, and says how much time they have."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,10 @@ from speedtrap.core.errors import UserError
 
 # The rest is for the system, and for how far a cell gets past its cap before it is seen.
 _USABLE_SHARE = 0.9
+JOB_STARTED = "SPEEDTRAP_JOB_STARTED"
+"""In seconds since 1970. A job that sets it has its build and its wait for the device counted too."""
+_MARGIN_SHARE = 0.05
+_MOST_MARGIN_S = 600
 
 
 @dataclass(frozen=True)
@@ -66,3 +71,11 @@ def usable_memory() -> int:
                 with contextlib.suppress(OSError, ValueError):
                     limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
     return int(_USABLE_SHARE * min(limits))
+
+
+def seconds_left(limit_minutes: float, spent_s: float) -> float:
+    """Until a run must stop, so that its results are saved before its job is killed."""
+    if (job_started := os.environ.get(JOB_STARTED, "")).isdecimal():
+        spent_s = time.time() - int(job_started)
+    limit_s = limit_minutes * 60
+    return max(limit_s - min(limit_s * _MARGIN_SHARE, _MOST_MARGIN_S) - spent_s, 0)

@@ -15,8 +15,7 @@ from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.environment import Environment, Project
 from speedtrap.core.errors import UserError
 from speedtrap.core.groups import distinct
-from speedtrap.core.run import Options, Plan, Run, part_of
-from speedtrap.core.same_run import first_mismatch
+from speedtrap.core.run import Options, Plan, Run, first_mismatch, part_of
 from speedtrap.core.suite import Entry
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.plan.catalog import Catalog
@@ -27,7 +26,6 @@ from speedtrap.plan.workload_file import WorkloadFile
 from speedtrap.runner import provenance, resources
 from speedtrap.runner.device_lock import turn
 from speedtrap.runner.execute import Execution, RunObserver, preparation
-from speedtrap.runner.time_limit import seconds_left
 from speedtrap.runner.worker_pool import WorkerPool
 from speedtrap.store import Journal, Store
 
@@ -53,8 +51,8 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self._pools.close()
 
-    def _new_pool(self, share: resources.Share) -> WorkerPool:
-        return self._pools.enter_context(contextlib.closing(WorkerPool(self._python, share, self._stop)))
+    def _new_pool(self, share: resources.Share, fork_safe: bool = True) -> WorkerPool:
+        return self._pools.enter_context(contextlib.closing(WorkerPool(self._python, share, self._stop, fork_safe)))
 
     @functools.cached_property
     def _pool(self) -> WorkerPool:
@@ -62,11 +60,7 @@ class Session:
 
     @functools.cached_property
     def description(self) -> jobs.Description:
-        description: jobs.Description = self._pool.ask(
-            jobs.Describe(self._selection.device_name or None, *self._selection.device_indices[:1])
-        )
-        self._pool.fork_safe = description.fork_safe
-        return description
+        return self._pool.describe(self._selection.device_name or None, *self._selection.device_indices[:1])
 
     @functools.cached_property
     def device(self) -> str:
@@ -91,10 +85,8 @@ class Session:
     def _discover(self, file: WorkloadFile) -> list[str] | None:
         self._pool.prepare(jobs.Prepare(self.description.device, file.slow_imports or (), warm_toolchain=False), {})
         cap = options_for(self._selection, Options()).memory_cap_bytes
-        discovery: jobs.Discovery | None = self._pool.attempt(
-            jobs.Discover(str(file.path)), self._import_timeout_s, cap
-        )
-        return discovery.names if discovery else None
+        names: list[str] | None = self._pool.attempt(jobs.Discover(str(file.path)), self._import_timeout_s, cap)
+        return names
 
     def entries(self) -> dict[str, dict[str, Entry]]:
         return chosen_entries(self._selection, None, self.catalog, self._files, self._discover)
@@ -177,10 +169,7 @@ class Session:
             self._pool.share = shares[0]
             return [self._pool]
         self._pool.close()
-        pools = [self._new_pool(share) for share in shares]
-        for pool in pools:
-            pool.fork_safe = self._pool.fork_safe
-        return pools
+        return [self._new_pool(share, self._pool.fork_safe) for share in shares]
 
     def _measure(
         self, store: Store, journal: Journal, run: Run, shard: int, pools: list[WorkerPool], observer: RunObserver
@@ -193,7 +182,7 @@ class Session:
         waiting = [cell for cell in plan.cells_of(shard) if cell in missing]
         observer.run_started(part_of(run, shard), waiting, len(pools))
         minutes = self._selection.time_limit_minutes
-        left_s = seconds_left(minutes, time.monotonic() - self._opened - self._waited_s) if minutes else None
+        left_s = resources.seconds_left(minutes, time.monotonic() - self._opened - self._waited_s) if minutes else None
         execution = Execution(store, journal, run, plan, observer)
         if unreached := execution.measure(waiting, pools, self._stop, left_s):
             reason = f"the time limit of {minutes:g} minutes came first"

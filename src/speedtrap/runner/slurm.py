@@ -26,7 +26,7 @@ from speedtrap.plan.shards import Shard
 from speedtrap.runner import provenance
 from speedtrap.runner.execute import RunObserver
 from speedtrap.runner.launch import RunRequest, launch
-from speedtrap.runner.time_limit import JOB_STARTED
+from speedtrap.runner.resources import JOB_STARTED
 from speedtrap.store import Store
 from speedtrap.store.files import as_name, check_name
 

@@ -46,13 +46,12 @@ class Pairing:
 
 
 class WorkerPool:
-    def __init__(self, python: Interpreter, share: Share, stop: threading.Event) -> None:
-        self.python, self.share, self.stop = python, share, stop
+    def __init__(self, python: Interpreter, share: Share, stop: threading.Event, fork_safe: bool = True) -> None:
+        self.python, self.share, self.stop, self.fork_safe = python, share, stop, fork_safe
         self._scratch = Path(tempfile.mkdtemp(prefix="speedtrap-"))
         # One for each distinct environment, since torch reads many variables only when it is imported.
         self._workers: dict[tuple[tuple[str, str], ...], WorkerProcess] = {}
         self._prepared: dict[WorkerProcess, tuple[jobs.Prepare, jobs.Prepared]] = {}
-        self.fork_safe = True
 
     def close(self) -> None:
         while self._workers:
@@ -83,6 +82,11 @@ class WorkerPool:
             raise self._failed_to_start()
         return answer
 
+    def describe(self, device: str | None, index: int = 0) -> jobs.Description:
+        description: jobs.Description = self.ask(jobs.Describe(device, index))
+        self.fork_safe = description.fork_safe
+        return description
+
     def _failed_to_start(self) -> UserError:
         output = [
             logs.read(path) for path in (*sorted(self._scratch.glob("worker-*.log")), self._scratch / "set-up.log")
@@ -105,7 +109,9 @@ class WorkerPool:
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as path:
             yield Path(path)
 
-    def _job(self, plan: Plan, cell: Cell, folder: Path) -> jobs.Measure:
+    def _job(
+        self, plan: Plan, cell: Cell, folder: Path, references: Path | None = None, explain_dir: Path | None = None
+    ) -> jobs.Measure:
         return jobs.Measure(
             cell,
             plan.entry(cell),
@@ -113,9 +119,9 @@ class WorkerPool:
             plan.options,
             cache_dir=str(folder / "cache"),
             temporary_dir=str(folder),
-            references_dir=None,
+            references_dir=str(references) if references else None,
             worker_dir=str(self._scratch),
-            explain_dir=str(folder / "explain"),
+            explain_dir=str(explain_dir or folder / "explain"),
             device_index=self.share.device_index,
         )
 
@@ -143,11 +149,7 @@ class WorkerPool:
         pairing: Pairing | None = None,
     ) -> Measured:
         with self.folder() as folder:
-            log, job = folder / "log", self._job(plan, cell, folder)
-            if references:
-                job = dataclasses.replace(job, references_dir=str(references))
-            if explain_dir:
-                job = dataclasses.replace(job, explain_dir=str(explain_dir))
+            log, job = folder / "log", self._job(plan, cell, folder, references, explain_dir)
             if pairing:
                 job = dataclasses.replace(job, turns_dir=str(pairing.pipes), cache_dir=str(pairing.cache))
             outcome, phase = self._outcome_of(job, preparation, log, pairing)

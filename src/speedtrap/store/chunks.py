@@ -24,15 +24,12 @@ _STATUSES = tuple(Status)
 
 Key = tuple[Cell, str, str]
 """A cell, its kind of machine, and its method."""
-Filters = tuple[tuple[str, str], ...]
-"""Fields of a cell, each with the value that is wanted."""
 
 
 @functools.lru_cache(128)
-def unpack_keys(packed: bytes, filters: Filters = ()) -> dict[int, Key]:
-    """By row. Cached, since a plan gives the same keys night after night."""
-    keys = enumerate(msgspec.msgpack.decode(zlib.decompress(packed), type=list[Key]))
-    return {row: key for row, key in keys if all(getattr(key[0], field) == value for field, value in filters)}
+def unpack_keys(packed: bytes) -> list[Key]:
+    """Cached, since a plan gives the same keys night after night."""
+    return msgspec.msgpack.decode(zlib.decompress(packed), type=list[Key])
 
 
 class Chunk(msgspec.Struct, array_like=True, gc=False):
@@ -55,14 +52,14 @@ class Chunk(msgspec.Struct, array_like=True, gc=False):
     """Each figure's index into `metric_names`, row after row."""
     values: bytes
 
-    def results(self, filters: Filters = ()) -> Iterator[tuple[int, Result]]:
+    def results(self) -> Iterator[tuple[int, Result]]:
         """Each with its position in the plan."""
         positions, versions, counts, metrics = (
             memoryview(packed).cast("i") for packed in (self.plan_positions, self.versions, self.counts, self.metrics)
         )
         seconds, values = memoryview(self.seconds).cast("d"), memoryview(self.values).cast("d")
         starts = [0, *itertools.accumulate(counts)]
-        for row, key in unpack_keys(self.keys, filters).items():
+        for row, key in enumerate(unpack_keys(self.keys)):
             status, reason = _STATUSES[self.statuses[row]], self.reasons.get(row, "")
             total = None if math.isnan(seconds[row]) else seconds[row]
             figures = {self.metric_names[metrics[at]]: values[at] for at in range(starts[row], starts[row + 1])}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speedtrap.core.cell import Cell, Status
-from speedtrap.core.history import Result, RunInfo
+from speedtrap.core.history import Result, RunInfo, Series
 from speedtrap.store.chunks import Chunk, Key, unpack_keys
 
 Floats = NDArray[np.float64]
@@ -87,11 +88,30 @@ class History:
 
     def grid(self, metric: str, tracks: Ints | slice = slice(None)) -> Floats:
         """Track × run, for one metric."""
-        grid = np.full(self.statuses[tracks].shape, np.nan)
+        return self.by_track(metric, self.values, tracks)
+
+    def by_track(self, metric: str, by_series: Floats, tracks: Ints | slice = slice(None)) -> Floats:
+        """Takes one metric's entries from an array that has one for each series. NaN for a track without it."""
+        found = np.full((len(self.statuses[tracks]), *by_series.shape[1:]), np.nan)
         if metric in self.metrics:
             rows = self.rows[self.metrics.index(metric), tracks]
-            grid[rows >= 0] = self.values[rows[rows >= 0]]
-        return grid
+            found[rows >= 0] = by_series[rows[rows >= 0]]
+        return found
+
+    def series(self, track: int, metric: str | None) -> Iterator[Series]:
+        """Of every metric that the track has, or only one."""
+        places = np.flatnonzero(self.planned[track])
+        runs = [self.runs[place] for place in places.tolist()]
+        statuses = [STATUSES[status] for status in self.statuses[track, places].tolist()]
+        rows = {name: row for name, row in zip(self.metrics, self.rows[:, track].tolist(), strict=True) if row >= 0}
+        key = self.tracks[track]
+        series = functools.partial(Series, key.cell, key.machine, key.method, key.workload_hash)
+        if not rows:
+            # A cell that never worked still has a history, and it must not drop out of sight.
+            yield series(metric or "speedup", runs, statuses, [None] * len(runs))
+        for name in rows if metric is None else rows.keys() & {metric}:
+            values = [None if math.isnan(value) else value for value in self.values[rows[name], places].tolist()]
+            yield series(name, runs, statuses, values)
 
     def only(self, runs: Sequence[int]) -> History:
         """With these runs alone. Tracks and series keep their numbers."""
@@ -125,7 +145,7 @@ def _versions(chunks: Sequence[Chunk], key_of: Ints, run_of: Ints) -> tuple[list
 
 def _tracks(chunks: Sequence[Chunk], run_of: Ints) -> tuple[list[Track], Ints]:
     """Sorted, and the number of each result's."""
-    unpacked = {packed: unpack_keys(packed).values() for packed in {chunk.keys for chunk in chunks}}
+    unpacked = {packed: unpack_keys(packed) for packed in {chunk.keys for chunk in chunks}}
     keys: list[Key] = sorted(set().union(*unpacked.values()), key=lambda key: (*vars(key[0]).values(), *key[1:]))
     number = {key: index for index, key in enumerate(keys)}
     numbers = {packed: np.array([number[key] for key in unpacked[packed]], np.intp) for packed in unpacked}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import logging
 import sqlite3
@@ -13,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from speedtrap.core.cell import Status
+from speedtrap.core.cell import count_statuses
 from speedtrap.core.history import RunInfo
 from speedtrap.core.run import Run
 from speedtrap.store.chunks import Chunk, chunk_of, chunks_of
@@ -24,11 +23,12 @@ _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the tables, or the way in which files become results, change.
-_VERSION = 9
+_VERSION = 10
 _BUSY_TIMEOUT_S = 120
+_BROKEN = (sqlite3.DatabaseError, UnicodeError)
 _TABLES = f"""
 BEGIN IMMEDIATE;
-CREATE TABLE runs (name TEXT, fingerprint TEXT, entry BLOB, workloads BLOB);
+CREATE TABLE runs (name TEXT, fingerprint TEXT, entry BLOB);
 CREATE TABLE chunks (run TEXT, number INTEGER, chunk BLOB, PRIMARY KEY (run, number));
 PRAGMA user_version = {_VERSION};
 COMMIT;
@@ -55,7 +55,6 @@ def _unpack(row: tuple[Any] | None, kind: type[_T]) -> _T:
 
 
 def _info(run: Run) -> RunInfo:
-    counts = collections.Counter(outcome.status for outcome in run.outcomes)
     return RunInfo(
         run.name,
         run.started,
@@ -67,7 +66,7 @@ def _info(run: Run) -> RunInfo:
         run.environment.torch_commit,
         run.project.branch,
         run.project.commit,
-        {status: counts[status] for status in Status if counts[status]},
+        count_statuses(outcome.status for outcome in run.outcomes),
         run.project.merge_base,
         run.project.default_branch,
         run.plan.schedule,
@@ -86,11 +85,7 @@ class Index:
         select = "SELECT entry FROM runs"
         return self._query(lambda database: [_unpack(row, IndexedRun) for row in database.execute(select)])
 
-    def workloads(self) -> set[str]:
-        select = "SELECT DISTINCT workloads FROM runs"
-        return self._query(lambda database: {name for row in database.execute(select) for name in _unpack(row, list)})
-
-    def chunks(self, names: Sequence[str], workload: str | None = None, refresh: bool = True) -> list[list[Chunk]]:
+    def chunks(self, names: Sequence[str], workload: str | None = None) -> list[list[Chunk]]:
         """For each run, all its chunks or the workload's. A run that is gone has none."""
 
         def of_run(database: sqlite3.Connection, name: str, entry: object) -> list[Chunk]:
@@ -104,42 +99,37 @@ class Index:
             entries = dict(database.execute("SELECT name, entry FROM runs"))
             return [of_run(database, name, entries[name]) if name in entries else [] for name in names]
 
-        return self._query(ask, refresh)
+        return self._query(ask)
 
-    def _query(self, ask: Callable[[sqlite3.Connection], _T], refresh: bool = True) -> _T:
+    def _query(self, ask: Callable[[sqlite3.Connection], _T]) -> _T:
         if not self._temporary and (self._files.path / "runs").is_dir():
-            for repair in (False, True):
-                try:
-                    return self._query_file(ask, refresh, repair)
-                except (sqlite3.DatabaseError, OSError, UnicodeError) as error:
-                    _log.debug("cannot use %s: %s", self.path, error)
+            try:
+                return self._query_file(ask)
+            except (*_BROKEN, OSError) as error:
+                _log.debug("cannot use %s: %s", self.path, error)
             # The store is read-only or its disk is full. An empty name gives a private, temporary database.
             self._temporary = sqlite3.connect("", check_same_thread=False)
         with self._lock:
             database = self._temporary or sqlite3.connect(":memory:")
-            if refresh or not _version(database):
-                self._refresh(database)
+            self._refresh(database)
             return ask(database)
 
     def _connect(self) -> contextlib.closing[sqlite3.Connection]:
         # Not in WAL mode, which needs shared memory and so breaks on NFS.
         return contextlib.closing(sqlite3.connect(self.path, timeout=_BUSY_TIMEOUT_S))
 
-    def _query_file(self, ask: Callable[[sqlite3.Connection], _T], refresh: bool, repair: bool) -> _T:
-        if not repair:
-            fingerprints = self._files.fingerprints() if refresh else None
-            with self._connect() as database:
-                database.execute("BEGIN")
-                if _version(database) == _VERSION and (not refresh or _indexed(database) == fingerprints):
-                    return ask(database)
+    def _query_file(self, ask: Callable[[sqlite3.Connection], _T]) -> _T:
+        fingerprints = self._files.fingerprints()
+        with contextlib.suppress(*_BROKEN), self._connect() as database:
+            database.execute("BEGIN")
+            if _version(database) == _VERSION and _indexed(database) == fingerprints:
+                return ask(database)
         with locked(self._files.path / ".lock-index"):
-            if repair:
-                # Another process may have repaired it while we waited.
-                with contextlib.suppress(sqlite3.DatabaseError, UnicodeError), self._connect() as database:
-                    self._refresh(database)
-                    return ask(database)
-                for path in (self.path.with_name(f"{self.path.name}-journal"), self.path):
-                    path.unlink(missing_ok=True)
+            with contextlib.suppress(*_BROKEN), self._connect() as database:
+                self._refresh(database)
+                return ask(database)
+            for path in (self.path.with_name(f"{self.path.name}-journal"), self.path):
+                path.unlink(missing_ok=True)
             with self._connect() as database:
                 self._refresh(database)
                 return ask(database)
@@ -157,20 +147,18 @@ class Index:
                 self._replace(database, name, fingerprints.get(name))
 
     def _replace(self, database: sqlite3.Connection, name: str, fingerprint: str | None) -> None:
-        entry, chunks, workloads = IndexedRun(), [], []
+        entry, chunks = IndexedRun(), []
         try:
             if fingerprint:
                 chunks = chunks_of(run := self._files.read_files(name))
                 entry = IndexedRun(_info(run), len(chunks))
-                workloads = sorted({outcome.cell.workload for outcome in run.outcomes})
         except DamagedRun as error:
             entry.damage = str(error)
         with database:
             database.execute("DELETE FROM runs WHERE name = ?", (name,))
             database.execute("DELETE FROM chunks WHERE run = ?", (name,))
             if fingerprint:
-                row = (name, fingerprint, _pack(entry), _pack(workloads))
-                database.execute("INSERT INTO runs VALUES (?, ?, ?, ?)", row)
+                database.execute("INSERT INTO runs VALUES (?, ?, ?)", (name, fingerprint, _pack(entry)))
             for number, chunk in enumerate(chunks):
                 database.execute("INSERT INTO chunks VALUES (?, ?, ?)", (name, number, _pack(chunk)))
 

@@ -10,11 +10,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING
 
-from speedtrap.core.cell import Status
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.history import Result, RunInfo, Series
 from speedtrap.core.run import Run
-from speedtrap.store.chunks import Key
 from speedtrap.store.files import LATEST, PLAN, PRUNED, Files, decode_plan
 from speedtrap.store.imported import Part, merge
 from speedtrap.store.index import Index
@@ -23,8 +21,6 @@ if TYPE_CHECKING:
     from speedtrap.store.history import History
 
 _log = logging.getLogger(__name__)
-_FAILED = frozenset(status for status in Status if status.failed)
-_Points = list[tuple[RunInfo, Result]]
 
 
 class Store(Files):
@@ -81,7 +77,7 @@ class Store(Files):
         return [placed[position] for position in sorted(placed)]
 
     def workloads(self) -> list[str]:
-        return sorted(self._index.workloads())
+        return sorted({track.cell.workload for track in self.history().tracks})
 
     def series(
         self,
@@ -95,27 +91,26 @@ class Store(Files):
         device: str | None = None,
         runs: Sequence[RunInfo] | None = None,
     ) -> Iterator[Series]:
-        """Those that match, over all runs or the ones given. They come a workload at a time, so memory stays small."""
-        readable = {run.name: run for run in self.runs()}
-        chosen = {run.name: run for run in (readable.values() if runs is None else runs) if run.name in readable}
-        for name in self.workloads() if workload is None else [workload]:
-            given = dict(suite=suite, workload=name, config=config, mode=mode, dtype=dtype, device=device)  # noqa: C408
-            filters = tuple((field, value) for field, value in given.items() if value is not None)
-            points: dict[Key, _Points] = {}
-            for run, chunks in zip(chosen.values(), self._index.chunks(list(chosen), name, refresh=False), strict=True):
-                for _, result in chunks[0].results(filters) if chunks else ():
-                    points.setdefault((result.cell, result.machine, result.method), []).append((run, result))
-            for key in sorted(points):
-                for workload_hash, of_version in _by_version(points[key]).items():
-                    yield from _series(key, workload_hash, of_version, metric)
+        """Those that match, over all runs or the ones given. A workload's versions come oldest first."""
+        history = self.history(runs, workload)
+        given = dict(suite=suite, workload=workload, config=config, mode=mode, dtype=dtype, device=device)  # noqa: C408
+        wanted = {field: value for field, value in given.items() if value is not None}
+        first_runs = history.planned.argmax(axis=1) if history.tracks else []
+        matching = [
+            (track.cell, track.machine, track.method, first_runs[number], number)
+            for number, track in enumerate(history.tracks)
+            if wanted.items() <= vars(track.cell).items()
+        ]
+        for *_, number in sorted(matching):
+            yield from history.series(number, metric)
 
-    def history(self, runs: Sequence[RunInfo] | None = None) -> History:
-        """Every series at once, over all runs or the ones given."""
+    def history(self, runs: Sequence[RunInfo] | None = None, workload: str | None = None) -> History:
+        """Every series at once, over all runs or the ones given. With a workload, it holds few others."""
         # Not at the top: most commands never need NumPy, which is slow to import.
         from speedtrap.store.history import assemble
 
         chosen = self.runs() if runs is None else list(runs)
-        return assemble(chosen, self._index.chunks([run.name for run in chosen]))
+        return assemble(chosen, self._index.chunks([run.name for run in chosen], workload))
 
     def prune(self, older_than_days: int, dry_run: bool = False) -> dict[str, int]:
         """Deletes old runs' logs and traces, and never a result. Returns the bytes freed, by run."""
@@ -133,24 +128,3 @@ class Store(Files):
                     # Afterwards, since the disk may have been full.
                     (folder / PRUNED).touch()
         return freed
-
-
-def _by_version(points: _Points) -> dict[str, _Points]:
-    """A cell that failed before it was built has no hash, and stays with the workload as it last was."""
-    current = next((result.workload_hash for _, result in points if result.workload_hash), "")
-    versions: dict[str, _Points] = {}
-    for point in points:
-        current = point[1].workload_hash or current
-        versions.setdefault(current, []).append(point)
-    return versions
-
-
-def _series(key: Key, workload_hash: str, points: _Points, metric: str | None) -> Iterator[Series]:
-    runs, statuses = [run for run, _ in points], [result.status for _, result in points]
-    figures = [{} if result.status in _FAILED else result.metrics for _, result in points]
-    # A cell that never worked still has a history, and it must not drop out of sight.
-    names = sorted(set().union(*figures)) or [metric or "speedup"]
-    for name in names:
-        if metric in (None, name):
-            values = [of_run.get(name) for of_run in figures]
-            yield Series(*key, workload_hash, name, runs, statuses, values)

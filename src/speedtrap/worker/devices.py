@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 
 from speedtrap.core.errors import UserError, unknown
-from speedtrap.core.plugins import load_plugin, plugin_names
+from speedtrap.core.installed import load_plugin, plugin_names
 from speedtrap.worker import host, internals, tensors
 
 Step = Callable[[], object]

@@ -7,7 +7,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
-from speedtrap.core.projects import source_folders
+from speedtrap.core.installed import source_folders
 
 
 class _Redirection:

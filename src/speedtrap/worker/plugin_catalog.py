@@ -7,8 +7,8 @@ import pickle
 from pathlib import Path
 
 from speedtrap.core.config import Config
+from speedtrap.core.installed import Kind, load_plugin, plugin_names
 from speedtrap.core.jobs import PICKLE_PROTOCOL
-from speedtrap.core.plugins import Kind, load_plugin, plugin_names
 from speedtrap.core.suite import Suite
 
 

@@ -110,7 +110,7 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
     elif isinstance(job, jobs.Discover):
         from speedtrap.worker.workload.loading import workload_names
 
-        answer(jobs.Discovery(workload_names(Path(job.path))))
+        answer(workload_names(Path(job.path)))
     elif isinstance(job, jobs.ListBackends):
         from speedtrap.worker.workload.loading import backend_names
 

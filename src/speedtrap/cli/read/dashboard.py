@@ -8,6 +8,7 @@ import click
 
 from speedtrap.cli.options import store_option
 from speedtrap.core.errors import UserError
+from speedtrap.core.text import plural
 
 if TYPE_CHECKING:
     from speedtrap.store import Store
@@ -32,21 +33,16 @@ def command(
       speedtrap dashboard
       speedtrap dashboard --out site/
     """
+    from speedtrap.dashboard.export import export_site
     from speedtrap.store import Store
 
     if out and (host or hosts or port is not None):
         raise UserError("--out writes files and starts no server. Leave out --host, --port and --allow-host.")
-    if out:
-        _export(Store(store_path), out.expanduser(), logs)
-    else:
-        _serve(Store(store_path), host or "127.0.0.1", port, hosts)
-
-
-def _export(store: Store, out: Path, logs: bool) -> None:
-    from speedtrap.core.text import plural
-    from speedtrap.dashboard.export import export_site
-
-    page = export_site(store, out, logs=logs)
+    store = Store(store_path)
+    if not out:
+        _serve(store, host or "127.0.0.1", port, hosts)
+        return
+    page = export_site(store, out.expanduser(), logs=logs)
     click.echo(f"Wrote {plural(len(store.names()), 'run')} from {store.path} as a static site.", err=True)
     click.echo(page)
 
@@ -61,6 +57,6 @@ def _serve(store: Store, host: str, port: int | None, hosts: tuple[str, ...]) ->
             click.echo("Anyone who can reach this machine can read the store's results and logs.", err=True)
             hosts += (socket.gethostname(), socket.getfqdn())
         click.echo(f"Reading {store.path}. Ctrl+C stops the server.", err=True)
-        app = server.application(store, (host, *hosts))
+        ready = server.server(store, (host, *hosts))
         click.echo(server.address_of(listener))
-        server.server(app).run([listener])
+        ready.run([listener])

@@ -51,7 +51,7 @@ def command(
 
     store = Store(store_path)
     is_run = bool(run_name) and (run_name == "latest" or store.has(run_name or ""))
-    if run_name and not is_run and not workload and run_name in store.workloads():
+    if run_name and not is_run and not workload and next(store.series(run_name), None):
         run_name, workload = _EVERY_RUN, run_name
     if run_name and (is_run or run_name != _EVERY_RUN):
         run = store.read(run_name)

@@ -13,13 +13,15 @@ from typing import TYPE_CHECKING
 from speedtrap.core.decision import NOTIFIED
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
+from speedtrap.report.model import RunReport
 from speedtrap.report.render import document as doc
 from speedtrap.report.render.markdown import to_markdown
+from speedtrap.report.views import report_view
+from speedtrap.report.views.findings_view import owners_paragraph
+from speedtrap.store import Store
 
 if TYPE_CHECKING:
     from speedtrap.report.github.api import GitHub, Item
-    from speedtrap.report.model import RunReport
-    from speedtrap.store import Store
 
 # GitHub takes 65,536 characters in a body, and 1 MiB of summary from a step.
 _BODY_BYTES, _SUMMARY_BYTES = 65_000, 900_000
@@ -111,9 +113,6 @@ def send(
 
 def post_report(store: Store, report: RunReport, to: Destination) -> Iterator[str]:
     """A finding counts as notified only once GitHub has the comment, so a failed post is made up for by the next."""
-    from speedtrap.report.views.findings_view import owners_paragraph
-    from speedtrap.report.views.report_view import blocks
-
     if not (to.comment or to.job_summary):
         return
     # Another plan's findings are for its own report and owners, which may be posting at this moment.
@@ -123,6 +122,6 @@ def post_report(store: Store, report: RunReport, to: Destination) -> Iterator[st
     news = untold[:_MOST_NOTIFIED]
     key = f"report {report.plan} {'history' if report.in_history else report.kind}"
     call = [owners_paragraph(report.owners)] if report.owners else []
-    yield from send(blocks(report), key, to, [finding.id for finding in news], call)
+    yield from send(report_view.blocks(report), key, to, [finding.id for finding in news], call)
     for finding in news if to.comment and not to.dry_run else ():
         store.decide(finding.decision(NOTIFIED, f"in a comment on #{to.comment}", report.run))

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
 from speedtrap.core.errors import UserError
-from speedtrap.core.same_run import first_mismatch
+from speedtrap.core.run import first_mismatch
 from speedtrap.store import files
 from speedtrap.store.files import MARKER, PLAN, PRUNED, DamagedRun
 from speedtrap.store.imported import Part, can_join

@@ -198,7 +198,7 @@ def test_a_run_stops_before_its_time_limit_and_keeps_what_it_has(tmp_path, monke
     (cli.folder / "hold-b").touch()
     monkeypatch.chdir(cli.folder)
     # Counted from the first cell, so that a slow start of torch cannot decide the test.
-    monkeypatch.setattr("speedtrap.runner.session.seconds_left", lambda minutes, spent_s: minutes * 60)
+    monkeypatch.setattr("speedtrap.runner.resources.seconds_left", lambda minutes, spent_s: minutes * 60)
     result = Tool(cli.store)(*GATED, "-k", "^[abc]$", "--time-limit", 0.1, code=1)
     first, *rest = Store(cli.store).read().outcomes
     assert first.status is Status.PASS

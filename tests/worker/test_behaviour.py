@@ -5,7 +5,7 @@ from conftest import SHARED, WORKLOADS
 
 pytestmark = pytest.mark.compiles
 
-OFF = "output differs"
+OFF = "times the tolerance"
 PLANTED = {
     "compiled_module": OFF,
     "compiled_blocks": OFF,

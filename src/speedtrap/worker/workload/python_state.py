@@ -6,13 +6,10 @@ import collections
 import contextlib
 import functools
 import numbers
-import site
 import sys
-import sysconfig
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,8 +22,7 @@ LARGEST_CONTAINER = 10_000
 # A module has about fifteen. The search goes outwards, so what it leaves out is furthest from the model.
 _MOST_CONTAINERS = 500_000
 _PLAIN = (numbers.Number, str, bytes, type(None), torch.dtype, torch.device)
-_LIBRARIES = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-_NOT_THE_USERS = (*_LIBRARIES, str(Path(__file__).parents[2]), "<frozen")
+_PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
 _WITHOUT_STATE = sys.stdlib_module_names | {"torch", "numpy"}
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
@@ -117,7 +113,10 @@ def _attributes(path: str, places: Mapping[str, tuple[object, str]]) -> Containe
 
 def _is_users(module: Any) -> bool:
     file = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
-    return isinstance(file, str) and not file.startswith(_NOT_THE_USERS)
+    # By name as well as by place, since torch may be a source build.
+    if not isinstance(file, str) or module.__name__.partition(".")[0] in (*_WITHOUT_STATE, "speedtrap"):
+        return False
+    return not any(folder in file for folder in _PACKAGE_FOLDERS)
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -208,7 +207,8 @@ class Reachable:
         for name, member in vars(kind).items():
             if isinstance(function := getattr(member, "__func__", member), types.FunctionType):
                 yield name, function
-            elif not name.startswith(("__", "_abc_")):
+            # A descriptor gives a new object each time, which would look like a change.
+            elif not name.startswith(("__", "_abc_")) and not hasattr(type(member), "__get__"):
                 places[name] = kind, name
         yield from self._add(_attributes(kind.__name__, places))
         yield from ((base.__name__, base) for base in kind.__bases__)

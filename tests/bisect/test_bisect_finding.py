@@ -51,7 +51,7 @@ def test_a_finding_is_traced_to_the_version_of_a_package(cli, index):
     packages = Packages(Environments(), cli.folder, True, below=Interpreter.find(PYTHON_UNDER_TEST).installation())
     for version, code in ((1, 0), (4, 1)):
         with packages.use(packages.resolve([f"shop=={version}"])) as environment:
-            cli("run", "models.py", "--config=eager", "--device=cpu", "--python", environment.folder, code=code)
+            cli("run", "models.py", "--config=eager", "--device=cpu", "--python", environment.prefix, code=code)
     (finding,) = json.loads(cli("findings", "--format", "json").stdout)
     advice = json.loads(cli("findings", "show", finding["id"], "--format", "json").stdout)["next_command"]
     assert advice == f"speedtrap bisect --finding {finding['id']}"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from speedtrap.bisect.search.failure_noise import Failures
 from speedtrap.bisect.search.figure_noise import Figures
-from speedtrap.bisect.search.locator import BudgetSpent, Search
+from speedtrap.bisect.search.locator import Search
 from speedtrap.bisect.subjects.readings import Quantity, TrialResult, read_figure
 from speedtrap.envs.commands import read_error
 
@@ -57,7 +57,7 @@ def test_wherever_the_budget_ends_the_range_holds_the_culprit():
     class Hurried(History):
         def run(self, commit):
             if self.runs == most_runs:
-                raise BudgetSpent
+                raise TimeoutError
             return super().run(commit)
 
     widths = set()

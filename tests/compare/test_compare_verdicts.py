@@ -290,7 +290,7 @@ def test_a_side_that_cannot_be_read_is_refused(texts, message):
     ("arguments", "message"),
     [
         ([], "give --base, --new or both"),
-        (["--new", "config:eager", "--tolerance", "nan"], "--tolerance is a percentage"),
+        (["--new", "config:eager", "--tolerance", "nan"], "not a number above 0"),
         (["--new", "config:eager", "--with", "timm"], "neither has any"),
         (["--base", "git:main"], "not a git repository"),
     ],

@@ -111,6 +111,6 @@ def test_the_control_has_the_earlier_packages_only_if_all_that_changed_can_be_pu
     base, new = (Run("run", "", Plan([CELL]), held) for held in (earlier, Environment(packages={"demo": "2"})))
     environments = Environments(sys.executable)
     with contextlib.ExitStack() as cleanup:
-        today = cleanup.enter_context(environments.use(environments.resolve(["demo==2"]))).python
+        today = cleanup.enter_context(environments.use(environments.resolve(["demo==2"])))
         python = controls.earlier_python(base, new, today, index, None, math.inf, cleanup)
         assert (python and subprocess.check_output([python.path, "-c", "import demo"], text=True).strip()) == imported

@@ -7,8 +7,9 @@ import pytest
 from indexes import serving, use_only, wheel
 from packaging.version import Version
 
+from speedtrap.core.errors import UserError
 from speedtrap.envs.indexes import Indexes
-from speedtrap.envs.venvs import Environments, InstallError
+from speedtrap.envs.venvs import Environments
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +44,7 @@ def test_torch_gets_its_own_torchvision_and_a_cpu_wheel_for_cpu_work(index):
     assert chosen("2.6.0", cpu=True) == ("2.6.0", "0.21.0", True)
     assert chosen("2.7.0", cpu=True) == ("2.7.0+cpu", "0.22.0", True)
     assert chosen("2.7.0", cpu=False) == ("2.7.0+cu128", "0.22.0", True)
-    with pytest.raises(InstallError, match="torchvision"):
+    with pytest.raises(UserError, match="torchvision"):
         chosen("2.8.0", cpu=True)
 
 
@@ -55,8 +56,8 @@ def test_the_cache_keeps_under_its_limit_and_spares_what_is_in_use(index, monkey
 
     def make(version):
         with environments.use(environments.resolve([f"demo=={version}"])) as made:
-            assert subprocess.run([made.python.path, "-c", "import demo"]).returncode == 0
-            return made.folder
+            assert subprocess.run([made.path, "-c", "import demo"]).returncode == 0
+            return made.prefix
 
     with ThreadPoolExecutor() as pool:
         (oldest,) = set(pool.map(make, "111"))
@@ -102,7 +103,7 @@ def test_a_requirements_file_is_installed_from_where_it_says(index, tmp_path, op
     with serving(tmp_path / "private") as url:
         (tmp_path / "pins.txt").write_text(f"{option.format(url=url)}\ndemo")
         with environments.use(environments.resolve([f"-r {tmp_path}/pins.txt"])) as made:
-            assert list(made.folder.glob("lib/*/site-packages/demo.py"))
+            assert list(made.prefix.glob("lib/*/site-packages/demo.py"))
 
 
 def test_a_higher_version_elsewhere_does_not_replace_a_nightlys_own_dependency(index, tmp_path):
@@ -131,7 +132,7 @@ def test_versions_are_listed_for_any_platform_and_a_yanked_one_only_by_name(inde
 def test_an_index_that_fails_is_not_taken_for_an_empty_one(index, monkeypatch):
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     monkeypatch.setattr("indexes._Quiet.do_GET", lambda handler: handler.send_error(500))
-    with pytest.raises(InstallError, match="500"):
+    with pytest.raises(UserError, match="500"):
         listed("demo")
 
 

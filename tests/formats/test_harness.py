@@ -87,7 +87,7 @@ def test_partitions_are_contiguous_and_cover_each_model_once():
         ("--accuracy --inductor", "exactly one of --training, --inference"),
         ("--accuracy --inference", "exactly one of --inductor, --backend"),
         ("--accuracy --inference --inductor --amp --float16", "at most one of --float32"),
-        ("--accuracy --inference --inductor --ddp", "cannot honour --ddp"),
+        ("--accuracy --inference --inductor --ddp", "No such option"),
         ("--accuracy --inference --inductor --dynamic-shapes", "Add --dynamic-batch-only"),
         ("--accuracy --training --inductor --freezing", "Use --inference"),
         ("--accuracy --inference --inductor --iterations 9", "Leave --iterations out"),

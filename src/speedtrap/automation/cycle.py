@@ -14,8 +14,7 @@ from pathlib import Path
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.review import Review, review
 from speedtrap.automation.due import Slot, due_slots
-from speedtrap.bisect.bisection import BisectOptions
-from speedtrap.bisect.of_finding import bisect_finding
+from speedtrap.bisect.of_cell import bisect_finding
 from speedtrap.bisect.request import BisectRequest
 from speedtrap.compare.confirm import confirm
 from speedtrap.core.cell import Status
@@ -28,7 +27,7 @@ from speedtrap.plan.settings import Settings
 from speedtrap.report.github.posting import Destination, post_report, send
 from speedtrap.report.model import RunReport, make_report
 from speedtrap.report.render import document as doc
-from speedtrap.report.views.bisect_view import Recorder
+from speedtrap.report.views.bisect_view import write_files
 from speedtrap.report.views.graphs import write_full_report
 from speedtrap.runner import provenance
 from speedtrap.runner.device_lock import Busy, turn
@@ -265,8 +264,8 @@ class Cycle:
         top, build = findings[0], self.settings.cycle.build or None
         self.observer.note(f"Bisecting: {top.title}")
         try:
-            options = BisectOptions(self.store.path, Recorder(self.observer.note), budget_s=budget_s)
-            message = bisect_finding(self.store, top, BisectRequest(build=build), options, as_of=name).message
+            request = BisectRequest(self.store.path, self.observer.note, write_files, budget_s, build=build)
+            message = bisect_finding(self.store, top, request, as_of=name).message
         except UserError as error:
             # Recorded, or it would take every later night's budget from the findings below it.
             message = f"It could not be bisected: {error}"

@@ -6,72 +6,57 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
 from speedtrap.bisect import messages
 from speedtrap.bisect.classify import Classifier, Kind
-from speedtrap.bisect.result import BisectedChange, BisectObserver, BisectResult, Tried
+from speedtrap.bisect.request import BisectRequest
+from speedtrap.bisect.result import BisectedChange, BisectResult, Tried
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.search.figure_noise import Figures
-from speedtrap.bisect.search.locator import BudgetSpent, LocatedStep, Search, SearchResult
+from speedtrap.bisect.search.locator import LocatedStep, Search, SearchResult
 from speedtrap.bisect.search.noise_model import Answer
 from speedtrap.bisect.trials import Trials
 from speedtrap.bisect.workspace import Workspace, default_logs
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
-from speedtrap.core.text import listed, plural
-from speedtrap.envs.builds import BuildError
+from speedtrap.core.text import listed, plural, printable
 from speedtrap.envs.checkouts import short
 
 _GO_ON = "Run the same command again to go on."
-
-
-@dataclass(frozen=True)
-class BisectOptions:
-    store: Path
-    observer: BisectObserver
-    kind: Kind | None = None
-    """None to go by what the ends print."""
-    threshold_percent: float | None = None
-    timeout_s: float | None = None
-    budget_s: float | None = None
-    logs: Path | None = None
-
-
 DEFAULT_THRESHOLD_PERCENT = 10.0
 
 
 @contextlib.contextmanager
-def bisecting(name: str, options: BisectOptions) -> Iterator[Bisection]:
-    """However the block ends, the observer gets a result that says so."""
-    with Workspace(options.logs or default_logs(options.store, name), options.budget_s) as workspace:
-        bisection = Bisection(workspace, options)
-        options.observer.keep(bisection.result)
+def bisecting(name: str, request: BisectRequest) -> Iterator[Bisection]:
+    """However the block ends, `request.keep` gets a result that says so."""
+    with Workspace(request.logs or default_logs(request.store, name), request.budget_s) as workspace:
+        bisection = Bisection(workspace, request)
+        request.keep(bisection.result)
         try:
             yield bisection
         except UserError as error:
             bisection.result.verdict, bisection.result.message = "inconclusive", without_secrets(str(error))
             if bisection.trials.subject:
-                workspace.finish()
+                workspace.clear()
             raise
         except TimeoutError:
             bisection.result.message = "The budget was spent before the search could start."
         else:
             if not bisection.is_cut_short:
-                workspace.finish()
+                workspace.clear()
         finally:
-            options.observer.keep(bisection.tally())
+            request.keep(bisection.tally())
         if bisection.trials.interrupted:
             raise KeyboardInterrupt
 
 
 class Bisection:
-    def __init__(self, workspace: Workspace, options: BisectOptions) -> None:
-        self.workspace, self._options, self.say = workspace, options, options.observer.say
+    def __init__(self, workspace: Workspace, request: BisectRequest) -> None:
+        self.workspace, self._request = workspace, request
+        self.say: Callable[[str], None] = lambda line: request.say(printable(line))
         self.result = BisectResult(message=f"The search has not finished. {_GO_ON}", logs=str(workspace.logs))
-        self.trials = Trials(workspace, options.observer, options.timeout_s)
+        self.trials = Trials(workspace, self.say, request.timeout_s)
         self.is_cut_short = False
         self._classifier: Classifier | None = None
 
@@ -79,12 +64,12 @@ class Bisection:
         self._announce(chain)
         result = self.result
         result.good, result.bad = chain.revisions[0], chain.revisions[-1]
-        kind = self._options.kind or self._guess_kind(chain)
+        kind = self._request.kind or self._guess_kind(chain)
         found, classifier = self._search_as(kind, chain)
         is_flaky = (
             kind == "performance" and result.bad in classifier.failures and result.good not in classifier.failures
         )
-        if is_flaky and not (self._options.kind or found.steps or self.is_cut_short):
+        if is_flaky and not (self._request.kind or found.steps or self.is_cut_short):
             # The guess was made from one run, in which the bad end happened to pass.
             found, classifier = self._search_as("functional", chain)
         result.changes = self._changes(chain, found, [])
@@ -102,7 +87,7 @@ class Bisection:
             )
 
     def _search_as(self, kind: Kind, chain: Chain) -> tuple[SearchResult, Classifier]:
-        threshold = self._options.threshold_percent or DEFAULT_THRESHOLD_PERCENT
+        threshold = self._request.threshold_percent or DEFAULT_THRESHOLD_PERCENT
         self._classifier = classifier = Classifier(kind, threshold, chain.revisions[0], chain.revisions[-1])
         return self._search(chain, classifier.model.threshold), classifier
 
@@ -113,7 +98,7 @@ class Bisection:
         is_figure = isinstance(classifier.model, Figures)
         if found.ends.answer in (Answer.SAME, Answer.BETTER) and (is_figure or not classifier.failures):
             unread = self.trials.runs[-1].reading
-            if not self._options.kind and not is_figure and unread.line and not unread.figure:
+            if not self._request.kind and not is_figure and unread.line and not unread.figure:
                 raise UserError(
                     f"both ends pass, and give no figure that can be read: the last line is {unread.line!r}. "
                     "Print one number there, such as 12.5 ms, or say --type functional."
@@ -124,16 +109,11 @@ class Bisection:
 
     def _guess_kind(self, chain: Chain) -> Kind:
         """Performance if the good end prints a figure and the bad one does not fail."""
-        readings = []
-        with contextlib.suppress(BuildError, BudgetSpent):
-            for end in (chain.revisions[0], chain.revisions[-1]):
-                readings.append(self.trials.read(chain.builder, end))
-                self.trials.put_back(end, readings[-1])
-        return (
-            "performance"
-            if len(readings) == 2 and readings[0].figure and readings[1].ending != "failed"
-            else "functional"
-        )
+        with contextlib.suppress(TimeoutError):
+            good = self.trials.peek(chain.builder, chain.revisions[0])
+            if good.figure and self.trials.peek(chain.builder, chain.revisions[-1]).ending != "failed":
+                return "performance"
+        return "functional"
 
     def _announce(self, chain: Chain) -> None:
         count, good, bad = len(chain.revisions) - 1, short(chain.revisions[0]), short(chain.revisions[-1])

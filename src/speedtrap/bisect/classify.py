@@ -14,12 +14,12 @@ from speedtrap.bisect.search.figure_noise import Figures
 from speedtrap.bisect.search.noise_model import NoiseModel
 from speedtrap.bisect.subjects.readings import Quantity, TrialResult
 from speedtrap.bisect.trials import Trials
-from speedtrap.envs.builds import BuildError
 
 Kind = Literal["performance", "functional"]
 # How many useless runs in a row put a revision aside. Losing an end, or one that has worked, costs far more.
 _TRIES, _TRIES_IF_NEEDED = 3, 8
 _VARIED_ERRORS = 3
+_SET_ASIDE = {"unbuildable": "cannot be built", "skipped": "is skipped"}
 
 
 class Classifier:
@@ -39,13 +39,9 @@ class Classifier:
         revision = chain.revisions[position]
         tries = _TRIES_IF_NEEDED if revision in self._has_worked or revision in self.ends else _TRIES
         for _ in range(tries):
-            try:
-                reading = trials.read(chain.builder, revision)
-            except BuildError as error:
-                self.unusable[revision] = f"cannot be built ({error})"
-                return None
-            if reading.ending == "skipped":
-                self.unusable[revision] = f"is skipped ({reading.line or 'exit code 125'})"
+            reading = trials.read(chain.builder, revision)
+            if phrase := _SET_ASIDE.get(reading.ending):
+                self.unusable[revision] = f"{phrase} ({reading.line or 'exit code 125'})"
                 return None
             value = (self._figure if isinstance(self.model, Figures) else self._verdict)(revision, reading)
             if not isinstance(value, str):

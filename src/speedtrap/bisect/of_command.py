@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from speedtrap.bisect.bisection import BisectOptions, bisecting
+from speedtrap.bisect.bisection import bisecting
 from speedtrap.bisect.request import BisectRequest
 from speedtrap.bisect.result import BisectResult
 from speedtrap.bisect.revisions.chain import Chain
@@ -20,9 +20,9 @@ _DEEPER = (
 )
 
 
-def bisect_command(request: BisectRequest, options: BisectOptions) -> BisectResult:
-    name = digest(request, options.kind, options.threshold_percent, options.timeout_s, Path.cwd())
-    with bisecting(name, options) as bisection:
+def bisect_command(request: BisectRequest) -> BisectResult:
+    name = digest(request, Path.cwd())
+    with bisecting(name, request) as bisection:
         request.check()
         command = Command(request.command)
         if request.repo and not (request.build or request.recipe or request.requirements):
@@ -42,9 +42,8 @@ def bisect_command(request: BisectRequest, options: BisectOptions) -> BisectResu
 def _check_python(command: Command, chain: Chain) -> None:
     """Only once the ends have agreed, since a program with a Python of its own may well start the right one."""
     with chain.builder.use(chain.revisions[0]) as prepared:
-        if (python := command.own_python(prepared.variables)) and Path(python).parent != Path(
-            prepared.python.path
-        ).parent:
+        python = command.own_python(prepared.variables)
+        if python and Path(python).parent != Path(prepared.python.path).parent:
             raise UserError(
                 f"the ends agree, but the command ran in {python}, which does not have the versions under test. "
                 "Start it with plain `python`, or add its program with --with, as in --with pytest."

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-
+from speedtrap.bisect.classify import Kind
+from speedtrap.bisect.result import BisectResult
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.revisions.commits import Commits
 from speedtrap.bisect.revisions.versions import Versions
@@ -23,8 +25,18 @@ from speedtrap.envs.venvs import Environments
 
 @dataclass(frozen=True)
 class BisectRequest:
-    """The options of `speedtrap bisect` that say what to search."""
+    """The options of `speedtrap bisect`. Its repr holds those that make it the same search when it is resumed."""
 
+    store: Path = field(repr=False)
+    say: Callable[[str], None] = field(repr=False)
+    keep: Callable[[BisectResult], None] = field(repr=False)
+    """Called as the search starts, and again however it ends."""
+    budget_s: float | None = field(default=None, repr=False)
+    logs: Path | None = field(default=None, repr=False)
+    kind: Kind | None = None
+    """None to go by what the ends print."""
+    threshold_percent: float | None = None
+    timeout_s: float | None = None
     good: str = ""
     bad: str = ""
     command: tuple[str, ...] = ()
@@ -47,13 +59,8 @@ class BisectRequest:
             raise UserError("--recipe goes with --repo. With --package torch, --source uses it already.")
         if self.package and self.build and not self.source:
             raise UserError("a package's versions need no --build. To build the commits between them, add --source.")
-        if self.package:
-            try:
-                parsed = Requirement(self.package)
-            except InvalidRequirement:
-                parsed = None
-            if not parsed or parsed.specifier or parsed.url or parsed.marker:
-                raise UserError(f"--package takes a name, such as torch, and {self.package!r} is not one.")
+        if self.package and not re.fullmatch(r"\w[\w.-]*(\[[\w.,\s-]*\])?", self.package):
+            raise UserError(f"--package takes a name, such as torch, and {self.package!r} is not one.")
 
     def chain(self, workspace: Workspace, python: Interpreter | None = None, device: str = "") -> Chain:
         """With `python`, each revision goes in front of that environment."""
@@ -66,7 +73,7 @@ class BisectRequest:
             return Commits.between(repository, wheels, good, bad)
         if self.requirements and not python:
             packages = self.packages(workspace)
-            python = workspace.enter_context(packages.use(packages.resolve(["pip"] if self.build else []))).python
+            python = workspace.enter_context(packages.use(packages.resolve(["pip"] if self.build else [])))
         builder = CheckoutBuilder(repository, python, self.build, workspace.scratch, workspace.deadline)
         return Commits.between(repository, builder, good, bad)
 

@@ -1,9 +1,9 @@
-"""What a bisection answers, and how a caller hears of it."""
+"""What a bisection answers."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal
 
 BisectVerdict = Literal["found", "range", "no_change", "inconclusive"]
 
@@ -63,11 +63,3 @@ class BisectResult:
     tried: list[Tried] = field(default_factory=list)
     seconds: float = 0
     logs: str = ""
-
-
-class BisectObserver(Protocol):
-    def say(self, line: str) -> None:
-        """A step of the work."""
-
-    def keep(self, result: BisectResult) -> None:
-        """Called as the search starts, and again however it ends."""

@@ -6,20 +6,21 @@ import math
 import statistics
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from speedtrap.bisect.result import BisectObserver
-from speedtrap.bisect.search.locator import BudgetSpent
 from speedtrap.bisect.subjects.readings import TrialResult
 from speedtrap.bisect.workspace import Built, Ran, Workspace
+from speedtrap.core.errors import UserError
 from speedtrap.core.text import duration, plural
-from speedtrap.envs.builds import Builder, BuildError, PreparedRevision
+from speedtrap.envs.builds import Builder, PreparedRevision
 from speedtrap.envs.checkouts import short
 from speedtrap.envs.commands import append
 
 # Without --timeout, a run that takes this many times the longest that passed is taken to hang.
 _HANG_FACTOR, _LEAST_HANG_S = 20, 60
+_LONGEST_FAILURE = 400
 
 
 class SearchSubject(Protocol):
@@ -31,8 +32,8 @@ class SearchSubject(Protocol):
 
 
 class Trials:
-    def __init__(self, workspace: Workspace, observer: BisectObserver, timeout_s: float | None) -> None:
-        self._workspace, self._observer, self._timeout_s = workspace, observer, timeout_s
+    def __init__(self, workspace: Workspace, say: Callable[[str], None], timeout_s: float | None) -> None:
+        self._workspace, self._say, self._timeout_s = workspace, say, timeout_s
         self.subject: SearchSubject | None = None
         self.builds: dict[str, Built] = {}
         self.runs: list[Ran] = []
@@ -48,9 +49,7 @@ class Trials:
             if isinstance(entry, Ran):
                 self._waiting[entry.revision].append(entry.reading)
         if self.builds:
-            self._observer.say(
-                f"Resuming after {plural(len(self.builds), 'build')} and {plural(len(self.runs), 'run')}."
-            )
+            self._say(f"Resuming after {plural(len(self.builds), 'build')} and {plural(len(self.runs), 'run')}.")
 
     def _note(self, entry: Built | Ran) -> None:
         if isinstance(entry, Built):
@@ -66,25 +65,30 @@ class Trials:
         build_s = statistics.fmean(built.seconds for built in self.builds.values())
         return build_s / max(statistics.fmean(ran.seconds for ran in self.runs), 1e-3)
 
-    def put_back(self, revision: str, reading: TrialResult) -> None:
-        self._waiting[revision].appendleft(reading)
+    def peek(self, builder: Builder, revision: str) -> TrialResult:
+        """The revision's next run, which `read` will give again."""
+        self._waiting[revision].appendleft(reading := self.read(builder, revision))
+        return reading
 
     def read(self, builder: Builder, revision: str) -> TrialResult:
-        """The revision's next run. Raises `BuildError` or `BudgetSpent`."""
+        """The revision's next run. Raises `TimeoutError` once the search must stop."""
         if self._waiting[revision]:
             return self._waiting[revision].popleft()
         try:
             self._build(builder, revision)
-            return self._run(builder, revision)
-        except TimeoutError:
-            raise BudgetSpent from None
+            failure = self.builds[revision].failure
+            return TrialResult("unbuildable", line=failure) if failure else self._run(builder, revision)
         except KeyboardInterrupt:
             self.interrupted = True
-            raise BudgetSpent from None
+            raise TimeoutError from None
+
+    @property
+    def must_stop(self) -> bool:
+        return self.interrupted or self._workspace.seconds_left() <= 0
 
     def _check_budget(self) -> None:
-        if self.interrupted or self._workspace.seconds_left() <= 0:
-            raise BudgetSpent
+        if self.must_stop:
+            raise TimeoutError
 
     def _build(self, builder: Builder, revision: str) -> None:
         known = self.builds.get(revision)
@@ -92,18 +96,18 @@ class Trials:
             self._check_budget()
             log, start, failure = self._workspace.log(revision), time.monotonic(), ""
             if not known:
-                self._observer.say(f"[build {len(self.builds) + 1}] {short(revision)}")
+                log.unlink(missing_ok=True)
+                self._say(f"[build {len(self.builds) + 1}] {short(revision)}")
             append(log, f"=== build of {revision}")
             try:
                 builder.build(revision, log)
                 self._ready.add(revision)
-            except BuildError as error:
-                failure = str(error)
-                self._observer.say(f"  skipped, since it cannot be built: {failure}")
+            except UserError as error:
+                append(log, str(error))
+                failure = " ".join(str(error).split())[:_LONGEST_FAILURE]
+                self._say(f"  skipped, since it cannot be built: {failure}")
             if failure or not known:
                 self._record(Built(revision, time.monotonic() - start, failure))
-        if failure := self.builds[revision].failure:
-            raise BuildError(failure)
 
     def _limit_s(self) -> float:
         longest = max((ran.seconds for ran in self.runs if ran.reading.ending == "passed"), default=math.inf)
@@ -127,5 +131,5 @@ class Trials:
         self._record(Ran(revision, seconds, reading))
         append(log, f"=== {reading}")
         took = f", in {duration(seconds)}" if seconds >= 1 else ""
-        self._observer.say(f"[run {number}] {short(revision)}: {reading}{took}")
+        self._say(f"[run {number}] {short(revision)}: {reading}{took}")
         return reading

@@ -8,6 +8,7 @@ import hashlib
 import math
 import shutil
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -16,14 +17,9 @@ import platformdirs
 from speedtrap.bisect.subjects.readings import TrialResult
 from speedtrap.core.errors import UserError
 from speedtrap.envs.checkouts import short
+from speedtrap.system.disk import locked
 
-_FORMAT = 2
 _ABANDONED_S = 14 * 86400
-
-
-class SearchStarted(msgspec.Struct, tag=True):
-    format: int
-    fingerprint: str
 
 
 class Built(msgspec.Struct, tag=True):
@@ -36,13 +32,6 @@ class Ran(msgspec.Struct, tag=True):
     revision: str
     seconds: float
     reading: TrialResult
-
-
-class SearchEnded(msgspec.Struct, tag=True):
-    pass
-
-
-JournalEntry = SearchStarted | Built | Ran | SearchEnded
 
 
 def digest(*parts: object) -> str:
@@ -61,11 +50,9 @@ class Workspace(contextlib.ExitStack):
 
     def __enter__(self) -> Workspace:
         self.logs.mkdir(parents=True, exist_ok=True)
-        self._journal = self.enter_context((self.logs / "journal.jsonl").open("a+b", buffering=0))
         try:
-            fcntl.flock(self._journal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.enter_context(locked(self.logs / ".speedtrap-bisect", fcntl.LOCK_EX | fcntl.LOCK_NB))
         except BlockingIOError:
-            self.close()
             raise UserError(f"another search is using {self.logs}. Wait for it, or give other --logs.") from None
         return self
 
@@ -75,42 +62,32 @@ class Workspace(contextlib.ExitStack):
     def log(self, revision: str) -> Path:
         return self.logs / f"{short(revision)}.log"
 
-    def resume(self, fingerprint: str) -> list[Built | Ran]:
-        """What an unfinished search with the same inputs had done. Anything else there is cleared away."""
-        entries, start = self._read(), SearchStarted(_FORMAT, fingerprint)
-        done = [entry for entry in entries if isinstance(entry, Built | Ran)]
-        if entries[:1] != [start] or SearchEnded() in entries:
-            for entry in done:
-                self.log(entry.revision).unlink(missing_ok=True)
-            shutil.rmtree(self.scratch, ignore_errors=True)
-            self._journal.truncate(0)
-            self.record(start)
-            done = []
-        # A checkout's configuration names its origin, which in CI often holds a token.
+    def resume(self, fingerprint: str) -> Iterator[Built | Ran]:
+        """What an unfinished search with the same inputs had done. Any other's builds are cleared away."""
+        self._journal = self.logs / f".speedtrap-bisect-{fingerprint}"
+        if not self._journal.exists():
+            self.clear()
+            self._journal.touch()
         self.scratch.mkdir(0o700, parents=True, exist_ok=True)
         self.scratch.touch()
         for other in self.scratch.parent.iterdir():
             with contextlib.suppress(FileNotFoundError):
                 if time.time() - other.stat().st_mtime > _ABANDONED_S:
                     shutil.rmtree(other, ignore_errors=True)
-        return done
-
-    def record(self, entry: JournalEntry) -> None:
-        self._journal.write(msgspec.json.encode(entry) + b"\n")
-
-    def finish(self) -> None:
-        self.record(SearchEnded())
-        shutil.rmtree(self.scratch, ignore_errors=True)
-
-    def _read(self) -> list[JournalEntry]:
-        self._journal.seek(0)
-        content, entries, decoder = self._journal.read(), [], msgspec.json.Decoder(JournalEntry)
-        if not content.endswith(b"\n"):
-            self._journal.truncate(content.rfind(b"\n") + 1)
-        for line in content.split(b"\n")[:-1]:
+        for line in self._journal.read_bytes().splitlines():
             with contextlib.suppress(msgspec.DecodeError, UnicodeError):
-                entries.append(decoder.decode(line))
-        return entries
+                yield msgspec.json.decode(line, type=Built | Ran)
+
+    def record(self, entry: Built | Ran) -> None:
+        # The line break comes first, so that a line that a kill cut short spoils no other.
+        with self._journal.open("ab") as file:
+            file.write(b"\n" + msgspec.json.encode(entry))
+
+    def clear(self) -> None:
+        """Leaves nothing to resume."""
+        for journal in self.logs.glob(".speedtrap-bisect-*"):
+            journal.unlink()
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
 
 def default_logs(store: Path, name: str) -> Path:

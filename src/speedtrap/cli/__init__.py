@@ -3,34 +3,16 @@
 from __future__ import annotations
 
 import errno
-import importlib
 from typing import Any
 
 import click
 
 from speedtrap import __version__
+from speedtrap.cli.automate import cycle, init, workflows
+from speedtrap.cli.data import export, import_, store
+from speedtrap.cli.measure import bisect, compare, doctor, harness, list_, run
+from speedtrap.cli.read import check, dashboard, findings, report, show
 from speedtrap.core.errors import UserError
-
-# Each is the `command` of the module named.
-_MODULE_OF_COMMAND = {
-    "run": "measure.run",
-    "compare": "measure.compare",
-    "list": "measure.list_",
-    "doctor": "measure.doctor",
-    "harness": "measure.harness",
-    "show": "read.show",
-    "report": "read.report",
-    "findings": "read.findings",
-    "check": "read.check",
-    "dashboard": "read.dashboard",
-    "bisect": "measure.bisect",
-    "import": "data.import_",
-    "export": "data.export",
-    "store": "data.store",
-    "init": "automate.init",
-    "workflows": "automate.workflows",
-    "cycle": "automate.cycle",
-}
 
 
 class _Refused(click.ClickException):
@@ -39,13 +21,8 @@ class _Refused(click.ClickException):
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULE_OF_COMMAND)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULE_OF_COMMAND:
-            return None
-        command: click.Command = importlib.import_module(f"{__name__}.{_MODULE_OF_COMMAND[cmd_name]}").command
-        return command
+        """In the order in which they were added."""
+        return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -70,3 +47,8 @@ def main(store: str | None) -> None:
     Example:
       speedtrap run my_models.py --config default --config freezing
     """
+
+
+_MEASURE, _READ = (run, compare, list_, doctor, harness), (show, report, findings, check, dashboard)
+for _module in (*_MEASURE, *_READ, bisect, import_, export, store, init, workflows, cycle):
+    main.add_command(_module.command)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -48,6 +50,18 @@ document_format_option = click.option(
 repository_option = click.option(
     "--repo", "repository", metavar="OWNER/NAME", help="On GitHub.  [default: $GITHUB_REPOSITORY]"
 )
+
+
+def positive(text: str) -> float:
+    """The type of a number above 0, which may end in a percent sign."""
+    if not 0 < (number := float(str(text).removesuffix("%"))) < math.inf:
+        raise click.BadParameter(f"{text!r} is not a number above 0.")
+    return number
+
+
+def take(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Takes out the options that are named as a dataclass's fields are."""
+    return {field.name: options.pop(field.name) for field in dataclasses.fields(kind) if field.name in options}
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:

@@ -77,10 +77,7 @@ def _versions(base: PreparedSide, new: PreparedSide, shared: SharedOptions) -> _
     changed = [change for change in releases if name_of(change.name) in named]
     if not changed or (changed[0].kind != "torch" and len(changed) > 1):
         return []
-    package, good, bad = (
-        name_of(changed[0].name),
-        changed[0].before.partition("+")[0],
-        changed[0].after.partition("+")[0],
-    )
+    package = name_of(changed[0].name)
+    good, bad = (version.partition("+")[0] for version in (changed[0].before, changed[0].after))
     others = [*shared.extra_requirements, *new.implied, *sorted(named - {"torch", package})]
     return [("package", package), ("good", good), ("bad", bad), *(("with", other) for other in others)]

@@ -17,7 +17,7 @@ from speedtrap.core.cell import Outcome
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import COMPILE, GRAPHS, SPEED, describe
 from speedtrap.core.run import Run
-from speedtrap.envs.builds import BuildError, CheckoutBuilder
+from speedtrap.envs.builds import CheckoutBuilder
 from speedtrap.envs.checkouts import Repository
 from speedtrap.envs.installs import Packages
 from speedtrap.envs.interpreter import Interpreter
@@ -60,12 +60,12 @@ def earlier_python(
             cpu = is_cpu_work(new.plan.cells[0].device)
             packages = Packages(Environments(python.path, deadline=deadline), scratch, cpu, below=installed)
             resolution = packages.resolve([f"{change.name}=={change.before}" for change in pinned])
-            python = cleanup.enter_context(packages.use(resolution)).python
+            python = cleanup.enter_context(packages.use(resolution))
         if base.project.commit != new.project.commit:
             builder = CheckoutBuilder(Repository.find(project), python, build, scratch, deadline)
             builder.build(base.project.commit, scratch / "build.log")
             python = cleanup.enter_context(builder.use(base.project.commit)).python
-    except (UserError, BuildError, TimeoutError) as error:
+    except (UserError, TimeoutError) as error:
         logging.getLogger(__name__).warning("Eager is the control, since %s cannot be rebuilt: %s", base.name, error)
         return None
     return python

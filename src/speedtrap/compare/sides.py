@@ -15,11 +15,12 @@ from speedtrap.core.environment import Environment
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.envs import implied_packages
-from speedtrap.envs.builds import BuildError, CheckoutBuilder
+from speedtrap.envs.builds import CheckoutBuilder
 from speedtrap.envs.checkouts import Repository
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.envs.torch_requirements import by_name, is_cpu_work
 from speedtrap.envs.venvs import Environments, Resolution
+from speedtrap.plan.cells import workload_files
 from speedtrap.plan.selection import Selection
 
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w.,\s-]*\])?\s*([=!~]=|[<>@]).*|.*\.whl")
@@ -111,16 +112,14 @@ def prepare_sides(
         raise UserError("--with adds to a side's requirements, and neither has any. Your own Pythons are not changed.")
     if shared.build and not any(spec.revision for spec in specs.values()):
         raise UserError("--build runs in the checkout of a git: side, and there is none.")
-    for file in shared.files:
-        if not file.is_file():
-            raise UserError(f"there is no file {file}. Check the path, or see `speedtrap list` for the suites.")
+    workload_files(shared.selection)
     sides = {name: PreparedSide(spec, Interpreter.find(spec.python or shared.python)) for name, spec in specs.items()}
     for side in sides.values():
         if side.spec.revision:
             side.commit = _repository(shared).resolve(side.spec.revision)
     for name, (environments, resolution) in _resolved(sides, shared, say).items():
         say(f"Preparing the environment for {sides[name].spec.label}")
-        sides[name].python = cleanup.enter_context(environments.use(resolution)).python
+        sides[name].python = cleanup.enter_context(environments.use(resolution))
     for side in sides.values():
         if side.commit:
             _check_out(side, shared, cleanup, say)
@@ -168,7 +167,7 @@ def _check_out(
     )
     try:
         builder.build(side.commit, log)
-    except BuildError as error:
+    except UserError as error:
         raise UserError(f"{label} cannot be built ({error}).") from None
     except TimeoutError:
         raise UserError(

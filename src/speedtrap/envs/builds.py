@@ -14,15 +14,10 @@ from pathlib import Path
 from speedtrap.core.environment import EnvironmentChange
 from speedtrap.core.errors import UserError
 from speedtrap.envs.checkouts import Repository
-from speedtrap.envs.commands import append, execute, read_error
+from speedtrap.envs.commands import execute, read_error
 from speedtrap.envs.interpreter import Interpreter, Overlay
 from speedtrap.envs.layers import has_own_packages, layer
-from speedtrap.envs.venvs import VirtualEnvironment
-from speedtrap.system.git import GitError, unlocated_variables
-
-
-class BuildError(Exception):
-    """One revision cannot be made ready. The message says why, in a line."""
+from speedtrap.system.git import unlocated_variables
 
 
 @dataclass(frozen=True)
@@ -37,7 +32,7 @@ class PreparedRevision:
 class Builder(ABC):
     @abstractmethod
     def build(self, revision: str, log: Path) -> None:
-        """Quick if it has been done before. Raises `BuildError`, or `TimeoutError` once the deadline is past."""
+        """Quick if it has been done before. Raises `UserError`, or `TimeoutError` once the deadline is past."""
 
     @abstractmethod
     def use(self, revision: str) -> contextlib.AbstractContextManager[PreparedRevision]:
@@ -53,15 +48,7 @@ def run_build(command: str, folder: Path, variables: Mapping[str, str], log: Pat
     if finished.code is None:
         raise TimeoutError("the build ran out of time")
     if finished.code:
-        raise BuildError(f"{finished.how}: {read_error(finished.output, finished.errors)}".rstrip(": "))
-
-
-def check_out(repository: Repository, commit: str, folder: Path, log: Path, submodules: bool = True) -> None:
-    try:
-        repository.check_out(commit, folder, submodules)
-    except GitError as error:
-        append(log, str(error))
-        raise BuildError(f"its checkout failed: {str(error).splitlines()[-1]}") from None
+        raise UserError(f"{finished.how}: {read_error(finished.output, finished.errors)}".rstrip(": "))
 
 
 class CheckoutBuilder(Builder):
@@ -84,7 +71,7 @@ class CheckoutBuilder(Builder):
         if ((home := self._scratch / revision) / "built").exists():
             return
         shutil.rmtree(home, ignore_errors=True)
-        check_out(self._repository, revision, self._tree(revision), log)
+        self._repository.check_out(revision, self._tree(revision))
         if self._command:
             if self._installation:
                 # A build may well install something, and neither the user's environment nor a cached one is ours.
@@ -92,7 +79,7 @@ class CheckoutBuilder(Builder):
             try:
                 with self.use(revision) as prepared:
                     run_build(self._command, prepared.folder, prepared.variables, log, self._deadline)
-            except BuildError:
+            except UserError:
                 shutil.rmtree(home, ignore_errors=True)
                 raise
         (home / "built").touch()
@@ -106,17 +93,17 @@ class CheckoutBuilder(Builder):
 
     @contextlib.contextmanager
     def use(self, revision: str) -> Iterator[PreparedRevision]:
-        tree, private = self._tree(revision), VirtualEnvironment(self._scratch / revision / "environment")
+        tree, private = self._tree(revision), Interpreter.at(self._scratch / revision / "environment")
         python, variables, folders = Interpreter.find(self._python), unlocated_variables(), self._own_folders(revision)
         if self._python:
-            variables = VirtualEnvironment(Path(python.path).parents[1]).activated(variables)
-        if private.folder.exists():
+            variables = python.activated(variables)
+        if private.prefix.exists():
             variables = private.activated(variables)
             # What the build installed comes before its sources, which may lack the compiled parts.
             folders.insert(0, private.site_packages)
             # If it installed nothing, cells keep the Python whose toolchain is warm already.
-            python = private.python if has_own_packages(private) else python
-        if self._imported and (variables.get("PYTHONPATH") or not private.folder.exists()):
+            python = private if has_own_packages(private) else python
+        if self._imported and (variables.get("PYTHONPATH") or not private.prefix.exists()):
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, folders), variables.get("PYTHONPATH")]))
         yield PreparedRevision(
             tree, variables, Interpreter(python.path, Overlay(self._repository.root, tree.resolve()))

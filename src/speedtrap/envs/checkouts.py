@@ -14,6 +14,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.system.git import GitError, git
 
 _ALTERNATES = "objects/info/alternates"
+_CONFIG = "[include]\npath = {}\n[core]\nrepositoryformatversion = 1\nbare = false\n[extensions]\nobjectformat = {}\n"
 
 
 def short(revision: str) -> str:
@@ -75,15 +76,9 @@ class Repository:
     @functools.cached_property
     def _borrowers_files(self) -> dict[str, str]:
         """As gitrepository-layout(5) has them. Worked out once, since a search makes many checkouts."""
-        config = "[core]\nrepositoryformatversion = 1\nbare = false\n"
-        # Submodules are named relative to the origin, and a partial clone fetches its missing files from there.
-        wanted = r"^(extensions\.objectformat|remote\.origin\.(url|promisor|partialclonefilter))$"
-        with contextlib.suppress(GitError):
-            for key, _, value in (
-                line.partition(" ") for line in self.git("config", "--get-regexp", wanted).split("\n")
-            ):
-                section = '[remote "origin"]' if key.startswith("remote") else "[extensions]"
-                config += f"{section}\n{key.rpartition('.')[2]} = {json.dumps(value, ensure_ascii=False)}\n"
+        # Its configuration names the origin, for submodules and for a partial clone's missing files.
+        own = json.dumps(str(self.git_dir / "config"), ensure_ascii=False)
+        config = _CONFIG.format(own, self.git("rev-parse", "--show-object-format"))
         files = {"HEAD": "ref: refs/heads/none\n", "config": config}
         # Builds take their version from tags.
         if tags := self.git("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags"):

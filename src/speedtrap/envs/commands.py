@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import re
 import shutil
@@ -12,6 +11,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from concurrent import futures
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -63,23 +63,15 @@ def append(log: Path, text: str) -> None:
 
 
 def _wait(process: subprocess.Popen[bytes], timeout_s: float) -> int | None:
-    late = threading.Event()
-
-    def kill() -> None:
-        late.set()
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-
     # Not wait(timeout), which polls, and so wakes up to 50 ms after the end.
-    timer = threading.Timer(min(timeout_s, threading.TIMEOUT_MAX), kill)
-    try:
-        if math.isfinite(timeout_s):
-            timer.start()
-        code = process.wait()
-        return None if late.is_set() else code
-    finally:
-        timer.cancel()
-        kill()
+    with futures.ThreadPoolExecutor(1) as waiter:
+        try:
+            return waiter.submit(process.wait).result(timeout_s if timeout_s < threading.TIMEOUT_MAX else None)
+        except futures.TimeoutError:
+            return None
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def _ends_of(file: IO[bytes]) -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import re
 from pathlib import Path
 
 from speedtrap.envs.interpreter import Installation
 from speedtrap.plan.selection import Selection
+from speedtrap.plan.workload_file import WorkloadFile
 from speedtrap.suites import BUILT_IN_SUITES
 
 # Installed under these names even if they are not here. Any other name is never guessed from an import.
@@ -19,13 +18,7 @@ _TOP_LEVEL_MODULE = re.compile(r"^(\w+)(?:/__init__)?\.py,", re.MULTILINE)
 def _imports(file: Path, seen: set[Path]) -> set[str]:
     """Top-level modules, with those that the file's own neighbours import in their turn."""
     seen.add(file)
-    modules: set[str] = set()
-    with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                modules |= {alias.name.partition(".")[0] for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                modules.add(node.module.partition(".")[0])
+    modules = WorkloadFile(file).imported
     neighbours = {module: path for module in modules if (path := file.with_name(f"{module}.py")).is_file()}
     return (modules - neighbours.keys()).union(*(_imports(path, seen) for path in {*neighbours.values()} - seen))
 

@@ -41,9 +41,6 @@ class Indexes:
     def adding(self, url: str) -> Indexes:
         return dataclasses.replace(self, added=(*self.added, url if "://" in url else Path(url).resolve().as_uri()))
 
-    def uv_arguments(self) -> list[str]:
-        return [] if self.default else ["--no-index"]
-
     def uv_variables(self) -> dict[str, str]:
         """Not arguments, since an address may hold a password and any user can read a command line."""
         pip = _pip_settings()

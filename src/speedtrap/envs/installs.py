@@ -16,13 +16,13 @@ from uv import find_uv_bin
 from speedtrap.core.environment import Environment, EnvironmentChange, diff
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
-from speedtrap.envs.builds import Builder, BuildError, PreparedRevision, check_out, run_build
+from speedtrap.envs.builds import Builder, PreparedRevision, run_build
 from speedtrap.envs.checkouts import Repository, short
 from speedtrap.envs.commands import append
-from speedtrap.envs.interpreter import Installation
+from speedtrap.envs.interpreter import Installation, Interpreter
 from speedtrap.envs.layers import layer
 from speedtrap.envs.torch_requirements import name_of
-from speedtrap.envs.venvs import Environments, InstallError, Resolution, VirtualEnvironment
+from speedtrap.envs.venvs import Environments, Resolution
 from speedtrap.system.git import GitError, git, unlocated_variables
 
 PYTORCH_RECIPE = f"sh {shlex.quote(str(Path(__file__).with_name('pytorch_recipe.sh')))}"
@@ -55,13 +55,13 @@ class Packages:
         return resolution
 
     @contextlib.contextmanager
-    def use(self, resolution: Resolution) -> Iterator[VirtualEnvironment]:
+    def use(self, resolution: Resolution) -> Iterator[Interpreter]:
         with self.environments.use(resolution) as cached:
             folder = self.scratch / "layers" / resolution.key
             if self.below and not (folder / "made").exists():
-                layer(folder, cached.python.installation(), self.below)
+                layer(folder, cached.installation(), self.below)
                 (folder / "made").touch()
-            yield VirtualEnvironment(folder) if self.below else cached
+            yield Interpreter.at(folder) if self.below else cached
 
 
 class _PackageBuilder(Builder):
@@ -81,12 +81,8 @@ class _PackageBuilder(Builder):
         return self._resolutions[revision]
 
     def build(self, revision: str, log: Path) -> None:
-        try:
-            with self.use(revision):
-                append(log, "\n".join(self.resolve(revision).lines))
-        except InstallError as error:
-            append(log, str(error))
-            raise BuildError(" ".join(str(error).split())[:400]) from None
+        with self.use(revision):
+            append(log, "\n".join(self.resolve(revision).lines))
 
     @contextlib.contextmanager
     def use(self, revision: str) -> Iterator[PreparedRevision]:
@@ -94,8 +90,8 @@ class _PackageBuilder(Builder):
             variables = environment.activated(unlocated_variables())
             if variables.pop("PYTHONDONTWRITEBYTECODE", None):
                 # Or each run spends seconds on compiling torch's sources. The user's folders still stay clean.
-                variables["PYTHONPYCACHEPREFIX"] = str(environment.folder / "bytecode")
-            yield PreparedRevision(self._folder(revision), variables, environment.python)
+                variables["PYTHONPYCACHEPREFIX"] = str(environment.prefix / "bytecode")
+            yield PreparedRevision(self._folder(revision), variables, environment)
 
     def changed_with(self, before: str, after: str) -> list[EnvironmentChange]:
         old, new = (Environment(packages=self.resolve(revision).packages) for revision in (before, after))
@@ -115,12 +111,8 @@ class ReleaseBuilder(_PackageBuilder):
     def version_files(self, revision: str) -> list[str]:
         """What the package's own version.py holds. Read and not imported, since the revision may be broken."""
         with self.environments.use(self.resolve(revision)) as environment:
-            return [
-                (record.parents[1] / path).read_text(errors="replace")
-                for record in environment.folder.glob("lib/*/site-packages/*.dist-info/RECORD")
-                if name_of(record.parent.name.partition("-")[0]) == name_of(self.package)
-                for path in re.findall(r"^\w+/_?version\.py(?=,)", record.read_text(), re.MULTILINE)
-            ]
+            files = environment.installation().packages[name_of(self.package)].files or []
+            return [file.read_text() for file in files if re.fullmatch(r"\w+/_?version\.py", str(file))]
 
 
 class WheelBuilder(_PackageBuilder):
@@ -172,7 +164,7 @@ class WheelBuilder(_PackageBuilder):
             made = self._make_wheels(revision, log)
             wheels.parent.mkdir(exist_ok=True)
             if self._in_tree:
-                check_out(self.repository(), revision, self._folder(revision), log, submodules=False)
+                self.repository().check_out(revision, self._folder(revision), submodules=False)
             made.rename(wheels)
         super().build(revision, log)
 
@@ -180,12 +172,12 @@ class WheelBuilder(_PackageBuilder):
         tree, tools = self._scratch / "tree", self._scratch / "tools"
         for stale in tree.glob(".git/*.lock"):
             stale.unlink()
-        check_out(self.repository(), revision, tree, log)
+        self.repository().check_out(revision, tree)
         # What an earlier commit left behind could end up in this one's wheel.
         git(tree, "clean", "-ffdxq")
         build_tools = [] if self._command == _ANY_PACKAGE else ["pip", "setuptools"]
         with self.environments.use(self.environments.resolve(build_tools)) as base:
-            variables = layer(tools, base.python.installation()).activated(unlocated_variables())
+            variables = layer(tools, base.installation()).activated(unlocated_variables())
             variables |= self.environments.uv_variables() | {
                 "UV": find_uv_bin(),
                 "SPEEDTRAP_WITH": " ".join(map(name_of, self._packages.beside([self.package]))),
@@ -193,5 +185,5 @@ class WheelBuilder(_PackageBuilder):
             }
             run_build(self._command, tree, variables, log, self.environments.deadline)
         if not any(tree.glob("dist/*.whl")):
-            raise BuildError("the build left no wheel in dist/")
+            raise UserError("the build left no wheel in dist/")
         return tree / "dist"

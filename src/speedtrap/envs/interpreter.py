@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,8 @@ from speedtrap.core.installed import source_folders
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 # The environments that we make have this folder, so that their bytecode and warm toolchain are deleted with them.
 OWN_CACHE = "speedtrap-cache"
+# With these, uv and pip would install somewhere other than the active environment.
+_ELSEWHERE = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT", "PIP_PYTHON", "PIP_PREFIX", "PIP_TARGET")
 _ASK = """
 import sys
 sys.path = [folder for folder in sys.path if folder]
@@ -90,6 +93,23 @@ class Interpreter:
         # Not resolved: a virtual environment's Python is a link, and following it leaves the environment.
         return cls(str(Path(found).absolute()))
 
+    @classmethod
+    def at(cls, environment: Path) -> Interpreter:
+        return cls(str(environment / "bin/python"))
+
+    @property
+    def prefix(self) -> Path:
+        return Path(self.path).parent.parent
+
+    @property
+    def site_packages(self) -> Path:
+        return next(self.prefix.glob("lib/*/site-packages"))
+
+    def activated(self, variables: Mapping[str, str]) -> dict[str, str]:
+        path = os.pathsep.join([str(self.prefix / "bin"), variables.get("PATH", os.defpath)])
+        kept = {name: value for name, value in variables.items() if name not in ("PYTHONHOME", *_ELSEWHERE)}
+        return kept | {"PATH": path, "VIRTUAL_ENV": str(self.prefix)}
+
     def installation(self, folder: Path | None = None) -> Installation:
         """Which Python a launcher such as pyenv starts depends on the folder."""
         try:
@@ -126,7 +146,7 @@ class Interpreter:
         return [self.path, str(_BOOT), module, *arguments]
 
     def variables(self) -> dict[str, str]:
-        if not (cache := Path(self.path).parent.parent / OWN_CACHE).is_dir():
+        if not (cache := self.prefix / OWN_CACHE).is_dir():
             cache = platformdirs.user_cache_path("speedtrap") / hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]
         inherited = dict(os.environ)
         if self.path != sys.executable:

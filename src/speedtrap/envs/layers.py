@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from speedtrap.envs.indexes import Indexes
-from speedtrap.envs.interpreter import Installation
-from speedtrap.envs.venvs import Environments, VirtualEnvironment
+from speedtrap.envs.interpreter import Installation, Interpreter
+from speedtrap.envs.venvs import Environments
 
 # Python reads these files by name, and what is installed in the layer must come first.
 _BELOW = "~below.pth"
 
 
-def layer(folder: Path, *below: Installation, first: Sequence[Path] = ()) -> VirtualEnvironment:
+def layer(folder: Path, *below: Installation, first: Sequence[Path] = ()) -> Interpreter:
     """Not --system-site-packages, which sees only a base Python's packages."""
     made, programs = Environments(str(below[0].base), Indexes()).create_empty(folder), folder / "bin"
     folders = (*first, *(path for installation in below for path in installation.package_folders))
@@ -31,7 +31,7 @@ def layer(folder: Path, *below: Installation, first: Sequence[Path] = ()) -> Vir
     return made
 
 
-def has_own_packages(made: VirtualEnvironment) -> bool:
+def has_own_packages(made: Interpreter) -> bool:
     return any(
         not path.name.startswith((_BELOW, "_virtualenv", "__pycache__")) for path in made.site_packages.iterdir()
     )

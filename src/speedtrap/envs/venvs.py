@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import fcntl
 import hashlib
-import importlib.metadata
 import math
 import os
 import re
@@ -19,9 +18,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import platformdirs
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 from uv import find_uv_bin
 
@@ -33,19 +30,14 @@ from speedtrap.envs.interpreter import OWN_CACHE, Interpreter
 from speedtrap.system.disk import locked, publish
 
 _DEFAULT_LIMIT_GB = 30
-# Written last, so a folder without it was cut short. It holds the bytes of each package, by pin.
-_READY = "speedtrap-sizes.json"
-# With these, uv and pip would install somewhere other than the active environment.
-_ELSEWHERE = ("UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT", "PIP_PYTHON", "PIP_PREFIX", "PIP_TARGET")
+# Written last, so a folder without it was cut short.
+_READY = "speedtrap-ready"
+_INSTALLED = "*/lib/*/site-packages/*.dist-info"
 _PIN = re.compile(r"([\w.-]+)==([^\s;]+)")
 _LOCAL_FILE = re.compile(r"file://\S+|^(?:-e )?([./]\S*)")
 
 
-class InstallError(UserError):
-    """The requirements cannot be met, or their packages cannot be installed."""
-
-
-class _Unsatisfiable(InstallError):
+class _Unsatisfiable(UserError):
     """uv read the indexes, and what was asked for is not there."""
 
 
@@ -63,26 +55,8 @@ class Resolution:
         return _versions_in(self.lines)
 
 
-@dataclass(frozen=True)
-class VirtualEnvironment:
-    folder: Path
-
-    @property
-    def python(self) -> Interpreter:
-        return Interpreter(str(self.folder / "bin" / "python"))
-
-    @property
-    def site_packages(self) -> Path:
-        return next(self.folder.glob("lib/*/site-packages"))
-
-    def activated(self, variables: Mapping[str, str]) -> dict[str, str]:
-        path = os.pathsep.join([str(self.folder / "bin"), variables.get("PATH", os.defpath)])
-        kept = {name: value for name, value in variables.items() if name not in ("PYTHONHOME", *_ELSEWHERE)}
-        return kept | {"PATH": path, "VIRTUAL_ENV": str(self.folder)}
-
-
 class Environments:
-    """Raises `InstallError` for what uv refuses, and `TimeoutError` once `deadline` (of `time.monotonic`) is past."""
+    """Raises `UserError` for what uv refuses, and `TimeoutError` once `deadline` (of `time.monotonic`) is past."""
 
     def __init__(self, python: str | None = None, indexes: Indexes | None = None, deadline: float = math.inf) -> None:
         self.python, self.indexes, self.deadline = python or sys.executable, indexes or Indexes.configured(), deadline
@@ -105,10 +79,9 @@ class Environments:
     def newest(self, requirement: str) -> Version | None:
         """The highest version on offer, for any platform. A yanked one is found only by `==`."""
         options = ["--no-deps", "--universal", "--prerelease=allow"]
+        options += ["--index-strategy=first-index"] if self.indexes.added else []
         try:
-            lines = self._compile(
-                [requirement], [*options, "--index-strategy=first-index"] if self.indexes.added else options
-            )
+            lines = self._compile([requirement], options)
         except _Unsatisfiable:
             # A release is not on the index of nightlies.
             return self._without_added().newest(requirement) if self.indexes.added else None
@@ -138,7 +111,7 @@ class Environments:
         return lines
 
     @contextlib.contextmanager
-    def use(self, resolution: Resolution) -> Iterator[VirtualEnvironment]:
+    def use(self, resolution: Resolution) -> Iterator[Interpreter]:
         """Installs it unless it is cached. Nothing evicts it during the block, and nobody may change it."""
         folder = self.folder / resolution.key
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -149,7 +122,7 @@ class Environments:
             os.utime(folder / _READY)
             if is_new:
                 self._evict()
-            yield VirtualEnvironment(folder)
+            yield Interpreter.at(folder)
 
     def uv_variables(self) -> dict[str, str]:
         # A cache of our own, since environments are links into it: only so can evicting one free the disk.
@@ -158,19 +131,19 @@ class Environments:
             **self.indexes.uv_variables(),
         }
 
-    def create_empty(self, folder: Path) -> VirtualEnvironment:
+    def create_empty(self, folder: Path) -> Interpreter:
         shutil.rmtree(folder, ignore_errors=True)
         self._uv("make an environment", ["venv", "--no-project", "--python", self.python, str(folder)])
         (folder / OWN_CACHE).mkdir()
-        return VirtualEnvironment(folder)
+        return Interpreter.at(folder)
 
     def _create(self, resolution: Resolution, folder: Path) -> None:
         try:
             made = self.create_empty(folder)
             if resolution.lines:
-                install = ["pip", "install", "--no-deps", "--python", made.python.path, "--requirement", "-"]
+                install = ["pip", "install", "--no-deps", "--python", made.path, "--requirement", "-"]
                 self._uv("install the packages", install, resolution.lines)
-            publish(folder / _READY, msgspec.json.encode(_sizes(folder)))
+            publish(folder / _READY, b"")
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -187,7 +160,7 @@ class Environments:
         return hashlib.sha256(without_secrets(ascii((lines, python, self.indexes, stamps))).encode()).hexdigest()[:20]
 
     def _uv(self, purpose: str, arguments: list[str], requirements: Sequence[str] = ()) -> None:
-        options = self.indexes.uv_arguments() if arguments[0] == "pip" else []
+        options = ["--no-index"] if arguments[0] == "pip" and not self.indexes.default else []
         try:
             result = subprocess.run(
                 [find_uv_bin(), "--quiet", "--color=never", *arguments, *options],
@@ -200,26 +173,24 @@ class Environments:
             raise TimeoutError(without_secrets(f"the time ran out before uv could {purpose}")) from None
         if result.returncode:
             said = result.stderr.decode(errors="replace").strip()
-            error = _Unsatisfiable if result.returncode == 1 else InstallError
+            error = _Unsatisfiable if result.returncode == 1 else UserError
             raise error(without_secrets(f"uv could not {purpose}:\n{said}"))
 
     def _evict(self) -> None:
-        """Least recently used first. Environments share the files of a package, so each pin counts once."""
+        """Least recently used first."""
         with locked(self.folder / "evict", fcntl.LOCK_EX):
             for cut_short in (mark.parent for mark in self.folder.glob("*/pyvenv.cfg")):
                 if not (cut_short / _READY).exists():
                     _remove_unless_in_use(cut_short)
-            marks = sorted(self.folder.glob(f"*/{_READY}"), key=lambda mark: mark.stat().st_mtime)
-            kept = {mark.parent: msgspec.json.decode(mark.read_bytes(), type=dict[str, int]) for mark in marks}
-            before = _shared(kept)
-            for folder in list(kept):
-                if sum(_shared(kept).values()) <= self._limit_bytes:
+            before = {record.name for record in self.folder.glob(_INSTALLED)}
+            for mark in sorted(self.folder.glob(f"*/{_READY}"), key=lambda mark: mark.stat().st_mtime):
+                if _disk_bytes([kept.parent for kept in self.folder.glob(f"*/{_READY}")]) <= self._limit_bytes:
                     break
-                if _remove_unless_in_use(folder):
-                    del kept[folder]
-            unused = {pin.partition("==")[0] for pin in before.keys() - _shared(kept).keys()}
+                _remove_unless_in_use(mark.parent)
+            after = {record.name for record in self.folder.glob(_INSTALLED)}
+            unused = {name.partition("-")[0] for name in before - after}
             if unused and "UV_CACHE_DIR" not in os.environ:
-                with contextlib.suppress(InstallError):
+                with contextlib.suppress(UserError):
                     self._uv("clean its cache", ["cache", "clean", *sorted(unused)])
 
 
@@ -232,30 +203,18 @@ def _check_pins(versions: Mapping[str, str], requirements: Sequence[str]) -> Non
     for name, requirement in torch_requirements.by_name(requirements).items():
         version = versions.get(name)
         if version and not requirement.marker and not requirement.specifier.contains(version, prereleases=True):
-            raise InstallError(
+            raise UserError(
                 f"uv chose {name} {version} in place of {requirement}, as override-dependencies or UV_OVERRIDE tells "
                 f"it to. Take {name} out of the overrides, or set UV_NO_CONFIG=1."
             )
 
 
-def _remove_unless_in_use(folder: Path) -> bool:
-    try:
-        with locked(folder.with_suffix(".use"), fcntl.LOCK_EX | fcntl.LOCK_NB):
-            (folder / _READY).unlink(missing_ok=True)
-            shutil.rmtree(folder, ignore_errors=True)
-    except BlockingIOError:
-        return False
-    return True
+def _remove_unless_in_use(folder: Path) -> None:
+    with contextlib.suppress(BlockingIOError), locked(folder.with_suffix(".use"), fcntl.LOCK_EX | fcntl.LOCK_NB):
+        (folder / _READY).unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def _shared(sizes: Mapping[Path, Mapping[str, int]]) -> dict[str, int]:
-    return {pin: size for environment in sizes.values() for pin, size in environment.items()}
-
-
-def _sizes(folder: Path) -> dict[str, int]:
-    sizes = {}
-    for record in folder.glob("lib/*/site-packages/*.dist-info/RECORD"):
-        package = importlib.metadata.Distribution.at(record.parent)
-        listed = (line.rpartition(",")[2] for line in record.read_text(errors="replace").splitlines())
-        sizes[f"{canonicalize_name(package.name)}=={package.version}"] = sum(int(n) for n in listed if n.isdigit())
-    return sizes
+def _disk_bytes(folders: Sequence[Path]) -> int:
+    """Environments share the files of a package, and du counts each file once."""
+    return 1024 * int(subprocess.run(["du", "-skc", *folders], capture_output=True).stdout.split()[-2])

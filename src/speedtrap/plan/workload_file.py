@@ -31,6 +31,7 @@ class WorkloadFile:
         self._set_up: list[ast.stmt] = []
         for statement in self._tree.body:
             self._index(statement)
+        self.imported = self._imported()
         self.slow_imports = self._slow_imports()
 
     def _index(self, statement: ast.stmt) -> None:
@@ -53,18 +54,22 @@ class WorkloadFile:
         for name in names:
             self._statements_naming.setdefault(name, []).append(statement)
 
-    def _slow_imports(self) -> tuple[str, ...] | None:
-        """None if importing anything ahead of this file could change what it gets."""
+    def _imported(self) -> set[str]:
+        """Top-level modules."""
         imported = set()
         for node in ast.walk(self._tree):
             if isinstance(node, ast.Import):
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and node.module:
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 imported.add(node.module.partition(".")[0])
+        return imported
+
+    def _slow_imports(self) -> tuple[str, ...] | None:
+        """None if importing anything ahead of this file could change what it gets."""
         source = self.path.read_bytes()
         shadowed = any((self.path.parent / name).exists() for name in _SLOW_IMPORTS)
         prepares = any(word in source for word in (b"environ", b"putenv", b"sys.path"))
-        libraries = tuple(module for name, module in _SLOW_IMPORTS.items() if name in imported)
+        libraries = tuple(module for name, module in _SLOW_IMPORTS.items() if name in self.imported)
         return None if shadowed or (prepares and libraries) else libraries
 
     def apparent_names(self) -> list[str]:

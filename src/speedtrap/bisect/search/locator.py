@@ -23,10 +23,6 @@ _SURE = 0.98
 _RANGE_DOUBT = 0.001
 
 
-class BudgetSpent(Exception):
-    """Raised by a run to end the search with what is known."""
-
-
 @dataclass(frozen=True)
 class LocatedStep:
     good: int
@@ -64,7 +60,7 @@ class SearchResult:
 class Search:
     count: int
     run: Callable[[int], float | None]
-    """One run of a revision, after a build if need be. None if it cannot be measured."""
+    """One run of a revision, built if need be. None if it cannot be measured. `TimeoutError` ends the search."""
     build_cost: Callable[[], float]
     """How many runs a build takes as long as."""
     model: NoiseModel
@@ -86,7 +82,7 @@ class Search:
             self._explain(self._chain, threshold)
             if self.model.sizes_add_up:
                 self._drop_undone(threshold)
-        except BudgetSpent:
+        except TimeoutError:
             found.budget_spent = True
         found.steps = _that_matter(self._regressions(), threshold) if self.model.sizes_add_up else self._regressions()
         return found
@@ -155,7 +151,7 @@ class Search:
                     self._failed_rounds = 0
                     return LocatedStep(*located), ends
                 self._suspect = LocatedStep(span[0], span[-1], None)
-        except BudgetSpent:
+        except TimeoutError:
             if self._suspect:
                 self._found.steps.append(self._suspect)
             raise

@@ -10,7 +10,7 @@ from typing import Literal
 from speedtrap.core.metrics import describe, format_bytes
 from speedtrap.envs.commands import ALARMING, LONGEST_LINE
 
-Ending = Literal["passed", "failed", "skipped", "timed out"]
+Ending = Literal["passed", "failed", "skipped", "timed out", "unbuildable"]
 
 _NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d*)?|\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _FIGURE = re.compile(rf"(?:(?P<label>[^:=]+)[:=]\s*)?(?P<number>{_NUMBER})\s*(?P<unit>(?:[^\W\d]|[%×/])+)?")

@@ -1,35 +1,17 @@
 from __future__ import annotations
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from speedtrap.cli.interrupts import exiting_on_signals
-from speedtrap.cli.options import document_format_option, python_option, settings_option, store_option
+from speedtrap.cli.options import document_format_option, positive, python_option, settings_option, store_option, take
 from speedtrap.core.errors import UserError
 
 if TYPE_CHECKING:
-    from speedtrap.bisect.bisection import BisectOptions
     from speedtrap.bisect.request import BisectRequest
     from speedtrap.bisect.result import BisectResult
-
-_CELL_OPTIONS = (
-    *("workload", "metric", "config", "mode", "dtype", "device"),
-    *("batch_size", "threads", "python", "settings_path"),
-)
-
-
-def _positive(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        if 0 < (number := float(text.removesuffix("%"))) < math.inf:
-            return number
-    except ValueError:
-        pass
-    raise click.BadParameter(f"{text!r} is not a number above 0.")
 
 
 @click.command("bisect")
@@ -47,13 +29,19 @@ def _positive(_: click.Context, __: click.Parameter, text: str | None) -> float 
     type=click.Choice(["performance", "functional"], case_sensitive=False),
     help="Go by the figure on the last line of output, or by the exit code.  [default: by what the ends print]",
 )
-@click.option("--threshold", metavar="PERCENT", callback=_positive, help="The least change that counts.  [default: 10]")
-@click.option("--workload", metavar="FILE.py:NAME|SUITE:NAME", help="Measure this, in place of a command.")
+@click.option(
+    "--threshold",
+    "threshold_percent",
+    metavar="PERCENT",
+    type=positive,
+    help="The least change that counts.  [default: 10]",
+)
+@click.option("--workload", "suites", metavar="FILE.py:NAME|SUITE:NAME", multiple=True, help="In place of a command.")
 @click.option("--metric", metavar="NAME", help="Of the workload: a metric, or status.  [default: latency_ms]")
-@click.option("--config", metavar="NAME", help="Which cell of the workload, as are the five options below.")
-@click.option("--mode", metavar="MODE")
-@click.option("--dtype", metavar="DTYPE")
-@click.option("--device", metavar="NAME")
+@click.option("--config", "configs", metavar="NAME", multiple=True, help="Its cell, with the five options below.")
+@click.option("--mode", "modes", metavar="MODE", multiple=True)
+@click.option("--dtype", "dtypes", metavar="DTYPE", multiple=True)
+@click.option("--device", metavar="NAME", default="")
 @click.option("--batch-size", metavar="N", type=int)
 @click.option("--threads", metavar="N", type=int)
 @python_option
@@ -62,9 +50,11 @@ def _positive(_: click.Context, __: click.Parameter, text: str | None) -> float 
 @click.option("--source", metavar="DIR|URL", help="Narrow a version to a commit, by building wheels from here.")
 @click.option("--recipe", type=click.Choice(["pytorch"]), help="Build the commits of --repo as PyTorch's.")
 @click.option(
-    "--timeout", metavar="SECONDS", callback=_positive, help="A run that takes longer is slow, or has failed."
+    "--timeout", "timeout_s", metavar="SECONDS", type=positive, help="A run that takes longer is slow, or has failed."
 )
-@click.option("--budget", metavar="SECONDS", callback=_positive, help="Then stop, with the range reached so far.")
+@click.option(
+    "--budget", "budget_s", metavar="SECONDS", type=positive, help="Then stop, with the range reached so far."
+)
 @click.option(
     "--logs",
     metavar="DIR",
@@ -74,18 +64,7 @@ def _positive(_: click.Context, __: click.Parameter, text: str | None) -> float 
 @click.option("--job-summary", is_flag=True, help="Add the result to the summary of this GitHub Actions job.")
 @document_format_option
 @store_option
-def command(
-    finding: str | None,
-    kind: Any,
-    threshold: float | None,
-    timeout: float | None,
-    budget: float | None,
-    logs: Path | None,
-    job_summary: bool,
-    output_format: str,
-    store_path: Path,
-    **searched: Any,
-) -> None:
+def command(finding: str | None, job_summary: bool, output_format: str, store_path: Path, **options: Any) -> None:
     """Find the commit, release or nightly that made a command slower, or made it fail.
 
     COMMAND runs in a private checkout of each commit, or with each version's environment first on PATH. It exits 0
@@ -99,47 +78,44 @@ def command(
       speedtrap bisect --package torch --good 2.6.0 --bad 2.9.1 --workload models.py:Mlp
       speedtrap bisect --finding 3fa9c2d1
     """
-    from speedtrap.bisect.bisection import BisectOptions
     from speedtrap.bisect.request import BisectRequest
-    from speedtrap.report.views.bisect_view import Recorder
+    from speedtrap.report.views.bisect_view import write_files
 
-    cell = {name: searched.pop(name) for name in _CELL_OPTIONS}
-    if any(cell.values()) and (finding or not cell["workload"]):
+    result = None
+
+    def keep(latest: BisectResult) -> None:
+        nonlocal result
+        write_files(result := latest)
+
+    request = BisectRequest(store_path, lambda line: click.echo(line, err=True), keep, **take(BisectRequest, options))
+    if any(options.values()) and (finding or not options["suites"]):
         raise UserError("--metric, --config, --python and the like go with --workload, and that not with --finding.")
-    recorder = Recorder(lambda line: click.echo(line, err=True))
-    request = BisectRequest(**searched)
-    options = BisectOptions(store_path, recorder, kind, threshold, timeout, budget, logs)
     try:
-        with exiting_on_signals(lambda: _show(recorder.result, output_format, job_summary)):
-            _search(finding, cell, request, options)
+        with exiting_on_signals(lambda: _show(result, output_format, job_summary)):
+            _search(finding, request, options)
     except UserError:
         # People read the error. A program still gets a verdict, and no culprit.
-        _show(recorder.result, output_format if output_format != "text" else None, job_summary)
-        if recorder.result and recorder.result.builds:
-            click.echo(f"Logs: {recorder.result.logs}", err=True)
+        _show(result, output_format if output_format != "text" else None, job_summary)
+        if result and result.builds:
+            click.echo(f"Logs: {result.logs}", err=True)
         raise
-    _show(recorder.result, output_format, job_summary)
+    _show(result, output_format, job_summary)
 
 
-def _search(finding: str | None, cell: dict[str, Any], request: BisectRequest, options: BisectOptions) -> BisectResult:
-    if finding is not None:
-        from speedtrap.analysis.findings.review import review
-        from speedtrap.bisect.of_finding import bisect_finding
-        from speedtrap.store import Store
-
-        store = Store(options.store)
-        return bisect_finding(store, review(store).finding(finding), request, options)
-    if cell["workload"]:
-        from speedtrap.bisect.of_workload import bisect_workload
-        from speedtrap.plan.selection import Selection
-
-        named: dict[str, Any] = {f"{name}s": (cell[name],) for name in ("config", "mode", "dtype") if cell[name]}
-        named |= {name: cell[name] for name in ("device", "batch_size", "threads") if cell[name] is not None}
-        selection = Selection((cell["workload"],), **named)
-        return bisect_workload(selection, cell["metric"], cell["python"], cell["settings_path"], request, options)
+def _search(finding: str | None, request: BisectRequest, cell: dict[str, Any]) -> BisectResult:
     from speedtrap.bisect.of_command import bisect_command
 
-    return bisect_command(request, options)
+    if finding is None and not cell["suites"]:
+        return bisect_command(request)
+    from speedtrap.analysis.findings.review import review
+    from speedtrap.bisect.of_cell import bisect_finding, bisect_workload
+    from speedtrap.plan.selection import Selection
+    from speedtrap.store import Store
+
+    if finding is None:
+        selection = Selection(**take(Selection, cell))
+        return bisect_workload(selection, request, cell["metric"], cell["python"], cell["settings_path"])
+    return bisect_finding(store := Store(request.store), review(store).finding(finding), request)
 
 
 def _show(result: BisectResult | None, output_format: str | None, job_summary: bool) -> None:

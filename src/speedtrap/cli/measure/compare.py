@@ -1,13 +1,21 @@
 from __future__ import annotations
 
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from speedtrap.cli.interrupts import exiting_on_signals
 from speedtrap.cli.measure import run
-from speedtrap.cli.options import document_format_option, posting_options, python_option, settings_option
+from speedtrap.cli.options import (
+    document_format_option,
+    ignored_store_option,
+    positive,
+    posting_options,
+    python_option,
+    settings_option,
+    take,
+)
 from speedtrap.core.errors import UserError
 
 # These choose cells and limits just as they do for `run`.
@@ -20,42 +28,40 @@ _AS_IN_RUN = (
 @click.command("compare")
 @click.option("--base", metavar="SIDE", multiple=True, help="What you have; repeat it to combine kinds.")
 @click.option("--new", metavar="SIDE", multiple=True, help="What you might move to; likewise.")
-@click.option("--with", "extra", metavar="REQUIREMENT", multiple=True, help="Also install this where a side installs.")
+@click.option(
+    "--with",
+    "extra_requirements",
+    metavar="REQUIREMENT",
+    multiple=True,
+    help="Also install this where a side installs.",
+)
 @click.option("--build", metavar="COMMAND", default="", help="A shell command to run in each git: side's checkout.")
 @click.option(
     "--build-timeout",
-    type=click.FloatRange(0, min_open=True),
+    "build_timeout_s",
+    type=positive,
     default=4 * 3600,
     metavar="SECONDS",
     help="Stop a build that takes longer.  [default: 4 hours]",
 )
 @click.option(
-    "--tolerance", type=float, default=5, metavar="PERCENT", help="Smaller changes are the same.  [default: 5]"
+    "--tolerance", type=positive, default=5, metavar="PERCENT", help="Smaller changes are the same.  [default: 5]"
 )
-@click.option("--budget", type=float, metavar="SECONDS", help="For measuring.  [default: 240 a cell, at least 480]")
+@click.option("--budget", type=positive, metavar="SECONDS", help="For measuring.  [default: 240 a cell, at least 480]")
 @click.option("--strict", is_flag=True, help="Also exit 1 if the comparison is undecided.")
 @python_option
 @document_format_option
 @posting_options
 @settings_option
-@click.option("--store", hidden=True, expose_value=False, help="Every command takes it; this one stores nothing.")
+@ignored_store_option
 def command(
     base: tuple[str, ...],
     new: tuple[str, ...],
-    extra: tuple[str, ...],
-    build: str,
-    build_timeout: float,
     tolerance: float,
     budget: float | None,
     strict: bool,
     plan_name: str,
-    python: str | None,
     output_format: str,
-    comment: int | None,
-    repository: str | None,
-    job_summary: bool,
-    dry_run: bool,
-    settings_path: Path | None,
     **chosen: Any,
 ) -> None:
     """Tell whether workloads are better or worse on a new side than on a base.
@@ -87,26 +93,19 @@ def command(
 
     if not base and not new:
         raise UserError("give --base, --new or both, as in --base torch==2.9.1 --new torch==2.14.1.")
-    if not 0 < tolerance < 1000:
-        raise UserError(f"--tolerance is a percentage above 0, such as 5, and is {tolerance:g}.")
-    if budget is not None and not 0 < budget < 1e7:
-        raise UserError(f"--budget is a number of seconds above 0, such as 600, and is {budget:g}.")
-    specs, selection = {"base": SideSpec.parse(base), "new": SideSpec.parse(new)}, Selection(**chosen)
+    specs = {"base": SideSpec.parse(base), "new": SideSpec.parse(new)}
+    destination, given = Destination(**take(Destination, chosen)), take(SharedOptions, chosen)
+    shared = SharedOptions(Selection(**chosen), **given)
     if plan_name:
-        plan = load_settings(settings_path).plan(plan_name)
-        selection, python = plan.overridden_by(selection), python or plan.python or None
+        plan = load_settings(shared.settings_path).plan(plan_name)
+        shared = replace(shared, selection=plan.overridden_by(shared.selection), python=shared.python or plan.python)
 
     def say(line: str) -> None:
         click.echo(printable(line), err=True)
 
     with exiting_on_signals(lambda: say("Interrupted.")):
         comparison = compare(
-            specs,
-            SharedOptions(selection, python, extra, build, build_timeout, settings_path),
-            tolerance / 100,
-            budget,
-            say,
-            lambda comparison, match: say(compare_view.progress_line(comparison, match)),
+            specs, shared, tolerance / 100, budget, say, lambda *so_far: say(compare_view.progress_line(*so_far))
         )
         blocks = compare_view.document(comparison)
         print_document(output_format, json_output.record(comparison), lambda: blocks)
@@ -115,7 +114,7 @@ def command(
     # Without the revisions, so that each push to a pull request updates the same comment.
     sides = [text for text in (*base, *new) if not text.startswith("git:")]
     key = f"compare {plan_name} {sorted(chosen.items())} {sides}"
-    for step in send(blocks, key, Destination(comment, repository, job_summary, dry_run)):
+    for step in send(blocks, key, destination):
         say(step)
     raise SystemExit(int(comparison.failed or (strict and comparison.undecided)))
 

@@ -43,18 +43,7 @@ def _spellings(flag: str) -> list[str]:
     return list(dict.fromkeys([flag, "--" + flag[2:].replace("-", "_")]))
 
 
-class _Harness(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except click.NoSuchOption as error:
-            close = f" Did you mean {error.possibilities[0]}?" if error.possibilities else ""
-            raise UserError(
-                f"speedtrap cannot honour {error.option_name}.{close} `speedtrap harness --help` lists what it can."
-            ) from None
-
-
-@click.command("harness", cls=_Harness)
+@click.command("harness")
 @click.argument("suite", required=False)
 @together(*(click.option(*_spellings(flag), is_flag=True, help=text) for flag, text in _SWITCHES.items()))
 @click.option("--backend", metavar="NAME")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from speedtrap.cli.options import format_option, python_option, settings_option, store_option
+from speedtrap.cli.options import format_option, ignored_store_option, python_option, settings_option
 
 
 @click.command("list")
@@ -12,10 +12,8 @@ from speedtrap.cli.options import format_option, python_option, settings_option,
 @format_option
 @python_option
 @settings_option
-@store_option
-def command(
-    suites: tuple[str, ...], output_format: str, python: str | None, settings_path: Path | None, store_path: Path
-) -> None:
+@ignored_store_option
+def command(suites: tuple[str, ...], output_format: str, python: str | None, settings_path: Path | None) -> None:
     """Show the suites, configs and plans, or a suite's workloads.
 
     \b
@@ -23,9 +21,7 @@ def command(
       speedtrap list
       speedtrap list timm_models
     """
-    import msgspec
-
-    from speedtrap.cli.printing import print_text
+    from speedtrap.cli.printing import print_document
     from speedtrap.plan.selection import Selection
     from speedtrap.plan.settings import load_settings
     from speedtrap.report.views import catalog_view
@@ -37,7 +33,4 @@ def command(
             sections = catalog_view.workloads(session.entries())
         else:
             sections = catalog_view.overview(session.catalog, settings)
-    if output_format == "json":
-        click.echo(msgspec.json.encode(sections))
-    else:
-        print_text(catalog_view.section_blocks(sections))
+    print_document(output_format, sections, lambda: list(catalog_view.section_blocks(sections)))

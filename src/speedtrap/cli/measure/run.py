@@ -9,7 +9,7 @@ import click
 
 from speedtrap.cli import completion
 from speedtrap.cli.interrupts import showing_progress
-from speedtrap.cli.options import format_option, python_option, settings_option, store_option
+from speedtrap.cli.options import format_option, python_option, settings_option, store_option, take
 from speedtrap.core.errors import UserError
 
 if TYPE_CHECKING:
@@ -81,15 +81,9 @@ if TYPE_CHECKING:
 @settings_option
 @store_option
 def command(
-    python: str | None,
-    plan_name: str,
-    explain: bool,
     switches: str,
     shard: str | None,
-    durations: Path | None,
     slurm: bool | None,
-    name: str | None,
-    trigger: str | None,
     resume: bool,
     dry_run: bool,
     output_format: str,
@@ -116,22 +110,17 @@ def command(
     from speedtrap.runner.slurm import launch_on_slurm
     from speedtrap.store import Store
 
-    if plan_name and chosen["dashboard_tag"]:
+    if chosen["plan_name"] and chosen["dashboard_tag"]:
         raise UserError("give either --plan or --dashboard-tag.")
     if resume and dry_run:
         raise UserError("--resume measures, and --dry-run does not. `speedtrap show RUN` lists what is missing.")
     store = Store(store_path)
     request = launch.RunRequest(
         load_settings(settings_path),
-        plan_name,
-        Selection(**chosen),
-        python,
-        name,
-        trigger,
-        explain,
-        switched_off(switches),
-        None if shard is None else Shard.parse(shard),
-        durations,
+        overrides=Selection(**take(Selection, chosen)),
+        switched_off=switched_off(switches),
+        shard=None if shard is None else Shard.parse(shard),
+        **chosen,
     )
     if dry_run:
         _print_plan(store, request, output_format)
@@ -140,8 +129,8 @@ def command(
         request = launch.unfinished(store, request)
     if slurm is None:
         slurm = request.named_plan.slurm is not None and not request.shard
-    if slurm and name and not (resume or request.shard):
-        store.check_new_name(name)
+    if slurm and request.name and not (resume or request.shard):
+        store.check_new_name(request.name)
     with showing_progress(store) as progress:
         run = (launch_on_slurm if slurm else launch.resume if resume else launch.launch)(store, request, progress)
     # A shard answers for its own cells alone.

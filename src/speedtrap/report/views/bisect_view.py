@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from speedtrap.bisect import messages
 from speedtrap.bisect.result import BisectedChange, BisectResult
-from speedtrap.core.text import duration, format_ratio, listed, plural, printable
+from speedtrap.core.text import duration, format_ratio, listed, plural
 from speedtrap.envs.checkouts import short
 from speedtrap.report.render import document as doc
 from speedtrap.report.render.markdown import to_markdown
@@ -18,20 +18,9 @@ _HEADINGS = {"found": "found", "range": "narrowed to a range", "no_change": "no 
 _MOST_SUSPECTS = 20
 
 
-class Recorder:
-    """Leaves summary.md and result.json beside the logs."""
-
-    def __init__(self, write_line: Callable[[str], None]) -> None:
-        self._write_line = write_line
-        self.result: BisectResult | None = None
-
-    def say(self, line: str) -> None:
-        self._write_line(printable(line))
-
-    def keep(self, result: BisectResult) -> None:
-        self.result = result
-        Path(result.logs, "result.json").write_bytes(msgspec.json.encode(result) + b"\n")
-        Path(result.logs, "summary.md").write_bytes(to_markdown(blocks(result)).encode(errors="replace"))
+def write_files(result: BisectResult) -> None:
+    Path(result.logs, "result.json").write_bytes(msgspec.json.encode(result) + b"\n")
+    Path(result.logs, "summary.md").write_bytes(to_markdown(blocks(result)).encode(errors="replace"))
 
 
 def blocks(result: BisectResult, with_runs: bool = True) -> list[doc.Block]:

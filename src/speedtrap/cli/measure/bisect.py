@@ -36,11 +36,11 @@ if TYPE_CHECKING:
     type=positive,
     help="The least change that counts.  [default: 10]",
 )
-@click.option("--workload", "suites", metavar="FILE.py:NAME|SUITE:NAME", multiple=True, help="In place of a command.")
+@click.option("--workload", metavar="FILE.py:NAME|SUITE:NAME", help="Measure this, in place of a command.")
 @click.option("--metric", metavar="NAME", help="Of the workload: a metric, or status.  [default: latency_ms]")
-@click.option("--config", "configs", metavar="NAME", multiple=True, help="Its cell, with the five options below.")
-@click.option("--mode", "modes", metavar="MODE", multiple=True)
-@click.option("--dtype", "dtypes", metavar="DTYPE", multiple=True)
+@click.option("--config", metavar="NAME", help="Which cell of the workload, as are the five options below.")
+@click.option("--mode", metavar="MODE")
+@click.option("--dtype", metavar="DTYPE")
 @click.option("--device", metavar="NAME", default="")
 @click.option("--batch-size", metavar="N", type=int)
 @click.option("--threads", metavar="N", type=int)
@@ -88,7 +88,7 @@ def command(finding: str | None, job_summary: bool, output_format: str, store_pa
         write_files(result := latest)
 
     request = BisectRequest(store_path, lambda line: click.echo(line, err=True), keep, **take(BisectRequest, options))
-    if any(options.values()) and (finding or not options["suites"]):
+    if any(options.values()) and (finding or not options["workload"]):
         raise UserError("--metric, --config, --python and the like go with --workload, and that not with --finding.")
     try:
         with exiting_on_signals(lambda: _show(result, output_format, job_summary)):
@@ -105,7 +105,7 @@ def command(finding: str | None, job_summary: bool, output_format: str, store_pa
 def _search(finding: str | None, request: BisectRequest, cell: dict[str, Any]) -> BisectResult:
     from speedtrap.bisect.of_command import bisect_command
 
-    if finding is None and not cell["suites"]:
+    if finding is None and not cell["workload"]:
         return bisect_command(request)
     from speedtrap.analysis.findings.review import review
     from speedtrap.bisect.of_cell import bisect_finding, bisect_workload
@@ -113,7 +113,8 @@ def _search(finding: str | None, request: BisectRequest, cell: dict[str, Any]) -
     from speedtrap.store import Store
 
     if finding is None:
-        selection = Selection(**take(Selection, cell))
+        named: dict[str, Any] = {f"{name}s": (cell[name],) for name in ("config", "mode", "dtype") if cell[name]}
+        selection = Selection((cell["workload"],), **named, **take(Selection, cell))
         return bisect_workload(selection, request, cell["metric"], cell["python"], cell["settings_path"])
     return bisect_finding(store := Store(request.store), review(store).finding(finding), request)
 

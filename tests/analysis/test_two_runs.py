@@ -4,7 +4,8 @@ import pytest
 from dashboard_helpers import content_of
 from nights import Nights
 
-from speedtrap.analysis.two_runs import has_moved
+from speedtrap import Cell, Result, Status
+from speedtrap.analysis.two_runs import CellPair, RunDifference, has_moved
 from speedtrap.dashboard.site_data import SiteData
 from speedtrap.report.model import make_report
 
@@ -24,6 +25,20 @@ def test_two_runs_and_two_configs_agree_on_what_moved(tmp_path, factor, moved):
     worse = {change.cell.workload for change in make_report(nights.store, run, base).difference.worse}
     rows = content_of(SiteData(nights.store, live=True, private=True).script("configs-0-1").decode())["tradeoffs"]
     assert worse == {row["cell"]["workload"] for row in rows if row["moved"]} == ({"bert"} if moved else set())
+
+
+@pytest.mark.parametrize(
+    ("status", "metrics", "counts"),
+    [("wrong", {}, (1, 0)), ("crash", {}, (1, 0)), ("not_compiled", {"latency_ms": 2}, (0, 1))],
+)
+def test_a_partly_compiled_cell_is_still_gated(status, metrics, counts):
+    def result(status, metrics):
+        cell = Cell("suite", "model", "default", "inference", "float32", "cpu")
+        return Result(cell, "machine", "method", Status(status), "", "", None, metrics)
+
+    difference = RunDifference("base", "new")
+    difference.add(CellPair(result("not_compiled", {"latency_ms": 1}), result(status, metrics)), {})
+    assert (len(difference.newly_failing), len(difference.worse)) == counts
 
 
 def test_a_note_does_not_deny_a_move_that_is_small_beside_the_finding(nights):

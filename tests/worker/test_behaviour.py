@@ -78,6 +78,8 @@ def test_gradients_that_are_absent_or_belong_to_an_input(cli):
     expected = {
         "train_unused_head_with_adamw": ("wrong", "is zeros, and None in eager"),
         "train_unused_head_with_sgd": ("pass", ""),
+        "train_own_dropout": ("unchecked", "distributions look alike"),
+        "train_backward_draws_again": ("wrong", "does not fit the compiled forward pass"),
         "train_detached_output": ("wrong", "output[1].requires_grad is False"),
         "train_input_requires_grad": ("wrong", "gradient of input[0]"),
     }
@@ -88,7 +90,9 @@ def test_gradients_that_are_absent_or_belong_to_an_input(cli):
 def test_what_needs_more_than_a_comparison_of_values(cli):
     outcomes = by_workload(cli.measure(WORKLOADS / "hard_to_judge.py", "-x", "train_", "--memory-cap", "3", code=1))
     sound = ("other_layout", "nondeterministic_kernel", "tf32", "large_and_exact", "page_faults")
-    expected = dict.fromkeys(sound, ("pass", "")) | {
+    expected = dict.fromkeys((*sound, "static_address", "gathers_its_outputs"), ("pass", "")) | {
+        "float64_is_unrelated": ("unchecked", "nothing like float64's"),
+        "no_float64_and_off_in_16_bits": ("unchecked", "Rounding could explain that"),
         "dropped_cast": ("wrong", "emulate_precision_casts"),
         "nondeterministic_kernel_hides_no_fault": ("wrong", OFF),
         "tf32_hides_no_fault": ("wrong", OFF),
@@ -102,6 +106,9 @@ def test_what_needs_more_than_a_comparison_of_values(cli):
     assert "at a batch size of 8" in outcomes["large_and_exact"]["evidence"]["accuracy_pass"]
     assert outcomes["recompile_limit"]["metrics"]["speedup"] > 0
     assert "speedup" not in outcomes["compiled_behind_our_back"]["metrics"]
+
+    gathering = outcomes["gathers_its_outputs"]["metrics"]
+    assert gathering["peak_memory_bytes"] < 1.5 * gathering["eager_peak_memory_bytes"]
 
     faulting = outcomes["page_faults"]
     assert faulting["evidence"]["default_malloc_latency_ms"] > faulting["metrics"]["latency_ms"]
@@ -119,8 +126,9 @@ def test_packed_weights_count_as_what_they_hold(cli):
         "    return speedtrap.Workload(model, torch.randn(64, 256))\n"
     )
     [outcome] = cli.measure("layers.py", "--config", "freezing").values()
+    # MKL reserves about 8 MB for each, and touches little more than the weight's size.
     weights = 8 * 256 * 256 * 4
-    assert weights < outcome["metrics"]["peak_memory_bytes"] < 3 * weights
+    assert weights < outcome["metrics"]["peak_memory_bytes"] < 5 * weights
 
 
 @pytest.mark.skipif(not (SHARED / "cases").is_dir(), reason="needs the shared cases")

@@ -173,3 +173,61 @@ def no_float64_and_far_off():
 def page_faults():
     # Above 32 MiB, glibc maps every allocation afresh.
     return planted(lambda x: x.expand(1 << 21, -1).add(1)[-1].clone(), "eager", torch.randn(1, 8))
+
+
+@speedtrap.workload
+def float64_is_unrelated():
+    return planted(lambda x: x * torch.finfo(x.dtype).eps * 1e7, changing(lambda outputs, _: [outputs[0] * 1.5]))
+
+
+@speedtrap.workload
+def no_float64_and_off_in_16_bits():
+    def step(x):
+        assert x.dtype != torch.float64
+        return x.sin()
+
+    return planted(step, changing(lambda outputs, _: [outputs[0] * 1.05]), lambda: batch().bfloat16(), cast=False)
+
+
+@speedtrap.workload
+def static_address():
+    x = batch()
+    torch._dynamo.mark_static_address(x, guard=True)
+    return planted(lambda x: x.add_(1).sin(), "eager", x)
+
+
+@speedtrap.workload
+def gathers_its_outputs():
+    compiled, seen = torch.compile(Block(), backend="eager"), []
+    return Workload(lambda x: seen.append(compiled(x)) or seen[-1], batch)
+
+
+class _Masks(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, draws_again):
+        context.mask, context.draws_again = torch.rand_like(x).lt(0.5), draws_again
+        return x * context.mask
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * (torch.rand_like(gradient).lt(0.5) if context.draws_again else context.mask), None
+
+
+def _own_dropout(draws_again):
+    def backend(graph, _):
+        # The first draw puts it out of step with eager's generator.
+        return lambda weight: [torch.rand(1), _Masks.apply(weight, draws_again)][1:]
+
+    holder = nn.ParameterList([torch.randn(4096)])
+    masked = torch.compile(lambda weight: weight * torch.rand_like(weight).lt(0.5), backend=backend)
+    return Workload(lambda: masked(holder[0]), (), loss=lambda output: output.sum().div(64).add(3).square())
+
+
+@speedtrap.workload
+def train_own_dropout():
+    return _own_dropout(draws_again=False)
+
+
+@speedtrap.workload
+def train_backward_draws_again():
+    return _own_dropout(draws_again=True)

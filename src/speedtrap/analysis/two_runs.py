@@ -81,7 +81,7 @@ class CellPair:
     @property
     def differences(self) -> dict[str, Difference]:
         """By metric, for all that both measured. Empty if they are unlike or either failed."""
-        if self.unlike or self.base.status.failed or self.new.status.failed:
+        if self.unlike or not (self.base.ran and self.new.ran):
             return {}
         base, new = self.base.metrics, self.new.metrics
         return {name: Difference(name, value, new[name]) for name, value in base.items() if name in new}
@@ -130,15 +130,17 @@ class RunDifference:
     def add(self, pair: CellPair, limit_of: Mapping[str, float]) -> None:
         base, new, runs = pair.base, pair.new, (self.base, self.run)
         lost_its_check = base.status is Status.PASS and new.status is Status.UNCHECKED
-        if lost_its_check or (base.status.worked and not new.status.worked):
+        # An error that has become a wrong answer is worse than it was: nobody will see it any more.
+        went_wrong = new.status is Status.WRONG and base.status not in (Status.WRONG, Status.MISSING, Status.SKIPPED)
+        if lost_its_check or went_wrong or (base.status.worked and not new.status.worked) or (base.ran and not new.ran):
             self.newly_failing.append(
                 Regression(new.cell, new.machine, "status", base.status, new.status, *runs, True, reason=new.reason)
             )
         elif base.status.failed and new.status.worked:
             self.fixed += 1
-        elif new.status.worked and pair.unlike:
+        elif new.ran and pair.unlike:
             self.unlike[pair.unlike] = self.unlike.get(pair.unlike, 0) + 1
-        elif new.status.worked:
+        elif new.ran:
             self.compared += 1
         differences = pair.differences
         for metric, difference in differences.items():

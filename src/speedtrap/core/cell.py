@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -51,6 +51,10 @@ class Status(str, Enum):
     @property
     def failed(self) -> bool:
         return self not in (Status.PASS, Status.UNCHECKED, Status.SKIPPED)
+
+    def has_figures(self, metrics: Container[str]) -> bool:
+        """They mean something if the cell worked, or was timed with only a part of it compiled."""
+        return self.worked or (self is Status.NOT_COMPILED and "latency_ms" in metrics)
 
 
 def count_statuses(statuses: Iterable[Status]) -> dict[Status, int]:
@@ -142,8 +146,7 @@ class Outcome:
 
     @property
     def ran(self) -> bool:
-        """Its figures mean something: it worked, or it was timed with only a part of it compiled."""
-        return self.status.worked or (self.status is Status.NOT_COMPILED and "latency_ms" in self.metrics)
+        return self.status.has_figures(self.metrics)
 
     @property
     def failed(self) -> bool:

@@ -46,6 +46,10 @@ class Result:
     seconds: float | None
     metrics: dict[str, float]
 
+    @property
+    def ran(self) -> bool:
+        return self.status.has_figures(self.metrics)
+
 
 @dataclass
 class Series:

@@ -186,7 +186,7 @@ class Cuda(Device):
             for segment in torch.cuda.memory_snapshot()
             if any(segment["segment_pool_id"])
         )
-        return int(torch.cuda.max_memory_allocated() + in_graph_pools)
+        return int(torch.cuda.max_memory_allocated() + in_graph_pools) - tensors.our_bytes("cuda")
 
     def free_memory(self, host_cap: int) -> int:
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()

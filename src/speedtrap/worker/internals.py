@@ -198,6 +198,10 @@ def uncompiled(model: Callable[..., Any]) -> Callable[..., Any]:
     return getattr(model, "_orig_mod", model)
 
 
+def has_static_address(tensor: torch.Tensor) -> bool:
+    return bool(getattr(tensor, "_dynamo_static_input_type", None))
+
+
 def base_of(view: torch.Tensor) -> torch.Tensor | None:
     return getattr(view, "_base", None)
 

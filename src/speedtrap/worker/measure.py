@@ -258,6 +258,8 @@ class _Measurement:
                 )
         outcome.metrics["compile_s"] = _beyond_steady(unsteady, seconds)
         self.phases.enter(Phase.MEMORY)
+        # Or whatever the model has gathered in hundreds of timed steps would count, on this side alone.
+        self.prepared.state.restore()
         with counting_cuda_graph("replay") as replays:
             peak = compiled.peak_memory()
         self.evidence.record_cuda_graphs(replays(), wanted=configs.uses_cuda_graphs(self.config, self.device))

@@ -114,6 +114,17 @@ def identical(first: Tensor, second: Tensor) -> bool:
     return torch.equal(first, second) or bool(((first == second) | (first.isnan() & second.isnan())).all())
 
 
+def our_bytes(device_type: str) -> int:
+    """What our copies hold, for a device whose own count has them in it."""
+    marked = (value for value in gc.get_objects() if type(value) is Tensor and hasattr(value, "is_speedtrap_copy"))
+    storages = [
+        tensor.untyped_storage()
+        for tensor in marked
+        if tensor.device.type == device_type and tensor.layout == torch.strided and not tensor.is_nested
+    ]
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
 def live_bytes(device_type: str) -> int:
     """What the tensors alive in this process hold, apart from our copies and the compiler's stand-ins."""
     sizes: dict[int, int] = {}

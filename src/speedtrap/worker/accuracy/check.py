@@ -14,7 +14,7 @@ from speedtrap.core.cell import LAYOUT, Accuracy, Outcome, Status
 from speedtrap.core.config import Config
 from speedtrap.core.jobs import Measure, Phase
 from speedtrap.worker import host, internals
-from speedtrap.worker.accuracy import casts, distribution, kernels
+from speedtrap.worker.accuracy import casts, distribution, kernels, slopes
 from speedtrap.worker.accuracy.checker import Checker, Doubt, Exemptions
 from speedtrap.worker.accuracy.reference_cache import ReferenceCache
 from speedtrap.worker.accuracy.references import References
@@ -102,6 +102,9 @@ class AccuracyCheck:
             checker = self._check_random() if self._drew_other_numbers else self._check_rounding()
         if reason := nothing_to_compare(first.values, self._prepared.training, bool(self._prepared.workload.check)):
             raise CellEnded(Status.UNCHECKED, reason)
+        if checker.unjudged:
+            reason = f"{checker.unjudged[0]} differs from eager's, and eager's is itself nothing like float64's"
+            raise CellEnded(Status.UNCHECKED, reason)
         self._record(checker.closest_pass)
 
     def _add_notes(self, replays_graphs: bool) -> None:
@@ -128,6 +131,8 @@ class AccuracyCheck:
         )
         if name:
             self._wrong(Doubt(case, Agreement(name, math.inf, "eager's distribution", detail, final=True)))
+        if self._prepared.parameters and (detail := slopes.mismatch(self._eager, compiled, case)):
+            self._wrong(Doubt(case, Agreement("the gradient", math.inf, "its own loss", detail, final=True)))
 
     def _float64(self, references: References, case: Case) -> Values | None:
         self._phases.enter(Phase.FLOAT64)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from speedtrap.core.config import Config
 from speedtrap.worker import tensors
-from speedtrap.worker.accuracy.rules import Agreement, Tolerances
+from speedtrap.worker.accuracy.rules import SURELY_ROUNDING, UNRELATED_FLOAT64, Agreement, Tolerances
 from speedtrap.worker.phases import describe_error
 from speedtrap.worker.workload.observation import CHANGED, GRADIENT, OUTPUT, Observation, Values
 from speedtrap.worker.workload.prepared import Case, PreparedWorkload
@@ -69,6 +69,8 @@ class Checker:
         """The outputs whose layout differs: compiled's, and eager's."""
         self.notes: dict[str, str] = {}
         """One for each kind of difference that fails nothing."""
+        self.unjudged: list[str] = []
+        """The outputs that differ from eager's, which is itself more error than result."""
         self.noise: dict[str, float] = {}
         """Eager's own relative error in each tensor, once float64 has been asked."""
 
@@ -83,7 +85,9 @@ class Checker:
 
     def _record(self, doubt: Doubt) -> None:
         agreement = doubt.agreement
-        if agreement.passed:
+        if agreement.rule == UNRELATED_FLOAT64:
+            self.unjudged.append(agreement.name)
+        elif agreement.passed:
             if not self.closest_pass or agreement.margin > self.closest_pass.margin:
                 self.closest_pass = agreement
         elif not any(_is_repeat(doubt, earlier) for earlier in self.doubts):
@@ -182,8 +186,17 @@ class Checker:
                 agreement = replace(agreement, final=True, despite_randomness=True)
                 self._record(Doubt(case, agreement, updated[name], expected))
 
-    def reconsider(self, float64: Callable[[Case], Values | None] = lambda _: None, folded: bool = False) -> None:
-        """Drop the doubts that rounding explains: by float64 where there is one, and else by the dtype."""
+    def excuse_rounding(self) -> None:
+        """Between two eager runs: drop the doubts that rounding in this dtype can add up to."""
+        doubts, self.doubts = self.doubts, []
+        for doubt in doubts:
+            agreement, actual, eager = doubt.agreement, doubt.actual, doubt.eager
+            if not agreement.final and isinstance(actual, Tensor) and isinstance(eager, Tensor):
+                agreement = self.tolerances(doubt.case).without_reference(agreement, actual, eager)
+            self._record(replace(doubt, agreement=agreement))
+
+    def reconsider(self, float64: Callable[[Case], Values | None], folded: bool) -> None:
+        """Drop the doubts that rounding explains: by float64 where there is one, and else only the smallest."""
         doubts, self.doubts = self.doubts, []
         references: dict[str, tuple[Values, float]] = {}
         for doubt in doubts:
@@ -196,7 +209,7 @@ class Checker:
                 if isinstance(truth, Tensor) and truth.shape == eager.shape:
                     agreement = tolerances.against_float64(agreement, actual, eager, truth, shared_noise, folded)
                 else:
-                    agreement = tolerances.without_reference(agreement, actual, eager)
+                    agreement = tolerances.without_reference(agreement, actual, eager, SURELY_ROUNDING)
             self._record(replace(doubt, agreement=agreement))
 
     def weigh(self, case: Case, exact: Values) -> tuple[Values, float]:

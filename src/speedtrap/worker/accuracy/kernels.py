@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 import torch
 
+from speedtrap.worker import internals
+
 
 @contextlib.contextmanager
 def deterministic() -> Iterator[None]:
@@ -15,13 +17,15 @@ def deterministic() -> Iterator[None]:
     was_on = torch.are_deterministic_algorithms_enabled()
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
     flags = cudnn.deterministic, cudnn.benchmark
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    cudnn.deterministic, cudnn.benchmark = True, False
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
-        cudnn.deterministic, cudnn.benchmark = flags
+    # torch's switch also overwrites Inductor's option, which the config may have set.
+    with internals.inductor_options({"deterministic": True}):
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        cudnn.deterministic, cudnn.benchmark = True, False
+        try:
+            yield
+        finally:
+            torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+            cudnn.deterministic, cudnn.benchmark = flags
 
 
 def turn_off_tf32() -> None:

@@ -13,8 +13,9 @@ from torch import Tensor
 from speedtrap.core.cell import Status
 from speedtrap.worker import tensors
 from speedtrap.worker.accuracy import kernels
-from speedtrap.worker.accuracy.checker import Checker, Exemptions
+from speedtrap.worker.accuracy.checker import Checker, Exemptions, tolerances_for
 from speedtrap.worker.accuracy.reference_cache import ReferenceCache
+from speedtrap.worker.accuracy.rules import Tolerances
 from speedtrap.worker.phases import CellEnded, describe_error
 from speedtrap.worker.timing import allocator
 from speedtrap.worker.workload import inputs
@@ -71,7 +72,7 @@ class References:
         # Python state may hold a clock's reading. `unstable_attributes` looks into that if it comes to matter.
         checker = Checker(self._prepared, {case.name: expected}, Exemptions(attributes=True))
         checker.compare(case, seen)
-        checker.reconsider()
+        checker.excuse_rounding()
         return checker
 
     def _variation(self, case: Case, first: Observation) -> dict[str, float]:
@@ -116,8 +117,11 @@ class References:
         """The Python state that eager itself does not set alike twice, such as a time."""
         then = self.observations[case.name]
         *_, now = map(self._eager.observe, self._leading_to(case))
+        tolerances = tolerances_for(self._prepared, then.values)
         return {
-            name for name in then.attributes | now.attributes if not _same(then.values.get(name), now.values.get(name))
+            name
+            for name in then.attributes | now.attributes
+            if not _is_stable(tolerances, name, now.values.get(name, "absent"), then.values.get(name, "absent"))
         }
 
     def float64_fits(self, peak_memory: int | str) -> bool:
@@ -167,7 +171,7 @@ class References:
             prepared.amp = amp
 
 
-def _same(first: Tensor | str | None, second: Tensor | str | None) -> bool:
-    if isinstance(first, Tensor) and isinstance(second, Tensor):
-        return tensors.identical(first, second)
-    return not isinstance(first, Tensor) and not isinstance(second, Tensor) and first == second
+def _is_stable(tolerances: Tolerances, name: str, now: Tensor | str, then: Tensor | str) -> bool:
+    """A tensor may differ by rounding. A single number may not, since two readings of a clock are as close."""
+    agreement = tolerances.against_eager(name, now, then)
+    return agreement.passed if isinstance(then, Tensor) and then.numel() > 1 else not agreement.margin

@@ -20,9 +20,12 @@ LOW_PRECISION_TOLERANCE = 1e-3
 GRADIENT_TOLERANCE = 1e-2
 # How many roundings' worth of error a whole step gathers.
 _ROUNDING_ADDS_UP = 8
+# How many a result may be off by and pass with no reference. Between the two, only float64 can tell.
+SURELY_ROUNDING = 2
 # How far rounding takes the worst element of a large tensor beyond the typical one.
 _WORST_OVER_TYPICAL = 30
 WITHOUT_FLOAT64 = "eager, without float64"
+UNRELATED_FLOAT64 = "a float64 result that eager is far from"
 # Larger values stand for infinity, as in attention masks, and would drown every other error.
 _HUGE = 1e30
 _HOLDS_NAN = "holds NaN where eager does not"
@@ -206,12 +209,12 @@ class Tolerances:
         relative = relative if name.startswith(GRADIENT) else max(relative, errors.pointwise / _WORST_OVER_TYPICAL)
         return Agreement(name, margin, "eager", detail, relative=relative)
 
-    def rounding_share(self, name: str, eager: Tensor) -> float:
+    def rounding_share(self, name: str, eager: Tensor, roundings: int = _ROUNDING_ADDS_UP) -> float:
         """The relative error that is allowed with no reference, or that rounding in this dtype adds up to."""
         if not _is_real_valued(eager):
             return 0.0
         rounding = max(self._rounding(eager), _TF32_ROUNDING if self._tf32 else 0)
-        return max(self._allowed(name, eager), _ROUNDING_ADDS_UP * rounding)
+        return max(self._allowed(name, eager), roundings * rounding)
 
     def most_rounding(self, name: str, eager: Tensor, noise: float | None = None) -> float:
         """The largest relative error that rounding could explain. `noise`: eager's own elsewhere, if that is known."""
@@ -225,7 +228,9 @@ class Tolerances:
             most = _MOST_ROUNDING[False, name.startswith(GRADIENT)]
         return max(most, 2 * self.rounding_share(name, eager), 10 * (noise or 0))
 
-    def without_reference(self, agreement: Agreement, actual: Tensor, eager: Tensor) -> Agreement:
+    def without_reference(
+        self, agreement: Agreement, actual: Tensor, eager: Tensor, roundings: int = _ROUNDING_ADDS_UP
+    ) -> Agreement:
         """Where there is no float64: allows what rounding in this dtype adds up to."""
         if not _is_real_valued(eager):
             return dataclasses.replace(agreement, rule=WITHOUT_FLOAT64)
@@ -234,7 +239,7 @@ class Tolerances:
             size = max(size, self._gradient_size)
         errors = self._errors(actual, eager, eager, size)
         relative = _ratio(errors.rms, max(size, errors.size)) if name.startswith(GRADIENT) else agreement.relative
-        margin = relative / self.rounding_share(name, eager)
+        margin = relative / self.rounding_share(name, eager, roundings)
         return dataclasses.replace(agreement, margin=margin, rule=WITHOUT_FLOAT64)
 
     def noise(self, exact: Values) -> dict[str, float]:
@@ -258,7 +263,7 @@ class Tolerances:
         size, tolerance = self._size(name, eager), self._allowed(name, eager)
         compiled, own = self._errors(actual, exact, eager, size), self._errors(eager, exact, eager, size)
         if not math.isfinite(own.rms):
-            return self.without_reference(agreement, actual, eager)
+            return self.without_reference(agreement, actual, eager, SURELY_ROUNDING)
         low_precision = self._is_low_precision(eager)
         # The fewer the elements, the more of eager's error is luck.
         lenient = eager.numel() <= 16 or (folded and low_precision)
@@ -280,7 +285,10 @@ class Tolerances:
             f"is off by {compiled.rms:.3g} on average and up to {compiled.largest:.3g} when compiled, "
             f"against a float64 result that eager matches {eagers}"
         )
-        return dataclasses.replace(agreement, margin=margin, rule="float64", detail=detail)
+        # Measured against an error as large as the values themselves, any result would pass.
+        says_nothing = name.startswith(OUTPUT) and margin <= 1 and compiled.rms > own.rms > own.size
+        rule = UNRELATED_FLOAT64 if says_nothing else "float64"
+        return dataclasses.replace(agreement, margin=margin, rule=rule, detail=detail)
 
 
 def nothing_to_compare(values: Values, training: bool, own_check: bool) -> str:

@@ -35,8 +35,27 @@ def keep_sharing_with(inputs: Inputs, model: torch.nn.Module) -> None:
             setattr(tensor, _OF_THE_MODEL, True)
 
 
+def keep_static_addresses(inputs: Inputs) -> Inputs:
+    """An input that is marked as staying in one place is restored there, as the model's buffers are."""
+    for tensor in filter(internals.has_static_address, named(inputs).values()):
+        setattr(tensor, _OF_THE_MODEL, True)
+    return inputs
+
+
+def never_copied(inputs: Inputs) -> list[tuple[str, Tensor]]:
+    return [(name, tensor) for name, tensor in named(inputs).items() if _is_the_models(tensor)]
+
+
 def _is_the_models(tensor: Tensor, dtype: torch.dtype | None = None) -> bool:
     return hasattr(tensor, _OF_THE_MODEL) and (dtype in (None, tensor.dtype) or not tensor.is_floating_point())
+
+
+def not_counted(inputs: Inputs) -> Inputs:
+    """Only the timed inputs count as memory, and only once."""
+    for tensor in named(inputs).values():
+        if not _is_the_models(tensor):
+            tensors.ours(tensor)
+    return inputs
 
 
 def _like(original: Tensor, values: Tensor) -> Tensor:

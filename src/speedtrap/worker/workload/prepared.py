@@ -48,13 +48,6 @@ class Case:
     """Its place, from 1, among consecutive calls. They are forward passes, and only the first is restored."""
 
 
-def _not_counted(given: Inputs) -> Inputs:
-    """Only the timed inputs count as memory."""
-    for tensor in inputs.named(given).values():
-        tensors.ours(tensor)
-    return given
-
-
 def default_loss(output: Any) -> Tensor:
     """The output's own loss, or its mean squared distance from a fixed ramp.
 
@@ -104,6 +97,7 @@ class PreparedWorkload:
         self.parameters = {name: value for name, value in named if self.training and value.requires_grad}
         self.optimizer = self._optimizer(list(self.parameters.values())) if self.parameters else None
         roots = [*named, *buffers, ("", self._module), ("model", self.model)]
+        roots += [root for case in (*self.cases, *self.late_cases) for root in inputs.never_copied(case.inputs)]
         self.state = State(roots, copy_everything=self.training, skipped=compiles.backends)
         self._optimizer_state: State | None = None
         shapes = [[tuple(tensor.shape) for tensor in inputs.named(given).values()] for given in self.timed_inputs]
@@ -170,9 +164,9 @@ class PreparedWorkload:
             given = inputs.resized(given, own, asked)
         inputs.keep_sharing_with(given, self._module)
         if not self.workload.cast:
-            return given
-        _not_counted(inputs.as_inputs(declared))
-        return inputs.converted(given, self.device.torch_type, self.dtype)
+            return inputs.keep_static_addresses(given)
+        inputs.not_counted(inputs.as_inputs(declared))
+        return inputs.keep_static_addresses(inputs.converted(given, self.device.torch_type, self.dtype))
 
     def _draw_inputs(self) -> None:
         declared = self.workload.inputs
@@ -187,7 +181,7 @@ class PreparedWorkload:
         cases = [Case(f"input set {index + 1}", one_set, SEED + index) for index, one_set in enumerate(sets)]
         alike, unlike = self._draw_more(draw, sets[0]) if draw else (None, [])
         if len(sets) == 1:
-            second = _not_counted(alike or inputs.varied(sets[0]))
+            second = inputs.not_counted(alike or inputs.varied(sets[0]))
             if self.training or not inputs.same_values(sets[0], second):
                 cases.append(Case("a second input", second, SEED + 1, optional=not alike))
         if self.training:
@@ -195,7 +189,7 @@ class PreparedWorkload:
             cases[1] = dataclasses.replace(cases[1], weight_scale=0.96875)
         self.cases = cases
         self.late_cases = [
-            Case(f"draw {number}, with other shapes or scalars", _not_counted(drawn), SEED + number)
+            Case(f"draw {number}, with other shapes or scalars", inputs.not_counted(drawn), SEED + number)
             for number, drawn in unlike
         ]
         """Checked after timing, since they make the code dynamic."""

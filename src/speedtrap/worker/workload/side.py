@@ -61,7 +61,7 @@ class Side:
         trained_inputs = [tensor for tensor in inputs.named(given).values() if tensor.requires_grad]
 
         def train() -> None:
-            self._loss(self._forward(given)).backward()
+            self.loss(self._forward(given)).backward()
             if self.update:
                 self.update()
             self.prepared.clear_gradients()
@@ -76,8 +76,8 @@ class Side:
     def every_step(self, input_sets: Sequence[Inputs] = ()) -> Callable[[], None]:
         """One step on each input set: by default the timed ones."""
         copies = [self.own_copy(given) for given in input_sets or self.prepared.timed_inputs]
-        for tensor in tensors.named_tensors(copies).values():
-            tensors.ours(tensor)
+        for copy in copies:
+            inputs.not_counted(copy)
         steps = [self.step(given) for given in copies]
 
         def each_step() -> None:
@@ -105,7 +105,7 @@ class Side:
         with self.prepared.autocast():
             return self.forward(*given.args, **given.kwargs)
 
-    def _loss(self, output: Any) -> Any:
+    def loss(self, output: Any) -> Any:
         with self.prepared.autocast():
             return (self.prepared.workload.loss or default_loss)(output)
 
@@ -146,7 +146,7 @@ class Side:
             outputs = seen.add_output(output)
         trains = prepared.training and not case.call
         if trains:
-            loss = timed(lambda: self._loss(output))
+            loss = timed(lambda: self.loss(output))
             seen.values[LOSS] = tensors.keep(loss)
             timed(loss.backward)
             for name, tensor in (prepared.parameters | given_tensors).items():

@@ -28,6 +28,10 @@ PLANTED = {
     "frozen_noise": "where eager's is random",
     "numpy_noise_and_an_offset": "distributed differently",
     "owns_generators": OFF,
+    "wrong_while_building": "the very first call",
+    "mostly_masked": OFF,
+    "drops_a_small_update": "set by eager's step alone",
+    "returns_a_view_of_a_dict": OFF,
 }
 
 
@@ -80,6 +84,7 @@ def test_gradients_that_are_absent_or_belong_to_an_input(cli):
         "train_unused_head_with_sgd": ("pass", ""),
         "train_own_dropout": ("unchecked", "distributions look alike"),
         "train_backward_draws_again": ("wrong", "does not fit the compiled forward pass"),
+        "train_behind_a_layer_scale": ("wrong", "gradient of <inner>"),
         "train_detached_output": ("wrong", "output[1].requires_grad is False"),
         "train_input_requires_grad": ("wrong", "gradient of input[0]"),
     }
@@ -91,6 +96,7 @@ def test_what_needs_more_than_a_comparison_of_values(cli):
     outcomes = by_workload(cli.measure(WORKLOADS / "hard_to_judge.py", "-x", "train_", "--memory-cap", "3", code=1))
     sound = ("other_layout", "nondeterministic_kernel", "tf32", "large_and_exact", "page_faults")
     expected = dict.fromkeys((*sound, "static_address", "gathers_its_outputs"), ("pass", "")) | {
+        "returns_a_generator": ("unchecked", "is an iterator"),
         "float64_is_unrelated": ("unchecked", "nothing like float64's"),
         "no_float64_and_off_in_16_bits": ("unchecked", "Rounding could explain that"),
         "dropped_cast": ("wrong", "emulate_precision_casts"),

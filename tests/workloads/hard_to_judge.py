@@ -231,3 +231,16 @@ def train_own_dropout():
 @speedtrap.workload
 def train_backward_draws_again():
     return _own_dropout(draws_again=True)
+
+
+@speedtrap.workload
+def returns_a_generator():
+    return planted(lambda x: (x.sin(), iter([x.cos()])), "eager")
+
+
+@speedtrap.workload
+def train_behind_a_layer_scale():
+    main, inner = Block(), nn.Linear(8, 8)
+    reverses_gradients = changing(lambda outputs, _: [2 * outputs[0].detach() - outputs[0]])
+    scaled = torch.compile(lambda x: x * 1e-7, backend=reverses_gradients)
+    return Workload(lambda x: main(x) + scaled(inner(x)), batch)

@@ -220,3 +220,36 @@ class _OwnsGenerators(nn.Module):
 @speedtrap.workload
 def owns_generators():
     return planted(_OwnsGenerators(), adds_one)
+
+
+class _BuildsATable(nn.Module):
+    table = None
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = torch.arange(8.0).cos()
+        return x * self.table
+
+
+@speedtrap.workload
+def wrong_while_building():
+    return planted(_BuildsATable(), adding_one_if(lambda inputs: len(inputs) == 1))
+
+
+@speedtrap.workload
+def mostly_masked():
+    mask = torch.full((8,), -1e9).index_fill(0, torch.tensor([0]), 0)
+    return planted(lambda x: x + mask, changing(lambda outputs, _: [outputs[0] + 0.5]))
+
+
+@speedtrap.workload
+def drops_a_small_update():
+    steps = torch.full((2,), 1e5)
+    backend = lambda graph, _: lambda *inputs: graph(*(value.clone() for value in inputs))  # noqa: E731
+    return planted(lambda x: x + steps.add_(1)[0] * 0, backend)
+
+
+@speedtrap.workload
+def returns_a_view_of_a_dict():
+    compiled = torch.compile(torch.sin, backend=adds_one)
+    return Workload(lambda x: (x * 2, {"a": compiled(x)}.values()), batch)

@@ -163,6 +163,8 @@ class Interpreter:
             # A worker that has started CUDA or a compile pool cannot fork.
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
             "TORCH_WARM_POOL": "0",
+            # Or the profiler's chatter would end every log.
+            "KINETO_LOG_LEVEL": "6",
             # A cold compile may not be served from anywhere.
             "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
             "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "0",

@@ -87,6 +87,11 @@ def counts() -> Counts:
     )
 
 
+def reasons_for_skipping() -> list[str]:
+    """Why Dynamo left whole functions to eager."""
+    return [_break_reason(message) for message in _counters()["unimplemented"]]
+
+
 def _break_reason(message: str) -> str:
     """The cause and its explanation, without the hints, links and addresses that differ between runs."""
     explanation = re.search(r"Explanation: (.+)", message)

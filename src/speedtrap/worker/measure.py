@@ -178,6 +178,8 @@ class _Measurement:
             raise CellEnded(Status.UNCHECKED, reason)
 
     def _check_late_cases(self, compiled: Side, cases: list[Case], checker: Checker) -> None:
+        # An exported program is made from the model as it stands, and has no first call.
+        cases = [case for case in cases if self.config.method == "compile" or not case.is_unbuilt]
         if cases and self.config.method != "compile":
             self.phases.enter(Phase.COMPILE)
             compiled = configs.compiled_side(self.config, self.prepared, False, [case.inputs for case in cases], None)

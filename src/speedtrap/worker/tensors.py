@@ -7,7 +7,8 @@ import dataclasses
 import gc
 import numbers
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor
 from speedtrap.worker import host, internals
 
 MAX_NESTING = 100
+ITERATOR = "an iterator"
 _T = TypeVar("_T")
 
 
@@ -34,6 +36,8 @@ def types_in(value: Any, path: str = "", parents: tuple[int, ...] = ()) -> Itera
     """The type of each container and leaf, as far as a caller could depend on it."""
     if isinstance(value, Tensor):
         yield path, "a tensor" if value.layout == torch.strided else f"a tensor of {value.layout}"
+    elif isinstance(value, Iterator):
+        yield path, ITERATOR
     else:
         # Dynamo gives NumPy's scalars as arrays, by design.
         yield path, "a NumPy value" if _is_array(value) else type(value).__name__
@@ -50,14 +54,15 @@ def _is_array(value: Any) -> bool:
 def _children(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping):
         return ((f"[{key!r}]", child) for key, child in value.items())
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque | ValuesView | ItemsView):
         return ((f"[{index}]", child) for index, child in enumerate(value))
     if callable(value):
         return iter(())
     if dataclasses.is_dataclass(value):
         return ((f".{field.name}", getattr(value, field.name, None)) for field in dataclasses.fields(value))
     # Of other objects, such as a key-value cache, the plain attributes are bookkeeping that a compiler may change.
-    attributes = getattr(value, "__dict__", {}).items()
+    slots = (name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()) if name[:2] != "__")
+    attributes = [*getattr(value, "__dict__", {}).items(), *((name, getattr(value, name, None)) for name in slots)]
     return ((f".{name}", child) for name, child in attributes if not isinstance(child, numbers.Number | str | bytes))
 
 

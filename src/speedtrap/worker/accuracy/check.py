@@ -13,7 +13,7 @@ from torch import Tensor
 from speedtrap.core.cell import LAYOUT, Accuracy, Outcome, Status
 from speedtrap.core.config import Config
 from speedtrap.core.jobs import Measure, Phase
-from speedtrap.worker import host, internals
+from speedtrap.worker import host, internals, tensors
 from speedtrap.worker.accuracy import casts, distribution, kernels, slopes
 from speedtrap.worker.accuracy.checker import Checker, Doubt, Exemptions
 from speedtrap.worker.accuracy.reference_cache import ReferenceCache
@@ -102,6 +102,8 @@ class AccuracyCheck:
             checker = self._check_random() if self._drew_other_numbers else self._check_rounding()
         if reason := nothing_to_compare(first.values, self._prepared.training, bool(self._prepared.workload.check)):
             raise CellEnded(Status.UNCHECKED, reason)
+        if lazy := [name for name, kind in first.facts.items() if kind == tensors.ITERATOR]:
+            raise CellEnded(Status.UNCHECKED, f"{lazy[0]} is an iterator, whose items we cannot read; return a list")
         if checker.unjudged:
             reason = f"{checker.unjudged[0]} differs from eager's, and eager's is itself nothing like float64's"
             raise CellEnded(Status.UNCHECKED, reason)
@@ -254,6 +256,8 @@ class AccuracyCheck:
 
     def _compile_and_compare(self, references: References, config: Config, batch_size: int | None) -> Checker:
         cases = [*references.cases, *references.calls, *references.late_cases]
+        cases = [case for case in cases if config.method == "compile" or not case.is_unbuilt]
+        self._prepared.restore(cases[0])
         compiled = configs.compiled_side(
             config, self._prepared, self.compiles_itself, [case.inputs for case in cases], batch_size
         )

@@ -104,6 +104,10 @@ class Checker:
         attributes = seen.attributes | eager.attributes
         for name, actual, expected in self._pairs(case, seen, eager):
             agreement = self.tolerances(case).against_eager(name, actual, expected)
+            is_one_sided = name.startswith(CHANGED) and (name in seen.values) != (name in eager.values)
+            if agreement.passed and is_one_sided and self.tolerances(case).is_real_change(actual, expected):
+                detail = "is set by the compiled step alone" if name in seen.values else "is set by eager's step alone"
+                agreement = Agreement(name, math.inf, "eager", detail, final=True)
             self._record(Doubt(case, agreement, actual, expected, name in attributes))
             if name.startswith(OUTPUT) and not agreement.margin and _signs_of_zero_differ(actual, expected):
                 self.notes.setdefault("zeros", f"{name} equals eager's, but some of its zeros have the other sign")

@@ -162,6 +162,7 @@ class References:
         prepared, side = self._prepared, Side(self._prepared, self._eager.forward, None)
         amp, prepared.amp = prepared.amp, False
         try:
+            prepared.restore(case)
             with prepared.state.in_float64():
                 for step in self._leading_to(case):
                     wide = inputs.converted(step.inputs, dtype=torch.float64)

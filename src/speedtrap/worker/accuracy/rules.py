@@ -18,6 +18,7 @@ FULL_PRECISION_TOLERANCE = 1e-4
 LOW_PRECISION_TOLERANCE = 1e-3
 # One ReLU that rounds to the other side of zero moves a small network's gradients by about this much.
 GRADIENT_TOLERANCE = 1e-2
+_FAR_OFF = 0.1
 # How many roundings' worth of error a whole step gathers.
 _ROUNDING_ADDS_UP = 8
 # How many a result may be off by and pass with no reference. Between the two, only float64 can tell.
@@ -91,7 +92,14 @@ def _typical_size(tensor: Tensor) -> float:
         sizes = flat[flat != 0].double().abs()
         sizes = sizes[sizes < _HUGE]
         return float(sizes.norm()) / math.sqrt(max(flat.numel(), 1))
-    return min(float(sizes.square().mean().sqrt()), max(1.0, 10 * float(sizes.median())))
+    size = float(sizes.square().mean().sqrt())
+    if size <= 1:
+        return size
+    # Nor may a majority hide the rest: masked logits the real ones, or coordinates the scores beside them.
+    is_fill = sizes == sizes.max()
+    rest = sizes if is_fill.all() else sizes[~is_fill]
+    smallest = rest[rest > 0].quantile(0.05) if rest.any() else 0.0
+    return min(size, max(1.0, min(10 * float(rest.median()), 100 * float(smallest))))
 
 
 class Tolerances:
@@ -204,10 +212,22 @@ class Tolerances:
         errors = self._errors(actual, eager, eager, size)
         relative = _ratio(errors.rms, max(size, errors.size))
         margin = (relative if name.startswith(GRADIENT) else errors.pointwise) / self._allowed(name, eager)
+        if name.startswith(GRADIENT):
+            # Far off, though small beside the other gradients. Only float64 can say whether it holds any signal.
+            margin = max(margin, _ratio(errors.rms, _FAR_OFF * errors.size))
         detail = f"differs from eager's by up to {errors.largest:.3g}, where values are about {errors.size:.3g}"
         # One wild element hardly moves the mean, so the worst one counts too.
         relative = relative if name.startswith(GRADIENT) else max(relative, errors.pointwise / _WORST_OVER_TYPICAL)
         return Agreement(name, margin, "eager", detail, relative=relative)
+
+    def is_real_change(self, before: Tensor | str, after: Tensor | str) -> bool:
+        """Whether a step moved a tensor by more than rounding, however far within the tolerance."""
+        if not (isinstance(before, Tensor) and isinstance(after, Tensor)) or before.shape != after.shape:
+            return False
+        if not _is_real_valued(after) or before.dtype != after.dtype:
+            return False
+        moved = self._errors(before, after, after, _typical_size(after)).pointwise
+        return moved > 2 * _ROUNDING_ADDS_UP * self._rounding(after)
 
     def rounding_share(self, name: str, eager: Tensor, roundings: int = _ROUNDING_ADDS_UP) -> float:
         """The relative error that is allowed with no reference, or that rounding in this dtype adds up to."""
@@ -264,6 +284,9 @@ class Tolerances:
         compiled, own = self._errors(actual, exact, eager, size), self._errors(eager, exact, eager, size)
         if not math.isfinite(own.rms):
             return self.without_reference(agreement, actual, eager, SURELY_ROUNDING)
+        if name.startswith(GRADIENT) and own.rms < GRADIENT_TOLERANCE / 10 * own.size:
+            # It is small because of what scales it, as behind a LayerScale, and not by cancellation.
+            size = min(size, own.size)
         low_precision = self._is_low_precision(eager)
         # The fewer the elements, the more of eager's error is luck.
         lenient = eager.numel() <= 16 or (folded and low_precision)
@@ -279,6 +302,8 @@ class Tolerances:
             margin = max(
                 _ratio(compiled.rms, factor * noise + tolerance * size / 10),
                 _ratio(compiled.largest, 5 * factor * max(own.largest, noise) + tolerance * size),
+                # And the rounding of enormous elements would hide any error in the others.
+                _ratio(compiled.pointwise, 5 * factor * max(own.pointwise, self._rounding(eager)) + tolerance),
             )
         eagers = f"within {own.rms:.2g}" if own.rms else "exactly"
         detail = (

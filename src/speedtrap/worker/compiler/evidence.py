@@ -45,7 +45,8 @@ class Evidence:
         if not outcome.evidence["cache_was_cold"]:
             outcome.notes.append("its graphs came from a cache, so the compile time is not a cold one")
         if not counts.graphs:
-            cause = next(iter(counts.graph_breaks), "it has no tensor operations, or compiling is switched off for it")
+            causes = [*counts.graph_breaks, *internals.reasons_for_skipping()]
+            cause = causes[0] if causes else "it has no tensor operations, or compiling is switched off for it"
             raise CellEnded(Status.NOT_COMPILED, f"no graph reached the compiler: {cause}")
 
     def fallback(self) -> CellEnded | None:

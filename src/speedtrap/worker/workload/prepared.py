@@ -46,6 +46,8 @@ class Case:
     """We made these inputs up, so the workload is not to blame if it rejects them."""
     call: int = 0
     """Its place, from 1, among consecutive calls. They are forward passes, and only the first is restored."""
+    is_unbuilt: bool = False
+    """It starts from before the model built its tables and caches."""
 
 
 def default_loss(output: Any) -> Tensor:
@@ -98,7 +100,7 @@ class PreparedWorkload:
         self.optimizer = self._optimizer(list(self.parameters.values())) if self.parameters else None
         roots = [*named, *buffers, ("", self._module), ("model", self.model)]
         roots += [root for case in (*self.cases, *self.late_cases) for root in inputs.never_copied(case.inputs)]
-        self.state = State(roots, copy_everything=self.training, skipped=compiles.backends)
+        self.state = self._built_state = State(roots, copy_everything=self.training, skipped=compiles.backends)
         self._optimizer_state: State | None = None
         shapes = [[tuple(tensor.shape) for tensor in inputs.named(given).values()] for given in self.timed_inputs]
         weight_shapes = sorted(tuple(weight.shape) for _, weight in named if weight.requires_grad)
@@ -129,6 +131,7 @@ class PreparedWorkload:
 
     def restore(self, case: Case) -> None:
         self.clear_gradients()
+        self.state = (case.is_unbuilt and self._built_state.unbuilt) or self._built_state
         self.state.restore(case.weight_scale)
         if self._optimizer_state:
             self._optimizer_state.restore()
@@ -137,6 +140,13 @@ class PreparedWorkload:
                 value.zero_()
         torch.set_grad_enabled(self.training)
         randomness.seed(self.device, case.seed)
+
+    def adopt_what_was_built(self) -> bool:
+        """The path that builds them is checked too, after timing. Undoing it would also undo a driver's patches."""
+        was_unbuilt, has_built = not self.state.unbuilt, self.state.adopt_what_was_built()
+        if was_unbuilt and self.state.unbuilt and not self.workload.driver:
+            self.late_cases.append(Case("the very first call", self.cases[0].inputs, is_unbuilt=True))
+        return has_built
 
     def drive(self, compile_: Callable[..., Any]) -> Callable[..., Any]:
         """The step that the workload's driver makes. Its variables become state, and its patches stay."""

@@ -117,7 +117,7 @@ class Side:
     def observe_first(self, case: Case) -> Observation:
         """A model may build tables or carried state in its first step. Those become part of what is restored."""
         seen = self.observe(case)
-        return self.observe(case) if self.prepared.state.adopt_what_was_built() else seen
+        return self.observe(case) if self.prepared.adopt_what_was_built() else seen
 
     def observe(self, case: Case, before_update: Callable[[], None] = lambda: None) -> Observation:
         """Take one step from the saved state. Its time leaves out our copying."""

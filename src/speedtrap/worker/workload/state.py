@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -69,6 +70,8 @@ class State:
         self._copy_everything = copy_everything
         self._saved: dict[int, _Saved] = {}
         self._weight_scale = 1.0
+        self.unbuilt: State | None = None
+        """As it was before a first step built tensors of its own, if one did."""
         self._scan()
 
     def _scan(self) -> None:
@@ -108,6 +111,8 @@ class State:
         before, after = self._reachable, Reachable(self._roots, self._skipped)
         shapes = {name: tensor.shape for name, tensor in before.tensors}
         has_new_tensors = any(shapes.get(name) != tensor.shape for name, tensor in after.tensors)
+        if has_new_tensors:
+            self.unbuilt = copy.copy(self)
         if has_new_tensors or after.function_count > before.function_count:
             self._scan()
             return True

@@ -7,7 +7,6 @@ import json
 import re
 import signal
 import sys
-import sysconfig
 from collections import Counter
 from dataclasses import replace
 from importlib import metadata
@@ -308,7 +307,7 @@ def test_from_a_wrong_result_to_an_accepted_finding(tmp_path, github, browser):
     said = terminal(f"speedtrap run models.py:scale {CHEAPLY} --name bad", code=1)
 
     cell = terminal.follow("cli/measure/run.py: show", said, WORKLOAD="scale")
-    assert "wrong" in terminal.follow("report/views/cell_view.py: run", cell, "--store elsewhere", code=1)
+    assert "wrong" in terminal.follow("report/facts.py: run", cell, "--store elsewhere", code=1)
     said = terminal("speedtrap show all scale --log", code=2)
     terminal.follow("cli/read/show.py: show", said, WORKLOAD="scale")
 
@@ -325,7 +324,7 @@ def test_from_a_wrong_result_to_an_accepted_finding(tmp_path, github, browser):
     assert "wrong" in terminal.follow("report/advice.py: show", terminal("speedtrap report"))
 
     [issue] = github.issues
-    assert "wrong" in terminal.follow("report/views/cell_view.py: run", issue["body"], "--store elsewhere", code=1)
+    assert "wrong" in terminal.follow("report/facts.py: run", issue["body"], "--store elsewhere", code=1)
     assert "Accepted" in terminal.follow("report/views/findings_view.py: findings accept", issue["body"], WHY="meant")
 
 
@@ -350,7 +349,8 @@ def index(tmp_path, monkeypatch):
     for version in ("1.0", "1.0+this", "1.0+other", "1.1", "1.2"):
         wheel(folder, "shop", version, {"shop.py": f"OFFSET = {int(version >= '1.1')}"})
     for name in ("torch", "numpy", "setuptools"):
-        wheel(folder, name, metadata.version(name).partition("+")[0], {f"{name}.pth": sysconfig.get_path("purelib")})
+        ours = metadata.distribution(name)
+        wheel(folder, name, ours.version.partition("+")[0], {f"{name}.pth": str(ours.locate_file(""))})
     with serving_index(folder) as address:
         use_only(monkeypatch, tmp_path, UV_DEFAULT_INDEX=address)
         (tmp_path / "shop.py").unlink()

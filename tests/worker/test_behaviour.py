@@ -85,6 +85,8 @@ def test_gradients_that_are_absent_or_belong_to_an_input(cli):
         "train_own_dropout": ("unchecked", "distributions look alike"),
         "train_backward_draws_again": ("wrong", "does not fit the compiled forward pass"),
         "train_behind_a_layer_scale": ("wrong", "gradient of <inner>"),
+        "train_unlucky_on_one_set_of_weights": ("pass", ""),
+        "train_a_little_off_on_all_weights": ("wrong", "gradient of linear"),
         "train_detached_output": ("wrong", "output[1].requires_grad is False"),
         "train_input_requires_grad": ("wrong", "gradient of input[0]"),
     }

@@ -244,3 +244,23 @@ def train_behind_a_layer_scale():
     reverses_gradients = changing(lambda outputs, _: [2 * outputs[0].detach() - outputs[0]])
     scaled = torch.compile(lambda x: x * 1e-7, backend=reverses_gradients)
     return Workload(lambda x: main(x) + scaled(inner(x)), batch)
+
+
+def _gradient_off_by_3_percent(condition):
+    model = Block()
+    first = model.linear.bias.detach().clone()
+
+    def change(outputs, _):
+        return [outputs[0] + 0.03 * condition(model.linear.bias, first) * (outputs[0] - outputs[0].detach())]
+
+    return planted(model, changing(change))
+
+
+@speedtrap.workload
+def train_unlucky_on_one_set_of_weights():
+    return _gradient_off_by_3_percent(torch.equal)
+
+
+@speedtrap.workload
+def train_a_little_off_on_all_weights():
+    return _gradient_off_by_3_percent(lambda *_: True)

@@ -12,14 +12,14 @@ from urllib.parse import unquote, urlparse
 
 from speedtrap.core.errors import UserError
 
-Kind = Literal["devices", "configs", "suites"]
+PluginKind = Literal["devices", "configs", "suites"]
 
 
-def plugin_names(kind: Kind) -> list[str]:
+def plugin_names(kind: PluginKind) -> list[str]:
     return sorted(metadata.entry_points(group=f"speedtrap.{kind}").names)
 
 
-def load_plugin(kind: Kind, name: str) -> Any:
+def load_plugin(kind: PluginKind, name: str) -> Any:
     entry_point = metadata.entry_points(group=f"speedtrap.{kind}")[name]
     try:
         return entry_point.load()

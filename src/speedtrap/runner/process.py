@@ -44,7 +44,7 @@ class JobLimits:
 
 
 @dataclass(frozen=True)
-class Ending:
+class JobEnding:
     answer: Any
     """The job's last answer, or None."""
     status: Status
@@ -87,7 +87,7 @@ class WorkerProcess:
         assert self._watchdog.stdout
         return int(self._watchdog.stdout.readline() or -1)
 
-    def ask(self, job: jobs.Job, log: Path, limits: JobLimits, fork: bool = True) -> Ending:
+    def ask(self, job: jobs.Job, log: Path, limits: JobLimits, fork: bool = True) -> JobEnding:
         answer_path = self._scratch / "answer"
         answer_path.unlink(missing_ok=True)
         request = jobs.Request(job, str(log), str(answer_path), fork)
@@ -107,7 +107,7 @@ class WorkerProcess:
         answer = pickle.loads(answer_path.read_bytes()) if answer_path.exists() else None
         if isinstance(answer, jobs.Refusal):
             raise UserError(answer.message)
-        return Ending(answer, *(breach or (Status.CRASH, _describe_exit(code))))
+        return JobEnding(answer, *(breach or (Status.CRASH, _describe_exit(code))))
 
     def _watch(self, log: Path, limits: JobLimits, spare: int | None) -> tuple[Status, str] | None:
         """Wait for the job's end. Returns the limit that it broke first, if any."""

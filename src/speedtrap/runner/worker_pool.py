@@ -18,7 +18,7 @@ from speedtrap.core.jobs import Phase, Progress
 from speedtrap.core.run import Plan
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.runner import logs
-from speedtrap.runner.process import Ending, JobLimits, WorkerProcess
+from speedtrap.runner.process import JobEnding, JobLimits, WorkerProcess
 from speedtrap.runner.resources import Share, usable_memory
 
 # Starting torch and probing the toolchain is not a cell's work, so a cell's deadline does not apply to it.
@@ -66,7 +66,7 @@ class WorkerPool:
             self._workers[key] = WorkerProcess(self.python, variables, self.share.cores, self._scratch, self.stop)
         return self._workers[key]
 
-    def _run(self, worker: WorkerProcess, job: jobs.Job, log: Path, limits: JobLimits) -> Ending:
+    def _run(self, worker: WorkerProcess, job: jobs.Job, log: Path, limits: JobLimits) -> JobEnding:
         """In a child of the worker, or, where forking is unsafe, in the worker itself, which is then spent."""
         ending = worker.ask(job, log, limits, fork=self.fork_safe)
         worker.alive &= self.fork_safe

@@ -9,7 +9,7 @@ from speedtrap.analysis.regressions import Regression
 from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import STATUS
 
-Order = Mapping[str, int]
+RunOrder = Mapping[str, int]
 """Each run's place in the history."""
 # Changes that differ by more than this factor are taken to have different causes.
 _UNLIKE = 3
@@ -25,7 +25,7 @@ def _is_faint(regression: Regression) -> bool:
     return regression.smallest_change is not None and regression.size < 2 * regression.smallest_change
 
 
-def _join_neighbours(alike: Sequence[Regression], order: Order, majority: int) -> None:
+def _join_neighbours(alike: Sequence[Regression], order: RunOrder, majority: int) -> None:
     """Noise can put a faint step a run or two off."""
     by_run = grouped(alike, lambda change: order[change.first_run])
     for run, members in by_run.items() if len(by_run) > 1 else ():
@@ -35,7 +35,7 @@ def _join_neighbours(alike: Sequence[Regression], order: Order, majority: int) -
                 _move(change, others[0])
 
 
-def _join_across_gaps(alike: Sequence[Regression], order: Order, fewest: int, closed: Container[str]) -> None:
+def _join_across_gaps(alike: Sequence[Regression], order: RunOrder, fewest: int, closed: Container[str]) -> None:
     """A weekly config, or a cell that was failing, shows a change only when it is next measured."""
     by_run = grouped(alike, lambda change: order[change.first_run])
     for change in alike if len(by_run) > 1 else ():
@@ -52,7 +52,7 @@ def _join_across_gaps(alike: Sequence[Regression], order: Order, fewest: int, cl
                 break
 
 
-def join_drifts(regressions: Sequence[Regression], order: Order) -> list[Regression]:
+def join_drifts(regressions: Sequence[Regression], order: RunOrder) -> list[Regression]:
     """One slope may look like a drift in latency, and like small steps in speedup or in another config."""
     for alike in grouped(regressions, lambda change: (change.cell.suite, change.cell.workload, change.aspect)).values():
         starts = [order[change.first_run] for change in alike if change.is_drift and not change.resolved_run]
@@ -65,7 +65,7 @@ def join_drifts(regressions: Sequence[Regression], order: Order) -> list[Regress
     return joined
 
 
-def align(regressions: Sequence[Regression], order: Order, accepted_runs: Container[str]) -> None:
+def align(regressions: Sequence[Regression], order: RunOrder, accepted_runs: Container[str]) -> None:
     """What was accepted of some workloads must not take in another."""
     keys: Mapping[int, Callable[[Regression], Hashable]] = {
         _CROWD: lambda change: (change.cell.config, change.aspect),
@@ -78,7 +78,7 @@ def align(regressions: Sequence[Regression], order: Order, accepted_runs: Contai
                 _join_across_gaps(alike, order, needed, accepted_runs if needed == _CROWD else ())
 
 
-def without_noise_after_collapse(regressions: Sequence[Regression], order: Order) -> Iterator[Regression]:
+def without_noise_after_collapse(regressions: Sequence[Regression], order: RunOrder) -> Iterator[Regression]:
     """A cell that has collapsed is noisier for it, and that is no new suspicion."""
     for of_cell in grouped(regressions, lambda change: change.cell).values():
         lasting = [big for big in of_cell if big.confirmed and not big.resolved_run and big.aspect is not STATUS]

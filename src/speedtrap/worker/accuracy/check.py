@@ -33,6 +33,7 @@ _LARGEST_MARGIN = 1e30
 _EAGERS_RANDOM_NUMBERS = {"fallback_random": True, "triton.cudagraphs": False, "layout_optimization": False}
 # The first is the largest that PyTorch's harness checks at. A batch norm needs two samples.
 _SMALL_BATCH_SIZES = (8, 4, 2)
+_NEARBY_WEIGHT_SCALES = (0.97, 0.95)
 # A compiler may draw these generators' numbers in a way of its own. Any other it must leave as eager does.
 _REPLACEABLE = {randomness.TORCH, randomness.NUMPY}
 
@@ -99,7 +100,7 @@ class AccuracyCheck:
         if checker.doubts and (checker.other_draws or self._drew_other_numbers):
             self._compare_distributions(compiled)
         if checker.doubts:
-            checker = self._check_random() if self._drew_other_numbers else self._check_rounding()
+            checker = self._check_random() if self._drew_other_numbers else self._check_rounding(compiled)
         if reason := nothing_to_compare(first.values, self._prepared.training, bool(self._prepared.workload.check)):
             raise CellEnded(Status.UNCHECKED, reason)
         if lazy := [name for name, kind in first.facts.items() if kind == tensors.ITERATOR]:
@@ -156,9 +157,29 @@ class AccuracyCheck:
         self._settle(separate)
         return separate
 
-    def _check_rounding(self) -> Checker:
+    def _reconsider(self, checker: Checker, references: References, compiled: Side) -> None:
+        """A ReLU that rounds to the other side of zero moves gradients, and does not do so again on other weights."""
+
+        def float64(case: Case) -> Values | None:
+            return self._float64(references, case)
+
+        checker.reconsider(float64, self._folded)
+        if not all(doubt.may_be_a_kink for doubt in checker.doubts):
+            return
+        for case in {doubt.case.name: doubt.case for doubt in checker.doubts}.values():
+            for scale in _NEARBY_WEIGHT_SCALES:
+                nearby = dataclasses.replace(case, name=f"{case.name}, weights times {scale}", weight_scale=scale)
+                references.observations[nearby.name] = self._eager.observe(nearby)
+                again = Checker(self._prepared, references.observations, self._exempt)
+                again.compare(nearby, compiled.observe(nearby))
+                again.reconsider(float64, self._folded)
+                if not again.doubts:
+                    checker.doubts = [doubt for doubt in checker.doubts if doubt.case.name != case.name]
+                    break
+
+    def _check_rounding(self, compiled: Side) -> Checker:
         checker, variation = self.checker, self.references.variation
-        checker.reconsider(lambda case: self._float64(self.references, case), self._folded)
+        self._reconsider(checker, self.references, compiled)
         if not checker.doubts:
             return checker
         batch_size = self._small_batch_size()
@@ -243,18 +264,22 @@ class AccuracyCheck:
                         for group in (references.cases, references.late_cases)
                     )
                     references = References(self._eager, cases, late, ReferenceCache(None), self._memory_cap)
-                checker = self._compile_and_compare(references, config, batch_size or self._prepared.batch_size)
+                checker, compiled = self._compile_and_compare(
+                    references, config, batch_size or self._prepared.batch_size
+                )
             except Exception as error:
                 traceback.print_exc()
                 reason = f"it needs a separate accuracy pass, and that raised {describe_error(error)}"
                 raise CellEnded(Status.UNCHECKED, reason) from error
             self._drop_unstable_attributes(checker, references)
-            checker.reconsider(lambda case: self._float64(references, case), self._folded)
+            self._reconsider(checker, references, compiled)
             if not checker.noise and not eagers_random_numbers:
                 checker.weigh(references.cases[0], self._float64(references, references.cases[0]) or {})
         return checker
 
-    def _compile_and_compare(self, references: References, config: Config, batch_size: int | None) -> Checker:
+    def _compile_and_compare(
+        self, references: References, config: Config, batch_size: int | None
+    ) -> tuple[Checker, Side]:
         cases = [*references.cases, *references.calls, *references.late_cases]
         cases = [case for case in cases if config.method == "compile" or not case.is_unbuilt]
         self._prepared.restore(cases[0])
@@ -264,7 +289,7 @@ class AccuracyCheck:
         checker = Checker(self._prepared, references.observations, self._exempt)
         for case in cases:
             checker.compare(case, compiled.observe(case))
-        return checker
+        return checker, compiled
 
 
 def _largest(*noises: dict[str, float]) -> dict[str, float]:

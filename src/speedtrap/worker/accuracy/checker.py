@@ -20,6 +20,8 @@ from speedtrap.worker.workload.prepared import Case, PreparedWorkload
 
 # Past this relative error, a float64 run of a random workload has drawn other numbers and is no reference.
 _UNRELATED = 0.1
+# How many times the tolerance one flipped ReLU or maximum may take a gradient.
+_KINK_MARGIN = 10
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Doubt:
     actual: Tensor | str = ""
     eager: Tensor | str = ""
     is_attribute: bool = False
+
+    @property
+    def may_be_a_kink(self) -> bool:
+        agreement = self.agreement
+        return agreement.name.startswith(GRADIENT) and agreement.rule == "float64" and agreement.margin < _KINK_MARGIN
 
     def __str__(self) -> str:
         name, margin = self.agreement.name, self.agreement.margin

@@ -22,7 +22,7 @@ from speedtrap.worker import tensors
 from speedtrap.worker.devices import Device
 from speedtrap.worker.workload import inputs, loading, randomness
 from speedtrap.worker.workload.own_compiles import OwnCompiles
-from speedtrap.worker.workload.state import State
+from speedtrap.worker.workload.state import SavedState
 
 SEED = 1337
 # Small, so that weights stay finite and ordinary through hundreds of timed steps.
@@ -100,8 +100,8 @@ class PreparedWorkload:
         self.optimizer = self._optimizer(list(self.parameters.values())) if self.parameters else None
         roots = [*named, *buffers, ("", self._module), ("model", self.model)]
         roots += [root for case in (*self.cases, *self.late_cases) for root in inputs.never_copied(case.inputs)]
-        self.state = self._built_state = State(roots, copy_everything=self.training, skipped=compiles.backends)
-        self._optimizer_state: State | None = None
+        self.state = self._built_state = SavedState(roots, copy_everything=self.training, skipped=compiles.backends)
+        self._optimizer_state: SavedState | None = None
         shapes = [[tuple(tensor.shape) for tensor in inputs.named(given).values()] for given in self.timed_inputs]
         weight_shapes = sorted(tuple(weight.shape) for _, weight in named if weight.requires_grad)
         identity = (entry.version, entry.arguments, shapes, weight_shapes)
@@ -160,7 +160,7 @@ class PreparedWorkload:
         """From now on steps start from its present moments and step count, and not from zeros."""
         if self.optimizer:
             roots = [("state", list(self.optimizer.state.values())), ("groups", self.optimizer.param_groups)]
-            self._optimizer_state = State(roots, copy_everything=True, skipped=list(self.parameters.values()))
+            self._optimizer_state = SavedState(roots, copy_everything=True, skipped=list(self.parameters.values()))
 
     def clear_gradients(self) -> None:
         for parameter in self.parameters.values():

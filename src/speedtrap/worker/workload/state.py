@@ -62,7 +62,7 @@ class _Saved:
     copy: Tensor | None
 
 
-class State:
+class SavedState:
     def __init__(
         self, roots: Iterable[tuple[str, object]], copy_everything: bool, skipped: Iterable[object] = ()
     ) -> None:
@@ -70,7 +70,7 @@ class State:
         self._copy_everything = copy_everything
         self._saved: dict[int, _Saved] = {}
         self._weight_scale = 1.0
-        self.unbuilt: State | None = None
+        self.unbuilt: SavedState | None = None
         """As it was before a first step built tensors of its own, if one did."""
         self._scan()
 

@@ -7,12 +7,12 @@ import pickle
 from pathlib import Path
 
 from speedtrap.core.config import Config
-from speedtrap.core.installed import Kind, load_plugin, plugin_names
+from speedtrap.core.installed import PluginKind, load_plugin, plugin_names
 from speedtrap.core.jobs import PICKLE_PROTOCOL
 from speedtrap.core.suite import Suite
 
 
-def _load(kind: Kind, name: str) -> Config | Suite | str:
+def _load(kind: PluginKind, name: str) -> Config | Suite | str:
     """A broken plug-in becomes its error message, so that it stops only those who ask for it."""
     try:
         plugin = load_plugin(kind, name)
@@ -26,6 +26,6 @@ def _load(kind: Kind, name: str) -> Config | Suite | str:
 
 
 def main(answer_path: str) -> None:
-    kinds: tuple[Kind, ...] = ("configs", "suites")
+    kinds: tuple[PluginKind, ...] = ("configs", "suites")
     found = {kind: {name: _load(kind, name) for name in plugin_names(kind)} for kind in kinds}
     Path(answer_path).write_bytes(pickle.dumps(found, PICKLE_PROTOCOL))

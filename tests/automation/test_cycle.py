@@ -145,7 +145,7 @@ def test_a_suspect_is_confirmed_and_bisected_without_the_token_and_the_report_kn
 @pytest.mark.slow
 def test_the_report_does_not_wait_for_a_device_that_another_run_keeps(tool, suspect, github, tmp_path):
     (tmp_path / "speedtrap.toml").write_text(SETTINGS + "confirm_minutes = 0.005")
-    hold = "from speedtrap.runner.device_lock import turn\nwith turn('cuda'): input('held\\n')"
+    hold = "from speedtrap.runner.device_lock import turn\nwith turn('cuda', [], print): input('held\\n')"
     with subprocess.Popen([sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         assert "kept the device" in tool(*suspect).stderr
@@ -196,3 +196,17 @@ def test_cron_starts_a_night_once_and_finishes_it_after_a_power_cut(tool, github
     assert (name, run.trigger, run.plan.owners, run.failed) == ("nightly-2026-03-02_0700", "schedule", ("ada",), False)
     assert [line[0] for line in (tmp_path / "built").read_text().splitlines()] == ["a", "b", "b"]
     assert len(github.comments[1]) == 1
+
+
+@pytest.mark.parametrize(("history", "is_given"), [("s3://team/nightly", False), ("shared", True)])
+def test_a_build_gets_a_buckets_keys_only_if_the_history_is_not_there(tool, tmp_path, monkeypatch, history, is_given):
+    keys = {"AWS_ACCESS_KEY_ID": "some-key-id", "AWS_SECRET_ACCESS_KEY": "some-secret", "AWS_SESSION_TOKEN": "a-token"}
+    for name, value in keys.items():
+        monkeypatch.setenv(name, value)
+    pulled_with = []
+    monkeypatch.setattr("speedtrap.automation.cycle.Cycle._pull", lambda _: pulled_with.extend(os.environ))
+    (tmp_path / "speedtrap.toml").write_text(SETTINGS + 'build = "env | cut -d= -f1 > seen; exit 1"')
+    tool("cycle", "--plan", "nightly", "--history", history, "--testing", code=2)
+    seen = set((tmp_path / "seen").read_text().split())
+    assert (keys.keys() & seen, "GITHUB_TOKEN" in seen) == (keys.keys() if is_given else set(), False)
+    assert keys.keys() <= {*pulled_with} & os.environ.keys()

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import showcase
 from dashboard_helpers import content_of, serving
+from history_files import Tool
 
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.environment import Environment, Machine
@@ -130,6 +131,7 @@ def test_twenty_readers_during_an_import_see_no_error_and_then_the_new_runs(cli)
 
 @pytest.mark.slow
 def test_the_command_serves_on_loopback_and_exports(cli):
+    Store(cli.store).prepare()
     with subprocess.Popen(
         cli.command("dashboard", "--port", 0), env=cli.variables(), stdout=subprocess.PIPE, text=True
     ) as server:
@@ -140,7 +142,7 @@ def test_the_command_serves_on_loopback_and_exports(cli):
             assert "Try another" in cli("dashboard", "--port", urlsplit(address).port, code=2).stderr
         finally:
             server.terminate()
-    assert not cli.store.exists()
+    assert not (cli.store / "index.sqlite").exists()
     assert cli("dashboard", "--out", "site").stdout.strip() == str(cli.folder / "site/index.html")
 
 
@@ -192,6 +194,13 @@ def test_an_export_stops_at_a_file_in_its_way(store, tmp_path, name, is_link):
         ("PATH=/srv/a/bin:/srv/b/lib\n/Users/Jo Doe/My Models/net.py:Net", "PATH=…/bin:…/lib\n…/net.py:Net"),
         (r"'a\n/home/jo/x.py' </srv/a/b.py>", r"'a\n…/x.py' <…/b.py>"),
         ("in /home/jo, ~/models/a.py and file:///srv/a/b.py", "in …/, …/a.py and …/b.py"),
+        (r"'failed:\n/srv/jo/x.py' 'a\t/srv/jo/y.py'", r"'failed:\n…/x.py' 'a\t…/y.py'"),
+        (
+            "g++ -isystem/srv/jo/include -o/srv/jo/a.so \x1b[01m/srv/jo/a.cpp",
+            "g++ -isystem…/include -o…/a.so \x1b[01m…/a.cpp",
+        ),
+        ("in ../../jo/net.py, and .../jo/net.py: failed./srv/jo/x", "in …/net.py, and …/net.py: failed.…/x"),
+        ("/tmp/torchinductor_jo or /data/users/jo, /scratch/jo", "…/ or …/, …/"),
         *[
             (same, same)
             for same in ("google/bert/large", "950 GB/s", "https://github.com/a/b/c", "a / b / c", "</b></i>")
@@ -199,11 +208,29 @@ def test_an_export_stops_at_a_file_in_its_way(store, tmp_path, name, is_link):
     ],
 )
 def test_paths_are_cut_to_their_last_name(text, shown):
-    assert without_paths({"key": [text]}) == {"key": [shown]}
+    assert without_paths(text) == shown
 
 
-def test_paths_are_cut_inside_records_too():
-    assert without_paths([replace(CELL, workload="/srv/a/net.py")])[0]["workload"] == "…/net.py"
+def test_an_export_has_no_host_name_and_no_path_in_any_text(tmp_path):
+    store, reason = Store(tmp_path / "store"), "NCCL on Rack7.corp.example:29500 (via shard-host): 'a\\nrack7' racks"
+    failed = Outcome(CELL, Status.CRASH, reason, notes=["on rack7"], graph_break_reasons={"at rack7 in /srv/a/b.py": 1})
+    same_name = Outcome(replace(CELL, suite="rack7", workload="/srv/a/net.py"), Status.PASS)
+    same_name.evidence["host"] = "shard-host"
+    add(store, "first", 1, failed, same_name, environment=Environment(Machine(host="rack7.corp.example")))
+    published = b"".join(files_in(export_site(store, tmp_path / "site").parent / "data").values()).decode()
+    assert "NCCL on [host]:29500 (via [host])" in published and "racks" in published and "…/net.py" in published
+    # A suite that happens to have a host's name keeps it, since the page finds things by it.
+    assert 'suite\\":\\"rack7' in published
+    rest = published.replace('\\"rack7\\"', "").replace("run rack7:", "").lower()
+    assert [word for word in ("rack7", "corp.example", "shard-host", "/srv") if word in rest] == []
+
+
+def test_a_wrong_or_empty_store_never_empties_a_site(store, tmp_path):
+    before = files_in(out := export_site(store, tmp_path / "site").parent)
+    assert "no store at" in Tool(tmp_path / "stroe")("dashboard", "--out", out, code=2).stderr
+    (empty := Tool(tmp_path / "empty")).store.prepare()
+    assert "would empty the site" in empty("dashboard", "--out", out, code=2).stderr
+    assert files_in(out) == before
 
 
 def test_figures_keep_five_digits_and_a_gap_is_null():

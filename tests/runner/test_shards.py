@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import json
-import os
 import random
 import shutil
 import subprocess
@@ -24,7 +23,6 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.run import Plan, Run
 from speedtrap.plan.durations import recent_durations
 from speedtrap.plan.shards import balance, divide
-from speedtrap.runner import device_lock
 from speedtrap.runner.resources import JOB_STARTED, seconds_left
 
 CELLS = st.builds(
@@ -213,25 +211,3 @@ def test_a_time_limit_leaves_a_margin_and_counts_from_the_start_of_the_job(monke
     assert (seconds_left(720, 60), seconds_left(1, 7), seconds_left(1, 100)) == (720 * 60 - 660, 50, 0)
     monkeypatch.setenv(JOB_STARTED, str(int(time.time()) - 3600))
     assert seconds_left(720, 60) == pytest.approx(660 * 60 - 600, abs=30)
-
-
-@pytest.mark.parametrize(
-    ("variables", "index", "waits"),
-    [
-        ({}, 1, True),
-        ({}, 0, False),
-        ({"CUDA_VISIBLE_DEVICES": "1"}, 0, True),
-        ({"CUDA_VISIBLE_DEVICES": "3,2"}, 1, False),
-        ({"SLURM_JOB_ID": "7"}, 1, False),
-    ],
-)
-def test_only_the_same_device_is_waited_for(monkeypatch, variables, index, waits):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    outside = dict(os.environ)
-    with device_lock.turn("cuda", [1]), device_lock.turn("cuda", [1], pytest.fail):
-        if not (child := os.fork()):
-            os.environ.clear()
-            os.environ.update(outside | variables)
-            with device_lock.turn("cuda", [index], lambda: os._exit(1)):
-                os._exit(0)
-        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == waits

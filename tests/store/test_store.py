@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from history_files import NIGHT, NIGHT_FILES, Tool, add_run, outcome, plan_run, snapshot, write
 
 import speedtrap
+from speedtrap.cli import main
 from speedtrap.core.errors import UserError
 from speedtrap.plan.durations import recent_durations
 from speedtrap.store import chunks
@@ -120,9 +122,34 @@ def test_a_run_of_several_chunks_keeps_its_order_and_every_series(tool, monkeypa
     assert history.grid("speedup")[:, 0].tolist() == [series[track.cell.workload][0] for track in history.tracks]
 
 
-def test_reading_creates_no_store(tool):
-    assert "No runs" in tool("show").stdout
-    assert not tool.path.exists()
+@pytest.mark.parametrize(
+    "command",
+    [
+        "show",
+        "show all a --format json",
+        "report",
+        "findings --format json",
+        "findings show 1fa68306",
+        "check --base a",
+        "dashboard --out site",
+        "export",
+        "store durations",
+        "store prune",
+        "store remove a",
+    ],
+)
+def test_a_named_store_that_is_absent_is_never_taken_for_an_empty_one(tool, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert f"no store at {tool.path}" in tool(*command.split(), code=2).stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_usual_store_may_be_absent_and_reading_creates_none(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("SPEEDTRAP_STORE", raising=False)
+    assert "No runs" in CliRunner().invoke(main, ["show"]).stdout
+    assert not list(tmp_path.iterdir())
+    assert "no store" in CliRunner().invoke(main, ["store", "prune"], env={"SPEEDTRAP_STORE": "typo"}).stderr
 
 
 @pytest.mark.slow

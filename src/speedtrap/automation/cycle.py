@@ -36,7 +36,7 @@ from speedtrap.runner.launch import RunRequest, launch, resume
 from speedtrap.runner.slurm import launch_on_slurm
 from speedtrap.store import Store, remotes
 from speedtrap.store.files import MARKER
-from speedtrap.store.remotes.copying import NoStore
+from speedtrap.store.remotes.copying import CopyOptions, NoStore
 from speedtrap.store.remotes.git_branch import GitBranch
 from speedtrap.system.variables import with_variables
 
@@ -105,7 +105,7 @@ class Cycle:
         self._lacks_history = not self._pull()
         for marker in sorted([*folder.glob(MARKER), *folder.glob(f"*/{MARKER}")]):
             with self._step(f"Merging {marker.parent.name}"):
-                remotes.pull(self.store.path, str(marker.parent)).refuse_conflicts()
+                remotes.pull(self.store.path, str(marker.parent), CopyOptions()).refuse_conflicts()
         if not self.store.has(name):
             self.problems.append(f"No shard of {name} stored anything. See the logs of their jobs.")
         self._conclude(name)
@@ -121,8 +121,12 @@ class Cycle:
 
     @contextlib.contextmanager
     def _measuring(self, title: str) -> Iterator[None]:
-        """Builds, workloads and the packages that a bisection tries are not to have a token that can push."""
-        with self._step(title), with_variables({"GITHUB_TOKEN": None, "GH_TOKEN": None}):
+        """Builds, workloads and the packages that a bisection tries are not to have a key that can post or push."""
+        keys = ["GITHUB_TOKEN", "GH_TOKEN"]
+        # A wrong address is reported where the history is pulled, and must not cost the night's measurements.
+        with contextlib.suppress(UserError):
+            keys += remotes.kind_of(self.settings.cycle.history).key_variables
+        with self._step(title), with_variables(dict.fromkeys(keys)):
             yield
 
     def _shell(self, key: str, command: str) -> None:
@@ -143,7 +147,7 @@ class Cycle:
         known = len(self.problems)
         if history := self.settings.cycle.history:
             with self._step("Pulling the history"), contextlib.suppress(NoStore):
-                remotes.pull(self.store.path, history, logs=False).refuse_conflicts()
+                remotes.pull(self.store.path, history, CopyOptions(logs=False)).refuse_conflicts()
         return len(self.problems) == known
 
     def _save(self) -> None:
@@ -151,7 +155,7 @@ class Cycle:
             with self._step("Saving the history"):
                 # Git never forgets a file, and a night has thousands of logs.
                 logs = remotes.kind_of(history) is not GitBranch
-                remotes.push(self.store.path, history, logs=logs).refuse_conflicts()
+                remotes.push(self.store.path, history, CopyOptions(logs)).refuse_conflicts()
 
     def _measure(self, plan_name: str, name: str, trigger: str) -> None:
         request = RunRequest(self.settings, plan_name, python=self.python, name=name, trigger=trigger)
@@ -237,7 +241,7 @@ class Cycle:
         plan, deadline = self.store.heading(name).plan, time.monotonic() + budget_s
         try:
             # The report waits for this, and another plan may hold the device for longer than our job lasts.
-            with turn(plan.cells[0].device, plan.options.device_indices[:1], most_wait_s=budget_s):
+            with turn(plan.cells[0].device, plan.options.device_indices[:1], self.observer.note, budget_s):
                 self._confirm_each(name, suspects, deadline)
         except Busy:
             self.observer.note("The suspects were not measured again, since another speedtrap kept the device.")

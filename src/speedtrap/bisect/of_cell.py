@@ -30,7 +30,7 @@ from speedtrap.envs.rebuildable import comes_with_torch, rebuildable_changes
 from speedtrap.envs.torch_requirements import name_of
 from speedtrap.plan.selection import Selection
 from speedtrap.plan.settings import load_settings
-from speedtrap.runner.device_lock import WAITING, turn
+from speedtrap.runner.device_lock import turn
 from speedtrap.runner.provenance import plan_here
 from speedtrap.runner.rerun import project_folder
 from speedtrap.runner.session import Session
@@ -110,7 +110,7 @@ def _start(bisection: Bisection, subject: CellSubject, fingerprint: str) -> None
     """The device is held until the bisection ends."""
     bisection.trials.start(subject, fingerprint)
     device, indices = subject.cell.device, subject.plan.options.device_indices[:1]
-    bisection.workspace.enter_context(turn(device, indices, lambda: bisection.say(WAITING)))
+    bisection.workspace.enter_context(turn(device, indices, bisection.say))
 
 
 def _name_compiler_pass(bisection: Bisection, subject: CellSubject, chain: Chain) -> None:

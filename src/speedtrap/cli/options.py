@@ -8,18 +8,38 @@ import math
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from speedtrap.core.errors import UserError
+
+if TYPE_CHECKING:
+    from speedtrap.store import Store
+
 _Command = TypeVar("_Command", bound=Callable[..., object])
+_USUAL_STORE = Path(".speedtrap")
 
 
 def _store_path(context: click.Context, _: click.Parameter, value: str | None) -> Path:
     """It may also be given before the command, or between a command and its subcommand."""
-    outer = context.parent and context.parent.params.get("store_path")
+    outer = context.parent.params.get("store_path") if context.parent else None
     before_command = context.find_root().params.get("store")
-    return Path(value or outer or before_command or os.environ.get("SPEEDTRAP_STORE") or ".speedtrap").expanduser()
+    named = value or (outer is not _USUAL_STORE and outer) or before_command or os.environ.get("SPEEDTRAP_STORE")
+    return Path(named).expanduser() if named else _USUAL_STORE
+
+
+def existing_store(store_path: Path) -> Store:
+    """For a command that reads. A store that was named and is not there is a mistake, and not an empty store."""
+    from speedtrap.store import Store
+
+    store = Store(store_path)
+    if store_path is not _USUAL_STORE and not store.exists():
+        raise UserError(
+            f"there is no store at {store.path}. Check --store and SPEEDTRAP_STORE, "
+            "or start one with `speedtrap run`, `speedtrap import` or `speedtrap store pull`."
+        )
+    return store
 
 
 store_option = click.option(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 import click
 import msgspec
 
-from speedtrap.core.secrets import without_secrets
+from speedtrap.core.secrets import with_scrubbed_text, without_secrets
 from speedtrap.report.render.document import Block
 from speedtrap.report.render.markdown import to_markdown
 from speedtrap.report.render.plain import to_plain
@@ -20,11 +20,14 @@ def print_document(
 ) -> None:
     """`paged`: on a terminal, long text goes through a pager, so that its beginning is what is seen."""
     if output_format == "json":
-        click.echo(without_secrets(msgspec.json.encode(model).decode()))
+        text = msgspec.json.encode(model).decode()
+        # Walking through every field is slow, and there is seldom a secret to find.
+        is_clean = without_secrets(text) == text
+        click.echo(text if is_clean else msgspec.json.encode(with_scrubbed_text(msgspec.to_builtins(model))).decode())
     elif output_format == "markdown":
-        click.echo(without_secrets(to_markdown(blocks())), nl=False)
+        click.echo(to_markdown(blocks()), nl=False)
     else:
-        text = without_secrets(to_plain(blocks()))
+        text = to_plain(blocks())
         is_long = text.count("\n") >= shutil.get_terminal_size().lines
         (click.echo_via_pager if paged and is_long and sys.stdout.isatty() else click.echo)(text)
 

@@ -23,7 +23,7 @@ from speedtrap.core.metrics import describe
 from speedtrap.core.run import Run
 from speedtrap.core.text import plural
 from speedtrap.envs.interpreter import Interpreter
-from speedtrap.runner.device_lock import WAITING, turn
+from speedtrap.runner.device_lock import turn
 from speedtrap.runner.provenance import plan_here
 from speedtrap.runner.rerun import Rerunner, project_folder
 from speedtrap.store import Store
@@ -118,8 +118,7 @@ def confirm(
         raise UserError(f"finding {finding.id} is resolved, so there is nothing to confirm.")
     run = _run_to_repeat(store, reviewed, finding)
     interpreter, suspects = Interpreter.find(python or run.environment.python), _suspects(finding, run)
-    waiting = functools.partial(logging.getLogger(__name__).warning, WAITING)
-    with turn(run.plan.cells[0].device, run.plan.options.device_indices[:1], waiting):
+    with turn(run.plan.cells[0].device, run.plan.options.device_indices[:1], logging.getLogger(__name__).warning):
         answers = list(_measure(store, run, suspects, interpreter, build, time.monotonic() + (budget_s or math.inf)))
     told = []
     for kind, verb, shown in ((CONFIRMED, "again", True), (REFUTED, "no longer", False)):

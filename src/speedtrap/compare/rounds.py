@@ -16,7 +16,7 @@ from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sa
 from speedtrap.compare.sequential import FEWEST_PAIRS, CompareVerdict, SequentialTest
 from speedtrap.compare.sides import SharedOptions, SideSpec, prepare_sides, scratch_folder
 from speedtrap.core.cell import Status
-from speedtrap.runner.device_lock import WAITING, turn
+from speedtrap.runner.device_lock import turn
 from speedtrap.runner.rerun import Rerunner
 
 BUDGET_PER_CELL_S = 240
@@ -41,7 +41,7 @@ def compare(
         budget_s = budget_s or BUDGET_PER_CELL_S * max(len(matches), _FEWEST_CELLS_BUDGETED)
         comparison = LiveComparison(sides, matches, tolerance, budget_s)
         plan = rerunners["new"].plan
-        cleanup.enter_context(turn(plan.cells[0].device, plan.options.device_indices, lambda: say(WAITING)))
+        cleanup.enter_context(turn(plan.cells[0].device, plan.options.device_indices, say))
         try:
             Rounds(comparison, rerunners, on_pair).run()
         except KeyboardInterrupt:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
+import os
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -21,6 +23,8 @@ ChangeKind = Literal[
 ]
 """In the order in which changes are listed."""
 TORCH_VERSION, TORCH_COMMIT, PROJECT_COMMIT = "torch", "torch commit", "project commit"
+NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
+"""Variables that hide every GPU from torch. ROCm prefers the second, and some versions take an empty one for unset."""
 
 
 @dataclass(frozen=True)
@@ -137,3 +141,22 @@ def diff(
         ),
         key=lambda change: (get_args(ChangeKind).index(change.kind), change.name),
     )
+
+
+def _listed_in(variable: str) -> list[str] | None:
+    """Drivers stop at the first entry that is empty or negative."""
+    if variable not in os.environ:
+        return None
+    names = (name.strip() for name in os.environ[variable].split(","))
+    return list(itertools.takewhile(lambda name: name and not name.startswith("-"), names))
+
+
+def visible_devices(device: str) -> list[str] | None:
+    """The machine's own number or id for each device that this process may see, or None if no variable limits them."""
+    if device != "cuda":
+        return (_listed_in("ZE_AFFINITY_MASK") or None) if device == "xpu" else None
+    chosen = _listed_in("HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES")
+    # On ROCm this one picks first, and the others count within what it leaves.
+    if (offered := _listed_in("ROCR_VISIBLE_DEVICES")) is None or chosen is None:
+        return offered if chosen is None else chosen
+    return [offered[int(name)] if name.isdecimal() and int(name) < len(offered) else name for name in chosen]

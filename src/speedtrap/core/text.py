@@ -2,16 +2,46 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
+_T = TypeVar("_T")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
     """Without the control characters by which a log could command the terminal."""
     return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n"))
+
+
+def ends_of(text: str, length: int) -> str:
+    """Of a long log, this much of its start and of its end."""
+    return text if len(text) <= 2 * length else f"{text[:length]}\n[... cut ...]\n{text[-length:]}"
+
+
+def map_text(content: _T, change: Callable[[str], str], fields: Collection[str] | None = None) -> _T:
+    """A copy of any nesting of lists, dictionaries and dataclasses, with all its texts changed or those in `fields`."""
+
+    def mapped(item: Any, is_chosen: bool) -> Any:
+        if type(item) is str:
+            return change(item) if is_chosen else item
+        if type(item) in (list, tuple):
+            return type(item)(mapped(inner, is_chosen) for inner in item)
+        if isinstance(item, dict):
+            # A key with a space in it is a sentence, such as the reason for a graph break, and not a name.
+            return {
+                mapped(key, is_chosen and " " in str(key)): mapped(value, is_chosen or key in (fields or ()))
+                for key, value in item.items()
+            }
+        if dataclasses.is_dataclass(item):
+            vars(item := copy.copy(item)).update(mapped(vars(item), is_chosen))
+        return item
+
+    result: _T = mapped(content, fields is None)
+    return result
 
 
 def duration(seconds: float) -> str:

@@ -59,6 +59,11 @@ def export_site(store: Store, out: Path, *, logs: bool = False) -> Path:
     folders = sorted({out / "data", *(path.parent for path in assets)})
     _require_folders(folders)
     _require_free([*assets, *(out / "data" / f"{name}.js" for name in SiteData.COMMON_FILES)])
+    if any(map(_is_ours, out.glob("data/run-*.js"))) and not store.runs():
+        raise UserError(
+            f"{store.path} has no runs, and exporting it would empty the site in {out}. "
+            "Check --store, or pull the history first. To start afresh, delete that folder."
+        )
     site = SiteData(store, live=False, private=logs)
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import platform
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -23,7 +24,7 @@ from speedtrap.core.metrics import METRICS, describe, in_usual_order
 from speedtrap.dashboard import cells, comparisons, details, findings, runs
 from speedtrap.dashboard.encoding import file_id, script
 from speedtrap.dashboard.lines import Json, Lines
-from speedtrap.dashboard.privacy import without_paths
+from speedtrap.dashboard.privacy import Censor
 from speedtrap.dashboard.summaries import summaries
 from speedtrap.report.advice import Adviser
 from speedtrap.store import Store
@@ -37,7 +38,7 @@ _LOG_NAME = re.compile(r"log-(\w+)-(\d{1,9})")
 
 def version_of(store: Store) -> str:
     """Changes whenever the runs or the decisions do."""
-    decisions = sorted(path.name for path in store.path.glob("decisions/[!.]*.json"))
+    decisions = [(path.name, path.stat().st_mtime_ns) for path in store.decision_files()]
     state = [__version__, sorted(store.fingerprints().items()), decisions]
     return hashlib.sha256(repr(state).encode()).hexdigest()[:16]
 
@@ -52,6 +53,7 @@ class SiteData:
         # Taken first, so that what is written during the analysis shows as a change next time.
         self.version = version_of(store)
         self._review = review(store)
+        self._censor = Censor([platform.node(), *store.hosts()])
         self._history = self._review.everything
         self._lines = Lines(self._review)
         self._order = {run.name: index for index, run in enumerate(self._history.runs)}
@@ -153,9 +155,8 @@ class SiteData:
     def _script(self, name: str) -> bytes:
         """Raises `FileNotFoundError` for a name that is no file's."""
         content = self._makers[name]() if name in self._makers else self._log(name)
-        whole = script(self.version, content)
-        # Most files are figures alone, and walking those took a fifth of an export's time.
-        return whole if self._private or b"/" not in whole else script(self.version, without_paths(content))
+        encode = partial(script, self.version)
+        return encode(content) if self._private else self._censor.encoded(content, encode)
 
     def names(self) -> Iterator[str]:
         for index in sorted(self._detailed) if self._private else ():

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from speedtrap.core.secrets import without_secrets
+from speedtrap.core.text import ends_of
 
 _KEPT_BYTES = 1 << 16
 LONGEST_LINE = 300
@@ -75,13 +76,12 @@ def _wait(process: subprocess.Popen[bytes], timeout_s: float) -> int | None:
 
 
 def _ends_of(file: IO[bytes]) -> str:
+    """More is read than is kept, so that no secret is cut in two before it is looked for."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    content = file.read(_KEPT_BYTES)
-    if size > 2 * _KEPT_BYTES:
-        file.seek(size - _KEPT_BYTES)
-        content += b"\n[... cut ...]\n"
-    return without_secrets((content + file.read(_KEPT_BYTES)).decode(errors="replace"))
+    content = file.read(2 * _KEPT_BYTES)
+    file.seek(max(size - 2 * _KEPT_BYTES, len(content)))
+    return ends_of(without_secrets((content + file.read()).decode(errors="replace")), _KEPT_BYTES)
 
 
 def _lines(output: str) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -11,6 +10,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
+
+from speedtrap.core.environment import visible_devices
 
 # torch declares neither on every Python, but warns without NumPy, and older Inductors import setuptools.
 _UNDECLARED = ("numpy", "setuptools")
@@ -38,7 +39,7 @@ def is_cpu_work(device: str = "") -> bool:
     """Told without torch, since it decides which torch to install. With no device named, the machine decides."""
     if device:
         return device.lower() == "cpu"
-    return os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not any(Path(device).exists() for device in _ACCELERATORS)
+    return visible_devices("cuda") == [] or not any(Path(device).exists() for device in _ACCELERATORS)
 
 
 def complete(requirements: Sequence[str], is_on_offer: Callable[[str], object], cpu: bool) -> list[str]:

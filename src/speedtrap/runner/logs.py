@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from speedtrap.core.secrets import without_secrets
+from speedtrap.core.text import ends_of
 
 # Of a longer log, this much of its start and of its end is kept.
 KEPT_BYTES = 1 << 19
@@ -22,5 +23,4 @@ def trim(log: Path) -> None:
 
 def read(log: Path) -> str:
     content = log.read_bytes() if log.exists() else b""
-    text = without_secrets(content.decode(errors="replace"))
-    return text if len(text) <= 2 * KEPT_BYTES else f"{text[:KEPT_BYTES]}\n[... cut ...]\n{text[-KEPT_BYTES:]}"
+    return ends_of(without_secrets(content.decode(errors="replace")), KEPT_BYTES)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from speedtrap.core.errors import UserError
 
 # The rest is for the system, and for how far a cell gets past its cap before it is seen.
 _USABLE_SHARE = 0.9
+_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 JOB_STARTED = "SPEEDTRAP_JOB_STARTED"
 """In seconds since 1970. A job that sets it has its build and its wait for the device counted too."""
 _MARGIN_SHARE = 0.05
@@ -61,15 +63,25 @@ def divide(device: str, device_count: int, indices: list[int], workers: int | No
     ]
 
 
+def _memory_limit_files() -> Iterator[Path]:
+    """Of our control group and those above it. Version 1 has a line and a tree for each controller."""
+    for line in _OWN_CGROUPS.read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        # In a container the tree may start at our own group, so the top is tried too.
+        for folder in (group, *group.parents):
+            if not controllers:
+                yield _CGROUPS / folder / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield _CGROUPS / controllers / folder / "memory.limit_in_bytes"
+
+
 def usable_memory() -> int:
     """In a container or a batch job, its limit counts and not the machine's."""
     limits = [psutil.virtual_memory().available]
-    with contextlib.suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().strip().rpartition(":")[2].lstrip("/"))
-        for folder in (group, *group.parents):
-            for name in (f"{folder}/memory.max", f"memory/{folder}/memory.limit_in_bytes"):
-                with contextlib.suppress(OSError, ValueError):
-                    limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    for path in _memory_limit_files() if _OWN_CGROUPS.exists() else ():
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(path.read_text()))
     return int(_USABLE_SHARE * min(limits))
 
 

@@ -101,7 +101,7 @@ class Session:
         """A shard joins the run of this name, if another has started it."""
         if name and not shard:
             store.check_new_name(name)
-        with self._turn(observer):
+        with self._turn(self._selection.workers, observer):
             started = provenance.now()
             pools = self.set_up(plan, plan.cells_of(shard), self._selection.workers)
             plan.options = dataclasses.replace(plan.options, threads=plan.options.threads or pools[0].share.threads)
@@ -132,14 +132,14 @@ class Session:
         now = dataclasses.replace(run, plan=plan, environment=self._environment(plan, workers), project=_project(plan))
         if change := first_mismatch(run, now):
             raise UserError(f"cannot resume {run.name}: {change}. Change it back, or start a new run without --resume.")
-        with store.journal(run.name, shard) as journal, self._turn(observer):
+        with store.journal(run.name, shard) as journal, self._turn(workers, observer):
             return self._measure(store, journal, now, shard, self.set_up(plan, run.missing, workers), observer)
 
     @contextlib.contextmanager
-    def _turn(self, observer: RunObserver) -> Iterator[None]:
+    def _turn(self, workers: int | None, observer: RunObserver) -> Iterator[None]:
         device, asked = self.device, time.monotonic()
-        indices = self._selection.device_indices or range(self._selection.workers or 1)
-        with turn(device, indices, lambda: observer.note(f"Waiting for {device}, which another speedtrap is using")):
+        indices = self._selection.device_indices or range(workers or 1)
+        with turn(device, indices, observer.note):
             self._waited_s += time.monotonic() - asked
             yield
 

@@ -16,6 +16,7 @@ from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Phase, Progress
 from speedtrap.core.run import Plan
+from speedtrap.core.secrets import with_scrubbed_text
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.runner import logs
 from speedtrap.runner.process import JobEnding, JobLimits, WorkerProcess
@@ -165,7 +166,8 @@ class WorkerPool:
                 # The speed of a wrong answer is not a result.
                 outcome.samples, outcome.intervals = {}, {}
                 outcome.metrics = {name: value for name, value in outcome.metrics.items() if name == "graph_breaks"}
-            return Measured(outcome, logs.read(log), outcome.status.failed and phase in (Phase.LOAD, Phase.EAGER))
+            before_compiling = outcome.status.failed and phase in (Phase.LOAD, Phase.EAGER)
+            return Measured(with_scrubbed_text(outcome), logs.read(log), before_compiling)
 
     def _outcome_of(
         self, job: jobs.Measure, preparation: jobs.Prepare, log: Path, pairing: Pairing | None = None

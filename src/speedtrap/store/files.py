@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import fcntl
+import functools
 import hashlib
 import itertools
 import logging
@@ -23,7 +24,7 @@ from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.decision import Decision
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
-from speedtrap.core.secrets import without_secrets
+from speedtrap.core.secrets import with_scrubbed_text
 from speedtrap.store.imported import Part, merge, merge_facts, repeated_cells
 from speedtrap.store.journal import Journal, read_journal
 from speedtrap.system.disk import locked, publish, sync_folder
@@ -35,8 +36,10 @@ PLAN = "plan.json"
 PRUNED = ".pruned"
 """In a run's folder: its logs were deleted on purpose, and are not to come back."""
 RUN_FILE = re.compile(r"plan\.json|journal-.+\.jsonl|import-.+\.json")
+REMOVALS = "removals"
 _RUN_NAME = re.compile(r"\w[\w.+=@-]{0,199}")
 NOT_FOR_GIT = b"index.sqlite*\n.lock*\n.new-*\n.pruned\n/slurm/\n/reports/\n/dashboard/\n"
+_HOW_TO_MEND = "Push or pull a whole copy with `speedtrap store`, or delete it with `speedtrap store remove`."
 _log = logging.getLogger(__name__)
 
 
@@ -60,6 +63,15 @@ class _DecisionFile(_Versioned):
     decision: Decision
 
 
+class Removal(_Versioned):
+    """What `store remove` deleted, so that other stores delete it too."""
+
+    run: str
+    plan_digest: str
+    files: list[str]
+    """Its journals or import files, or a decision, by their paths from the store's root."""
+
+
 _File = TypeVar("_File", bound=_Versioned)
 
 
@@ -72,7 +84,21 @@ def decode(place: object, content: bytes, kind: type[_File]) -> _File:
             )
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise DamagedRun(f"{place} is damaged ({error}). Restore it, or move it out of the store.") from None
+        raise DamagedRun(f"{place} is damaged ({error}). {_HOW_TO_MEND}") from None
+
+
+@functools.cache
+def _warn_once(problem: str) -> None:
+    _log.warning("%s", problem)
+
+
+def decode_or_warn(place: object, content: bytes, kind: type[_File]) -> _File | None:
+    """For a file that the others do not depend on."""
+    try:
+        return decode(place, content, kind)
+    except DamagedRun as error:
+        _warn_once(f"A file is left out: {error}")
+        return None
 
 
 def check_marker(place: object, content: bytes) -> None:
@@ -82,7 +108,7 @@ def check_marker(place: object, content: bytes) -> None:
 def decode_plan(place: object, content: bytes) -> Run:
     run = decode(place, content, _PlanFile).run
     if len(run.plan.shards) != (len(run.plan.cells) if run.plan.shard_count else 0):
-        raise DamagedRun(f"{place} is damaged (its shards do not fit its cells). Restore it, or move it away.")
+        raise DamagedRun(f"{place} is damaged (its shards do not fit its cells). {_HOW_TO_MEND}")
     return run
 
 
@@ -110,6 +136,9 @@ class Files:
     def folder(self, name: str) -> Path:
         return self.path / "runs" / name
 
+    def exists(self) -> bool:
+        return (self.path / MARKER).exists() or (self.path / "runs").is_dir()
+
     def check_version(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             check_marker(self.path / MARKER, (self.path / MARKER).read_bytes())
@@ -122,7 +151,7 @@ class Files:
                 publish(self.path / ".gitignore", NOT_FOR_GIT)
             publish(self.path / MARKER, msgspec.json.encode(_Versioned(FORMAT_VERSION)) + b"\n")
 
-    def _run_files(self, name: str) -> list[os.DirEntry[str]]:
+    def run_files(self, name: str) -> list[os.DirEntry[str]]:
         try:
             with os.scandir(f"{self.path}/runs/{name}") as entries:
                 return sorted((file for file in entries if RUN_FILE.fullmatch(file.name)), key=lambda file: file.name)
@@ -130,7 +159,7 @@ class Files:
             return []
 
     def has(self, name: str) -> bool:
-        return bool(_RUN_NAME.fullmatch(name) and self._run_files(name))
+        return bool(_RUN_NAME.fullmatch(name) and self.run_files(name))
 
     def fingerprints(self) -> dict[str, str]:
         """For each run, a text that changes whenever one of its files does."""
@@ -138,7 +167,7 @@ class Files:
         found = {}
         with contextlib.suppress(FileNotFoundError):
             for name in os.listdir(self.path / "runs"):  # noqa: PTH208 (every query pays for this, and Path is slow)
-                if _RUN_NAME.fullmatch(name) and (files := self._run_files(name)):
+                if _RUN_NAME.fullmatch(name) and (files := self.run_files(name)):
                     found[name] = repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
         return found
 
@@ -174,22 +203,26 @@ class Files:
         sync_folder(folder.parent)
 
     @contextlib.contextmanager
-    def journal(self, name: str, shard: int = 0) -> Iterator[Journal]:
-        """A new journal; each shard has one writer at a time, and shard 0 is the whole run.
+    def claimed(self, name: str, shard: int = 0) -> Iterator[None]:
+        """Each shard has one writer at a time, and shard 0 is the whole run."""
+        with contextlib.ExitStack() as locks:
+            try:
+                locks.enter_context(locked(self.folder(name) / f".lock-{shard}", fcntl.LOCK_EX | fcntl.LOCK_NB))
+                if shard:
+                    locks.enter_context(locked(self.folder(name) / ".lock-0", fcntl.LOCK_SH | fcntl.LOCK_NB))
+            except BlockingIOError:
+                raise UserError(f"run {name!r} is being measured by another process. Wait for it to end.") from None
+            yield
 
-        None is reopened, so a line cut short stays the last.
-        """
+    @contextlib.contextmanager
+    def journal(self, name: str, shard: int = 0) -> Iterator[Journal]:
+        """A new journal. None is reopened, so a line cut short stays the last."""
         folder = self.folder(name)
         if not (folder / PLAN).exists():
             raise UserError(f"run {name!r} was imported, so it cannot be measured further. Start a new run.")
-        with contextlib.ExitStack() as locks:
-            try:
-                locks.enter_context(locked(folder / f".lock-{shard}", fcntl.LOCK_EX | fcntl.LOCK_NB))
-                if shard:
-                    locks.enter_context(locked(folder / ".lock-0", fcntl.LOCK_SH | fcntl.LOCK_NB))
-            except BlockingIOError:
-                raise UserError(f"run {name!r} is being measured by another process. Wait for it to end.") from None
-            with (folder / f"journal-{time.time_ns()}-{secrets.token_hex(4)}.jsonl").open("xb", buffering=0) as file:
+        with self.claimed(name, shard):
+            path = folder / f"journal-{time.time_ns()}-{secrets.token_hex(4)}.jsonl"
+            with path.open("xb", buffering=0) as file:
                 sync_folder(folder)
                 yield Journal(file)
 
@@ -199,7 +232,7 @@ class Files:
         return f"originals/{as_name(folder)}/{as_name(path.stem)}.{digest}.{as_name(path.suffix.lower())}"
 
     def parts(self, name: str) -> list[Part]:
-        paths = [Path(file.path) for file in self._run_files(name) if file.name.startswith("import-")]
+        paths = [Path(file.path) for file in self.run_files(name) if file.name.startswith("import-")]
         return [part for path in paths for part in decode_parts(path, path.read_bytes())]
 
     def add_parts(self, name: str, parts: Sequence[Part], allow_repeats: bool) -> bool:
@@ -223,7 +256,10 @@ class Files:
                     f"with its --date or --name. If they are repeats, pass --name {name}."
                 )
             content = msgspec.json.encode(_ImportFile(FORMAT_VERSION, [new[digest] for digest in sorted(new)]))
-            publish(self.folder(name) / f"import-{hashlib.sha256(content).hexdigest()[:16]}.json", content)
+            # A removal deletes the old file's name wherever it finds it, so what is imported again needs a new one.
+            removals = "".join(sorted(path.name for path in (self.path / REMOVALS / name).glob("[!.]*")))
+            file_id = hashlib.sha256(content + removals.encode()).hexdigest()[:16]
+            publish(self.folder(name) / f"import-{file_id}.json", content)
         return True
 
     def read_files(self, name: str) -> Run:
@@ -259,13 +295,16 @@ class Files:
             _log.warning("In run %s, %s. `speedtrap run --resume` measures what is missing.", name, damage[0])
         return dataclasses.replace(run, name=name, outcomes=outcomes)
 
+    def decision_files(self) -> list[Path]:
+        return sorted(self.path.glob("decisions/[!.]*.json"))
+
     def decisions(self) -> list[Decision]:
         """Oldest first."""
-        paths = sorted(self.path.glob("decisions/[!.]*.json"))
-        return [decode(path, path.read_bytes(), _DecisionFile).decision for path in paths]
+        found = (decode_or_warn(path, path.read_bytes(), _DecisionFile) for path in self.decision_files())
+        return with_scrubbed_text([file.decision for file in found if file])
 
     def decide(self, decision: Decision) -> None:
         """Each decision is a file of its own, so that stores merge by copying."""
         self.prepare()
-        content = without_secrets(msgspec.json.encode(_DecisionFile(FORMAT_VERSION, decision)).decode())
-        publish(self.path / f"decisions/{time.time_ns()}-{secrets.token_hex(4)}.json", f"{content}\n".encode())
+        content = msgspec.json.encode(_DecisionFile(FORMAT_VERSION, with_scrubbed_text(decision)))
+        publish(self.path / f"decisions/{time.time_ns()}-{secrets.token_hex(4)}.json", content + b"\n")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import sqlite3
 import threading
@@ -15,6 +16,7 @@ import msgspec
 from speedtrap.core.cell import count_statuses
 from speedtrap.core.history import RunInfo
 from speedtrap.core.run import Run
+from speedtrap.core.secrets import scrubber
 from speedtrap.store.chunks import Chunk, chunk_of, chunks_of
 from speedtrap.store.files import DamagedRun, Files
 from speedtrap.system.disk import locked
@@ -23,7 +25,7 @@ _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the tables, or the way in which files become results, change.
-_VERSION = 10
+_VERSION = 11
 _BUSY_TIMEOUT_S = 120
 _BROKEN = (sqlite3.DatabaseError, UnicodeError)
 _TABLES = f"""
@@ -40,6 +42,7 @@ class IndexedRun(msgspec.Struct, array_like=True):
     chunk_count: int = 0
     damage: str = ""
     """Why it cannot be read, if it has no `info`."""
+    hosts: list[str] = []
 
 
 def _pack(value: object) -> bytes:
@@ -74,6 +77,11 @@ def _info(run: Run) -> RunInfo:
     )
 
 
+def _hosts(run: Run) -> list[str]:
+    of_shards = {str(outcome.evidence.get("host", "")) for outcome in run.outcomes}
+    return sorted({run.environment.machine.host, *of_shards} - {""})
+
+
 class Index:
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -87,13 +95,18 @@ class Index:
 
     def chunks(self, names: Sequence[str], workload: str | None = None) -> list[list[Chunk]]:
         """For each run, all its chunks or the workload's. A run that is gone has none."""
+        scrub = functools.cache(scrubber())
 
         def of_run(database: sqlite3.Connection, name: str, entry: object) -> list[Chunk]:
             if (run := _unpack((entry,), IndexedRun)).damage:
                 raise DamagedRun(run.damage)
             numbers = range(run.chunk_count) if workload is None else [chunk_of(workload, run.chunk_count)]
             select = "SELECT chunk FROM chunks WHERE run = ? AND number = ?"
-            return [_unpack(database.execute(select, (name, number)).fetchone(), Chunk) for number in numbers]
+            found = [_unpack(database.execute(select, (name, number)).fetchone(), Chunk) for number in numbers]
+            # Whoever built the index may have had other secrets than we have.
+            for chunk in found:
+                chunk.reasons = {row: scrub(reason) for row, reason in chunk.reasons.items()}
+            return found
 
         def ask(database: sqlite3.Connection) -> list[list[Chunk]]:
             entries = dict(database.execute("SELECT name, entry FROM runs"))
@@ -151,7 +164,7 @@ class Index:
         try:
             if fingerprint:
                 chunks = chunks_of(run := self._files.read_files(name))
-                entry = IndexedRun(_info(run), len(chunks))
+                entry = IndexedRun(_info(run), len(chunks), hosts=_hosts(run))
         except DamagedRun as error:
             entry.damage = str(error)
         with database:

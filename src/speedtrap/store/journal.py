@@ -13,6 +13,7 @@ import msgspec
 
 from speedtrap.core.cell import Outcome
 from speedtrap.core.errors import UserError
+from speedtrap.core.secrets import scrubber, with_scrubbed_text
 
 _DECODER = msgspec.json.Decoder(Outcome)
 
@@ -51,11 +52,13 @@ def _finite(outcome: Outcome) -> Outcome:
 
 def read_journal(path: Path) -> tuple[list[Outcome], list[str]]:
     """Its outcomes, and where it is damaged. An unfinished last line is no damage: its writer is at work or killed."""
-    outcomes, damage = [], []
+    outcomes, damage, scrub = [], [], scrubber()
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
-                outcomes.append(_DECODER.decode(line))
+                outcome, text = _DECODER.decode(line), line.decode()
+                # Its writer may not have known a secret for one. Walking through every outcome would be slow.
+                outcomes.append(outcome if scrub(text) == text else with_scrubbed_text(outcome))
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
                 if line.endswith(b"\n") and line.strip():
                     damage.append(f"{path.name}, line {number}, is damaged ({error})")

@@ -45,6 +45,10 @@ class Store(Files):
     def names(self) -> list[str]:
         return [run.name for run in self.runs()]
 
+    def hosts(self) -> set[str]:
+        """The names of the machines that its runs were measured on."""
+        return {host for run in self._index.runs() for host in run.hosts}
+
     def resolve(self, name: str) -> str:
         """A date stands for the last run of that day."""
         if name != LATEST:
@@ -55,7 +59,7 @@ class Store(Files):
             raise unknown("run", name, self.names(), "`speedtrap show` lists them.")
         names = self.names()
         if self.damage:
-            raise UserError("the latest run is not known while one is damaged. Restore it, or name the run.")
+            raise UserError("the latest run is not known while one is damaged. Mend or remove it, or name the run.")
         if not names:
             raise UserError(f"no runs in {self.path}. Start one with `speedtrap run`, or pass --store.")
         return names[-1]

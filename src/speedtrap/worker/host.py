@@ -7,11 +7,22 @@ import ctypes
 import os
 import platform
 import re
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 # Other work below this many cores is the system's normal murmur.
 _MURMUR_CORES = 0.2
+# By maker and part. A name added here starts new series for those who had the numbers.
+_ARM_CORES = {
+    ("0x41", "0xd0c"): "Neoverse-N1",
+    ("0x41", "0xd40"): "Neoverse-V1",
+    ("0x41", "0xd49"): "Neoverse-N2",
+    ("0x41", "0xd4f"): "Neoverse-V2",
+    ("0x41", "0xd84"): "Neoverse-V3",
+    ("0x41", "0xd8e"): "Neoverse-N3",
+}
 
 
 def _read(path: str | Path) -> str:
@@ -20,9 +31,23 @@ def _read(path: str | Path) -> str:
     return ""
 
 
+def _arm_cores(cpuinfo: str) -> list[str]:
+    """Linux gives Arm cores numbers and no name. Some chips mix two kinds."""
+    fields = r"CPU implementer\s*: (\w+)\n.*\nCPU variant\s*: (\w+)\nCPU part\s*: (\w+)\nCPU revision\s*: (\d+)"
+    return [
+        f"{_ARM_CORES.get((maker, part), f'Arm core {part} by {maker}')} r{int(variant, 16)}p{revision}"
+        for maker, variant, part, revision in sorted(set(re.findall(fields, cpuinfo)))
+    ]
+
+
 def cpu_model() -> str:
-    named = re.search(r"^model name\s*: (.+)$", _read("/proc/cpuinfo"), re.MULTILINE)
-    return named[1] if named else platform.processor() or platform.machine()
+    """Part of a series' identity, so it must tell kinds of processor apart, and never change for one."""
+    if sys.platform == "darwin":
+        return subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
+    cpuinfo = _read("/proc/cpuinfo")
+    # POWER calls it `cpu`, and RISC-V `uarch`.
+    named = re.search(r"^(?:model name|cpu|uarch)\s*: (.+)$", cpuinfo, re.MULTILINE)
+    return " + ".join(_arm_cores(cpuinfo)) or (named[1] if named else platform.machine())
 
 
 def total_memory() -> int:

@@ -20,6 +20,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from speedtrap.core import jobs
+from speedtrap.core.environment import NO_GPUS
 from speedtrap.core.errors import UserError
 from speedtrap.core.workload import Unavailable
 
@@ -148,7 +149,7 @@ def _settle_in(job: jobs.Measure) -> None:
 def _prepare(job: jobs.Prepare) -> jobs.Prepared:
     if job.device == "cpu":
         # Dynamo starts CUDA wherever it finds it, even for work on the CPU, and CUDA does not survive a fork.
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        os.environ.update(NO_GPUS)
     for name in job.imports:
         # The workload that needs it will meet the same error, and report it.
         with contextlib.suppress(Exception):

@@ -10,6 +10,9 @@ import uuid
 
 import pytest
 from history_files import NIGHT, NIGHT_FILES, Tool, add_run, outcome, plan_run, snapshot, write
+from nights import Nights
+
+from speedtrap.core.decision import PINNED, Decision
 
 KEYS = {"AWS_ACCESS_KEY_ID": "test-key", "AWS_SECRET_ACCESS_KEY": "test-secret-0123", "AWS_REGION": "us-east-1"}
 
@@ -137,6 +140,8 @@ def test_nothing_to_pull_and_a_dry_run(one, other, shared):
     add_run(one.store, "run", [outcome("a")])
     assert "Would copy 2 files" in one("store", "push", *shared, "--dry-run").stdout
     assert "there is no store" in other("store", "pull", *shared, code=2).stderr
+    # As a workflow goes on, on its first night.
+    other("store", "durations")
 
 
 def test_a_newer_shared_store_is_left_alone(one, tmp_path):
@@ -194,3 +199,104 @@ def test_a_log_that_was_copied_half_written_is_completed(one, other, shared):
         one("store", "push", *shared)
         other("store", "pull", *shared)
     assert (other.store.folder("run") / "logs/1.log").read_text() == "start and end"
+
+
+def sync(shared, *tools):
+    for tool in tools:
+        tool.store.prepare()
+    for action in ("push", "pull"):
+        for tool in tools:
+            tool("store", action, *shared)
+
+
+def test_a_removal_spreads_and_frees_the_name(one, other, shared, tmp_path):
+    for name in ("bad", "good"):
+        add_run(one.store, name, [outcome("a"), outcome("b", "missing")])
+        write(one.store.folder(name), {"logs/1.log": "text"})
+    sync(shared, one, other)
+    with other.store.journal("bad") as journal:
+        journal.append(outcome("b"))
+        assert "being measured" in other("store", "remove", "bad", code=2).stderr
+    assert "Did you mean 'good'" in one("store", "remove", "bad", "god", code=2).stderr
+    assert "Would remove bad" in one("store", "remove", "bad", "--dry-run").stdout and one.store.has("bad")
+    one("store", "remove", "bad")
+    other("store", "push", *shared)
+    one("store", "pull", *shared)
+    assert one.store.names() == ["good"]
+    add_run(one.store, "bad", [outcome("again")], started="2025-02-02T07:00:00")
+    assert "Would delete 4 files" in one("store", "push", *shared, "--dry-run").stdout
+    assert "Deleted 4 files" in one("store", "push", *shared).stdout
+    sync(shared, other, one)
+    (third := Tool(tmp_path / "third"))("store", "pull", *shared)
+    for tool in (one, other, third):
+        assert tool.statuses() == {"a": "pass", "b": "missing", "again": "pass"}
+        assert [path.parts[-3] for path in tool.path.glob("runs/*/logs/*")] == ["good"]
+
+
+def test_removing_one_of_two_runs_of_a_name_leaves_the_other(one, other, shared):
+    add_run(one.store, "run", [outcome("theirs")])
+    add_run(other.store, "run", [outcome("mine")], cpu="another")
+    one("store", "push", *shared)
+    other("store", "remove", "run")
+    sync(shared, other, one)
+    assert one.statuses() == other.statuses() == {"theirs": "pass"}
+
+
+def test_a_removed_import_can_be_imported_again(one, other, shared, tmp_path):
+    one("import", night := write(tmp_path / NIGHT, NIGHT_FILES))
+    sync(shared, one, other)
+    one("store", "remove", NIGHT)
+    sync(shared, other, one)
+    assert one.store.names() == other.store.names() == []
+    one("import", night)
+    sync(shared, one, other)
+    assert len(other.records()) == len(one.records()) == 5
+
+
+DAMAGE = {
+    "empty": lambda content: b"",
+    "truncated": lambda content: content[: len(content) // 2],
+    "zeroed": lambda content: bytes(len(content)),
+    "overgrown": lambda content: b"x" * (2 * len(content)),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("pattern", ["store.json", "*/ours/plan.json", "*/*/journal-*", "*/*/import-*", "decisions/*"])
+def test_a_whole_copy_mends_a_damaged_one_and_never_the_other_way(one, other, tmp_path, pattern, damage):
+    add_run(one.store, "ours", [outcome(name) for name in "abc"])
+    one("import", write(tmp_path / NIGHT, NIGHT_FILES))
+    one.store.decide(Decision(PINNED, "", "ours"))
+    one("store", "push", other.path)
+    (path,) = other.path.glob(pattern)
+    whole, own = path.read_bytes(), snapshot(one.path)
+    for tool, command in ((one, ("push", other.path)), (other, ("pull", one.path))):
+        path.write_bytes(DAMAGE[damage](whole))
+        one("store", "pull", other.path, "--verify")
+        assert snapshot(one.path) == own
+        tool("store", *command, *(["--verify"] if damage == "zeroed" else []))
+        assert path.read_bytes() == whole
+
+
+def test_a_damaged_plan_is_not_mended_with_another_runs(one, other):
+    add_run(one.store, "run", [outcome("a")])
+    add_run(other.store, "run", [outcome("a", "crash")])
+    (plan := other.store.folder("run") / "plan.json").write_text("")
+    assert "same name" in one("store", "push", other.path, code=2).stderr
+    assert plan.read_text() == ""
+
+
+def test_a_damaged_decision_stops_nothing_and_can_be_removed(one, other, shared, caplog):
+    (nights := Nights(one.path)).add(12)
+    nights.add(2, {"default": 3})
+    one("findings", "accept", nights.open()[0].id, "--note", "fair")
+    write(one.path, {"decisions/1-ab.json": ""})
+    assert json.loads(one("findings", "--format", "json").stdout)[0]["state"] == "accepted"
+    one("report")
+    one("check", "--base", "night013")
+    assert caplog.text.count("1-ab.json is damaged") == 1
+    one("store", "push", *shared)
+    other("store", "pull", *shared)
+    other("store", "remove", other.path / "decisions/1-ab.json")
+    sync(shared, other, one)
+    assert len(one.store.decision_files()) == len(other.store.decision_files()) == 1

@@ -72,3 +72,10 @@ def test_the_token_goes_to_its_own_server_alone(monkeypatch):
         assert base64.b64encode(b"x-access-token:ghs_secret") in header("https://github.example.org/acme/compiler")
         assert not header("https://elsewhere.example.org/acme/compiler")
     assert not header("https://github.example.org/acme/compiler")
+
+
+def test_a_removal_reaches_the_branch(project, tmp_path):
+    (tool := store_with(tmp_path / "one", "first"))("store", "push", "git:history")
+    tool("store", "remove", "first")
+    tool("store", "push", "git:history")
+    assert "runs/" not in git(project.remote, "ls-tree", "-r", "--name-only", "history")

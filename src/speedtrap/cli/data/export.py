@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from speedtrap.cli import completion
-from speedtrap.cli.options import store_option
+from speedtrap.cli.options import existing_store, store_option
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import plural
 
@@ -39,10 +39,9 @@ def command(output_format: str, run_names: tuple[str, ...], out: str, store_path
     """
     from speedtrap.formats import exporter
     from speedtrap.formats.upstream import runner_folder
-    from speedtrap.store import Store
     from speedtrap.system.disk import writing
 
-    store, path = Store(store_path), Path(out).expanduser()
+    store, path = existing_store(store_path), Path(out).expanduser()
     names = list(dict.fromkeys(map(store.resolve, run_names))) or store.names() or [store.resolve("latest")]
     if output_format == "runner":
         if out == "-":

@@ -40,7 +40,7 @@ def command(paths: tuple[Path, ...], store_path: Path, **options: str) -> None:
     report = Importer(store, Given.from_options(options)).run(paths)
     print_text(import_view.import_blocks(report, store))
     for earlier in report.superseded:
-        advice = f"If this import replaces it, delete {store.folder(earlier)}."
+        advice = f"If this import replaces it, run `speedtrap store remove {earlier}`."
         click.echo(printable(f"The same files are also in the undated run {earlier}. {advice}"), err=True)
     for problem in report.refused:
         click.echo(printable(f"Error: {problem}"), err=True)

@@ -5,15 +5,17 @@ from typing import Any
 
 import click
 
-from speedtrap.cli.options import store_option, together
+from speedtrap.cli import completion
+from speedtrap.cli.options import existing_store, store_option, together
 from speedtrap.core.metrics import format_bytes
-from speedtrap.core.text import plural
+from speedtrap.core.text import plural, printable
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 _sharing_options = together(
     click.argument("address", metavar="DIR | s3://BUCKET/PREFIX | git:BRANCH"),
     click.option("--endpoint", metavar="URL", default="", help="An S3 server.  [default: $AWS_ENDPOINT_URL, or AWS]"),
     click.option("--no-logs", is_flag=True, help="Copy results only."),
+    click.option("--verify", is_flag=True, help="Also compare results of equal size, and mend damaged ones."),
     _dry_run_option,
     store_option,
 )
@@ -21,7 +23,7 @@ _sharing_options = together(
 
 @click.group("store")
 def command() -> None:
-    """Push or pull a shared store, or delete old logs.
+    """Push or pull a shared store, remove a run, or delete old logs.
 
     \b
     Examples:
@@ -56,16 +58,43 @@ def pull(**options: Any) -> None:
     _share(outward=False, **options)
 
 
-def _share(outward: bool, address: str, endpoint: str, no_logs: bool, dry_run: bool, store_path: Path) -> None:
+def _share(
+    outward: bool, address: str, endpoint: str, no_logs: bool, verify: bool, dry_run: bool, store_path: Path
+) -> None:
     from speedtrap.store import remotes
+    from speedtrap.store.remotes.copying import CopyOptions
 
-    transfer = (remotes.push if outward else remotes.pull)(store_path, address, endpoint, not no_logs, dry_run)
+    options = CopyOptions(not no_logs, dry_run, verify)
+    transfer = (remotes.push if outward else remotes.pull)(store_path, address, options, endpoint)
     target = address if outward else store_path
     copied = f"{plural(transfer.files, 'file')} ({format_bytes(transfer.bytes)}) of {plural(len(transfer.runs), 'run')}"
-    if transfer.files or not transfer.conflicts:
+    if transfer.removed:
+        deleted = f"{plural(transfer.removed, 'file')} from {target}"
+        click.echo(f"{'Would delete' if dry_run else 'Deleted'} {deleted}, as `store remove` asked.")
+    if transfer.files or not (transfer.conflicts or transfer.removed):
         verb = "Would copy" if dry_run else "Copied"
         click.echo(f"{verb} {copied} to {target}." if transfer.files else f"{target} is up to date.")
     transfer.refuse_conflicts()
+
+
+@command.command("remove")
+@click.argument("names", metavar="RUN...", nargs=-1, required=True, shell_complete=completion.runs)
+@_dry_run_option
+@store_option
+def remove(names: tuple[str, ...], dry_run: bool, store_path: Path) -> None:
+    """Delete runs for good: here now, and in other stores at the next push and pull.
+
+    A damaged file under decisions/ can be named too.
+
+    \b
+    Example:
+      speedtrap store remove 2026-03-01_070000 && speedtrap store push s3://benchmarks/nightly
+    """
+    from speedtrap.store.remotes import removals
+
+    removals.remove(existing_store(store_path), names, dry_run)
+    spreading = "`speedtrap store push` deletes that from a shared store too, and a pull from each of its copies."
+    click.echo(printable(f"{'Would remove' if dry_run else 'Removed'} {', '.join(names)}. {spreading}"))
 
 
 @command.command("durations")
@@ -78,9 +107,8 @@ def durations(store_path: Path) -> None:
       speedtrap store durations > durations.jsonl
     """
     from speedtrap.plan.durations import encode_durations, recent_durations
-    from speedtrap.store import Store
 
-    click.echo(encode_durations(recent_durations(Store(store_path))), nl=False)
+    click.echo(encode_durations(recent_durations(existing_store(store_path))), nl=False)
 
 
 @command.command("prune")
@@ -94,8 +122,6 @@ def prune(days: int, dry_run: bool, store_path: Path) -> None:
     Example:
       speedtrap store prune --older-than 30
     """
-    from speedtrap.store import Store
-
-    freed = Store(store_path).prune(days, dry_run)
+    freed = existing_store(store_path).prune(days, dry_run)
     what = f"the logs of {plural(len(freed), 'run')} older than {plural(days, 'day')}"
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what}: {format_bytes(sum(freed.values()))}.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from speedtrap.cli import completion
-from speedtrap.cli.options import format_option, store_option
+from speedtrap.cli.options import existing_store, format_option, store_option
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import plural, printable
 
@@ -70,7 +70,6 @@ def command(
     from speedtrap.formats.upstream import checking
     from speedtrap.formats.upstream.expected import ExpectedFile
     from speedtrap.report.views import check_view
-    from speedtrap.store import Store
     from speedtrap.store.imported import Column
 
     chosen |= {name: (chosen[name] or "").lower() for name in ("mode", "dtype", "device")}
@@ -82,7 +81,7 @@ def command(
             column = Column(**{name: value or "" for name, value in chosen.items()})
             run = importer.read_unstored(actual, importer.Given(column=column))
     else:
-        run = (store := Store(store_path)).read(run_name or "latest")
+        run = (store := existing_store(store_path)).read(run_name or "latest")
         if run_name in (None, "latest"):
             _warn_of_undated_runs(store)
     files, judgements = [], []
@@ -111,9 +110,8 @@ def _check_base(store_path: Path, name: str, base: str, output_format: str) -> i
     from speedtrap.cli.printing import print_document
     from speedtrap.report.model import make_report
     from speedtrap.report.views.report_view import opening
-    from speedtrap.store import Store
 
-    report = make_report(store := Store(store_path), name, base)
+    report = make_report(store := existing_store(store_path), name, base)
     if name == "latest":
         _warn_of_undated_runs(store)
     print_document(output_format, report, lambda: opening(report))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from speedtrap.cli.options import store_option
+from speedtrap.cli.options import existing_store, store_option
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import plural
 
@@ -34,11 +34,10 @@ def command(
       speedtrap dashboard --out site/
     """
     from speedtrap.dashboard.export import export_site
-    from speedtrap.store import Store
 
     if out and (host or hosts or port is not None):
         raise UserError("--out writes files and starts no server. Leave out --host, --port and --allow-host.")
-    store = Store(store_path)
+    store = existing_store(store_path)
     if not out:
         _serve(store, host or "127.0.0.1", port, hosts)
         return

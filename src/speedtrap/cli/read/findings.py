@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from speedtrap.cli import completion
-from speedtrap.cli.options import format_option, python_option, repository_option, store_option
+from speedtrap.cli.options import existing_store, format_option, python_option, repository_option, store_option
 from speedtrap.core.decision import ACCEPTED, PINNED, REOPENED, Decision
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import printable
@@ -22,10 +22,9 @@ _id_argument = click.argument("finding_id", metavar="ID")
 
 def _open(store_path: Path, finding_id: str) -> tuple[Store, Review, Finding]:
     from speedtrap.analysis.findings.review import review
-    from speedtrap.store import Store
 
     parent = click.get_current_context().parent
-    reviewed = review(store := Store(store_path), parent.params["as_of"] if parent else None)
+    reviewed = review(store := existing_store(store_path), parent.params["as_of"] if parent else None)
     return store, reviewed, reviewed.finding(finding_id)
 
 
@@ -47,9 +46,8 @@ def command(as_of: str | None, since: datetime | None, output_format: str, store
     from speedtrap.analysis.findings.review import review
     from speedtrap.cli.printing import print_document
     from speedtrap.report.views.findings_view import listing
-    from speedtrap.store import Store
 
-    reviewed = review(store := Store(store_path), as_of)
+    reviewed = review(store := existing_store(store_path), as_of)
     if not reviewed.everything.runs and output_format == "text":
         store.resolve("latest")
     early = {run.name for run in reviewed.everything.runs if since and run.started < since.date().isoformat()}
@@ -152,9 +150,8 @@ def pin(run_name: str, store_path: Path) -> None:
       speedtrap findings pin latest
     """
     from speedtrap.analysis.timeline import main_line
-    from speedtrap.store import Store
 
-    store = Store(store_path)
+    store = existing_store(store_path)
     name, runs = store.resolve(run_name), store.runs()
     if name not in (runs[index].name for index in main_line(runs)):
         raise UserError(f"{name} is a branch or manual run, outside the history. Pin a run of the main branch.")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from speedtrap.cli import completion
-from speedtrap.cli.options import document_format_option, posting_options, settings_option, store_option
+from speedtrap.cli.options import document_format_option, existing_store, posting_options, settings_option, store_option
 
 
 @click.command("report")
@@ -51,9 +51,8 @@ def command(
     from speedtrap.report.model import make_report
     from speedtrap.report.views import report_view
     from speedtrap.report.views.graphs import write_full_report
-    from speedtrap.store import Store
 
-    store, to = Store(store_path), Destination(**destination)
+    store, to = existing_store(store_path), Destination(**destination)
     report = make_report(store, run_name, base, load_settings(settings_path).report)
     if out and not to.dry_run:
         write_full_report(report, out)

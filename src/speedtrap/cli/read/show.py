@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from speedtrap.cli import completion
-from speedtrap.cli.options import format_option, store_option
+from speedtrap.cli.options import existing_store, format_option, store_option
 from speedtrap.core.errors import UserError, require_known, unknown
 from speedtrap.core.text import printable
 
@@ -47,9 +47,7 @@ def command(
       speedtrap show latest resnet8 --log
       speedtrap show all resnet8 --config default
     """
-    from speedtrap.store import Store
-
-    store = Store(store_path)
+    store = existing_store(store_path)
     is_run = bool(run_name) and (run_name == "latest" or store.has(run_name or ""))
     if run_name and not is_run and not workload and next(store.series(run_name), None):
         run_name, workload = _EVERY_RUN, run_name

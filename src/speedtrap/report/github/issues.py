@@ -9,7 +9,6 @@ from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.review import Review
 from speedtrap.core.decision import FILED
 from speedtrap.core.errors import UserError
-from speedtrap.core.secrets import without_secrets
 from speedtrap.report.advice import Adviser
 from speedtrap.report.facts import reproduce_command
 from speedtrap.report.github import posting
@@ -27,7 +26,7 @@ def draft_issue(store: Store, reviewed: Review, finding: Finding, owners: Sequen
     reproduction = reproduce_command(run, finding.cells[0], portable=True)
     advice = Adviser(store, reviewed.history.runs).advise(finding)
     body = posting.marked_body(issue_blocks(finding, advice, reproduction, owners or run.plan.owners), finding.id)
-    return {"title": without_secrets(inert_title(finding.title, _TITLE_LENGTH)), "body": body}
+    return {"title": inert_title(finding.title, _TITLE_LENGTH), "body": body}
 
 
 def file_issue(store: Store, reviewed: Review, finding: Finding, draft: dict[str, str], repository: str | None) -> str:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from speedtrap.core.decision import NOTIFIED
 from speedtrap.core.errors import UserError
-from speedtrap.core.secrets import without_secrets
 from speedtrap.report.model import RunReport
 from speedtrap.report.render import document as doc
 from speedtrap.report.render.markdown import to_markdown
@@ -43,7 +42,7 @@ def _marker(key: str) -> str:
 
 def marked_body(blocks: Sequence[doc.Block], key: str, notified: Collection[str] = ()) -> str:
     first_line = f"{_marker(key)}{' '.join(sorted(notified))} -->\n"
-    return first_line + without_secrets(to_markdown(blocks, _BODY_BYTES - len(first_line)))
+    return first_line + to_markdown(blocks, _BODY_BYTES - len(first_line))
 
 
 def _new_body(blocks: Sequence[doc.Block], key: str, news: Collection[str], call: Sequence[doc.Block]) -> str:
@@ -73,7 +72,7 @@ def _write_job_summary(blocks: Sequence[doc.Block], dry_run: bool) -> str:
     if not (path := os.environ.get("GITHUB_STEP_SUMMARY")):
         raise UserError("GITHUB_STEP_SUMMARY is not set. A job summary can only be written in GitHub Actions.")
     with Path(path).open("a", encoding="utf-8") as file:
-        file.write(without_secrets(to_markdown(blocks, max(_SUMMARY_BYTES - file.tell(), 0))))
+        file.write(to_markdown(blocks, max(_SUMMARY_BYTES - file.tell(), 0)))
     return "Added it to the job summary."
 
 

@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
-from speedtrap.core.text import printable
+from speedtrap.core.secrets import scrubber, without_secrets
+from speedtrap.core.text import map_text, printable
 from speedtrap.report.render import document as doc
 
 _LONGEST_TEXT = 1000
@@ -36,7 +37,7 @@ def _inert(text: str) -> str:
 
 def inert_title(text: str, most: int) -> str:
     """For an issue's title, which is not Markdown."""
-    return _short(_one_line(text).replace("@", "@\N{ZERO WIDTH SPACE}"), most)
+    return _short(_one_line(without_secrets(text)).replace("@", "@\N{ZERO WIDTH SPACE}"), most)
 
 
 def _escaped(text: str) -> str:
@@ -107,6 +108,8 @@ def _first_that_fit(blocks: Sequence[doc.Block], most_rows: int, room: int) -> I
 
 def to_markdown(blocks: Sequence[doc.Block], most_bytes: int | None = None) -> str:
     """To fit, long tables and lists lose their last rows and say how many; then the last blocks go."""
+    # Before anything is escaped or cut short, which would hide a secret from the search and not from a reader.
+    blocks = map_text(list(blocks), scrubber())
     if most_bytes is None:
         return "\n\n".join(_block(block, None) for block in blocks) + "\n"
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import click
 
+from speedtrap.core.secrets import without_secrets
 from speedtrap.core.text import printable
 from speedtrap.report.render import document as doc
 
@@ -67,4 +68,4 @@ def _block(block: doc.Block) -> str:
 
 def to_plain(blocks: Sequence[doc.Block]) -> str:
     """Print it with `click.echo`, which drops the colours unless they go to a terminal."""
-    return "\n\n".join(filter(None, map(_block, blocks)))
+    return without_secrets("\n\n".join(filter(None, map(_block, blocks))))

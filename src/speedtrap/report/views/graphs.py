@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from speedtrap.core.metrics import Metric
-from speedtrap.core.secrets import without_secrets
 from speedtrap.core.text import printable
 from speedtrap.report.model import RunReport, SummaryRow
 from speedtrap.report.render import document as doc
@@ -74,4 +73,4 @@ def write_full_report(report: RunReport, path: Path) -> None:
         image = path.with_name(f"{path.name}.svg")
         publish(image, to_svg(report).encode())
         graphs = [doc.Heading("Over time"), doc.Image("Each summary over the latest runs", image.name)]
-    publish(path, without_secrets(to_markdown(blocks(report, graphs))).encode())
+    publish(path, to_markdown(blocks(report, graphs)).encode())

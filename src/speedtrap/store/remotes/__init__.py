@@ -5,8 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from speedtrap.core.errors import UserError
+from speedtrap.store.files import Files
 from speedtrap.store.remotes.bucket import Bucket
-from speedtrap.store.remotes.copying import copy_store
+from speedtrap.store.remotes.copying import CopyOptions, copy_store
 from speedtrap.store.remotes.directory import Directory
 from speedtrap.store.remotes.git_branch import GitBranch
 from speedtrap.store.remotes.remote import Remote, Transfer
@@ -24,11 +25,14 @@ def kind_of(address: str) -> type[Remote]:
     )
 
 
-def push(store_path: Path, address: str, endpoint: str = "", logs: bool = True, dry_run: bool = False) -> Transfer:
+def push(store_path: Path, address: str, options: CopyOptions, endpoint: str = "") -> Transfer:
     remote = kind_of(address)(address, store_path, endpoint)
-    return remote.exchange(lambda: copy_store(Directory(str(store_path)), remote, logs, dry_run), writes=not dry_run)
+    return remote.exchange(lambda: copy_store(Directory(str(store_path)), remote, options), writes=not options.dry_run)
 
 
-def pull(store_path: Path, address: str, endpoint: str = "", logs: bool = True, dry_run: bool = False) -> Transfer:
+def pull(store_path: Path, address: str, options: CopyOptions, endpoint: str = "") -> Transfer:
+    """The local store exists afterwards even if the shared one does not yet, as on a project's first night."""
+    if not options.dry_run and not (local := Files(store_path)).exists():
+        local.prepare()
     remote = kind_of(address)(address, store_path, endpoint)
-    return remote.exchange(lambda: copy_store(remote, Directory(str(store_path)), logs, dry_run), writes=False)
+    return remote.exchange(lambda: copy_store(remote, Directory(str(store_path)), options), writes=False)

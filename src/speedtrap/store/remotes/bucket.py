@@ -39,6 +39,15 @@ def _usual_keys(advice: str) -> object:
 
 
 class Bucket(Remote):
+    key_variables = (
+        *_KEYS,
+        *("AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", "AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE"),
+        *("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+        *("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"),
+        # With this a GitHub job can ask for a role's keys.
+        "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
+    )
+
     def __init__(self, address: str, store_path: Path, endpoint: str) -> None:
         super().__init__(address)
         try:
@@ -93,3 +102,7 @@ class Bucket(Remote):
 
         with self._explaining(), contextlib.suppress(AlreadyExistsError):
             self._store.put(key, content, mode="overwrite" if replace else "create")
+
+    def delete(self, key: str) -> None:
+        with self._explaining(), contextlib.suppress(FileNotFoundError):
+            self._store.delete(key)

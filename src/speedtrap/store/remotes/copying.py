@@ -1,23 +1,28 @@
-"""Copies what one store has and another lacks. Nothing is ever deleted, so pushes and pulls can go in any order."""
+"""Copies what one store has and another lacks. Removals are files too, so pushes and pulls can go in any order."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import logging
 import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import first_mismatch
 from speedtrap.store import files
 from speedtrap.store.files import MARKER, PLAN, PRUNED, DamagedRun
 from speedtrap.store.imported import Part, can_join
+from speedtrap.store.remotes.mending import is_whole, mended
 from speedtrap.store.remotes.remote import Remote, Transfer
+from speedtrap.store.remotes.removals import read_removals, removed_keys
 
 _AT_ONCE = 8
 _log = logging.getLogger(__name__)
 # No hidden file is shared, and no name from a bucket can climb out of the store.
-_SHARED = re.compile(r"(runs/{0}|originals/{0}|decisions)(/{0})+".format(r"[^./\\\x00][^/\\\x00]*"))
+_SHARED = re.compile(r"(runs/{0}|originals/{0}|decisions|removals)(/{0})+".format(r"[^./\\\x00][^/\\\x00]*"))
 
 
 class NoStore(UserError):
@@ -31,6 +36,11 @@ def _run_of(key: str) -> str:
 
 def _is_result(key: str) -> bool:
     return bool(_run_of(key) and files.RUN_FILE.fullmatch(key.split("/", 2)[2]))
+
+
+def _is_record(key: str) -> bool:
+    """A file that we wrote as JSON, so that damage to it shows."""
+    return _is_result(key) or not key.startswith(("runs/", "originals/"))
 
 
 def _imports(keys: Collection[str]) -> dict[str, set[str]]:
@@ -62,7 +72,7 @@ def _plans_differ(key: str, source: Remote, target: Remote, dry_run: bool) -> st
     try:
         here, there = files.decode_plan(key, plan), files.decode_plan(key, other)
     except DamagedRun:
-        return "one of its plans is damaged"
+        return "one of its plans is damaged: copy the other way to mend it"
     if not (here.plan.shard_count and there.plan.shard_count):
         return ""
     if change := first_mismatch(there, here):
@@ -80,43 +90,108 @@ def _plans_differ(key: str, source: Remote, target: Remote, dry_run: bool) -> st
     return None
 
 
-def copy_store(source: Remote, target: Remote, logs: bool, dry_run: bool) -> Transfer:
-    markers = [remote.get(MARKER) for remote in (source, target)]
-    for remote, marker in zip((source, target), markers, strict=True):
-        if marker is not None:
-            files.check_marker(f"{remote.address}/{MARKER}", marker)
-    here, there = source.sizes(), target.sizes()
-    if markers[0] is None and not here:
-        raise NoStore(f"there is no store at {source.address}. Check the path, or push one there first.")
-
-    def is_wanted(key: str) -> bool:
-        # A journal or a log only grows, so the longer copy holds the shorter.
-        if _is_result(key):
-            return key not in there or (key.endswith(".jsonl") and here[key] > there[key])
-        run = _run_of(key)
-        return here[key] > there.get(key, -1) and (not run or (logs and f"runs/{run}/{PRUNED}" not in there))
-
-    imports_here, imports_there = _imports(here), _imports(there)
-
-    def conflict(name: str) -> str | None:
-        if (plan := f"runs/{name}/{PLAN}") in here:
-            return "" if name in imports_there else _plans_differ(plan, source, target, dry_run)
-        mine, theirs = (imports.get(name, set()) for imports in (imports_here, imports_there))
-        return None if target.get(plan) is None and _imports_agree(source, target, mine, theirs) else ""
-
-    def copy(key: str) -> None:
-        if not key.endswith(f"/{PLAN}") and (content := source.get(key)) is not None:
-            target.put(key, content)
-
-    keys = [key for key in sorted(here) if _SHARED.fullmatch(key) and is_wanted(key)]
-    runs = sorted({_run_of(key) for key in keys} - {""})
-    if markers[0] and not markers[1] and not dry_run:
+def _share_marker(source: Remote, target: Remote, dry_run: bool) -> None:
+    ours, theirs = (remote.get(MARKER) for remote in (source, target))
+    is_sound = is_whole(theirs or b"")
+    if theirs and is_sound:
+        files.check_marker(f"{target.address}/{MARKER}", theirs)
+    # A damaged marker stops the copy only if there is no whole one.
+    if ours is not None and (is_whole(ours) or not is_sound):
+        files.check_marker(f"{source.address}/{MARKER}", ours)
+    if ours and not is_sound and not dry_run:
         target.put(".gitignore", files.NOT_FOR_GIT, replace=False)
-        target.put(MARKER, markers[0])
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        conflicts = {run: how for run, how in zip(runs, pool.map(conflict, runs), strict=True) if how is not None}
-        keys = [key for key in keys if _run_of(key) not in conflicts]
-        # Results go last, so that none ever points to a log or an original that has not arrived.
-        for results in () if dry_run else (False, True):
-            list(pool.map(copy, [key for key in keys if _is_result(key) == results]))
-    return Transfer(target.address, len(keys), sum(here[key] for key in keys), {*runs} - {*conflicts}, conflicts)
+        target.put(MARKER, ours)
+
+
+def _journals(keys: Collection[str], run: str) -> set[str]:
+    return {key for key in keys if key.startswith(f"runs/{run}/journal-")}
+
+
+@dataclass(frozen=True)
+class CopyOptions:
+    logs: bool = True
+    dry_run: bool = False
+    verify: bool = False
+    """Also compare the results and decisions that have the same size on both sides."""
+
+
+class _Copy:
+    def __init__(self, source: Remote, target: Remote, options: CopyOptions) -> None:
+        self._source, self._target, self._options = source, target, options
+        self._here, self._there = (
+            {key: size for key, size in remote.sizes().items() if _SHARED.fullmatch(key) or key.endswith(f"/{PRUNED}")}
+            for remote in (source, target)
+        )
+
+    def _remove(self) -> int:
+        """Deletes from the target, and holds back from the source, what either knows to be removed."""
+        removals = read_removals(self._source, self._here) + read_removals(self._target, self._there)
+        for key in removed_keys(self._source, self._here, removals):
+            del self._here[key]
+        for key in (removed := removed_keys(self._target, self._there, removals)):
+            del self._there[key]
+            if not self._options.dry_run:
+                self._target.delete(key)
+        return len(removed)
+
+    def _mend(self, key: str) -> bool:
+        """For a result or a decision that both have. Returns whether the target's copy lacked something."""
+        ours, theirs = self._source.get(key) or b"", self._target.get(key) or b""
+        their_journals = _journals(self._there, _run_of(key)) if key.endswith(f"/{PLAN}") else set()
+        content = mended(key, ours, theirs, is_same_run=not their_journals or bool(their_journals & self._here.keys()))
+        if content and not self._options.dry_run:
+            self._target.put(key, content)
+        return content is not None
+
+    def _may_differ(self, key: str) -> bool:
+        return _is_record(key) and key in self._there and (self._options.verify or self._here[key] != self._there[key])
+
+    def _is_lacking(self, key: str) -> bool:
+        if _is_record(key):
+            return key not in self._there
+        # A log only grows, so the longer copy holds the shorter.
+        run = _run_of(key)
+        is_wanted = not run or (self._options.logs and f"runs/{run}/{PRUNED}" not in self._there)
+        return is_wanted and self._here[key] > self._there.get(key, -1)
+
+    @functools.cached_property
+    def _import_files(self) -> tuple[dict[str, set[str]], dict[str, set[str]]]:
+        return _imports(self._here), _imports(self._there)
+
+    def _conflict(self, name: str) -> str | None:
+        plan, (ours, theirs) = f"runs/{name}/{PLAN}", (imports.get(name, set()) for imports in self._import_files)
+        if plan not in self._here:
+            return None if plan not in self._there and _imports_agree(self._source, self._target, ours, theirs) else ""
+        if theirs:
+            return ""
+        if self._options.dry_run and plan not in self._there:
+            return None
+        return _plans_differ(plan, self._source, self._target, self._options.dry_run)
+
+    def _copy(self, key: str) -> None:
+        if not key.endswith(f"/{PLAN}") and (content := self._source.get(key)) is not None:
+            self._target.put(key, content)
+
+    def run(self) -> Transfer:
+        if not self._here and self._source.get(MARKER) is None:
+            raise NoStore(f"there is no store at {self._source.address}. Check the path, or push one there first.")
+        _share_marker(self._source, self._target, self._options.dry_run)
+        removed = self._remove()
+        shared = sorted(filter(_SHARED.fullmatch, self._here))
+        suspects, lacking = list(filter(self._may_differ, shared)), list(filter(self._is_lacking, shared))
+        runs = sorted({_run_of(key) for key in lacking} - {""})
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            completed = list(itertools.compress(suspects, pool.map(self._mend, suspects)))
+            found = zip(runs, pool.map(self._conflict, runs), strict=True)
+            conflicts = {run: how for run, how in found if how is not None}
+            lacking = [key for key in lacking if _run_of(key) not in conflicts]
+            # Results go last, so that none ever points to a log or an original that has not arrived.
+            for results in () if self._options.dry_run else (False, True):
+                list(pool.map(self._copy, [key for key in lacking if _is_result(key) == results]))
+        keys = completed + lacking
+        size, copied_runs = sum(self._here[key] for key in keys), set(map(_run_of, keys)) - {""}
+        return Transfer(self._target.address, len(keys), size, copied_runs, conflicts, removed)
+
+
+def copy_store(source: Remote, target: Remote, options: CopyOptions) -> Transfer:
+    return _Copy(source, target, options).run()

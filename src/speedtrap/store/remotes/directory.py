@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import shutil
 from pathlib import Path
 
+from speedtrap.store.files import RUN_FILE
 from speedtrap.store.remotes.remote import SHARED_FOLDERS, Remote
 from speedtrap.system.disk import publish
 
@@ -39,3 +41,10 @@ class Directory(Remote):
         except FileExistsError:
             if replace:
                 raise
+
+    def delete(self, key: str) -> None:
+        (path := self.path / key).unlink(missing_ok=True)
+        is_result = path.parent.parent == self.path / "runs" and RUN_FILE.fullmatch(path.name)
+        if is_result and not any(RUN_FILE.fullmatch(other.name) for other in path.parent.glob("*")):
+            # The locks and empty folders that are left would keep the run's name taken.
+            shutil.rmtree(path.parent, ignore_errors=True)

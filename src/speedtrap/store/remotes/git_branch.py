@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from speedtrap.core.errors import UserError
-from speedtrap.core.secrets import without_secrets
+from speedtrap.core.text import plural
 from speedtrap.store.files import MARKER
 from speedtrap.store.remotes.directory import Directory
 from speedtrap.store.remotes.remote import Transfer
@@ -42,6 +42,12 @@ def _authorisation() -> dict[str, str]:
     }
 
 
+def _subject(transfer: Transfer) -> str:
+    if transfer.removed and not transfer.runs:
+        return f"Remove {plural(transfer.removed, 'file')}"
+    return f"Add {', '.join(sorted(transfer.runs)[-3:]) or 'decisions'}"
+
+
 class GitBranch(Directory):
     """`git:BRANCH` of this checkout's origin, or `git:URL#BRANCH`, through a private clone of its latest commit."""
 
@@ -64,7 +70,7 @@ class GitBranch(Directory):
         try:
             return git(self.path, *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments)
         except GitError as error:
-            raise GitError(f"cannot use {self.address}: {without_secrets(str(error))}") from None
+            raise GitError(f"cannot use {self.address}: {error}") from None
 
     def exchange(self, copy: Callable[[], Transfer], writes: bool) -> Transfer:
         """A push is never forced. If someone else pushed first, we copy again on top of theirs."""
@@ -78,8 +84,8 @@ class GitBranch(Directory):
             for attempt in range(1, _MOST_PUSHES + 1):
                 parent, transfer = self._fetch(), copy()
                 try:
-                    if transfer.files and writes:
-                        self._push(parent, f"Add {', '.join(sorted(transfer.runs)[-3:]) or 'decisions'}")
+                    if (transfer.files or transfer.removed) and writes:
+                        self._push(parent, _subject(transfer))
                     break
                 except GitError:
                     if attempt == _MOST_PUSHES or self._tip() == parent:

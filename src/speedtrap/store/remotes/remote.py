@@ -9,8 +9,9 @@ from pathlib import Path
 
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import printable
+from speedtrap.store.files import REMOVALS
 
-SHARED_FOLDERS = ("runs", "originals", "decisions")
+SHARED_FOLDERS = ("runs", "originals", "decisions", REMOVALS)
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Transfer:
     runs: set[str]
     conflicts: dict[str, str]
     """Names that stand for one run here and another there, with how those differ if there is more to say."""
+    removed: int = 0
+    """How many files the target deleted, because they had been removed."""
 
     def refuse_conflicts(self) -> None:
         if self.conflicts:
@@ -28,12 +31,16 @@ class Transfer:
             raise UserError(
                 printable(
                     f"not copied, since {self.target} has another run of the same name: {', '.join(self.conflicts)}."
-                    f"{details} To keep both, rename its folder under runs/ in one store, and try again."
+                    f"{details} To keep both, rename its folder under runs/ in one store. "
+                    "To drop one, use `speedtrap store remove` where it is."
                 )
             )
 
 
 class Remote(ABC):
+    key_variables: tuple[str, ...] = ()
+    """The environment variables that let a process write to it."""
+
     def __init__(self, address: str, store_path: Path = Path(), endpoint: str = "") -> None:
         """`store_path` is the local store, in which a remote may keep a cache."""
         self.address = address
@@ -48,6 +55,9 @@ class Remote(ABC):
     @abstractmethod
     def put(self, key: str, content: bytes, replace: bool = True) -> None:
         """Without `replace` it leaves alone a file that is there, even one that arrives in the same instant."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None: ...
 
     def exchange(self, copy: Callable[[], Transfer], writes: bool) -> Transfer:
         """Calls `copy`, with whatever this remote needs before and after. It may call it more than once."""

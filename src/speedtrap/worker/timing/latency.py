@@ -171,7 +171,7 @@ def add_rates(outcome: Outcome, prepared: PreparedWorkload, seconds: Sequence[fl
             try:
                 peak = peaks.peak(rate, device, prepared.compute_dtype, worker_dir)
             except RuntimeError as error:
-                outcome.not_measured[share] = f"the device's peak could not be measured: {error}"[:200]
+                outcome.not_measured[share] = f"the device's peak could not be measured: {describe_error(error)}"
             else:
                 outcome.evidence[f"peak {rate}"] = float(f"{peak:.4g}")
                 outcome.metrics[share] = outcome.metrics[rate] / peak

@@ -169,5 +169,5 @@ def test_a_hostile_log_is_searched_quickly(monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", "\\'\\ \\\" \t  'password")
     start = time.process_time()
     for text in ("\\" * 20_000, "\\'\\" + " " * 20_000, "\\'\\" + "\\n " * 5_000):
-        assert without_secrets(text) == text
+        assert without_secrets(f"{text}, password") == f"{text}, password"
     assert time.process_time() - start < 10

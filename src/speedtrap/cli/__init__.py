@@ -13,7 +13,6 @@ from speedtrap.cli.data import export, import_, store
 from speedtrap.cli.measure import bisect, compare, doctor, harness, list_, run
 from speedtrap.cli.read import check, dashboard, findings, report, show
 from speedtrap.core.errors import UserError
-from speedtrap.core.secrets import without_secrets
 
 
 class _Refused(click.ClickException):
@@ -29,6 +28,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except UserError as error:
+            from speedtrap.core.secrets import without_secrets
+
             raise _Refused(without_secrets(str(error))) from None
         except OSError as error:
             if error.errno == errno.EPIPE:

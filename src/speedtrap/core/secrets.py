@@ -81,24 +81,33 @@ def _in_base64(secret: str) -> list[str]:
     return [base64.b64encode(bytes(shift) + raw).decode()[start:end] for shift, start, end in ends]
 
 
+class _Secret:
+    def __init__(self, name: str, text: str) -> None:
+        self.text, self._label, self._pattern = text, f"[{name}]", re.compile(_pattern_of(text))
+        # Every spelling has this in it, and it is much quicker to look for than the pattern.
+        self._longest_word = max(re.findall("[A-Za-z0-9]*", text), key=len)
+
+    def removed_from(self, text: str) -> str:
+        return self._pattern.sub(lambda _: self._label, text) if self._longest_word in text else text
+
+
 @functools.lru_cache(maxsize=1024)
-def _patterns(name: str, value: str) -> list[tuple[str, re.Pattern[str], str]]:
-    """Each with the text that it looks for. A key's lines count one by one, since a log may hold only some."""
-    secrets = [value, *value.splitlines(), *_in_base64(value)] if is_secret(name, value) else []
-    secrets += [form for password in _PASSWORD.findall(value) for form in (password, unquote(password))]
-    long = {text for secret in secrets if len(text := secret.strip()) >= _SHORTEST_SECRET}
-    return [(text, re.compile(_pattern_of(text)), f"[{name}]".replace("\\", "")) for text in long]
+def _secrets_in(name: str, value: str) -> list[_Secret]:
+    """A key's lines count one by one, since a log may hold only some."""
+    texts = [value, *value.splitlines(), *_in_base64(value)] if is_secret(name, value) else []
+    texts += [form for password in _PASSWORD.findall(value) for form in (password, unquote(password))]
+    return [_Secret(name, text) for text in set(map(str.strip, texts)) if len(text) >= _SHORTEST_SECRET]
 
 
 def scrubber() -> Callable[[str], str]:
     """`without_secrets` for many texts: it looks through the variables once."""
-    found = [pattern for name, value in os.environ.items() for pattern in _patterns(name, value)]
+    secrets = [secret for name, value in os.environ.items() for secret in _secrets_in(name, value)]
     # Longest first, since one secret may hold another.
-    found.sort(key=lambda pattern: (-len(pattern[0]), pattern[0]))
+    secrets.sort(key=lambda secret: (-len(secret.text), secret.text))
 
     def scrub(text: str) -> str:
-        for _, pattern, label in found if len(text) >= _SHORTEST_SECRET else ():
-            text = pattern.sub(label, text)
+        for secret in secrets:
+            text = secret.removed_from(text)
         return _LOGIN.sub("://", text).encode(errors="replace").decode()
 
     return scrub

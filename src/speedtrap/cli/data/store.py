@@ -67,7 +67,9 @@ def _share(
     options = CopyOptions(not no_logs, dry_run, verify)
     transfer = (remotes.push if outward else remotes.pull)(store_path, address, options, endpoint)
     target = address if outward else store_path
-    copied = f"{plural(transfer.files, 'file')} ({format_bytes(transfer.bytes)}) of {plural(len(transfer.runs), 'run')}"
+    copied = f"{plural(transfer.files, 'file')} ({format_bytes(transfer.bytes)})"
+    if transfer.runs:
+        copied += f" of {plural(len(transfer.runs), 'run')}"
     if transfer.removed:
         deleted = f"{plural(transfer.removed, 'file')} from {target}"
         click.echo(f"{'Would delete' if dry_run else 'Deleted'} {deleted}, as `store remove` asked.")

@@ -271,6 +271,7 @@ def test_an_accepted_finding_stays_quiet_and_a_later_step_does_not(cli, nights):
 
 
 def test_unknown_names_and_an_empty_store_are_explained(cli, nights):
+    Store(cli.store).prepare()
     assert "no runs" in cli("findings", code=2).stderr
     assert cli("findings", "--format", "json").stdout == "[]\n"
     nights.add(2)

@@ -130,6 +130,23 @@ def test_durations_that_cannot_be_read(terminal, nights):
     terminal(shard)
 
 
+@pytest.mark.slow
+def test_removing_what_is_doubled_or_damaged(terminal):
+    store, shared = store_of(terminal), Store(terminal.folder / "shared")
+    terminal(f"speedtrap import {write(terminal.folder / 'night', NIGHT_FILES)}")
+    terminal("speedtrap store push shared")
+    said = terminal.follow("cli/data/import_.py: store remove", terminal("speedtrap import night --date 2024-01-01"))
+    terminal.follow("cli/data/store.py: store push", said, ADDRESS="shared")
+    assert shared.names() == store.names() and len(store.names()) == 1
+    for place, workload in ((store, "mine"), (shared, "theirs")):
+        add_run(place, "twice", [outcome(workload)])
+    terminal.follow("store/remotes/remote.py: store remove", terminal("speedtrap store pull shared", 2), RUN="twice")
+    terminal("speedtrap store pull shared")
+    write(store.path, {"decisions/1.json": ""})
+    terminal.follow("store/files.py: store remove", terminal("speedtrap findings"), NAME="1.json")
+    assert "damaged" not in terminal("speedtrap findings")
+
+
 def test_runs_without_dates(terminal):
     for name in ("one", "two"):
         terminal(f"speedtrap import {write(terminal.folder / name, NIGHT_FILES)}")

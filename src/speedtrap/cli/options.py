@@ -35,10 +35,7 @@ def existing_store(store_path: Path) -> Store:
 
     store = Store(store_path)
     if store_path is not _USUAL_STORE and not store.exists():
-        raise UserError(
-            f"there is no store at {store.path}. Check --store and SPEEDTRAP_STORE, "
-            "or start one with `speedtrap run`, `speedtrap import` or `speedtrap store pull`."
-        )
+        raise UserError(f"there is no store at {store.path}, and so no runs. Check --store and SPEEDTRAP_STORE.")
     return store
 
 

@@ -39,7 +39,7 @@ RUN_FILE = re.compile(r"plan\.json|journal-.+\.jsonl|import-.+\.json")
 REMOVALS = "removals"
 _RUN_NAME = re.compile(r"\w[\w.+=@-]{0,199}")
 NOT_FOR_GIT = b"index.sqlite*\n.lock*\n.new-*\n.pruned\n/slurm/\n/reports/\n/dashboard/\n"
-_HOW_TO_MEND = "Push or pull a whole copy with `speedtrap store`, or delete it with `speedtrap store remove`."
+_HOW_TO_MEND = "Push or pull a whole copy, or give its run or the decision's file to `speedtrap store remove NAME`."
 _log = logging.getLogger(__name__)
 
 

@@ -95,7 +95,7 @@ def remove(names: tuple[str, ...], dry_run: bool, store_path: Path) -> None:
     from speedtrap.store.remotes import removals
 
     removals.remove(existing_store(store_path), names, dry_run)
-    spreading = "`speedtrap store push` deletes that from a shared store too, and a pull from each of its copies."
+    spreading = "To delete from a shared store too, and from all who pull it, run `speedtrap store push ADDRESS`."
     click.echo(printable(f"{'Would remove' if dry_run else 'Removed'} {', '.join(names)}. {spreading}"))
 
 

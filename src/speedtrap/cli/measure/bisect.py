@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from speedtrap.cli.interrupts import exiting_on_signals
-from speedtrap.cli.options import document_format_option, positive, python_option, settings_option, store_option, take
+from speedtrap.cli.options import (
+    document_format_option,
+    existing_store,
+    positive,
+    python_option,
+    settings_option,
+    store_option,
+    take,
+)
 from speedtrap.core.errors import UserError
 
 if TYPE_CHECKING:
@@ -110,13 +118,12 @@ def _search(finding: str | None, request: BisectRequest, cell: dict[str, Any]) -
     from speedtrap.analysis.findings.review import review
     from speedtrap.bisect.of_cell import bisect_finding, bisect_workload
     from speedtrap.plan.selection import Selection
-    from speedtrap.store import Store
 
     if finding is None:
         named: dict[str, Any] = {f"{name}s": (cell[name],) for name in ("config", "mode", "dtype") if cell[name]}
         selection = Selection((cell["workload"],), **named, **take(Selection, cell))
         return bisect_workload(selection, request, cell["metric"], cell["python"], cell["settings_path"])
-    return bisect_finding(store := Store(request.store), review(store).finding(finding), request)
+    return bisect_finding(store := existing_store(request.store), review(store).finding(finding), request)
 
 
 def _show(result: BisectResult | None, output_format: str | None, job_summary: bool) -> None:

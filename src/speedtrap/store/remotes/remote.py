@@ -32,7 +32,7 @@ class Transfer:
                 printable(
                     f"not copied, since {self.target} has another run of the same name: {', '.join(self.conflicts)}."
                     f"{details} To keep both, rename its folder under runs/ in one store. "
-                    "To drop one, use `speedtrap store remove` where it is."
+                    "To drop one, use `speedtrap store remove RUN` where it is."
                 )
             )
 

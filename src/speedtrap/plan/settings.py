@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import dataclasses
+import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -166,8 +167,15 @@ def _convert(table: Any, kind: type[_T], file: Settings, *place: str) -> _T:
     try:
         return msgspec.convert(table, kind)
     except (msgspec.ValidationError, UserError) as error:
-        # The last key is the wrong one, unless those before it fail without it.
-        *earlier, last = table
-        if earlier:
-            _convert({key: table[key] for key in earlier}, kind, file, *place)
-        raise file.mistake(str(error).replace("`$.", "`"), *place, key=last) from None
+        raise file.mistake(str(error).replace("`$.", "`"), *place, key=_wrong_key(table, kind, error)) from None
+
+
+def _wrong_key(table: dict[str, Any], kind: type[_T], error: Exception) -> str:
+    """The first with which this very error appears. Those before it may give another, that a later key puts right."""
+    for count, key in enumerate(table, 1):
+        try:
+            msgspec.convert(dict(itertools.islice(table.items(), count)), kind)
+        except (msgspec.ValidationError, UserError) as partial:
+            if str(partial) == str(error):
+                return key
+    return ""

@@ -121,7 +121,7 @@ def test_v3_is_what_the_dashboard_needs(tool, tmp_path):
     assert speedup["model"] == {"name": "fast", "backend": "inductor", "type": "OSS model", "origins": ["torchbench"]}
     info = speedup["benchmark"].pop("extra_info")
     assert speedup["benchmark"] == {"name": "TorchInductor", "mode": "training", "dtype": "amp"}
-    assert info["output"] == "inductor_with_cudagraphs_torchbench_amp_training_cuda_performance.csv"
+    assert info["output"] == "test/test-reports/inductor_with_cudagraphs_torchbench_amp_training_cuda_performance.csv"
     assert all(isinstance(value, str) for value in info.values())
 
 

@@ -11,7 +11,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import METRICS
 from speedtrap.formats.common.csv_table import CsvRow, CsvTable, Value, csv_text, errors_in, identifier, keyword, word
 from speedtrap.formats.common.parsed import ParsedRun
-from speedtrap.formats.upstream.rows import OUR_NAMES
+from speedtrap.formats.upstream.rows import OUR_NAMES, targets_of
 from speedtrap.formats.upstream.statuses import read_status
 from speedtrap.store.imported import Column, Facts, Reading
 
@@ -19,6 +19,14 @@ GPT_FAST_SUITE = "gpt_fast"
 GPT_FAST_NAME = "PyTorch gpt-fast benchmark"
 GPT_FAST_FILE = "gpt_fast_benchmark.csv"
 _MODEL, _KERNEL = "OSS model", "micro-benchmark"
+GPT_FAST_KINDS = {"generate": _MODEL, "micro": _KERNEL}
+"""Our suites that do gpt_fast's work, and what it calls their workloads."""
+_GPT_FAST_METRICS = {
+    "tokens_s": "token_per_sec",
+    "bandwidth_gb_s": "memory_bandwidth(GB/s)",
+    "compile_s": "compilation_time(s)",
+    "peak_flop_share": "flops_utilization",
+}
 _SPELLED = {"memory_bandwidth(gb/s)": "memory_bandwidth(GB/s)", "memory_bandwidth": "memory_bandwidth(GB/s)"}
 
 
@@ -36,6 +44,20 @@ def reading_of(workload: str, row: Row) -> Reading:
     elif not metrics or 0 in (metrics.get("tokens_s"), metrics.get("bandwidth_gb_s"), metrics.get("speedup")):
         status, reason, metrics = Status.CRASH, "it reported no figure, and no reason", {}
     return Reading(workload, status, reason, metrics, batch_size=row.batch_size, row=row)
+
+
+def _about(kind: str) -> dict[str, Any]:
+    return {"benchmark": {"name": GPT_FAST_NAME}, "model": {"type": kind, "origins": ["pytorch"]}}
+
+
+def gpt_fast_row(outcome: Outcome) -> Row:
+    """One of our kernels or generations as gpt_fast would have reported it."""
+
+    def renamed(figures: dict[str, float]) -> dict[str, float]:
+        return {theirs: figures[ours] for ours, theirs in _GPT_FAST_METRICS.items() if ours in figures}
+
+    about = _about(GPT_FAST_KINDS[outcome.cell.suite])
+    return Row("", {**renamed(outcome.metrics)}, targets=renamed(targets_of(outcome)), record=about)
 
 
 class Collector:
@@ -84,12 +106,11 @@ def read_gpt_fast(table: CsvTable, header: CsvRow) -> list[ParsedRun]:
             device = word(record.get("device") or UNKNOWN, "device")
             column = Column(GPT_FAST_SUITE, UNKNOWN, "inference", dtype, device)
             kind = _KERNEL if record.get("is_model", "").lower() == "false" else _MODEL
-            about = {"benchmark": {"name": GPT_FAST_NAME}, "model": {"type": kind, "origins": ["pytorch"]}}
             if not (figures := list(_figures(record))):
                 raise UserError("it has no figure. Fill it in, or remove the row.")
             for name, actual, target in figures:
                 metric = _SPELLED.get(name, name)
-                row = collector.row_for(record.get("arch", ""), column, workload, metric, about)
+                row = collector.row_for(record.get("arch", ""), column, workload, metric, _about(kind))
                 if (value := table.number(actual, f"the actual {metric}")) is not None:
                     row.values[metric] = value
                 if (least := table.number(target, f"the target of {metric}")) is not None:

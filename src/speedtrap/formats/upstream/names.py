@@ -87,10 +87,10 @@ def parse_file_name(name: str) -> FileName:
     return FileName()
 
 
-def file_name(compiler: str, column: Column, machine: str, test: str) -> str:
+def file_stem(compiler: str, column: Column, machine: str) -> str:
+    """Without the test."""
     tag = f"{column.device}_{machine}" if machine in _MACHINE_TAGS else "rocm" if machine == "rocm" else column.device
-    stem = "_".join([compiler, column.suite, column.dtype, column.mode, tag])
-    return re.sub(r"[^\w-]", "-", stem)[:200] + (f"_{test}.csv" if test else ".csv")
+    return "_".join([compiler, column.suite, column.dtype, column.mode, tag])
 
 
 def date_of_folder(name: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,7 @@ from speedtrap.core.cell import Cell, Outcome, Row
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
 from speedtrap.formats.upstream import benchmarks, harness_csv
-from speedtrap.formats.upstream.names import compiler_of, file_name
+from speedtrap.formats.upstream.names import compiler_of, file_stem
 from speedtrap.formats.upstream.rows import rows_of
 from speedtrap.formats.upstream.summaries import summary_files
 from speedtrap.store.imported import Column, Facts
@@ -56,7 +57,8 @@ def write(run: Run, folder: Path) -> list[Outcome]:
     texts: dict[str, str] = {}
     groups: dict[tuple[str, str], dict[str, dict[str, dict[str, list[Row]]]]] = {}
     for (column, compiler, test), lines in sheets.items():
-        name = _unused(file_name(compiler, column, manifest.facts.machine, test), manifest.files)
+        stem = re.sub(r"[^\w-]", "-", file_stem(compiler, column, manifest.facts.machine))[:200]
+        name = _unused(f"{stem}_{test}.csv", manifest.files)
         columns = harness_csv.columns_of([row for _, row in lines])
         texts[name], manifest.files[name] = harness_csv.text_of(columns, harness_csv.lines_of(columns, lines)), column
         group = groups.setdefault((column.suite, f"{column.dtype}_{column.mode}_{column.device}"), {})

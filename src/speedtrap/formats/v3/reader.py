@@ -18,7 +18,7 @@ from speedtrap.formats.common.json_values import Problems
 from speedtrap.formats.common.parsed import ParsedRun
 from speedtrap.formats.upstream import benchmarks, rows
 from speedtrap.formats.upstream.names import parse_file_name
-from speedtrap.formats.v3.record import CI_FIELDS, HARNESS, LABEL, Label, V3Metric, V3Record
+from speedtrap.formats.v3.record import CI_FIELDS, HARNESS, LABEL, SKIPPED, Label, V3Metric, V3Record
 from speedtrap.store.imported import ACCURACY, PERFORMANCE, Column, Facts
 
 _TEST_OF_METRIC = {column: test for test, column in rows.VERDICT_COLUMNS.items()}
@@ -134,10 +134,13 @@ class V3Reader:
         output = _parse_output(str(info.get("output") or ""))
         label: Label | None = _parse_label(str(info[LABEL])) if LABEL in info else None
         column = label.column if label else _column(record, info)
+        if label and record.benchmark.name == benchmarks.GPT_FAST_NAME and column.suite in benchmarks.GPT_FAST_KINDS:
+            # Our export has these figures under the harness's name too.
+            return
         groups = self._groups(record, label, str(info.get("arch") or _machine(record, column.device) or output.machine))
         earlier = groups.setdefault((column, workload), [])
         test, about = "", {}
-        if record.benchmark.name == HARNESS:
+        if record.benchmark.name in (HARNESS, SKIPPED):
             flagged = (test for test in (PERFORMANCE, ACCURACY) if str(info.get(test)).lower() == "true")
             last = earlier[-1].test if earlier else PERFORMANCE
             test = _TEST_OF_METRIC.get(name) or output.test or next(flagged, last)

@@ -9,6 +9,8 @@ import msgspec
 from speedtrap.store.imported import Column, Facts
 
 HARNESS = "TorchInductor"
+SKIPPED = "TorchInductor (skipped)"
+"""The benchmark of a skipped cell. Under the harness's name, PyTorch's dashboard would count it as a failure."""
 LABEL = "speedtrap"
 """The key in `benchmark.extra_info` under which we write what the format has no field for."""
 CI_FIELDS = ("name", "repo", "workflow_id", "run_attempt", "job_id")

@@ -5,17 +5,20 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import re
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 
-from speedtrap.core.cell import UNKNOWN, Outcome, Row
+from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Row, Status
 from speedtrap.core.run import Run
-from speedtrap.formats.upstream.names import compiler_of, file_name
+from speedtrap.formats.upstream.benchmarks import GPT_FAST_KINDS, gpt_fast_row
+from speedtrap.formats.upstream.names import compiler_of, file_stem
 from speedtrap.formats.upstream.rows import metrics_beyond, rows_of
-from speedtrap.formats.v3.record import HARNESS, LABEL, Label
+from speedtrap.formats.v3.record import HARNESS, LABEL, SKIPPED, Label
 from speedtrap.store.imported import Column, Facts
 
 
@@ -33,17 +36,31 @@ def _metadata(facts: Facts) -> dict[str, Any]:
     return {key: value for key, value in known.items() if value}
 
 
+def _device(cell: Cell, machine: str) -> str:
+    """torch calls an AMD GPU `cuda`, and the dashboard does not."""
+    return "rocm" if cell.device == "cuda" and re.search(r"^rocm|\b(AMD|Radeon|Instinct)\b", machine) else cell.device
+
+
+def _output(cell: Cell, machine: str, test: str) -> str:
+    """The dashboard's config is what stands here between the last folder and the cell's other fields.
+
+    It knows only the CI's spellings, and drops the timings of any name that holds `_accuracy`.
+    """
+    dtype = "notset" if (cell.device, cell.dtype) == ("mps", "float32") else cell.dtype
+    column = Column(cell.suite, cell.config, cell.mode, dtype, _device(cell, machine))
+    compiler = quote(compiler_of(cell.config, ci=True), safe=":+=@").replace("_accuracy", "%5Faccuracy")
+    return f"test/test-reports/{file_stem(compiler, column, machine)}_{test}.csv"
+
+
 def _subject(outcome: Outcome, row: Row, machine: str, label: str) -> dict[str, Any]:
     cell = outcome.cell
-    info = {"device": cell.device, "arch": machine}
+    info: dict[str, Any] = {"device": cell.device, "arch": machine}
     benchmark: dict[str, Any] = {"name": cell.suite, "mode": cell.mode, "dtype": cell.dtype}
     model: dict[str, Any] = {"name": cell.workload, "backend": cell.config}
     if row.test:
-        # The dashboard takes the config from this name, and knows only the CI's spellings.
-        output = file_name(compiler_of(cell.config, ci=True), Column.of(cell), machine, row.test)
-        info |= {"output": output, "batch_size": str(row.batch_size), row.test: "true"}
-        benchmark["name"] = HARNESS
-        backend = "inductor" if output.startswith("inductor") else cell.config
+        info |= {"output": _output(cell, machine, row.test), "batch_size": row.batch_size, row.test: "true"}
+        benchmark["name"] = SKIPPED if outcome.status is Status.SKIPPED else HARNESS
+        backend = "inductor" if compiler_of(cell.config, ci=True).startswith("inductor") else cell.config
         model |= {"type": "OSS model", "backend": backend, "origins": [cell.suite]}
         model["extra_info"] = {"workload_hash": "" if outcome.rows else outcome.workload_hash}
     benchmark, model = benchmark | row.record.get("benchmark", {}), model | row.record.get("model", {})
@@ -54,7 +71,9 @@ def _subject(outcome: Outcome, row: Row, machine: str, label: str) -> dict[str, 
         name: {key: value for key, value in part.items() if value and value != UNKNOWN} for name, part in parts.items()
     }
     known["benchmark"]["name"], known["model"]["name"] = benchmark["name"], model["name"]
-    return row.record | known
+    # Left to the uploader, the runner would be its own machine, which the dashboard prefers to `device` and `arch`.
+    runners = {} if cell.device == UNKNOWN else {"runners": [{"name": _device(cell, machine), "type": machine}]}
+    return row.record | known | runners
 
 
 def records(run: Run) -> Iterator[dict[str, Any]]:
@@ -64,6 +83,9 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
     for outcome, rows in rows_of(run):
         if rows and not outcome.rows:
             rows[-1] = dataclasses.replace(rows[-1], values=rows[-1].values | metrics_beyond(outcome, rows[-1]))
+        # The gpt-fast page shows no accuracy, so only what worked goes there.
+        if outcome.cell.suite in GPT_FAST_KINDS and outcome.status.worked:
+            rows = [*rows, gpt_fast_row(outcome)]
         for row in rows:
             subject = metadata | _subject(outcome, row, facts.machine, label(Column.of(outcome.cell)))
             for name, value in row.values.items():

@@ -3,22 +3,25 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from actions_runner import Actions, evaluate, fill, load
+from actions_runner import Actions, cancel, evaluate, fill, load
 from conftest import PYTHON_UNDER_TEST, Cli
 from github_server import TOKEN
-from history_files import Tool
+from history_files import Tool, write
 from projects import Project, git
+from slurm_cluster import slurm_cluster, wait_until
 
 from speedtrap import Store
 
 MONDAY, SUNDAY = ({"github.event.schedule": cron} for cron in ("0 7 * * 1-6", "0 7 * * 0"))
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+OF_THE_JOB = {"RUNNER_TEMP", "GITHUB_ENV", "GITHUB_PATH", "HOME", "SPEEDTRAP_JOB_FOLDER", "SPEEDTRAP_STORE"}
 EVERYTHING = """
 [configs."my.backend:fn"]
 backend = "eager"
@@ -44,6 +47,7 @@ time_limit_minutes = 360
 [plans.cluster]
 shards = 4
 slurm = { gpus = 1 }
+owners = ["acme/compilers"]
 
 [cycle]
 history = "s3://bucket/history"
@@ -92,8 +96,16 @@ def test_inputs_are_declared_used_and_reach_commands_only_as_variables(files):
             assert "${{" not in step["run"]
             given = step.get("env", {})
             assert all(f'"${name}"' in step["run"] for name in given if "inputs." in str(given[name]))
-            used = set(re.findall(r"\$([A-Z_]+)", step["run"])) - {"RUNNER_TEMP", "GITHUB_ENV", "GITHUB_PATH"}
+            used = set(re.findall(r"\$([A-Z_]+)", step["run"])) - OF_THE_JOB
             assert used <= {*given, *job.get("env", {})}
+
+
+def test_a_cancel_reaches_speedtrap_in_every_step_that_measures(files):
+    scripts = [step.get("run", "") for file in files for job in load(file)["jobs"].values() for step in job["steps"]]
+    commands = [line for text in scripts for line in text.replace("\\\n", "").splitlines()]
+    measuring = [line for line in commands if re.search(r"speedtrap (run|cycle|compare|bisect) ", line)]
+    assert len(measuring) >= 9
+    assert [line for line in measuring if not line.startswith("exec ") or "||" in line] == []
 
 
 def test_permissions_and_concurrency(tool, tmp_path):
@@ -177,6 +189,7 @@ def test_check_tells_what_is_out_of_date_and_only_our_files_are_changed(tool, tm
         ('[plans.x]\n[cycle]\nbuild = "echo ${{ github.head_ref }}"', "line 3, in [cycle]: GitHub would read"),
         ('[plans.x]\n[workflows]\ninstall = "speedtrap[s3]>=0.1"', "not on PyPI"),
         ('[plans.x]\n[workflows]\ninstall = "git+https://me:pass@git.example.org/x"', "password"),
+        ('[plans.x]\n[workflows]\nshared_folder = "~/jobs"', "line 3, in [workflows]: shared_folder must be"),
         ("", "speedtrap init"),
     ],
     ids=lambda text: text[-20:],
@@ -264,17 +277,20 @@ class Scale(torch.nn.Module):
 """
 
 
-@pytest.fixture
-def project(tmp_path):
-    project = Project(tmp_path)
-    project.commit("Start", {"speedtrap.toml": SETTINGS, "models.py": MODELS})
+def set_up(project, settings):
+    project.commit("Start", {"speedtrap.toml": settings, "models.py": MODELS})
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(project.folder)
         # A runner that has speedtrap already, wherever this copy came from.
         patch.setattr("speedtrap.automation.workflows.steps._own_source", str)
-        Tool(tmp_path / "unused")("workflows")
+        Tool(project.folder.parent / "unused")("workflows")
     project.commit("Add the workflows")
     return project
+
+
+@pytest.fixture
+def project(tmp_path):
+    return set_up(Project(tmp_path), SETTINGS)
 
 
 @pytest.fixture
@@ -386,3 +402,104 @@ def test_bisect_names_the_commit_and_always_keeps_its_logs(actions, project):
     assert (actions.artifacts / "bisect-logs/summary.md").exists()
     steps = load(project.folder / ".github/workflows/speedtrap-bisect.yml")["jobs"]["bisect"]["steps"]
     assert steps[-1]["with"]["retention-days"] == 30
+
+
+@pytest.mark.slow
+def test_a_team_is_mentioned_with_a_token_that_can_notify_it(actions, project, github):
+    set_up(project, SETTINGS.replace("shards = 2", 'shards = 2\nowners = ["someone", "acme/compilers"]'))
+    advice = "::error::Add the secret SPEEDTRAP_GITHUB_TOKEN"
+    assert advice in actions.start("nightly", "schedule", MONDAY, lost=["divide"])["merge"].log
+    github.comments.clear()
+    # The stand-in accepts only TOKEN.
+    tokens = {"github.token": "ghs_cannot_see_teams", "secrets.SPEEDTRAP_GITHUB_TOKEN": TOKEN}
+    assert advice not in actions.start("nightly", "schedule", MONDAY | tokens, lost=["divide"])["merge"].log
+    assert len(github.comments[1]) == 1
+
+
+def compared_cells(tool, tmp_path):
+    """What the pull request's job would compare. `run` chooses cells by the same options."""
+    tool("workflows")
+    job = load(tmp_path / ".github/workflows/speedtrap-pull-request.yml")["jobs"]["compare"]
+    chosen = shlex.split(re.search(r"speedtrap compare (.*?) --base", job["steps"][-1]["run"])[1])
+    cells = json.loads(tool("run", *chosen, "--device", "cpu", "--dry-run", "--format", "json").stdout)
+    return job["runs-on"], {(cell["suite"], cell["config"], cell["mode"], cell["dtype"]) for cell in cells}
+
+
+@pytest.mark.slow
+def test_init_starts_from_the_projects_own_workloads(tool, tmp_path):
+    marked = "import speedtrap\n@speedtrap.workload\ndef marked(): ...\n"
+    files = {"bench/my models.py": MODELS, "marked.py": marked, "train.py": "import speedtrap  # get_example_inputs"}
+    not_ours = [".hidden/a.py", "env/a.py", "third_party/a.py", "tests/a.py", "other/marked.py"]
+    write(tmp_path, files | dict.fromkeys(not_ours, MODELS) | {"env/pyvenv.cfg": ""})
+    (tmp_path / "speedtrap.toml").unlink()
+    said = tool("init").stdout
+    assert "marked.py and bench/my models.py" in said
+    assert "Left out other/marked.py" in said
+    modes = ("training", "inference")
+    cells = {(suite, "default", mode, "float32") for suite in ("marked", "my models") for mode in modes}
+    assert compared_cells(tool, tmp_path) == ("self-hosted", cells)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("suites", "suite"), [('"timm_models", "models.py"', "models"), ('"timm_models"', "smoke")])
+def test_a_pull_request_is_compared_as_the_plan_measures(tool, tmp_path, suites, suite):
+    settings = f"""
+        [configs.ours]
+        backend = "a:b"
+        [plans.first]
+        suites = ["micro"]
+        [plans.own]
+        runner = "big"
+        suites = [{suites}]
+        select = ["nfnet", "Scale"]
+        configs = ["ours"]
+        modes = ["training"]
+        dtypes = ["amp"]
+    """
+    write(tmp_path, {"speedtrap.toml": settings, "models.py": MODELS})
+    assert compared_cells(tool, tmp_path) == ("big", {(suite, "ours", "training", "amp")})
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with slurm_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster_actions(tmp_path, project, github, slurm):
+    """Its jobs wait until they are released."""
+    set_up(project, SETTINGS.replace("shards = 2", "shards = 2\nslurm = { cpus = 1, options = { hold = true } }"))
+    (tmp_path / "home").mkdir()
+    return Actions(tmp_path, project, github, {"PATH": PATH, "HOME": str(tmp_path / "home"), **slurm.env})
+
+
+def queued(slurm):
+    return slurm("squeue", "--noheader", "--format=%A").split()
+
+
+@pytest.mark.slow
+def test_cancelling_a_workflow_cancels_its_slurm_jobs(cluster_actions, slurm, tmp_path):
+    def cancel_once_queued(job, shell):
+        wait_until(lambda: queued(slurm), 60)
+        cancel(shell)
+
+    jobs = cluster_actions.start("nightly", "schedule", MONDAY, lost=["merge"], during={"Measure": cancel_once_queued})
+    assert queued(slurm) == [], jobs["measure.1"].log
+    assert not list((tmp_path / "home").glob("speedtrap-job*"))
+
+
+@pytest.mark.compiles
+def test_slurm_nodes_need_no_folder_of_the_runner(cluster_actions, slurm, project, tmp_path):
+    def run_without_the_runners_folders(job, shell):
+        (array,) = wait_until(lambda: queued(slurm), 60)
+        hidden = job.folder.rename(tmp_path / "hidden")
+        slurm("scontrol", "release", array)
+        shell.wait(300)
+        hidden.rename(job.folder)
+
+    jobs = cluster_actions.start("nightly", "schedule", MONDAY, during={"Measure": run_without_the_runners_folders})
+    assert_passed(jobs, "divide", "measure.1", "merge")
+    run = history(project).read("nightly-1")
+    assert columns(run) == [("eager", "inference", "pass"), ("eager", "training", "pass")]
+    assert not list((tmp_path / "home").glob("speedtrap-job*"))

@@ -3,12 +3,14 @@
 The three actions that the workflows use are stood in for, with git and with folders.
 """
 
+import contextlib
 import fnmatch
 import itertools
 import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,6 +60,14 @@ def _goes_ahead(item, context, all_well):
     return (all_well or "always()" in (condition or "")) and (not condition or evaluate(condition, context))
 
 
+def cancel(shell):
+    """As GitHub's runner does: only the step's own process is signalled, and then killed."""
+    for number, seconds in ((signal.SIGINT, 7.5), (signal.SIGTERM, 2.5), (signal.SIGKILL, None)):
+        shell.send_signal(number)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            shell.wait(seconds)
+
+
 @dataclass
 class Job:
     name: str
@@ -85,8 +95,12 @@ class Actions:
             "secrets.HF_TOKEN": "hf_a1b2c3d4e5f6g7h8",
         }
 
-    def start(self, name, event, facts=None, inputs=None, lost=()):
-        """Returns the jobs that ran, by name. Those named in `lost` have their runner die."""
+    def start(self, name, event, facts=None, inputs=None, lost=(), during=None):
+        """Returns the jobs that ran, by name. Those named in `lost` have their runner die.
+
+        `during` has, by a step's name, what to call with the job and the step's shell while that runs.
+        """
+        self._during = during or {}
         workflow = load(self._project.folder / f".github/workflows/speedtrap-{name}.yml")
         trigger, self.number = workflow["on"][event], next(self._numbers)
         self.artifacts = self._folder / f"{self.number}-artifacts"
@@ -118,18 +132,19 @@ class Actions:
             (folder / file).touch()
         context = context | {"runner.temp": str(folder / "temp"), "runner.environment": "self-hosted"}
         for step in job["steps"] if ran.passed else ():
+            remembered = dict(line.split("=", 1) for line in (folder / "env").read_text().splitlines())
+            context |= {f"env.{key}": value for key, value in remembered.items()}
             if not _goes_ahead(step, context, ran.passed):
                 continue
             if "run" in step:
-                self._shell(ran, step["run"], fill(shared | step.get("env", {}), context), context)
+                self._shell(ran, step, remembered | fill(shared | step.get("env", {}), context), context)
             else:
                 self._action(ran, step["uses"].partition("@")[0], fill(step["with"], context), context)
         return ran
 
-    def _shell(self, job, script, given, context):
+    def _shell(self, job, step, given, context):
         job.variables |= given
         variables = os.environ | self._variables | {name: _text(value) for name, value in given.items()}
-        variables |= dict(line.split("=", 1) for line in (job.folder / "env").read_text().splitlines())
         variables |= {
             "PATH": os.pathsep.join([*(job.folder / "path").read_text().splitlines(), variables["PATH"]]),
             "RUNNER_TEMP": context["runner.temp"],
@@ -139,11 +154,18 @@ class Actions:
             "GITHUB_EVENT_NAME": context["github.event_name"],
             "GITHUB_REF_NAME": context["github.ref"].split("/", 2)[2],
         }
-        result = subprocess.run(
-            ["bash", "-e", "-c", script], cwd=job.folder / "work", env=variables, capture_output=True, text=True
-        )
-        job.log += result.stdout + result.stderr
-        job.passed &= result.returncode == 0
+        # From a file, as GitHub does: with -c, bash would hand its process over to the last command.
+        (script := job.folder / "step.sh").write_text(step["run"])
+        place = job.folder / "work" / fill(step.get("working-directory", "."), context)
+        with (
+            (job.folder / "log").open("w+") as log,
+            subprocess.Popen(["bash", "-e", script], cwd=place, env=variables, stdout=log, stderr=log) as shell,
+        ):
+            if step["name"] in self._during:
+                self._during[step["name"]](job, shell)
+            job.passed &= shell.wait() == 0
+            log.seek(0)
+            job.log += log.read()
 
     def _action(self, job, action, inputs, context):
         if action == "actions/checkout":

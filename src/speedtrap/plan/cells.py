@@ -32,7 +32,8 @@ def workload_files(selection: Selection) -> dict[str, WorkloadFile]:
 def _file_entries(file: WorkloadFile, wanted: str, discover: ListWorkloads) -> list[Entry]:
     names = discover(file)
     if names is None:
-        names = [wanted] if wanted else file.apparent_names()
+        # It fails on import, and its workloads should fail by name, not just vanish.
+        names = [wanted] if wanted else file.apparent_names() or [file.path.stem]
     elif not names:
         raise UserError(
             f"{file.path} holds no workload. Give an nn.Module class a get_example_inputs() method, "

@@ -110,3 +110,9 @@ class WorkflowSettings:
     """What pip installs speedtrap from."""
     pull_request: str = ""
     """The plan that pull requests are compared on."""
+    shared_folder: str = ""
+    """Where a Slurm plan's job works, which the nodes must see; by default the runner's home."""
+
+    def __post_init__(self) -> None:
+        if self.shared_folder and not self.shared_folder.startswith("/"):
+            raise UserError('shared_folder must be an absolute path, such as "/scratch/compilers".')

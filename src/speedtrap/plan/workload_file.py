@@ -73,7 +73,7 @@ class WorkloadFile:
         return None if shadowed or (prepares and libraries) else libraries
 
     def apparent_names(self) -> list[str]:
-        """For a file that fails on import, so that its workloads fail by name and do not just vanish."""
+        """Its workloads, as far as its text tells."""
         names: list[str] = []
         for node in self._tree.body:
             if isinstance(node, ast.ClassDef):
@@ -84,7 +84,7 @@ class WorkloadFile:
                 ast.unparse(decorator).endswith("workload") for decorator in node.decorator_list
             ):
                 names.append(node.name)
-        return [name for name in names if not name.startswith("_")] or [self.path.stem]
+        return [name for name in names if not name.startswith("_")]
 
     def _version(self, name: str) -> str:
         """A hash of the code that the workload reaches in this file. Comments and other workloads do not count."""

@@ -8,6 +8,8 @@ from typing import Any
 
 from speedtrap.automation.workflows import steps
 from speedtrap.automation.workflows.steps import as_text, script
+from speedtrap.core.config import BUILT_IN_CONFIGS
+from speedtrap.core.groups import distinct
 from speedtrap.plan.named import NamedPlan
 from speedtrap.plan.selection import Source
 from speedtrap.plan.settings import Settings
@@ -19,30 +21,46 @@ _BISECT_MINUTES = 1440
 _BISECT_BUDGET_S = "${{ runner.environment == 'github-hosted' && 19800 || 84600 }}"
 _BISECT = """\
 if [ -n "$PACKAGE" ]; then set -- --package "$PACKAGE"; else set -- --repo .{build}; fi
-speedtrap bisect "$@" --type "$TYPE" --good "$GOOD" --bad "$BAD" --threshold "$THRESHOLD" \\
+exec speedtrap bisect "$@" --type "$TYPE" --good "$GOOD" --bad "$BAD" --threshold "$THRESHOLD" \\
   --budget "$BUDGET" --logs "$RUNNER_TEMP/bisect_logs" --job-summary -- bash -c "$COMMAND"
 """
 
 
-def _main_plan(settings: Settings) -> NamedPlan:
-    return settings.plans[settings.workflows.pull_request or next(iter(settings.plans))]
+def _own_files(plan: NamedPlan) -> list[str]:
+    return [str(Source(os.path.relpath(source.place), source.workload)) for source in plan.sources if source.is_file]
+
+
+def _own_configs(plan: NamedPlan) -> list[str]:
+    return [config for config in plan.configs if config not in BUILT_IN_CONFIGS]
+
+
+def _main_plan(settings: Settings) -> str:
+    """The one named for pull requests, or else the first that a change to the project is likeliest to affect."""
+    plans = settings.plans
+    likeliest = max(plans, key=lambda name: (bool(_own_files(plans[name])), bool(_own_configs(plans[name]))))
+    return settings.workflows.pull_request or likeliest
 
 
 def _compared(settings: Settings) -> str:
-    """Unless a plan is named for it, the project's own workloads: whole suites would take all night."""
-    if name := settings.workflows.pull_request:
-        return f"--plan {name}"
-    sources = (source for plan in settings.plans.values() for source in plan.sources if source.is_file)
-    files = dict.fromkeys(str(Source(os.path.relpath(source.place), source.workload)) for source in sources)
-    return as_text(settings, shlex.join(files), "plans") or "smoke"
+    """Unless a plan is named for it, the project's own workloads, or small ones: whole suites would take all night."""
+    plan = settings.plans[name := _main_plan(settings)]
+    if settings.workflows.pull_request:
+        words = ["--plan", name]
+    elif files := distinct(file for other in settings.plans.values() for file in _own_files(other)):
+        # As one pattern, since one that was meant for a suite left out here would be refused for matching nothing.
+        words = ["--plan", name, *files, *(["--select", "|".join(plan.select)] if plan.select else [])]
+    else:
+        options = {"--mode": plan.modes, "--dtype": plan.dtypes, "--config": _own_configs(plan)}
+        words = ["smoke", *(word for flag, values in options.items() for value in values for word in (flag, value))]
+    return as_text(settings, shlex.join(words), "plans")
 
 
 def _compare_job(settings: Settings, from_fork: bool) -> dict[str, Any]:
-    plan, build = _main_plan(settings), steps.build_of(settings)
+    plan, build = settings.plans[_main_plan(settings)], steps.build_of(settings)
     labels = [_FORK_RUNNER] if from_fork else list(plan.labels)
     job = steps.job(f"Compare {'a fork ' if from_fork else ''}with the merge base", labels, _COMPARE_MINUTES)
     variables = {"BASE": "${{ github.event.pull_request.base.sha }}"}
-    command = f'speedtrap compare {_compared(settings)}{steps.settings_flag(settings)} --base "git:$merge_base"'
+    command = f'compare {_compared(settings)}{steps.settings_flag(settings)} --base "git:$merge_base"'
     if build:
         variables["BUILD"] = build
         command += ' --new git:HEAD --build "$BUILD"'
@@ -59,7 +77,7 @@ def _compare_job(settings: Settings, from_fork: bool) -> dict[str, Any]:
             steps.checkout(0, ref="${{ github.event.pull_request.head.sha }}"),
             steps.install(settings),
             *steps.torch_if_hosted(labels),
-            script("Compare", f'merge_base=$(git merge-base "$BASE" HEAD)\n{command}\n', variables),
+            script("Compare", f'merge_base=$(git merge-base "$BASE" HEAD)\nexec speedtrap {command}\n', variables),
         ],
     }
 
@@ -81,7 +99,7 @@ def bisect_workflow(settings: Settings) -> dict[str, Any]:
     build = steps.build_of(settings)
     inputs = {
         "type": text("What to go by", type="choice", options=["performance", "functional"], default="performance"),
-        "runner": text("The runner's label", default=_main_plan(settings).labels[-1]),
+        "runner": text("The runner's label", default=settings.plans[_main_plan(settings)].labels[-1]),
         "command": text("The reproduction command: it exits 0 when good, or prints a figure on its last line"),
         "good": text("The good revision"),
         "bad": text("The bad revision"),

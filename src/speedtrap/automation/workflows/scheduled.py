@@ -31,7 +31,26 @@ _READ_DURATIONS = """\
 speedtrap store pull "$HISTORY" --no-logs || echo "Without history, shards get equal numbers of cells."
 speedtrap store durations > "$RUNNER_TEMP/durations.jsonl"
 """
-_MERGE = 'speedtrap cycle --merge "$RUNNER_TEMP/shards" --name "$RUN" --history "$HISTORY"'
+_MERGE = 'exec speedtrap cycle --merge "$RUNNER_TEMP/shards" --name "$RUN" --history "$HISTORY"'
+# Slurm's nodes see neither a runner's checkout nor its temporary folder, so the job moves to one that they do.
+_JOB_FOLDER = "$SPEEDTRAP_JOB_FOLDER"
+_MOVE_TO_SHARED = """\
+folder=$(mktemp -d "${SHARED_FOLDER:-$HOME}/speedtrap-job.XXXXXX")
+echo "SPEEDTRAP_JOB_FOLDER=$folder" >> "$GITHUB_ENV"
+cp -a . "$folder/checkout"
+"""
+_MOVE_BACK = """\
+if [ -d "$SPEEDTRAP_JOB_FOLDER/store" ]; then cp -a "$SPEEDTRAP_JOB_FOLDER/store" "$RUNNER_TEMP"; fi
+rm -rf "$SPEEDTRAP_JOB_FOLDER"
+"""
+# A mention of a team notifies nobody if its author cannot read the organisation's members, as a job's token cannot.
+TEAM_SECRET = "SPEEDTRAP_GITHUB_TOKEN"
+_REQUIRE_TEAM_SECRET = f"""\
+if [ "$LACKS_TOKEN" = true ]; then
+  echo "::error::Add the secret {TEAM_SECRET}, or name users in owners. A job's own token cannot notify a team."
+  exit 1
+fi
+"""
 _BUCKET_VARIABLES = {
     "AWS_ACCESS_KEY_ID": "${{ secrets.AWS_ACCESS_KEY_ID }}",
     "AWS_SECRET_ACCESS_KEY": "${{ secrets.AWS_SECRET_ACCESS_KEY }}",
@@ -69,6 +88,10 @@ def _check(settings: Settings, name: str, plan: NamedPlan) -> None:
             raise settings.mistake("GitHub starts a schedule every 5 minutes at most.", "plans", name, key="schedule")
         if re.search(r"(?<!/)7", plan.schedule.split()[4]):
             raise settings.mistake("GitHub's weekdays are 0 to 6. Write Sunday as 0.", "plans", name, key="schedule")
+
+
+def mentions_a_team(settings: Settings, plan: NamedPlan) -> bool:
+    return bool(settings.cycle.issue) and any("/" in owner for owner in plan.owners)
 
 
 def _switchable(plan: NamedPlan) -> list[str]:
@@ -118,40 +141,67 @@ def _divide_steps(history: str, install: WorkflowStep) -> list[WorkflowStep]:
     return [steps.checkout(1), install, read, steps.upload("durations", f"{_TEMP}/durations.jsonl")]
 
 
-def _measure_steps(
-    settings: Settings, plan: NamedPlan, switches: list[str], install: WorkflowStep
-) -> list[WorkflowStep]:
-    # A branch needs its past, to find its merge base.
-    before = [steps.checkout(expression(f"{_SCHEDULED} && 1 || 0")), install, *steps.torch_if_hosted(plan.labels)]
-    if build := steps.build_of(settings):
-        before.append(script("Build", build))
+def _measure_step(settings: Settings, plan: NamedPlan, switches: list[str], folder: str) -> WorkflowStep:
     variables = dict(steps.HF_TOKEN)
-    command = f'speedtrap run --plan "$PLAN" --name "$RUN" --python "$PYTHON_UNDER_TEST"{steps.settings_flag(settings)}'
+    command = f'run --plan "$PLAN" --name "$RUN" --python "$PYTHON_UNDER_TEST"{steps.settings_flag(settings)}'
     if not plan.slurm:
         variables["SHARD"] = "${{ matrix.shard }}/${{ strategy.job-total }}"
         command += ' --shard "$SHARD"'
         if not plan.time_limit_minutes:
             command += f" --time-limit {most_minutes(plan.labels)}"
     if plan.shards > 1:
-        before.append(action("download", {"name": "durations", "path": _TEMP}))
-        command += ' --durations "$RUNNER_TEMP/durations.jsonl"'
+        command += f' --durations "{folder}/durations.jsonl"'
     if switches:
         variables["SWITCHES"] = "".join(f"{name}={expression(f'inputs.{_input_of(name)}')}\n" for name in switches)
         command += ' --switches "$SWITCHES"'
-    text = f"# Failed cells exit 1, and are the merge job's to judge.\n{command} || [ $? = 1 ]\n"
-    return [*before, script("Measure", text, variables), steps.upload("shard-${{ matrix.shard }}", f"{_TEMP}/store")]
+    text = f"# Failed cells are the merge job's to judge.\nexec speedtrap {command} --exit-zero\n"
+    return script("Measure", text, variables)
+
+
+def _in_shared_folder(settings: Settings, work: list[WorkflowStep]) -> list[WorkflowStep]:
+    shared = as_text(settings, settings.workflows.shared_folder, "workflows", key="shared_folder")
+    place = {"working-directory": "${{ env.SPEEDTRAP_JOB_FOLDER }}/checkout"}
+    return [
+        script("Move to a folder that the nodes see", _MOVE_TO_SHARED, {"SHARED_FOLDER": shared}),
+        *(step | place if "run" in step else step for step in work),
+        script("Bring the results back", _MOVE_BACK) | {"if": "always() && env.SPEEDTRAP_JOB_FOLDER"},
+    ]
+
+
+def _measure_steps(settings: Settings, plan: NamedPlan, switches: list[str], extras: list[str]) -> list[WorkflowStep]:
+    folder = _JOB_FOLDER if plan.slurm else "$RUNNER_TEMP"
+    work = [steps.install(settings, [*extras, "submitit"] if plan.slurm else extras, folder)]
+    work += steps.torch_if_hosted(plan.labels)
+    if build := steps.build_of(settings):
+        work.append(script("Build", build))
+    if plan.shards > 1:
+        path = "${{ env.SPEEDTRAP_JOB_FOLDER }}" if plan.slurm else _TEMP
+        work.append(action("download", {"name": "durations", "path": path}))
+    work.append(_measure_step(settings, plan, switches, folder))
+    return [
+        # A branch needs its past, to find its merge base.
+        steps.checkout(expression(f"{_SCHEDULED} && 1 || 0")),
+        *(_in_shared_folder(settings, work) if plan.slurm else work),
+        steps.upload("shard-${{ matrix.shard }}", f"{_TEMP}/store"),
+    ]
 
 
 def _merge_steps(settings: Settings, plan: NamedPlan, history: str, install: WorkflowStep) -> list[WorkflowStep]:
     command = f'{_MERGE} --python "$PYTHON_UNDER_TEST"{steps.settings_flag(settings)}'
     dashboard = [] if settings.cycle.dashboard else [f"{_TEMP}/store/dashboard"]
+    variables, last = _history_variables(history) | steps.HF_TOKEN, []
+    if mentions_a_team(settings, plan):
+        variables["GITHUB_TOKEN"] = expression(f"secrets.{TEAM_SECRET} || github.token")
+        lacks_token = {"LACKS_TOKEN": expression(f"!secrets.{TEAM_SECRET}")}
+        last = [script("Check that teams can be notified", _REQUIRE_TEAM_SECRET, lacks_token) | {"if": "always()"}]
     return [
         steps.checkout(0),
         install,
         *steps.torch_if_hosted(plan.labels),
         action("download", {"pattern": "shard-*", "path": f"{_TEMP}/shards"}),
-        script("Merge and report", command, _history_variables(history) | steps.HF_TOKEN),
+        script("Merge and report", command, variables),
         steps.upload("report", f"{_TEMP}/store/reports", f"{_TEMP}/store/bisect", *dashboard),
+        *last,
     ]
 
 
@@ -159,7 +209,7 @@ def _jobs(settings: Settings, name: str, switches: list[str], condition: str, su
     plan, cycle = settings.plans[name], settings.cycle
     history = as_text(settings, cycle.history, "cycle", key="history") or _DEFAULT_HISTORY
     extras = ["obstore", "boto3"] if kind_of(history) is Bucket else []
-    install = steps.install(settings, [*extras, "submitit"] if plan.slurm else extras)
+    install = steps.install(settings, extras)
     variables = {"PLAN": name, "RUN": name + "-${{ github.run_id }}", "PYTHON_UNDER_TEST": plan.python or "python3"}
 
     def job(title: str, minutes: float, start: dict[str, Any], job_steps: list[WorkflowStep]) -> dict[str, Any]:
@@ -172,7 +222,7 @@ def _jobs(settings: Settings, name: str, switches: list[str], condition: str, su
     # A job that hands its shards to Slurm also waits in that queue.
     shards, limit = (1, None) if plan.slurm else (plan.shards, plan.time_limit_minutes)
     strategy = {"strategy": {"fail-fast": False, "matrix": {"shard": list(range(1, shards + 1))}}}
-    measuring = _measure_steps(settings, plan, switches, install)
+    measuring = _measure_steps(settings, plan, switches, extras)
     jobs[f"measure{suffix}"] = job("Measure", limit or math.inf, start | strategy, measuring)
 
     minutes = min(60 + cycle.confirm_minutes + cycle.bisect_minutes + (240 if cycle.build else 0), _MOST_MERGE_MINUTES)

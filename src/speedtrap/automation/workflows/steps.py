@@ -1,4 +1,7 @@
-"""The steps that the workflows share. No script holds an expression: values reach them as variables."""
+"""The steps that the workflows share. No script holds an expression: values reach them as variables.
+
+A script ends in `exec speedtrap`, since a runner that cancels a step signals only the process that it started.
+"""
 
 from __future__ import annotations
 
@@ -30,14 +33,14 @@ HF_TOKEN = {"HF_TOKEN": "${{ secrets.HF_TOKEN || secrets.HUGGING_FACE_HUB_TOKEN 
 GITHUB_TOKEN = {"GITHUB_TOKEN": "${{ github.token }}"}
 _RETENTION_DAYS = 30
 _REMEMBER = """\
-echo "SPEEDTRAP_STORE=$RUNNER_TEMP/store" >> "$GITHUB_ENV"
+echo "SPEEDTRAP_STORE={folder}/store" >> "$GITHUB_ENV"
 echo "SPEEDTRAP_JOB_STARTED=$(date +%s)" >> "$GITHUB_ENV"
 """
 # Only the command goes on PATH, so that `python3` stays the environment under test.
 _INSTALL = """\
-python3 -m venv "$RUNNER_TEMP/speedtrap"
-"$RUNNER_TEMP/speedtrap/bin/pip" install --quiet {requirements}
-mkdir "$RUNNER_TEMP/bin" && ln -s "$RUNNER_TEMP/speedtrap/bin/speedtrap" "$RUNNER_TEMP/bin"
+python3 -m venv "{folder}/speedtrap"
+"{folder}/speedtrap/bin/pip" install --quiet {requirements}
+mkdir "$RUNNER_TEMP/bin" && ln -s "{folder}/speedtrap/bin/speedtrap" "$RUNNER_TEMP/bin"
 echo "$RUNNER_TEMP/bin" >> "$GITHUB_PATH"
 """
 _FIND = """\
@@ -122,10 +125,13 @@ def upload(name: str, *paths: str) -> WorkflowStep:
     return action("upload", inputs, **{"name": "Upload", "if": "always()"})
 
 
-def install(settings: Settings, extras: Sequence[str] = ()) -> WorkflowStep:
+def install(settings: Settings, extras: Sequence[str] = (), folder: str = "$RUNNER_TEMP") -> WorkflowStep:
+    """`folder` gets speedtrap and the store."""
+    remember = _REMEMBER.format(folder=folder)
     if source := source_of(settings):
-        return script("Install speedtrap", _REMEMBER + _INSTALL.format(requirements=shlex.join([source, *extras])))
-    return script("Find speedtrap", _REMEMBER + _FIND)
+        requirements = shlex.join([source, *extras])
+        return script("Install speedtrap", remember + _INSTALL.format(folder=folder, requirements=requirements))
+    return script("Find speedtrap", remember + _FIND)
 
 
 def torch_if_hosted(labels: Sequence[str]) -> list[WorkflowStep]:

@@ -29,6 +29,7 @@ def command(out: Path, check: bool, settings_path: Path | None) -> None:
       speedtrap workflows --check
     """
     from speedtrap.automation.workflows import files
+    from speedtrap.automation.workflows.scheduled import TEAM_SECRET, mentions_a_team
     from speedtrap.automation.workflows.steps import source_of
     from speedtrap.plan.settings import load_settings
     from speedtrap.system.disk import publish
@@ -54,5 +55,11 @@ def command(out: Path, check: bool, settings_path: Path | None) -> None:
         click.echo(
             "These need speedtrap on each runner's PATH. To have them install it, as GitHub's own runners must, "
             f"set `install` under [workflows] in {settings.path}.",
+            err=True,
+        )
+    if changes and any(mentions_a_team(settings, plan) for plan in settings.plans.values()):
+        click.echo(
+            f"To notify a team they need the secret {TEAM_SECRET}: a token that can read the organisation's members, "
+            "and write this repository's contents and issues.",
             err=True,
         )

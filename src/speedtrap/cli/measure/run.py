@@ -76,6 +76,7 @@ if TYPE_CHECKING:
 @click.option("--name", metavar="RUN", help="The run's name.  [default: the time, in UTC]")
 @click.option("--trigger", metavar="TEXT", help="What started the run.  [default: the CI event, or manual]")
 @click.option("--resume", is_flag=True, help="Finish the run named by --name, or the latest unfinished one.")
+@click.option("--exit-zero", is_flag=True, help="Exit 0 even if cells failed, for when a later step judges them.")
 @click.option("--dry-run", is_flag=True, help="List the cells and the expected time; measure nothing.")
 @format_option
 @settings_option
@@ -85,6 +86,7 @@ def command(
     shard: str | None,
     slurm: bool | None,
     resume: bool,
+    exit_zero: bool,
     dry_run: bool,
     output_format: str,
     settings_path: Path | None,
@@ -136,7 +138,7 @@ def command(
     # A shard answers for its own cells alone.
     own = part_of(run, request.shard_number)
     _print_run(store, own, output_format)
-    raise SystemExit(int(own.failed))
+    raise SystemExit(int(own.failed and not exit_zero))
 
 
 def _print_run(store: Store, run: Run, output_format: str) -> None:

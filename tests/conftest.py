@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -88,6 +89,17 @@ def nights(cli):
 def module_cli(tmp_path_factory):
     """For a run that several tests of one file read."""
     return Cli(tmp_path_factory.mktemp("module"))
+
+
+@pytest.fixture(scope="session")
+def example_plugin(tmp_path_factory):
+    """The variables that make it visible, once it is built and installed as a package of its own."""
+    folder = tmp_path_factory.mktemp("plugin")
+    source = shutil.copytree(Path(__file__).parents[1] / "examples/plugin", folder / "source")
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=source, check=True)
+    [wheel] = source.glob("dist/*.whl")
+    shutil.unpack_archive(wheel, folder / "site", "zip")
+    return {"PYTHONPATH": str(folder / "site")}
 
 
 def pytest_collection_modifyitems(items):

@@ -38,6 +38,8 @@ def examine(python: str | None, device: str) -> Iterator[Check]:
             if wanted.startswith("cuda") and not cuda:
                 cause = "this torch is built without CUDA. For a GPU, install a CUDA build."
             yield Check(wanted, False if device else None, cause)
+        if others := [f"{name} {version}" for name, version in environment.toolchain.items() if name != "c++"]:
+            yield Check("toolchain", True, ", ".join(others))
         compiler = environment.toolchain.get("c++")
         yield Check("C++ compiler", bool(compiler), compiler or f"none found. {COMPILER_ADVICE}")
         if compiler:

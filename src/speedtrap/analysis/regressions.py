@@ -29,10 +29,16 @@ class Regression:
     reason: str = ""
     smallest_change: float | None = None
     """The least that this series could have shown, as a share of its level."""
-    seen_in: str = ""
-    """The run that first showed it, if it was not measured in the one that it is put down to."""
     is_drift: bool = False
     """It came gradually."""
+    confirmed_run: str = ""
+    """The run that confirmed it."""
+    confirmed_after: float | None = None
+    """`after`, as it was known then. Later runs may change `after`, but never this."""
+    closed_run: str = ""
+    """The run that showed it to be over, if `resolved_run` alone did not."""
+    resolution: str = ""
+    """Why it is over, as a clause."""
 
     @functools.cached_property
     def aspect(self) -> Aspect:
@@ -40,15 +46,28 @@ class Regression:
 
     @functools.cached_property
     def size(self) -> float:
-        """The logarithm of the ratio. A failure, or a count that leaves zero, is taken as a doubling."""
-        if isinstance(self.before, str) or isinstance(self.after, str) or min(self.before, self.after) <= 0:
-            return math.log(2)
-        return abs(math.log(self.after / self.before))
+        return size_between(self.before, self.after)
+
+    @functools.cached_property
+    def first_size(self) -> float:
+        """Its size when it was confirmed."""
+        return self.size if self.confirmed_after is None else size_between(self.before, self.confirmed_after)
 
     @functools.cached_property
     def thresholds(self) -> float:
-        """Its size in multiples of its aspect's threshold, and so comparable between aspects."""
-        return LARGE if self.aspect is STATUS else self.size / math.log1p(max(self.aspect.threshold, 0.1))
+        return in_thresholds(self.size, self.aspect)
+
+
+def size_between(before: float | str, after: float | str) -> float:
+    """The logarithm of their ratio. A failure, or a count that leaves zero, is taken as a doubling."""
+    if isinstance(before, str) or isinstance(after, str) or min(before, after) <= 0:
+        return math.log(2)
+    return abs(math.log(after / before))
+
+
+def in_thresholds(size: float, aspect: Aspect) -> float:
+    """In multiples of its aspect's threshold, and so comparable between aspects."""
+    return LARGE if aspect is STATUS else size / math.log1p(max(aspect.threshold, 0.1))
 
 
 def is_widespread(affected: Ints | int, out_of: Ints | int) -> Mask:

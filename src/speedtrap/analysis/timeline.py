@@ -6,18 +6,17 @@ import collections
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
 from typing import Literal
 
 import numpy as np
 from cronsim import CronSim, CronSimError
 
-from speedtrap.analysis.summary import HELD_RUNS
-from speedtrap.core.cell import Status
+from speedtrap.core.groups import grouped
 from speedtrap.core.history import RunInfo
 from speedtrap.core.run import USUAL_DEFAULT_BRANCHES
-from speedtrap.store.history import STATUSES, History
+from speedtrap.store.history import History
 
 RunKind = Literal["nightly", "weekly", "manual", "branch"]
 _SCHEDULE_LAPSES = timedelta(days=14)
@@ -25,6 +24,8 @@ _SCHEDULE_LAPSES = timedelta(days=14)
 _GRACE = timedelta(days=1)
 # A plan that stopped while others ran on for this long was retired on purpose.
 _RETIRED = timedelta(days=90)
+# A branch that was measured on this many days may hold the history, and the recent days decide between several.
+_LASTING_DAYS, _RECENT_DAYS = 4, 30
 
 
 def start_of(run: RunInfo) -> datetime:
@@ -38,7 +39,14 @@ def _branch(run: RunInfo) -> str:
 
 
 def _main_branch(runs: Sequence[RunInfo]) -> str:
-    """For runs that do not say which is their repository's."""
+    """For runs that do not say which is their repository's. A usual name gives way to where the history clearly is."""
+    own = [run for run in runs if run.branch and not run.merge_base and run.trigger != "pull_request"]
+    days = {name: {run.started[:10] or run.name for run in of} for name, of in grouped(own, _branch).items()}
+    if lasting := [name for name in days if len(days[name]) >= _LASTING_DAYS]:
+        recent = sorted(set().union(*(days[name] for name in lasting)))[-_RECENT_DAYS:]
+        return max(
+            lasting, key=lambda name: len(days[name].intersection(recent)) * (1 + (name in USUAL_DEFAULT_BRANCHES))
+        )
     counts = collections.Counter(filter(None, map(_branch, runs)))
     return next(
         (name for name in USUAL_DEFAULT_BRANCHES if name in counts), max(counts, key=counts.__getitem__, default="")
@@ -60,12 +68,14 @@ def kinds(runs: Sequence[RunInfo]) -> list[RunKind]:
 
 
 def main_line(runs: Sequence[RunInfo]) -> list[int]:
-    """Branch runs stay out. So do manual ones while a schedule is at work, since they are often experiments."""
-    chosen, scheduled_until = [], ""
+    """Branch runs stay out. So do manual ones while a schedule measures alike, since they are often experiments."""
+    chosen = []
+    scheduled_until: dict[str, str] = collections.defaultdict(str)
     for index, (run, kind) in enumerate(zip(runs, kinds(runs), strict=True)):
         if run.trigger == "schedule" and run.started:
-            scheduled_until = (date.fromisoformat(run.started[:10]) + _SCHEDULE_LAPSES).isoformat()
-        if kind != "branch" and run.trigger != "testing" and (kind != "manual" or run.started >= scheduled_until):
+            scheduled_until[run.method] = (date.fromisoformat(run.started[:10]) + _SCHEDULE_LAPSES).isoformat()
+        is_experiment = run.trigger == "testing" or (kind == "manual" and run.started < scheduled_until[run.method])
+        if kind != "branch" and not is_experiment:
             chosen.append(index)
     return chosen
 
@@ -116,27 +126,3 @@ def base_of(history: History, index: int) -> int | None:
         (line if index not in line else [], same_cells > 0),
     ]
     return next((other for runs, fits in choices for other in reversed(runs) if fits[other]), None)
-
-
-def with_absences(history: History) -> History:
-    """Upstream's files hold no plan. A cell that the last two imports of its kind had is `missing` for some runs."""
-    imported = [index for index in main_line(history.runs) if history.runs[index].imported]
-    if len(imported) < 2:
-        return history
-    cells, statuses = np.array(_cell_numbers(history), np.intp), history.statuses.copy()
-    has_cell = np.zeros((len(history.runs), len(cells)), bool)
-    absences = np.zeros(has_cell.shape, np.int8)
-    for index in imported:
-        has_cell[index, cells[history.planned[:, index]]] = True
-    for place, index in enumerate(imported):
-        related = (
-            other
-            for other in reversed(imported[max(place - 14, 0) : place])
-            if history.runs[other].plan == history.runs[index].plan and (has_cell[other] & has_cell[index]).any()
-        )
-        if (last := next(related, None)) is not None:
-            expected = history.planned[:, last] & has_cell[next(related, last)][cells]
-            expected |= (absences[last] > 0) & (absences[last] < HELD_RUNS)
-            absences[index] = (absences[last] + 1) * (expected & ~has_cell[index][cells])
-            statuses[absences[index] > 0, index] = STATUSES.index(Status.MISSING)
-    return replace(history, statuses=statuses)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -155,13 +155,8 @@ class RunDifference:
 def run_difference(
     history: History, by_series: Floats, base: RunInfo, run: RunInfo, comparison: Comparison, strictly: bool = False
 ) -> RunDifference:
-    """`strictly`: an imported run must have every cell of its base, and not only every model in the files it has."""
-    lost: Sequence[Result] = ()
-    if run.imported:
-        # It has no plan to show that a model was left out on purpose.
-        scopes = {result.cell.scope for result in (*comparison.added, *(pair.new for pair in comparison.pairs))}
-        is_gate = strictly and bool(comparison.pairs)
-        lost = [result for result in comparison.dropped if is_gate or result.cell.scope in scopes]
+    """`strictly`: the base was named as a gate, so it is the plan that an imported run lacks."""
+    lost = comparison.dropped if strictly and run.imported and comparison.pairs else []
     absent = [CellPair(result, replace(result, status=Status.MISSING, reason="it has no row")) for result in lost]
     found = RunDifference(base.name, run.name, dropped=len(comparison.dropped) - len(lost))
     for pair in (*comparison.pairs, *absent):

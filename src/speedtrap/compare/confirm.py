@@ -59,7 +59,7 @@ def _suspects(finding: Finding, run: Run) -> list[Regression]:
     """One regression for each of its worst cells. Speedup is preferred, since it holds its own control."""
     suspects = []
     for cell in [cell for cell in finding.cells if cell in run.plan.cells][:MOST_CELLS]:
-        own = [regression for regression in finding.regressions if regression.cell == cell]
+        own = [regression for regression in finding.current if regression.cell == cell]
         alike = [regression for regression in own if regression.aspect is own[0].aspect]
         suspects.append(min(alike, key=lambda one: (one.metric != "speedup", one.metric == "eager_latency_ms")))
     return suspects

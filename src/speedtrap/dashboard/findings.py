@@ -14,6 +14,7 @@ from speedtrap.core.metrics import ratio_of
 from speedtrap.dashboard.encoding import file_id
 from speedtrap.dashboard.lines import Json, Lines
 from speedtrap.report.advice import Adviser
+from speedtrap.report.views.findings_view import outcome_lines
 from speedtrap.store.history import History
 
 _CHARTS = 3
@@ -45,7 +46,7 @@ def _row(regression: Regression) -> Json:
 
 def _leading_metric(finding: Finding) -> str:
     """The worst regression's, except that a latency says more than a speedup."""
-    metrics = [change.metric for change in finding.regressions] or [""]
+    metrics = [change.metric for change in finding.current] or [""]
     return "latency_ms" if metrics[0] == "speedup" and "latency_ms" in metrics else metrics[0]
 
 
@@ -53,7 +54,7 @@ def _charts(finding: Finding, history: History, lines: Lines) -> list[Json]:
     """The worst workloads, each beside its other configs, which show whether the cause is the config's."""
     worst: dict[str, Regression] = {}
     leading = _leading_metric(finding)
-    for change in sorted(finding.regressions, key=lambda change: change.metric != leading):
+    for change in sorted(finding.current, key=lambda change: change.metric != leading):
         worst.setdefault(change.cell.workload, change)
 
     def chart(regression: Regression) -> Json:
@@ -73,7 +74,7 @@ def _commands(finding: Finding, next_command: str) -> list[tuple[str, str]]:
 def whole(finding: Finding, adviser: Adviser, history: History, lines: Lines, private: bool) -> Json:
     advice = adviser.advise(finding, private)
     return {
-        "notes": finding.notes,
+        "notes": [*finding.notes, *outcome_lines(finding)],
         "differences": advice.altered,
         "commands": _commands(finding, advice.next_command),
         "decisions": [
@@ -83,5 +84,5 @@ def whole(finding: Finding, adviser: Adviser, history: History, lines: Lines, pr
         ],
         "metric": _leading_metric(finding),
         "charts": _charts(finding, history, lines),
-        "regressions": list(map(_row, finding.regressions)),
+        "regressions": list(map(_row, finding.current)),
     }

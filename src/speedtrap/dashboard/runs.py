@@ -9,14 +9,14 @@ from datetime import timedelta
 
 import numpy as np
 
-from speedtrap.analysis import timeline
+from speedtrap.analysis import absences, timeline
 from speedtrap.analysis.findings.review import Review
 from speedtrap.core.cell import Status
 from speedtrap.core.environment import Environment, EnvironmentChange, Machine, diff
 from speedtrap.core.history import RunInfo
 from speedtrap.dashboard.encoding import file_id
 from speedtrap.dashboard.lines import Json
-from speedtrap.dashboard.verdicts import is_incomplete, verdicts
+from speedtrap.dashboard.verdicts import verdicts
 from speedtrap.store import Store
 from speedtrap.store.history import STATUSES, History
 
@@ -116,14 +116,15 @@ def briefs(store: Store, review: Review) -> list[Json]:
     ]
 
 
-def schedules(runs: Sequence[RunInfo]) -> list[Json]:
+def schedules(history: History) -> list[Json]:
+    incomplete = absences.incomplete(history).tolist()
     return [
         {
             "plan": expected.plan,
             "last": expected.last_run,
-            "incomplete": is_incomplete(runs[expected.last_run]),
+            "incomplete": incomplete[expected.last_run],
             "due": 1000 * expected.due.timestamp(),
             "silent_after": 1000 * expected.silent_after.timestamp(),
         }
-        for expected in timeline.next_runs(runs)
+        for expected in timeline.next_runs(history.runs)
     ]

@@ -129,7 +129,7 @@ class SiteData:
             "live": self._live,
             "problems": [f"A run is left out: {problem}" for problem in self._store.damage],
             "runs": briefs,
-            "schedules": runs.schedules(history.runs),
+            "schedules": runs.schedules(history),
             "statuses": [{"name": status.value, "failed": status.failed} for status in STATUSES],
             "metrics": [PASS_RATE, *metrics],
             "choices": self._choices | {"branch": sorted({run["branch"] for run in briefs if run["kind"] == "branch"})},

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from speedtrap.analysis import timeline
+from speedtrap.analysis import absences, timeline
 from speedtrap.analysis.findings.review import Review
 from speedtrap.analysis.two_runs import compare_results, run_difference
-from speedtrap.core.cell import Status
-from speedtrap.core.history import RunInfo
 from speedtrap.core.text import plural
 from speedtrap.dashboard.lines import Json
 from speedtrap.report.model import make_report
@@ -20,11 +18,6 @@ _COMPARED_WITH_BASES = 10
 
 def _verdict(tone: str, text: str) -> Json:
     return {"tone": tone, "text": text}
-
-
-def is_incomplete(run: RunInfo) -> bool:
-    """Upstream's files have rows that are absent every night, so an import never counts."""
-    return Status.MISSING in run.statuses and not run.imported
 
 
 def _reported(store: Store, review: Review, run: str) -> Json:
@@ -41,8 +34,10 @@ def _with_hindsight(review: Review, run: str) -> Json:
     return _verdict(tone, f"{plural(len(states), 'finding')} began in this run")
 
 
-def _against_base(store: Store, review: Review, base: RunInfo, run: RunInfo) -> Json:
-    cells = compare_results(store.results(base.name), store.results(run.name))
+def _against_base(store: Store, review: Review, base_index: int, index: int) -> Json:
+    base, run = review.everything.runs[base_index], review.everything.runs[index]
+    results = absences.with_absent_results(store.results(run.name), review.everything, index)
+    cells = compare_results(store.results(base.name), results)
     found = run_difference(review.history, review.limits, base, run, cells)
     if worse := {change.cell for change in (*found.newly_failing, *found.worse)}:
         tone = "bad" if found.newly_failing else "warn"
@@ -57,9 +52,9 @@ def verdicts(store: Store, review: Review, bases: Mapping[int, int | None]) -> l
     found = {index: _with_hindsight(review, names[index]) for index in main_line}
     for index in sorted(bases.keys() - found.keys())[-_COMPARED_WITH_BASES:]:
         if (base := bases[index]) is not None:
-            found[index] = _against_base(store, review, runs[base], runs[index])
-    for index, run in enumerate(runs):
-        if is_incomplete(run) and found.get(index, {}).get("tone") != "bad":
+            found[index] = _against_base(store, review, base, index)
+    for index in absences.incomplete(review.everything).nonzero()[0].tolist():
+        if found.get(index, {}).get("tone") != "bad":
             found[index] = _verdict("bad", "Incomplete")
     for index in main_line[-1:]:
         found[index] = _reported(store, review, names[index])

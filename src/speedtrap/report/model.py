@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from speedtrap.analysis import summary, timeline
+from speedtrap.analysis import absences, summary, timeline
 from speedtrap.analysis.findings.assembly import make_findings
 from speedtrap.analysis.findings.finding import Finding
-from speedtrap.analysis.findings.review import Review, review
+from speedtrap.analysis.findings.review import Review, remember, review
 from speedtrap.analysis.two_runs import RunDifference, compare_results, run_difference
 from speedtrap.core.cell import Cell, Status, count_statuses
 from speedtrap.core.errors import UserError
@@ -151,35 +151,24 @@ def _workloads(reviewed: Review, run: Run, results: Sequence[Result]) -> Iterato
         yield WorkloadRow(result.cell, result.status, batch_sizes.get(result.cell), _metrics(result), detectable)
 
 
-def _results(store: Store, history: History, index: int) -> list[Result]:
-    """With the cells that an imported run lacks."""
-    results = store.results(history.runs[index].name)
-    own, missing = {result.cell for result in results}, history.statuses[:, index] == STATUSES.index(Status.MISSING)
-    absent = [track for track in map(history.tracks.__getitem__, missing.nonzero()[0]) if track.cell not in own]
-    reason = "it has no row, though earlier runs have one"
-    return [
-        *results,
-        *(Result(track.cell, track.machine, track.method, Status.MISSING, reason, "", None, {}) for track in absent),
-    ]
-
-
 def _news(reviewed: Review) -> tuple[list[Finding], list[str]]:
     """The findings that are worth showing, and the ids of those that the latest run opened or confirmed."""
     runs = reviewed.everything.runs
     earlier = reviewed.as_of(runs[-2].name).findings if len(runs) > 1 else []
     was = {finding.id: finding.state for finding in earlier}
     shown = [now for now in reviewed.findings if {now.state, was.get(now.id, "resolved")} != {"resolved"}]
-    return shown, [now.id for now in shown if now.is_open and was.get(now.id) not in ("confirmed", now.state)]
+    # What is left of a finding that ended is no news.
+    before = {now.id: was.get(now.id) or was.get(now.continues) for now in shown}
+    return shown, [now.id for now in shown if now.is_open and before[now.id] not in ("confirmed", now.state)]
 
 
-def _verdict(report: RunReport, run: Run) -> RunVerdict:
+def _verdict(report: RunReport, is_incomplete: bool) -> RunVerdict:
     new = [finding for finding in report.findings if finding.id in report.new_findings]
     still_open = [finding for finding in report.findings if finding.is_open]
     lost = {finding.id for finding in still_open if finding.regressions[0].after == Status.MISSING}
     if any(finding.state == "confirmed" and finding.id not in lost for finding in new):
         return "regressed"
-    # Upstream's files have rows that are absent every night, so of an import only a loss counts.
-    if (lost and not report.in_history) or (report.coverage.get(Status.MISSING) and (lost or not run.imported)):
+    if is_incomplete or (lost and not report.in_history):
         return "incomplete"
     if new:
         return "suspected"
@@ -201,7 +190,10 @@ def make_report(
     base = names.index(store.resolve(base_name)) if base_name else timeline.base_of(history, index)
     if base == index:
         raise UserError(f"{name} would be compared with itself. Name an earlier run: `speedtrap show` lists them.")
-    results, kind = _results(store, history, index), timeline.kinds(history.runs)[index]
+    results, kind = (
+        absences.with_absent_results(store.results(name), history, index),
+        timeline.kinds(history.runs)[index],
+    )
     judged = None
     if base is not None:
         ends, cells = (history.runs[base], history.runs[index]), compare_results(store.results(names[base]), results)
@@ -209,9 +201,11 @@ def make_report(
     in_history = reviewed.latest_run == name and not base_name
     if in_history:
         findings, new = _news(reviewed)
+        if reviewed is whole:
+            remember(store, reviewed)
     else:
         pair = history.only([index] if base is None else [base, index])
-        findings = make_findings(pair, reviewed.limits, [*judged.newly_failing, *judged.worse] if judged else [])
+        findings, _ = make_findings(pair, reviewed.limits, [*judged.newly_failing, *judged.worse] if judged else [])
         new = [finding.id for finding in findings]
     line = [*(earlier for earlier in timeline.main_line(history.runs) if earlier < index), index][-_RUNS_GRAPHED:]
     adviser = Adviser(store, history.runs, in_history)
@@ -237,5 +231,5 @@ def make_report(
         list(_workloads(reviewed, run, results)),
         run_facts(run),
     )
-    report.verdict = _verdict(report, run)
+    report.verdict = _verdict(report, absences.incomplete(history)[index])
     return report

@@ -2,140 +2,134 @@
 
 from __future__ import annotations
 
+import collections
 import math
-import statistics
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from speedtrap.analysis.detect.change_points import PERSISTS
+from speedtrap.analysis import absences
 from speedtrap.analysis.findings import titles
-from speedtrap.analysis.findings.alignment import align, join_drifts, without_noise_after_collapse
-from speedtrap.analysis.findings.finding import Finding, assign_ids, weight
-from speedtrap.analysis.findings.grouping import Group, Planned, group, group_drifts
-from speedtrap.analysis.regressions import Regression, scope_numbers
+from speedtrap.analysis.findings.finding import Finding, State, weight
+from speedtrap.analysis.findings.grouping import Calendar, group
+from speedtrap.analysis.findings.identity import Case, identify
+from speedtrap.analysis.findings.records import Records
+from speedtrap.analysis.regressions import Regression
 from speedtrap.core import decision as kinds
+from speedtrap.core.cell import Status
 from speedtrap.core.decision import Decision
-from speedtrap.core.groups import distinct, grouped
-from speedtrap.core.metrics import STATUS
+from speedtrap.core.groups import distinct
 from speedtrap.store.history import Floats, History
 
-_MOSTLY = 0.7
+_STATE_RANKS = {"confirmed": 0, "suspected": 0, "accepted": 1, "resolved": 2}
 
 
-def _apply_reruns(regressions: Iterable[Regression], decisions: Iterable[Decision]) -> None:
-    reruns = {
-        (cell, decision.run, decision.aspect): decision
-        for decision in decisions
-        if decision.kind in (kinds.CONFIRMED, kinds.REFUTED)
-        for cell in decision.cells
-    }
-    for change in regressions if reruns else ():
-        if rerun := reruns.get((change.cell, change.first_run, change.aspect.name)):
-            if rerun.kind == kinds.CONFIRMED:
-                change.confirmed = True
-            elif not change.confirmed:
-                change.resolved_run = change.resolved_run or rerun.latest_run
+def _is_serious(case: Case, current: Sequence[Regression]) -> bool:
+    sizes = sorted(change.thresholds for change in current if change.confirmed)
+    is_wide = case.trait == "widespread" and 4 * len(sizes) >= len(current) and sizes[len(sizes) // 2] >= 1 / 5
+    return is_wide or max(sizes, default=0) >= 1 / 2
 
 
-def _groups(regressions: Sequence[Regression], planned: Planned, settled: Container[str]) -> list[Group]:
-    """`settled`: the runs that enough others have followed to show what stayed worse."""
-    groups, left = group(regressions, planned), []
-    for found in groups:
-        parts = grouped(found.regressions, lambda member: bool(member.resolved_run))
-        if found.trait == "widespread" and len(parts.get(True, ())) >= _MOSTLY * len(found.regressions):
-            # It is over. What did not come back with the rest has a cause of its own.
-            found.regressions = parts[True]
-            is_settled = statistics.mode(member.resolved_run for member in parts[True]) in settled
-            left += [
-                member
-                for member in parts.get(False, ())
-                if member.aspect is STATUS or (is_settled and member.confirmed and member.thresholds >= 1 / 2)
-            ]
-    return [*groups, *(replace(found, key=f"{found.key} left") for found in group(left, {}))]
+def _state(current: Sequence[Regression], acceptances: Sequence[Decision | None]) -> State:
+    if current[0].resolved_run:
+        return "resolved"
+    if all(verdict and verdict.kind == kinds.ACCEPTED for verdict in acceptances):
+        return "accepted"
+    return "confirmed" if any(change.confirmed for change in current) else "suspected"
 
 
-def _finding(found: Group, order: Mapping[str, int]) -> Finding:
-    members = [member for member in found.regressions if not member.resolved_run] or found.regressions
-    aspect = found.aspect if any(member.aspect is found.aspect for member in members) else members[0].aspect
-    members = sorted(
-        members, key=lambda one: (one.aspect is not aspect, bool(one.seen_in), not one.confirmed, -one.thresholds)
-    )
-    sure, worst = [member for member in members if member.confirmed], members[0]
-    ends = sorted((member.resolved_run for member in members if member.resolved_run), key=order.__getitem__)
-    is_wide = found.trait == "widespread" and 4 * len(sure) >= len(members) and sure[len(sure) // 2].thresholds >= 1 / 5
-    return Finding(
-        "",
-        worst.first_run,
-        worst.base_run,
-        "resolved" if ends else "confirmed" if sure else "suspected",
-        titles.title(members, found.trait == "scattered"),
-        is_wide or any(member.thresholds >= 1 / 2 for member in sure),
-        found.trait,
-        aspect.name,
-        distinct(member.cell.workload for member in members),
-        distinct(member.cell.config for member in members),
-        resolved_run=ends[len(ends) // 2] if ends else "",
+def _finding(case: Case, calendar: Calendar, records: Records) -> Finding:
+    start, is_over = case.start(calendar), case.end(calendar) < math.inf
+
+    def place(one: Regression) -> tuple[object, ...]:
+        is_beside = one.aspect.name != case.aspect, not one.confirmed, one.first_run != start.first_run
+        return bool(one.resolved_run), *is_beside, -one.thresholds
+
+    members = sorted(case.members, key=place)
+    current = [change for change in members if is_over or not change.resolved_run]
+    verdicts = [records.verdict(change) for change in current]
+    is_drift = any(change.is_drift for change in current)
+    finding = Finding(
+        case.id,
+        start.first_run,
+        start.base_run,
+        _state(current, verdicts),
+        f"{f'Drift since {start.base_run}: ' if is_drift else ''}{titles.title(current)}",
+        _is_serious(case, current),
+        "drift" if is_drift and case.trait not in ("widespread", "rest") else case.trait,
+        current[0].aspect.name,
+        distinct(change.cell.workload for change in current),
+        distinct(change.cell.config for change in current),
+        continues=case.continues,
         regressions=members,
     )
+    covering = {verdict.time: verdict for verdict in verdicts if verdict and verdict.finding != case.id}
+    finding.decisions = sorted(
+        [*covering.values(), *_decided(records.by_id.get(case.id, ()))], key=lambda one: one.time
+    )
+    if is_over:
+        ends = collections.Counter((change.resolved_run, change.resolution) for change in current)
+        finding.resolved_run, finding.resolution = ends.most_common(1)[0][0]
+    return finding
 
 
-def _gone(decisions: Sequence[Decision]) -> Finding:
-    """One that was decided on, and that later runs show to have been noise."""
-    last = decisions[-1]
-    workloads = distinct(cell.workload for cell in last.cells)
+def _decided(records: Iterable[Decision]) -> list[Decision]:
+    return [replace(record, changes=[]) for record in records if record.kind != kinds.LISTED]
+
+
+def _gone(past: Sequence[Decision], successor: str) -> Finding:
+    """One that is remembered, and has no regression of its own any more."""
+    last = past[-1]
     base, title = (str(last.details.get(name, "")) for name in ("base_run", "title"))
-    notes = ["Later runs do not bear it out."]
-    return Finding(last.finding, last.run, base, "resolved", title, workloads=workloads, notes=notes)
+    cells = [change.cell for change in last.changes] or last.cells
+    if successor:
+        resolution = f"it is now a part of finding {successor}"
+    elif last.changes and last.changes[0].after in (Status.MISSING, Status.UNCHECKED):
+        resolution = "the results that it lacked have been added, or were not planned"
+    else:
+        resolution = "the runs since added do not bear it out"
+    workloads, configs = distinct(cell.workload for cell in cells), distinct(cell.config for cell in cells)
+    return Finding(
+        *(last.finding, last.run, base, "resolved", title),
+        aspect=last.aspect,
+        workloads=workloads,
+        configs=configs,
+        resolution=resolution,
+        decisions=_decided(past),
+    )
 
 
-def _rank(finding: Finding) -> tuple[int, float]:
+def _rank(finding: Finding) -> tuple[int, float, str]:
     doubt = 1 if finding.state == "confirmed" else 1 / 4
-    return 0 if finding.is_open else 1 if finding.state == "accepted" else 2, -weight(finding) * doubt
+    return _STATE_RANKS[finding.state], -weight(finding) * doubt, finding.id
 
 
-def _is_accepted(finding: Finding) -> bool:
-    """Only for as much as was accepted: what has since grown by another threshold is open again."""
-    if not (last := finding.last(kinds.ACCEPTED, kinds.REOPENED)) or last.kind != kinds.ACCEPTED:
-        return False
-    then = float(last.details.get("thresholds", math.inf))
-    return finding.thresholds <= then + max(1, (1 - _MOSTLY) * then)
-
-
-def _all_groups(history: History, regressions: Sequence[Regression], order: Mapping[str, int]) -> list[Group]:
-    scopes, numbers = scope_numbers(history)
-    groups, settled = [], set(list(order)[: 1 - PERSISTS])
-    steps = without_noise_after_collapse([change for change in regressions if not change.is_drift], order)
-    for run, members in grouped(steps, lambda change: change.first_run).items():
-        counts = np.bincount(numbers[history.planned[:, order[run]]], minlength=len(scopes))
-        groups += _groups(members, dict(zip(scopes, counts.tolist(), strict=True)), settled)
-    return [*groups, *group_drifts([change for change in regressions if change.is_drift])]
+def _lapsed_run(change: Regression, history: History, places: absences.Places) -> str:
+    """The last run of its cell, if that is no longer measured."""
+    last = int(np.flatnonzero(history.planned[places.tracks_of(change.cell, change.machine)].any(axis=0))[-1])
+    return history.runs[last].name if absences.has_lapsed(history, last, len(history.runs) - 1) else ""
 
 
 def make_findings(
-    history: History, limits: Floats, regressions: Sequence[Regression], decisions: Sequence[Decision] = ()
-) -> list[Finding]:
-    """Most serious first."""
-    order = {run.name: index for index, run in enumerate(history.runs)}
-    decisions = [decision for decision in decisions if decision.finding]
-    accepted_runs = {decision.run for decision in decisions if decision.kind == kinds.ACCEPTED}
-    regressions = join_drifts(regressions, order)
-    align([change for change in regressions if not change.is_drift], order, accepted_runs)
-    _apply_reruns(regressions, decisions)
-    groups = _all_groups(history, regressions, order)
-    findings = [_finding(found, order) for found in groups]
-    assign_ids(findings, groups, decisions, order)
-    notes, known = titles.Notes(history, limits), {finding.id for finding in findings}
-    for finding in findings:
-        if finding.trait == "drift":
-            finding.title = f"Drift since {finding.base_run}: {finding.title}"
-        elif finding.trait != "scattered" or len(finding.workloads) == 1:
-            finding.notes = notes.on(finding.regressions)
-    by_id = grouped(decisions, lambda decision: decision.finding)
-    findings += [_gone(past) for known_id, past in by_id.items() if known_id not in known]
-    for finding in findings:
-        finding.decisions = by_id.get(finding.id, [])
-        if finding.is_open and _is_accepted(finding):
-            finding.state = "accepted"
-    return sorted(findings, key=lambda finding: (*_rank(finding), finding.id))
+    history: History, limits: Floats, regressions: Iterable[Regression], decisions: Sequence[Decision] = ()
+) -> tuple[list[Finding], list[Finding]]:
+    """Most serious first; and the suspects that were listed once, and have gone away."""
+    calendar, places = Calendar(history), absences.Places(history)
+    # No further run will settle a suspicion of a cell that is no longer measured.
+    regressions = [change for change in regressions if change.confirmed or not _lapsed_run(change, history, places)]
+    records, notes = Records(history, places, calendar, regressions, decisions), titles.Notes(history, limits)
+    findings: list[Finding] = []
+    successors: dict[str, str] = {}
+    for case in identify(group(records.regressions, calendar), calendar, records):
+        findings.append(finding := _finding(case, calendar, records))
+        finding.notes = notes.on(finding)
+        if finding.state != "resolved" and all(_lapsed_run(change, history, places) for change in finding.current):
+            finding.notes.append(f"It was last measured in {_lapsed_run(finding.current[0], history, places)}.")
+        successors |= {known: case.id for change in case.members for known in records.once_in.get(id(change), ())}
+    gone = [
+        _gone(records.by_id[known], successors.get(known, ""))
+        for known in records.by_id.keys() - {f.id for f in findings}
+    ]
+    findings += [finding for finding in gone if records.is_firm(finding.id)]
+    return sorted(findings, key=_rank), [finding for finding in gone if not records.is_firm(finding.id)]

@@ -1,23 +1,19 @@
-"""A finding, and its id: how it gets one, and keeps it once somebody has decided on it."""
+"""A finding: regressions that are likely to share a cause, reported once."""
 
 from __future__ import annotations
 
-import hashlib
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from speedtrap.analysis.findings.grouping import Group
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Cell
-from speedtrap.core.decision import Decision
-from speedtrap.core.groups import distinct, grouped
-from speedtrap.core.metrics import ASPECTS, STATUS
+from speedtrap.core.decision import ACCEPTED, LISTED, REOPENED, Decision, KnownChange
+from speedtrap.core.groups import distinct
+from speedtrap.core.metrics import ASPECTS
 
 State = Literal["suspected", "confirmed", "accepted", "resolved"]
-_CELLS_REMEMBERED = 20
+CELLS_NAMED = 20
 
 
 @dataclass
@@ -31,15 +27,19 @@ class Finding:
     serious: bool = False
     """Confirmed, and large or wide enough to call someone."""
     trait: str = ""
-    """What its regressions share: `widespread`, `error`, `config`, `family` or `drift`; else `scattered`."""
+    """What its regressions share: `widespread`, `error`, `config`, `family` or `drift`; `rest` if it continues one."""
     aspect: str = ""
     workloads: list[str] = field(default_factory=list)
     configs: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What else moved, and what did not."""
     resolved_run: str = ""
+    resolution: str = ""
+    """Why it is resolved."""
+    continues: str = ""
+    """The id of the finding that ended without these regressions."""
     regressions: list[Regression] = field(default_factory=list)
-    """Worst first. While it is open, only those that have not recovered."""
+    """Worst first; while it is open, those that have recovered come last."""
     decisions: list[Decision] = field(default_factory=list)
 
     @property
@@ -47,73 +47,35 @@ class Finding:
         return self.state in ("suspected", "confirmed")
 
     @property
-    def cells(self) -> list[Cell]:
-        return distinct(change.cell for change in self.regressions)
+    def current(self) -> list[Regression]:
+        """What its title and workloads are of: those that have not recovered, or all once it is resolved."""
+        return [change for change in self.regressions if self.state == "resolved" or not change.resolved_run]
 
     @property
-    def thresholds(self) -> float:
-        """The size of its largest change."""
-        return max((change.thresholds for change in self.regressions if change.aspect.name == self.aspect), default=0)
+    def cells(self) -> list[Cell]:
+        return distinct(change.cell for change in self.current)
 
     def last(self, *wanted: str) -> Decision | None:
         return next((decision for decision in reversed(self.decisions) if decision.kind in wanted), None)
 
     def decision(self, kind: str, note: str, latest_run: str, **details: Any) -> Decision:
-        """For `Store.decide`. It holds what is needed to know this finding again."""
-        details |= {"title": self.title, "base_run": self.base_run, "trait": self.trait, "thresholds": self.thresholds}
-        cells = self.cells[:_CELLS_REMEMBERED]
-        return Decision(kind, self.id, self.first_run, note, details, cells, self.aspect, latest_run)
+        """For `Store.decide`. It holds what is needed to know this finding again, and all that is accepted."""
+        details |= {"title": self.title, "base_run": self.base_run, "trait": self.trait, "continues": self.continues}
+        cells = self.cells[:CELLS_NAMED]
+        about = self.current if kind in (ACCEPTED, REOPENED) else self.regressions
+        changes = [
+            KnownChange(
+                one.cell, one.machine, one.metric, one.before, one.after, one.base_run, one.first_run, one.confirmed
+            )
+            for one in about
+            if kind in (ACCEPTED, REOPENED, LISTED) or one.cell in cells
+        ]
+        return Decision(kind, self.id, self.first_run, note, details, cells, self.aspect, latest_run, changes=changes)
 
 
 def weight(finding: Finding) -> float:
     """How much harm it does: its largest changes count most, and failures and speed more than the rest."""
     harms = sorted(
-        (change.thresholds / (1 + ASPECTS.index(change.aspect) // 2) for change in finding.regressions), reverse=True
+        (change.thresholds / (1 + ASPECTS.index(change.aspect) // 2) for change in finding.current), reverse=True
     )
-    counted = harms[:1] if finding.trait == "scattered" else harms
-    return sum(harm / math.sqrt(place) for place, harm in enumerate(counted, 1))
-
-
-def _id(*words: str) -> str:
-    return hashlib.sha256("\0".join(words).encode()).hexdigest()[:8]
-
-
-def _may_be(finding: Finding, past: Decision, order: Mapping[str, int]) -> bool:
-    """Later runs may move a step by a run. Where a drift began is vague, and it may first have looked like a step."""
-    start, then = order[finding.first_run], order[past.run]
-    if start > order.get(past.latest_run, then):
-        return False
-    if finding.trait == "drift":
-        return then >= start - 1 or past.details.get("trait") == "drift"
-    return abs(start - then) <= 1
-
-
-def _matches(
-    findings: Sequence[Finding], decisions: Sequence[Decision], order: Mapping[str, int]
-) -> Iterator[tuple[tuple[int, ...], str, Finding]]:
-    """Each with a key by which the best sort first."""
-    holders = [(change, finding) for finding in findings for change in finding.regressions] if decisions else []
-    by_cell = grouped(holders, lambda holder: (holder[0].cell, holder[0].aspect.name))
-    for past in (past for past in decisions if past.run in order):
-        sharing = [(cell, finding) for cell in past.cells for _, finding in by_cell.get((cell, past.aspect), ())]
-        for shared in grouped(sharing, lambda pair: id(pair[1])).values():
-            cell, finding = shared[0]
-            if _may_be(finding, past, order):
-                yield (finding.first_run != past.run, cell != past.cells[0], -len(shared)), past.finding, finding
-
-
-def assign_ids(
-    findings: Sequence[Finding], groups: Sequence[Group], decisions: Sequence[Decision], order: Mapping[str, int]
-) -> None:
-    """A run's first finding is named after the run alone, so that it keeps its id as it gains and loses members."""
-    unclaimed = {past.finding for past in decisions}
-    taken = set(unclaimed)
-    for _, known_id, finding in sorted(_matches(findings, decisions, order), key=lambda match: match[:2]):
-        if not finding.id and known_id in unclaimed:
-            finding.id = known_id
-            unclaimed.remove(known_id)
-    for finding, group in zip(findings, groups, strict=True):
-        stem = ("drift", group.key) if group.trait == "drift" else (finding.first_run, str(group.aspect is STATUS))
-        choices = itertools.chain([_id(*stem)], (_id(*stem, group.key, str(number)) for number in itertools.count()))
-        finding.id = finding.id or next(choice for choice in choices if choice not in taken)
-        taken.add(finding.id)
+    return sum(harm / math.sqrt(place) for place, harm in enumerate(harms, 1))

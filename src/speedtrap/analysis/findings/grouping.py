@@ -1,38 +1,32 @@
-"""Sorts the regressions that began in one run into groups that are likely to share a cause."""
+"""Sorts regressions into groups that are likely to share a cause, night by night.
+
+A regression is placed on the night that confirms it, by what was known then, and stays. So later runs can add to a
+group, but never split, merge or dissolve one. Suspects are placed last, and change nothing for the others.
+"""
 
 from __future__ import annotations
 
 import functools
+import math
 import re
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from speedtrap.analysis.detect.change_points import LARGE
-from speedtrap.analysis.regressions import Regression, is_widespread
-from speedtrap.core.cell import Status
+import numpy as np
+
+from speedtrap.analysis.regressions import Regression, in_thresholds, is_widespread, scope_numbers
+from speedtrap.core.cell import WALL_CLOCK, Cell, Status
 from speedtrap.core.groups import grouped
-from speedtrap.core.metrics import ASPECTS, STATUS, Aspect
+from speedtrap.core.metrics import ASPECTS, COMPILE, GRAPHS, STATUS
+from speedtrap.store.history import History
 
-Planned = Mapping[tuple[str, ...], int]
-"""How many cells the run has in each scope."""
-# Past this many in a run, groups are pooled: nobody reads twenty findings of one night.
-_MOST_APART = 3
-# A change this many times the usual one in a widespread group has a cause of its own.
-_OUTLIER = 4
-
-
-@dataclass
-class Group:
-    trait: Literal["widespread", "error", "config", "family", "scattered", "drift"]
-    key: str
-    """With the trait and the first run, it makes the finding's id."""
-    regressions: list[Regression]
-
-    @property
-    def aspect(self) -> Aspect:
-        return self.regressions[0].aspect
+Trait = Literal["widespread", "error", "config", "family", "drift", "rest"]
+# Changes that differ by more than this factor are taken to have different causes.
+_UNLIKE = 4
+_LEAST_SIZE, _LEAST_SIDE_SIZE = math.log1p(0.015), math.log1p(0.05)
+# A change that took some runs to confirm may have begun as many runs off, up to these.
+_VAGUE_IN_SUITE, _VAGUE_IN_WORKLOAD = 2, 10
 
 
 @functools.cache
@@ -42,121 +36,204 @@ def family(workload: str) -> str:
     return (name[:2] + re.split(r"For[A-Z]|[\d_-]", name[2:])[0]).lower()
 
 
-def _error(regression: Regression) -> str:
+def kind_of(metric: str, after: float | str) -> str:
+    """Of a status regression: `missing`, `unchecked`, or `status` for any failure. Else the metric."""
+    return str(after) if after in (Status.MISSING, Status.UNCHECKED) else metric
+
+
+def subject_of(change: Regression) -> str:
+    """What got worse: an aspect, or a kind of status. A finding is about one."""
+    return kind_of(change.metric, change.after) if change.aspect is STATUS else change.aspect.name
+
+
+def _error(change: Regression) -> str:
     """Without what differs between models that fail alike."""
-    reason = "" if regression.after in (Status.MISSING, Status.WRONG, Status.NONDETERMINISTIC) else regression.reason
-    common = re.sub(r"0x\w+|\d+|'[^']*'|/\S+", "", reason.replace(regression.cell.workload, ""))
-    return f"{regression.after} {common[:80]}"
+    reason = "" if change.after in (Status.MISSING, Status.WRONG, Status.NONDETERMINISTIC) else change.reason
+    common = re.sub(r"0x\w+|\d+|'[^']*'|/\S+", "", reason.replace(change.cell.workload, ""))
+    return f"{change.after} {common[:80]}"
 
 
-def _widespread_in(regressions: Iterable[Regression], planned: Planned) -> list[Regression]:
-    by_scope = grouped(regressions, lambda change: change.cell.scope)
-    return [
-        change
-        for scope, members in by_scope.items()
-        if scope in planned and is_widespread(len({member.cell for member in members}), planned[scope])
-        for change in members
-    ]
+def stands_alone(change: Regression, size: float) -> bool:
+    """Whether it is worth a finding without others like it. The rest stay on the charts."""
+    if change.aspect in (STATUS, GRAPHS):
+        return True
+    # Eager is not the compiler's doing, and a compile's wall time is the machine's as much.
+    is_aside = change.metric.startswith("eager_") or (change.aspect is COMPILE and change.metric in WALL_CLOCK)
+    if not change.confirmed:
+        return size >= (2 if is_aside else 1) * math.log1p(change.aspect.threshold / 2)
+    return size >= (_LEAST_SIDE_SIZE if is_aside else _LEAST_SIZE)
+
+
+class Calendar:
+    """The place of each run in the history, and of what happened to a regression."""
+
+    def __init__(self, history: History) -> None:
+        self.order = {run.name: index for index, run in enumerate(history.runs)}
+        self.names, self._history = list(self.order), history
+        self._scopes, self._scope_of = scope_numbers(history)
+        self._planned: dict[str, dict[tuple[str, ...], int]] = {}
+
+    def confirmed(self, change: Regression) -> int:
+        """Past the last run for a suspect."""
+        return self.order[change.confirmed_run or change.first_run] if change.confirmed else len(self.order)
+
+    def closed(self, change: Regression) -> float:
+        return self.order.get(change.closed_run or change.resolved_run, math.inf)
+
+    def widespread(self, changes: Sequence[Regression]) -> list[Regression]:
+        """Of changes that began in one run, those in the scopes where many cells show one."""
+        if len(changes) < 2:
+            return []
+        if (run := changes[0].first_run) not in self._planned:
+            counts = np.bincount(self._scope_of[self._history.planned[:, self.order[run]]], minlength=len(self._scopes))
+            self._planned[run] = dict(zip(self._scopes, counts.tolist(), strict=True))
+        return [
+            change
+            for scope, members in grouped(changes, lambda change: change.cell.scope).items()
+            if is_widespread(len({member.cell for member in members}), self._planned[run][scope])
+            for change in members
+        ]
+
+
+class Group:
+    def __init__(self, seed: Regression, calendar: Calendar) -> None:
+        self.members: list[Regression] = []
+        self.is_wide = False
+        self.is_headline = False
+        """It was widespread and certain in the very run in which it began."""
+        self.seed, self._calendar, self._size = seed, calendar, seed.first_size
+        self._subject, self._span = subject_of(seed), self._span_of(seed)
+        self._series: set[tuple[Cell, str, str]] = set()
+        self._cells: set[Cell] = set()
+        self._workloads: set[str] = set()
+        self._families: set[str] = set()
+        self._configs: set[str] = set()
+
+    @property
+    def trait(self) -> Trait:
+        if self.is_wide:
+            return "widespread"
+        return "error" if self.seed.aspect is STATUS else "family" if len(self._families) == 1 else "config"
+
+    def _span_of(self, change: Regression) -> tuple[int, int, int]:
+        """Its base run, its first, and how many more it took to confirm."""
+        first = self._calendar.order[change.first_run]
+        return self._calendar.order[change.base_run], first, self._calendar.confirmed(change) - first
+
+    def _began_with(self, change: Regression, vagueness: int) -> bool:
+        """A weekly config, or a cell that was failing, shows a change only when it is next measured."""
+        (base, first, wait), (own_base, own_first, own_wait) = self._span_of(change), self._span
+        return (base < own_first and own_base < first) or abs(first - own_first) <= min(max(wait, own_wait), vagueness)
+
+    def _is_side_effect(self, change: Regression) -> bool:
+        """Of a less grave aspect, and not so large that the title would hide the worse news."""
+        own = in_thresholds(self._size, self.seed.aspect)
+        return (
+            ASPECTS.index(change.aspect) > ASPECTS.index(self.seed.aspect)
+            and (change.cell in self._cells or (self.is_wide and own >= 1 and change.cell.config in self._configs))
+            and in_thresholds(change.first_size, change.aspect) <= _UNLIKE * own
+            and self._began_with(change, _VAGUE_IN_SUITE)
+        )
+
+    def fits(self, change: Regression, is_of_many: bool = False) -> bool:
+        cell = change.cell
+        if subject_of(change) != self._subject:
+            return self.seed.aspect is not STATUS and self._is_side_effect(change)
+        is_known, is_at_once = cell.workload in self._workloads, change.first_run == self.seed.first_run
+        if change.aspect is STATUS:
+            is_alike = _error(change) == _error(self.seed)
+            if is_at_once:
+                return is_alike or is_known or self.is_wide
+            return is_alike and (is_known or self.is_wide) and self._began_with(change, 0)
+        if (cell, change.machine, change.metric) in self._series or change.first_size > _UNLIKE * self._size:
+            return False
+        is_alike = _UNLIKE * change.first_size >= self._size
+        if self.is_wide:
+            is_linked = cell.config in self._configs or (is_alike and (is_known or is_of_many))
+            return is_linked and self._began_with(change, _VAGUE_IN_SUITE)
+        if is_known:
+            return self._began_with(change, _VAGUE_IN_WORKLOAD)
+        is_linked = cell.config in self._configs or family(cell.workload) in self._families
+        return is_linked and is_alike and is_at_once and (is_of_many or stands_alone(change, change.first_size))
+
+    def add(self, change: Regression) -> None:
+        self.members.append(change)
+        if change.confirmed or not self.seed.confirmed:
+            self._series.add((change.cell, change.machine, change.metric))
+            if subject_of(change) == self._subject:
+                self._cells.add(change.cell)
+                self._workloads.add(change.cell.workload)
+                self._families.add(family(change.cell.workload))
+                self._configs.add(change.cell.config)
+
+    def settle(self) -> None:
+        """After a night. A change may turn out to be widespread only as its cells are confirmed."""
+        lead = [change for change in self.members if subject_of(change) == self._subject]
+        self._size = statistics.median(change.first_size for change in lead)
+        self.is_wide = self.is_wide or (len(self._workloads) > 3 and bool(self._calendar.widespread(lead)))
+
+
+def _crowds(changes: Sequence[Regression], calendar: Calendar) -> Iterator[list[Regression]]:
+    """The widespread changes among those of one subject, smallest first. What is far larger has a cause of its own."""
+    for left in grouped(changes, lambda change: (change.first_run, change.cell.config)).values():
+        while wide := sorted(calendar.widespread(left), key=lambda change: change.first_size):
+            most = _UNLIKE * wide[len(wide) // 2].first_size
+            yield [change for change in wide if change.first_size <= most]
+            left = [change for change in left if change.first_size > most]
 
 
 class _Sorting:
-    def __init__(self, regressions: Sequence[Regression], planned: Planned) -> None:
-        self._left, self._planned = list(regressions), planned
+    def __init__(self, calendar: Calendar) -> None:
+        self.groups: list[Group] = []
+        self._calendar = calendar
+        self._by_start: dict[int, list[Group]] = {}
 
-    def _left_of(self, aspect: Aspect) -> list[Regression]:
-        return [change for change in self._left if change.aspect is aspect]
+    def _home(self, change: Regression, is_of_many: bool = False) -> Group | None:
+        """The group that began nearest to it, and of those the oldest."""
+        base, first = (self._calendar.order[run] for run in (change.base_run, change.first_run))
+        starts = range(min(base, first - _VAGUE_IN_WORKLOAD), first + _VAGUE_IN_WORKLOAD + 1)
+        near = sorted(self._by_start.keys() & starts, key=lambda start: (abs(start - first), start))
+        return next(
+            (found for start in near for found in self._by_start[start] if found.fits(change, is_of_many)), None
+        )
 
-    def _take(self, belongs: Callable[[Regression], bool]) -> list[Regression]:
-        parts = grouped(self._left, belongs)
-        self._left = parts.get(False, [])
-        return parts.get(True, [])
+    def _found(self, seed: Regression) -> Group:
+        self.groups.append(found := Group(seed, self._calendar))
+        self._by_start.setdefault(self._calendar.order[seed.first_run], []).append(found)
+        return found
 
-    def _take_with_side_effects(self, members: Sequence[Regression]) -> list[Regression]:
-        """These, then the changes of less grave aspects in their cells."""
-        cells, rank = {change.cell for change in members}, ASPECTS.index(members[0].aspect)
-        chosen = set(map(id, members))
-        self._take(lambda change: id(change) in chosen)
-        return [*members, *self._take(lambda change: change.cell in cells and ASPECTS.index(change.aspect) >= rank)]
-
-    def widespread(self, aspect: Aspect, least_thresholds: float) -> Iterator[Group]:
-        candidates = [change for change in self._left_of(aspect) if change.thresholds >= least_thresholds]
-        if not (core := _widespread_in(candidates, self._planned)):
-            return
-        configs = {change.cell.config for change in core}
-        most = _OUTLIER * statistics.median(change.size for change in core)
-
-        def belongs(change: Regression) -> bool:
-            is_usual = change.size <= most or change.thresholds < 1
-            return change.aspect is aspect and (aspect is STATUS or (change.cell.config in configs and is_usual))
-
-        members = self._take(belongs)
-        if least_thresholds and aspect is not STATUS:
-            # What is many times slower also runs out of time or memory.
-            members += self._take(
-                lambda change: (
-                    change.cell.config in configs
-                    and (change.aspect is not STATUS or change.after in (Status.TIMEOUT, Status.OOM, Status.CRASH))
-                    and (change.aspect is STATUS or change.size <= most)
-                    and change.aspect is not aspect
-                )
-            )
-        yield Group("widespread", aspect.name, members)
-
-    def errors(self) -> Iterator[Group]:
-        by_error = sorted(grouped(self._take(lambda change: change.aspect is STATUS), _error).items(), key=_sure_first)
-        apart = [Group("error", error, members) for error, members in by_error[:_MOST_APART] if _is_sure(members)]
-        yield from apart
-        if rest := [change for _, members in by_error[len(apart) :] for change in members]:
-            yield Group("error", by_error[-1][0] if len(by_error) == len(apart) + 1 else "", rest)
-
-    def related(self, aspect: Aspect) -> Iterator[Group]:
-        """Changes that are sure and sizeable, or huge, linked by a config or a model family."""
-        large = [
-            change for change in self._left_of(aspect) if change.thresholds >= (1 / 2 if change.confirmed else LARGE**2)
-        ]
-        while large:
-            traits: set[tuple[int, str]] = set()
-            reach = _traits(max(large, key=lambda change: change.thresholds))
-            while reach != traits:
-                traits, linked = reach, [change for change in large if _traits(change) & reach]
-                reach = set().union(*map(_traits, linked))
-            large = [change for change in large if not _traits(change) & traits]
-            families = {family(change.cell.workload) for change in linked}
-            linked += [change for change in self._left_of(aspect) if family(change.cell.workload) in families]
-            members = self._take_with_side_effects(list({id(change): change for change in linked}.values()))
-            yield Group("family" if len(families) == 1 else "config", f"{aspect.name} {min(traits)[1]}", members)
-
-    def rest(self) -> Iterator[Group]:
-        yield Group("scattered", "", sorted(self._left, key=lambda change: (not change.confirmed, -change.thresholds)))
+    def place(self, changes: Iterable[Regression], by_todays_size: bool = False) -> list[Regression]:
+        """One night's. Returns those that are too small to open a finding, and belong to none."""
+        changes = sorted(changes, key=lambda one: (ASPECTS.index(one.aspect), -one.first_size, one.cell, one.metric))
+        left, grown = [], set()
+        for alike in grouped(changes, subject_of).values():
+            placed: set[int] = set()
+            for crowd in _crowds(alike, self._calendar):
+                seed = crowd[len(crowd) // 2]
+                if not (found := self._home(seed, is_of_many=True)):
+                    found = self._found(seed)
+                    found.is_wide, found.is_headline = True, seed.confirmed_run == seed.first_run
+                for change in crowd:
+                    found.add(change)
+                placed.update(map(id, crowd))
+                grown.add(found)
+            for change in (change for change in alike if id(change) not in placed):
+                size = change.size if by_todays_size else change.first_size
+                if found := self._home(change) or (self._found(change) if stands_alone(change, size) else None):
+                    found.add(change)
+                    grown.add(found)
+                else:
+                    left.append(change)
+        for found in grown if changes and changes[0].confirmed else ():
+            found.settle()
+        return left
 
 
-def _traits(regression: Regression) -> set[tuple[int, str]]:
-    return set(enumerate([regression.cell.config, family(regression.cell.workload)]))
-
-
-def _is_sure(members: Iterable[Regression]) -> bool:
-    return any(change.confirmed for change in members)
-
-
-def _sure_first(item: tuple[str, list[Regression]]) -> tuple[bool, int, str]:
-    return not _is_sure(item[1]), -len(item[1]), item[0]
-
-
-def group(regressions: Sequence[Regression], planned: Planned) -> list[Group]:
-    """Each regression is in exactly one group."""
-    sorting = _Sorting(regressions, planned)
-    groups: list[Group] = []
-    for aspect in ASPECTS:
-        groups += sorting.widespread(aspect, 1)
-    groups += sorting.errors()
-    for aspect in ASPECTS:
-        groups += [*sorting.widespread(aspect, 0), *sorting.related(aspect)]
-    return [found for found in (*groups, *sorting.rest()) if found.regressions]
-
-
-def group_drifts(drifts: Sequence[Regression]) -> Iterator[Group]:
-    """By aspect and model family, whenever each began."""
-    for aspect, members in grouped(drifts, lambda change: change.aspect.name).items():
-        by_family = grouped(members, lambda change: family(change.cell.workload))
-        for name, related in by_family.items() if len(by_family) <= _MOST_APART else [("", members)]:
-            yield Group("drift", f"{aspect} {name}", related)
+def group(regressions: Iterable[Regression], calendar: Calendar) -> list[Group]:
+    """Oldest first."""
+    sorting, by_night = _Sorting(calendar), grouped(regressions, calendar.confirmed)
+    suspects = by_night.pop(len(calendar.order), [])
+    small = [change for night in sorted(by_night) for change in sorting.place(by_night[night])]
+    sorting.place((change for change in small if stands_alone(change, change.size)), by_todays_size=True)
+    sorting.place(suspects)
+    return sorting.groups

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from speedtrap.analysis import timeline, two_runs
+from speedtrap.analysis import absences, timeline, two_runs
 from speedtrap.analysis.detect.change_points import Detection, detect
 from speedtrap.analysis.findings import metric_regressions
 from speedtrap.analysis.findings.assembly import make_findings
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.status_regressions import status_regressions
-from speedtrap.core.decision import PINNED, Decision
+from speedtrap.core.decision import LISTED, PINNED, Decision
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.metrics import describe
 from speedtrap.store import Store
@@ -44,11 +45,10 @@ class Review:
         return two_runs.limits(self.history, self.detection)
 
     @functools.cached_property
-    def findings(self) -> list[Finding]:
-        """Most serious first."""
+    def _findings_and_past_suspects(self) -> tuple[list[Finding], list[Finding]]:
         history, names = self.history, [run.name for run in self.history.runs]
         if not names:
-            return []
+            return [], []
         found = [*metric_regressions.metric_regressions(history, self.detection), *status_regressions(history)]
         pinned = next((decision.run for decision in reversed(self.decisions) if decision.kind == PINNED), "")
         if pinned in names:
@@ -59,12 +59,18 @@ class Review:
         return make_findings(history, self.limits, found, self.decisions)
 
     @property
+    def findings(self) -> list[Finding]:
+        """Most serious first."""
+        return self._findings_and_past_suspects[0]
+
+    @property
     def latest_run(self) -> str:
         return self.history.runs[-1].name if self.history.runs else ""
 
     def finding(self, given: str) -> Finding:
         """By its id, or the start of it."""
-        if len(found := [finding for finding in self.findings if finding.id.startswith(given.strip().lower())]) > 1:
+        known = [*self.findings, *self._findings_and_past_suspects[1]]
+        if len(found := [finding for finding in known if finding.id.startswith(given.strip().lower())]) > 1:
             raise UserError(f"{len(found)} findings begin with {given!r}. Give the whole id.")
         if not found or not given.strip():
             ids = [finding.id for finding in self.findings]
@@ -81,5 +87,18 @@ class Review:
 
 
 def review(store: Store, as_of: str | None = None) -> Review:
-    whole = Review(timeline.with_absences(store.history()), store.decisions())
+    whole = Review(absences.with_absences(store.history()), store.decisions())
     return whole.as_of(store.resolve(as_of)) if as_of else whole
+
+
+def remember(store: Store, shown: Review) -> None:
+    """Records the findings that are new or newly confirmed. A store that cannot be written is still read."""
+    known = {(part.finding, part.details["confirmed"]) for decision in shown.decisions for part in decision.parts}
+    news = []
+    for finding in (finding for finding in shown.findings if finding.regressions):
+        is_sure = any(change.confirmed for change in finding.regressions)
+        if known.isdisjoint([(finding.id, is_sure), (finding.id, True)]):
+            news.append(finding.decision(LISTED, "", shown.latest_run, confirmed=is_sure))
+    if news:
+        with contextlib.suppress(OSError):
+            store.decide(Decision(LISTED, "", shown.latest_run, latest_run=shown.latest_run, parts=news))

@@ -1,20 +1,23 @@
-"""Regressions of status: cells that worked, and then failed, were skipped or went missing."""
+"""Regressions of status: cells that worked, and then failed, went missing or lost their accuracy check.
+
+Each is confirmed and resolved by the runs up to that night alone, so later runs never take a verdict back.
+"""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from speedtrap.analysis import absences
 from speedtrap.analysis.detect import noise_model
-from speedtrap.analysis.regressions import Regression, cell_keys, together
+from speedtrap.analysis.regressions import Regression, together
 from speedtrap.core.cell import Status
 from speedtrap.store.history import STATUSES, Floats, History, Ints, Mask
 
 _FLAKE_RUNS = 2
-_RUNS_JUDGED = 10
+_SUSPECT_RUNS = 5
 _KNOWN_FLAKY_CHANCE = 0.2
 _RAREST_FLAKE = 1e-7
 
@@ -23,12 +26,21 @@ _RAREST_FLAKE = 1e-7
 class _Points:
     """Each cell's outcomes in order, over all versions of its workload."""
 
-    cells: Ints
+    places: Ints
     tracks: Ints
     runs: Ints
+    codes: Ints
 
     def __getitem__(self, chosen: Mask | Ints) -> _Points:
-        return _Points(self.cells[chosen], self.tracks[chosen], self.runs[chosen])
+        return _Points(self.places[chosen], self.tracks[chosen], self.runs[chosen], self.codes[chosen])
+
+    def are(self, *statuses: Status) -> Mask:
+        return np.array([status in statuses for status in STATUSES])[self.codes]
+
+    def follow(self, marked: Mask, among: Mask) -> Mask:
+        """Whether the last of its cell's points `among` these, up to each one, is marked."""
+        last = np.maximum.accumulate(np.where(among, np.arange(len(among)), -1))
+        return (last >= 0) & marked[last] & (self.places[last] == self.places)
 
 
 class _Streaks:
@@ -36,7 +48,7 @@ class _Streaks:
 
     def __init__(self, history: History, points: _Points, down: Mask) -> None:
         self._history, self._points, count = history, points, len(history.runs)
-        self._is_first = np.diff(points.cells, prepend=-1) > 0
+        self._is_first = np.diff(points.places, prepend=-1) > 0
         begins = np.flatnonzero(self._is_first | np.diff(down, prepend=False))
         breaks = down[begins] & ~self._is_first[begins]
         self.at, self._lengths = begins[breaks], np.diff(begins, append=len(down))[breaks]
@@ -44,48 +56,77 @@ class _Streaks:
         self._ends = np.where(self._healed, np.append(points.runs, count)[self.at + self._lengths], count)
 
     def _chances(self, is_flake: Mask, points_by_run: Ints) -> Floats:
-        """That each is only a flake, going by the cell's own earlier flakes and by those of all cells."""
+        """Streak × length: that it is only a flake, going by the cell's own earlier flakes and by all cells'."""
         healed_flakes = np.bincount(self._ends[is_flake], minlength=len(points_by_run)).cumsum()
         pooled = np.maximum(healed_flakes / np.maximum(points_by_run.cumsum(), 1), _RAREST_FLAKE)
         flaked = np.zeros(len(self._is_first) + 1, np.intp)
         flaked[self.at[is_flake] + 1] = self._lengths[is_flake]
         flaked, first = flaked.cumsum(), np.flatnonzero(self._is_first)[self._is_first.cumsum()[self.at] - 1]
         past = flaked[self.at] - flaked[first], self.at - first, pooled[self._points.runs[self.at]]
-        chances = np.ones(len(self.at))
-        for length in range(1, min(self._lengths.max(initial=0), _RUNS_JUDGED) + 1):
-            of_length = noise_model.chance(np.ones((len(self.at), length), bool), *past)
-            chances = np.where(self._lengths >= length, of_length, chances)
-        return chances
+        of_length = (np.ones((len(self.at), length), bool) for length in range(1, _SUSPECT_RUNS))
+        return np.column_stack([*(noise_model.chance(down, *past) for down in of_length), np.zeros(len(self.at))])
 
-    def regressions(self, chosen: Mask | bool = True, are_sure: bool = False) -> Iterator[Regression]:
+    def regressions(self, resolution: str, chosen: Mask | bool = True, are_sure: bool = False) -> Iterator[Regression]:
+        if not len(self.at):
+            return
         history, points, starts = self._history, self._points, self._points[self.at]
-        confirmed = together(history, starts.tracks, starts.runs, np.zeros_like(self.at)) | are_sure
+        at_once = together(history, starts.tracks, starts.runs, np.zeros_like(self.at)) | are_sure
         points_by_run = np.bincount(points.runs, minlength=len(history.runs))
-        chances = self._chances(self._healed & (self._lengths <= _FLAKE_RUNS) & ~confirmed, points_by_run)
-        confirmed |= chances * points_by_run[starts.runs] <= noise_model.CONFIRMING_ODDS
+        chances = self._chances(self._healed & (self._lengths <= _FLAKE_RUNS) & ~at_once, points_by_run)
+        is_enough = chances * points_by_run[starts.runs, None] <= noise_model.CONFIRMING_ODDS
+        waits = np.where(at_once, 0, is_enough.argmax(axis=1))
+        confirmed = waits < self._lengths
+        is_odd = chances[np.arange(len(waits)), np.minimum(self._lengths, _SUSPECT_RUNS) - 1] <= _KNOWN_FLAKY_CHANCE
         names = [*(run.name for run in history.runs), ""]
-        for streak in np.flatnonzero(chosen & (confirmed | (~self._healed & (chances <= _KNOWN_FLAKY_CHANCE)))):
-            ends = points[self.at[streak] + np.array([-1, 0])]
-            before, after = (STATUSES[code] for code in history.statuses[ends.tracks, ends.runs])
-            track, (base, run) = history.tracks[ends.tracks[1]], (names[index] for index in ends.runs)
-            reason, resolved = history.reasons.get((int(ends.tracks[1]), run), ""), names[self._ends[streak]]
+        for streak in np.flatnonzero(chosen & (confirmed | (~self._healed & is_odd))):
+            at = self.at[streak]
+            before, after = (STATUSES[code] for code in points.codes[at - 1 : at + 1])
+            track, (base, run) = (
+                history.tracks[points.tracks[at]],
+                (names[index] for index in points.runs[[at - 1, at]]),
+            )
             yield Regression(
-                track.cell, track.machine, "status", before, after, base, run, bool(confirmed[streak]), resolved, reason
+                *(track.cell, track.machine, "status", before, after, base, run, bool(confirmed[streak])),
+                resolved_run=names[self._ends[streak]],
+                reason=history.reasons.get((int(points.tracks[at]), run), ""),
+                confirmed_run=names[points.runs[at + waits[streak]]] if confirmed[streak] else "",
+                resolution=resolution if self._healed[streak] else "",
             )
 
 
-def status_regressions(history: History) -> Iterator[Regression]:
-    cell_of = np.cumsum([0, *(one != other for one, other in itertools.pairwise(cell_keys(history)))])
-    tracks, runs = np.nonzero(history.planned)
-    points = _Points(cell_of[tracks], tracks, runs)
-    points = points[np.argsort(points.cells * len(history.runs) + runs, kind="stable")]
-    codes, worked = history.statuses[points.tracks, points.runs], history.worked[points.tracks, points.runs]
-    is_missing, is_wrong = (codes == STATUSES.index(status) for status in (Status.MISSING, Status.WRONG))
-    lost = _Streaks(history, points, is_missing)
-    yield from lost.regressions(worked[lost.at - 1], are_sure=True)
-    # A lost result says nothing of the cell, so it neither starts nor ends a failure.
-    reported, worked = points[~is_missing], worked[~is_missing]
-    yield from _Streaks(history, reported, ~worked).regressions()
+def _lost(history: History, places: absences.Places, points: _Points) -> Iterator[Regression]:
+    order = {run.name: index for index, run in enumerate(history.runs)}
+    streaks = _Streaks(history, points, points.are(Status.MISSING))
+    had_worked = points[streaks.at - 1].are(Status.PASS, Status.UNCHECKED)
+    lost = streaks.regressions("it reports again", had_worked, are_sure=True)
+    for regression, place in zip(lost, points.places[streaks.at[had_worked]].tolist(), strict=True):
+        end = order.get(regression.resolved_run, len(order))
+        if (dropped := absences.dropped_at(history, places, place, order[regression.first_run], end)) is not None:
+            regression.resolved_run, regression.resolution = history.runs[dropped].name, "it is no longer planned"
+        yield regression
+
+
+def _failures(history: History, points: _Points) -> Iterator[Regression]:
+    """Only a pass ends a wrong answer. In an import it may also be the accuracy test alone that crashed."""
+    passes, unchecked, wrong = map(points.are, (Status.PASS, Status.UNCHECKED, Status.WRONG))
+    is_wrong = points.follow(wrong, passes | wrong)
+    is_import = np.array([run.imported for run in history.runs], bool)[points.runs]
+    awaits_pass = is_import & points.follow(passes, passes) & points.follow(~passes, ~unchecked)
+    telling = ~(unchecked & (is_wrong | awaits_pass))
+    points, worked, is_wrong = points[telling], (passes | unchecked)[telling], is_wrong[telling]
+    yield from _Streaks(history, points, ~worked).regressions("it works again")
     # A wrong answer is graver than the error that came before it, which may have been accepted.
-    wrong = _Streaks(history, reported, is_wrong[~is_missing])
-    yield from wrong.regressions(~worked[wrong.at - 1])
+    streaks = _Streaks(history, points, is_wrong)
+    yield from streaks.regressions("it passes again", ~worked[streaks.at - 1])
+
+
+def status_regressions(history: History) -> Iterator[Regression]:
+    places, (tracks, runs) = absences.Places(history), np.nonzero(history.planned)
+    points = _Points(places.of_track[tracks], tracks, runs, history.statuses[tracks, runs])
+    points = points[np.argsort(points.places * len(history.runs) + runs, kind="stable")]
+    yield from _lost(history, places, points)
+    # A lost result says nothing of the cell, so it neither starts nor ends a failure.
+    points = points[~points.are(Status.MISSING)]
+    yield from _failures(history, points)
+    points = points[points.are(Status.PASS, Status.WRONG, Status.UNCHECKED)]
+    yield from _Streaks(history, points, points.are(Status.UNCHECKED)).regressions("its accuracy is checked again")

@@ -10,11 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.regressions import Regression
 from speedtrap.analysis.two_runs import has_moved
 from speedtrap.core.cell import Status
 from speedtrap.core.groups import distinct, grouped
-from speedtrap.core.metrics import METRICS, SPEED, STATUS, describe
+from speedtrap.core.history import RunInfo
+from speedtrap.core.metrics import GRAPHS, METRICS, SPEED, STATUS, describe
 from speedtrap.core.text import format_ratio, listed, plural
 from speedtrap.store.history import Floats, History
 
@@ -22,11 +24,14 @@ _CELLS_LOOKED_AT = 300
 _RUNS_EACH_SIDE = 3
 # A small finding is itself within the limit of two runs, so "did not move" is said only of far less than it.
 _NEGLIGIBLE = 0.25
+_ONE_FIGURE = 1.25
 
 
 def _main_metrics(regressions: Sequence[Regression]) -> list[str]:
     """Those of the first one's aspect that many of them show, with the compiled side's first."""
-    counts = collections.Counter(change.metric for change in regressions if change.aspect is regressions[0].aspect)
+    first = regressions[0]
+    alike = (change for change in regressions if (change.aspect, change.confirmed) == (first.aspect, first.confirmed))
+    counts = collections.Counter(change.metric for change in alike)
     order = ("latency_ms", "peak_memory_bytes", *METRICS, *counts)
     return [name for name in order if 2 * counts[name] > max(counts.values())]
 
@@ -42,23 +47,51 @@ def _where(regressions: Sequence[Regression]) -> str:
     return f"{who} ({listed(distinct(change.cell.config for change in regressions))})"
 
 
-def title(regressions: Sequence[Regression], is_scattered: bool) -> str:
-    """The first regression sets the aspect."""
+def _how_much(lead: Sequence[Regression]) -> str:
+    """One figure only where it is near every member's."""
+    metric, by_size = describe(lead[0].metric), sorted(lead, key=_told_size)
+    least, middle, most = (
+        metric.format_change(by_size[at].before, by_size[at].after) for at in (0, len(lead) // 2, -1)
+    )
+    if len(lead) == 1:
+        return f"{middle} ({metric.format(lead[0].before)} to {metric.format(lead[0].after)})"
+    if least == most or _told_size(by_size[-1]) <= _ONE_FIGURE * _told_size(by_size[0]):
+        return middle
+    return f"{least.removesuffix(' higher').removesuffix(' lower')} to {most}"
+
+
+def _told_size(change: Regression) -> float:
+    """A count's change is told as a difference."""
+    return abs(float(change.after) - float(change.before)) if change.aspect is GRAPHS else change.size
+
+
+def title(regressions: Sequence[Regression]) -> str:
+    """The first regression sets the aspect. Workloads that show something else are counted apart."""
     lead = _lead(regressions)
     if lead[0].aspect is STATUS:
         statuses = [str(status) for status, _ in collections.Counter(change.after for change in lead).most_common()]
-        if statuses == [Status.MISSING]:
-            return f"No result for {_where(lead)}"
+        openings = {str(Status.MISSING): "No result for", str(Status.UNCHECKED): "Accuracy no longer checked in"}
+        if len(statuses) == 1 and statuses[0] in openings:
+            return f"{openings[statuses[0]]} {_where(lead)}"
         return f"Stopped passing: {_where(lead)}, now {listed(statuses)}"
-    if is_scattered and len({change.cell.workload for change in regressions}) > 1:
-        worst, metric = regressions[0], describe(regressions[0].metric)
-        what = f"{worst.cell.workload} {metric.label} {metric.format_change(worst.before, worst.after)}"
-        return f"Scattered changes in {plural(len({change.cell for change in regressions}), 'cell')}, led by {what}"
-    middle = sorted(lead, key=lambda change: change.size)[len(lead) // 2]
-    metric = describe(middle.metric)
-    what = f"{metric.label[0].upper()}{metric.label[1:]} {metric.format_change(middle.before, middle.after)}"
-    ends = f" ({metric.format(middle.before)} to {metric.format(middle.after)})" if len(lead) == 1 else ""
-    return f"{what}{ends} in {_where([change for change in regressions if change.aspect is middle.aspect])}"
+    label = describe(lead[0].metric).label
+    others = {change.cell.workload for change in regressions} - {change.cell.workload for change in lead}
+    more = f", with other changes in {len(others):,} more" if others else ""
+    return f"{label[0].upper()}{label[1:]} {_how_much(lead)} in {_where(lead)}{more}"
+
+
+def _shared_cause(base: RunInfo, run: RunInfo) -> str:
+    """For when both sides slowed alike. The machine is blamed only where nothing else is known to differ."""
+    records = {
+        "the project's commit": (base.commit, run.commit),
+        "torch": (base.torch_commit or base.torch_version, run.torch_commit or run.torch_version),
+        "the environment": ("", "") if run.imported else (base.environment_hash, run.environment_hash),
+    }
+    if differed := [what for what, (old, new) in records.items() if old and new and old != new]:
+        return f" as {listed(differed)} changed, which points to something that both sides use"
+    if any(old and new for old, new in records.values()):
+        return " though nothing that the runs record changed, which points to the machine"
+    return ", so the cause is not the compiler's alone"
 
 
 class Notes:
@@ -89,7 +122,7 @@ class Notes:
         size = statistics.median(math.log(new / old) for old, new, _ in ends)
         return size, has_moved(1, math.exp(size), statistics.median(limit for _, _, limit in ends))
 
-    def _sides(self, tracks: Sequence[int], first: int, detected: Container[str]) -> str:
+    def _sides(self, tracks: Sequence[int], base: int, first: int, detected: Container[str]) -> str:
         """`detected`: the metrics that the history shows to have moved, be it by less than two runs could."""
         shifts = [self._shift(tracks, metric, first) for metric in ("latency_ms", "eager_latency_ms")]
         if not (shifts[0] and shifts[1]):
@@ -100,7 +133,7 @@ class Notes:
         one, other = format_ratio(math.exp(compiled)), format_ratio(math.exp(eager))
         if compiled_moved and eager_moved:
             is_alike = eager and 0.5 < compiled / eager < 2
-            advice = ", which points to the machine or to a kernel that they share" if is_alike else ""
+            advice = _shared_cause(*(self._history.runs[at] for at in (base, first))) if is_alike else ""
             return f"Both compiled ({one}) and eager ({other}) latency moved{advice}."
         if compiled_moved and abs(eager) <= _NEGLIGIBLE * abs(compiled):
             return f"Compiled latency moved ({one}); eager did not."
@@ -121,9 +154,10 @@ class Notes:
         size, moved = self._shift(tracks, lead[0].metric, first) or (0, True)
         return not moved and abs(size) <= _NEGLIGIBLE * statistics.median(change.size for change in lead)
 
-    def on(self, regressions: Sequence[Regression]) -> list[str]:
+    def on(self, finding: Finding) -> list[str]:
+        regressions = finding.current
         lead = _lead(regressions)[:_CELLS_LOOKED_AT]
-        first, aspect = self._run_index[lead[0].first_run], lead[0].aspect
+        base, first, aspect = self._run_index[lead[0].base_run], self._run_index[lead[0].first_run], lead[0].aspect
         by_config: dict[str, list[int]] = collections.defaultdict(list)
         own: list[int] = []
         for change in lead:
@@ -133,9 +167,12 @@ class Notes:
                     own.append(track)
         notes = [] if aspect is STATUS else [lead[0].reason]
         if aspect is SPEED:
-            notes[:0] = self._sides(own, first, _main_metrics(regressions)), self._breaks(own, first)
+            notes[:0] = self._sides(own, base, first, _main_metrics(regressions)), self._breaks(own, first)
+        beside = grouped((change for change in regressions if change.aspect is not aspect), lambda one: one.aspect)
+        notes += [f"With it: {(told := title(alike))[0].lower()}{told[1:]}." for alike in beside.values()]
         others = sorted(by_config.keys() - {change.cell.config for change in regressions})
-        if still := [config for config in others if self._is_still(by_config[config], lead, first)]:
+        still = [config for config in others if self._is_still(by_config[config], lead, first)]
+        if still and lead[0].after not in (Status.MISSING, Status.UNCHECKED):
             verb = "did not fail" if aspect is STATUS else "did not move"
             notes.append(f"The {'configs' if len(still) > 1 else 'config'} {listed(still, 6)} {verb}.")
         return list(filter(None, notes))

@@ -20,11 +20,18 @@ if TYPE_CHECKING:
 _id_argument = click.argument("finding_id", metavar="ID")
 
 
-def _open(store_path: Path, finding_id: str) -> tuple[Store, Review, Finding]:
-    from speedtrap.analysis.findings.review import review
+def _review(store_path: Path, as_of: str | None) -> tuple[Store, Review]:
+    from speedtrap.analysis.findings.review import remember, review
 
+    reviewed = review(store := existing_store(store_path), as_of)
+    if not as_of:
+        remember(store, reviewed)
+    return store, reviewed
+
+
+def _open(store_path: Path, finding_id: str) -> tuple[Store, Review, Finding]:
     parent = click.get_current_context().parent
-    reviewed = review(store := existing_store(store_path), parent.params["as_of"] if parent else None)
+    store, reviewed = _review(store_path, parent.params["as_of"] if parent else None)
     return store, reviewed, reviewed.finding(finding_id)
 
 
@@ -43,16 +50,16 @@ def command(as_of: str | None, since: datetime | None, output_format: str, store
     """
     if click.get_current_context().invoked_subcommand:
         return
-    from speedtrap.analysis.findings.review import review
     from speedtrap.cli.printing import print_document
     from speedtrap.report.views.findings_view import listing
 
-    reviewed = review(store := existing_store(store_path), as_of)
+    store, reviewed = _review(store_path, as_of)
     if not reviewed.everything.runs and output_format == "text":
         store.resolve("latest")
     early = {run.name for run in reviewed.everything.runs if since and run.started < since.date().isoformat()}
     findings = [finding for finding in reviewed.findings if finding.first_run not in early]
-    print_document(output_format, findings, lambda: listing(findings, reviewed.history.runs), paged=True)
+    runs, count = reviewed.history.runs, len(reviewed.everything.runs)
+    print_document(output_format, findings, lambda: listing(findings, runs, count - len(runs)), paged=True)
 
 
 @command.command("show")

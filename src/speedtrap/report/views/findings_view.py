@@ -71,14 +71,23 @@ def environment_line(changes: Sequence[ShownChange]) -> list[doc.Span]:
     return [*spans[:-1], f"; and {more} more." if more > 0 else "."] if spans else ["nothing that the two runs record."]
 
 
+def outcome_lines(finding: Finding) -> Iterator[str]:
+    if finding.continues:
+        yield f"These did not recover with the rest of finding {finding.continues}."
+    if recovered := len({change.cell for change in finding.regressions} - set(finding.cells)):
+        yield f"It is over in {plural(recovered, 'other cell')}."
+    if finding.state == "resolved":
+        yield f"Resolved{f' in {finding.resolved_run}' if finding.resolved_run else ''}: {finding.resolution}."
+
+
 def _facts(finding: Finding, advice: Advice | None) -> Iterator[doc.Line]:
-    back = f", and back in {finding.resolved_run}" if finding.resolved_run else ""
     cells = f"{plural(len(finding.cells), 'cell')}, first" if finding.regressions else "First"
-    yield f"{cells} in {finding.first_run}, after {finding.base_run}{back}."
-    if finding.notes:
-        yield " ".join(finding.notes)
+    yield f"{cells} in {finding.first_run}, after {finding.base_run}."
     if advice and finding.regressions:
         yield ["What differed: ", *environment_line(advice.altered)]
+    if finding.notes:
+        yield " ".join(finding.notes)
+    yield from outcome_lines(finding)
     for decision in finding.decisions:
         if decision.kind in _DECISION_LABELS:
             note = doc.Link(decision.note, decision.note) if decision.kind == kinds.FILED else decision.note
@@ -94,7 +103,7 @@ def finding_blocks(
     if advice and advice.next_command:
         lines.append(("Next: ", doc.Mono(advice.next_command)))
     blocks: list[doc.Block] = [doc.Heading(finding.title, 3), doc.Bullets(lines)]
-    return [*blocks, changes_table(finding.regressions, most_rows)] if finding.regressions else blocks
+    return [*blocks, changes_table(finding.current, most_rows)] if finding.regressions else blocks
 
 
 def findings_table(findings: Sequence[Finding]) -> doc.Table:
@@ -102,8 +111,11 @@ def findings_table(findings: Sequence[Finding]) -> doc.Table:
     return doc.Table(["id", "state", "first run", "finding"], rows)
 
 
-def listing(findings: Sequence[Finding], runs: Sequence[RunInfo]) -> list[doc.Block]:
+def listing(findings: Sequence[Finding], runs: Sequence[RunInfo], left_out: int) -> list[doc.Block]:
+    """`left_out`: how many of the store's runs are outside the history."""
     extent = f"in {plural(len(runs), 'run')} up to {runs[-1].name}" if runs else "and no run of the main branch"
+    if left_out:
+        extent += f", leaving out {plural(left_out, 'run')} of other branches or by hand"
     if not findings:
         return [doc.Paragraph(f"No findings {extent}.")]
     counts = tally(collections.Counter(finding.state for finding in findings))
@@ -121,7 +133,7 @@ def issue_blocks(finding: Finding, advice: Advice, reproduction: str, owners: Se
     if reproduction:
         blocks += [doc.Heading("To reproduce the worst cell", 3), doc.Code(reproduction, "sh")]
     choices = ("Fix it, or record it as a trade-off: ", doc.Mono(f"speedtrap findings accept {finding.id} --note WHY"))
-    return [*blocks, doc.Paragraph(choices), doc.Heading("What moved", 3), changes_table(finding.regressions)]
+    return [*blocks, doc.Paragraph(choices), doc.Heading("What moved", 3), changes_table(finding.current)]
 
 
 def owners_paragraph(owners: Sequence[str]) -> doc.Paragraph:

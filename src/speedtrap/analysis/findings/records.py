@@ -1,0 +1,188 @@
+"""What the store remembers of findings, matched with the regressions that its runs show now.
+
+A late import changes what was known on every later night. These records are what keeps ids, confirmations and
+acceptances through that.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from speedtrap.analysis.absences import Places
+from speedtrap.analysis.findings.finding import CELLS_NAMED
+from speedtrap.analysis.findings.grouping import Calendar, kind_of
+from speedtrap.analysis.regressions import Regression, in_thresholds, size_between
+from speedtrap.core import decision as kinds
+from speedtrap.core.cell import Cell, Status
+from speedtrap.core.decision import Decision, KnownChange
+from speedtrap.core.groups import grouped
+from speedtrap.core.metrics import ASPECTS, STATUS, describe
+from speedtrap.store.history import History
+
+_NEAR_RUNS = 2
+_POINTS_OF_A_LEVEL = 3
+# What was accepted may grow by this share, or by a threshold if that is more.
+_GROWTH = 0.3
+
+
+def _is_within(change: Regression, accepted: float) -> bool:
+    return change.thresholds <= accepted + max(1, _GROWTH * accepted)
+
+
+class Records:
+    """Regressions are told apart by `id`, since two may be equal."""
+
+    def __init__(
+        self,
+        history: History,
+        places: Places,
+        calendar: Calendar,
+        regressions: Iterable[Regression],
+        decisions: Sequence[Decision],
+    ) -> None:
+        self._history, self._places, self._order = history, places, calendar.order
+        self.regressions = list(regressions)
+        """With those that were confirmed once, and that no run has since shown to be over."""
+        records = [part for decision in decisions for part in (decision, *decision.parts) if part.finding]
+        self.by_id = grouped(records, lambda record: record.finding)
+        self.owner: dict[int, str] = {}
+        """By regression: the finding that it was last known under."""
+        self.once_in: dict[int, list[str]] = {}
+        """By regression: every finding that it was known under, suspects too."""
+        self._verdicts: dict[tuple[Cell, str], list[tuple[Decision, Regression, float]]] = {}
+        self._by_cell = grouped(self.regressions if records else (), lambda change: change.cell)
+        for record in records:
+            for change, known in self._matches(record) if record.changes else self._matches_by_cell(record):
+                self._apply(record, change, known)
+
+    def is_firm(self, finding: str) -> bool:
+        """More is known of it than that it was once suspected."""
+        return any(record.kind != kinds.LISTED or record.details["confirmed"] for record in self.by_id[finding])
+
+    def is_sealed(self, finding: str) -> bool:
+        """It takes in nothing more, since nobody would be told."""
+        return any(record.kind == kinds.ACCEPTED for record in self.by_id.get(finding, ()))
+
+    def _apply(self, record: Decision, change: Regression, known: KnownChange | None) -> None:
+        self.once_in.setdefault(id(change), []).append(record.finding)
+        if self.is_firm(record.finding):
+            self.owner[id(change)] = record.finding
+        if record.kind in (kinds.ACCEPTED, kinds.REOPENED):
+            size = in_thresholds(size_between(known.before, known.after), change.aspect) if known else math.inf
+            size = min(size, float(record.details.get("thresholds", math.inf)))
+            # A wrong answer is graver than the error that was accepted.
+            if not (known and change.after == Status.WRONG != known.after):
+                self._verdicts.setdefault((change.cell, change.aspect.name), []).append((record, change, size))
+        was_rerun = change.aspect.name == record.aspect and change.cell in record.cells
+        if not change.confirmed and ((known and known.confirmed) or (was_rerun and record.kind == kinds.CONFIRMED)):
+            change.confirmed, change.resolved_run, change.resolution = True, "", ""
+            change.confirmed_run = record.latest_run if record.latest_run in self._order else change.first_run
+        elif not change.confirmed and was_rerun and record.kind == kinds.REFUTED:
+            change.resolved_run = record.latest_run if record.latest_run in self._order else change.first_run
+            change.resolution = "a rerun did not show it"
+
+    def _distance(self, change: Regression, base_run: str, first_run: str, record: Decision) -> float:
+        """In runs; infinite if it cannot be the same change. A run that was added may show it earlier, or later."""
+        base, first = self._order[change.base_run], self._order[change.first_run]
+        then = self._order[first_run]
+        if base >= self._order.get(record.latest_run, len(self._order)) and first > then:
+            return math.inf
+        is_same = (base < then and self._order.get(base_run, then) < first) or (
+            change.aspect is not STATUS and abs(first - then) <= _NEAR_RUNS
+        )
+        # A failure may have begun earlier than was known, and where a drift began is vague.
+        is_vague = change.aspect is STATUS or change.is_drift or record.details.get("trait") == "drift"
+        lasts = first <= then < self._order.get(change.resolved_run, len(self._order))
+        is_both_drifts = change.is_drift and record.details.get("trait") == "drift"
+        return abs(first - then) if is_same or (is_vague and lasts) or is_both_drifts else math.inf
+
+    def _nearest(self, changes: Iterable[Regression], base: str, first: str, record: Decision) -> Regression | None:
+        near = [(self._distance(change, base, first, record), change) for change in changes]
+        distance, nearest = min(near, key=lambda pair: pair[0], default=(math.inf, None))
+        return nearest if distance < math.inf else None
+
+    def _matches(self, record: Decision) -> Iterator[tuple[Regression, KnownChange | None]]:
+        for known in (known for known in record.changes if known.first_run in self._order):
+            key = known.machine, kind_of(known.metric, known.after)
+            of_cell = self._by_cell.setdefault(known.cell, [])
+            alike = [change for change in of_cell if (change.machine, kind_of(change.metric, change.after)) == key]
+            was_sure = known.confirmed or (record.kind == kinds.CONFIRMED and known.cell in record.cells)
+            change = self._nearest(alike, known.base_run, known.first_run, record)
+            if not change and was_sure and (change := self._revived(known)):
+                of_cell.append(change)
+                self.regressions.append(change)
+            if change:
+                yield change, known
+
+    def _matches_by_cell(self, record: Decision) -> Iterator[tuple[Regression, KnownChange | None]]:
+        """For a decision that names only cells. It was also about the less grave changes in them."""
+        rank = {aspect.name: place for place, aspect in enumerate(ASPECTS)}.get(record.aspect, 0)
+        aspects = ASPECTS[1 if record.details.get("trait") == "scattered" else rank :] if rank else (STATUS,)
+        for cell in record.cells if record.run in self._order else ():
+            of_cell = [change for change in self._by_cell.get(cell, ()) if change.aspect in aspects]
+            for alike in grouped(of_cell, lambda change: (change.machine, change.metric)).values():
+                if change := self._nearest(alike, str(record.details.get("base_run")), record.run, record):
+                    yield change, None
+
+    def _revived(self, known: KnownChange) -> Regression | None:
+        """One that detection no longer finds stands for as long as its series is nearer its new level than its old."""
+        history, before, after = self._history, known.before, known.after
+        if isinstance(before, str) or isinstance(after, str) or known.base_run not in self._order:
+            return None
+        first = self._order[known.first_run]
+        of_cell = (
+            track for track in self._places.tracks_of(known.cell, known.machine) if history.planned[track, first]
+        )
+        if (track := next(of_cell, None)) is None or (row := history.row(track, known.metric)) < 0:
+            return None
+        runs = np.flatnonzero(np.isfinite(history.values[row]))
+        is_off = describe(known.metric).is_worse(history.values[row, runs], (before + after) / 2).tolist()
+        start = int(np.searchsorted(runs, first))
+        if statistics.median_low(is_off[max(start - _POINTS_OF_A_LEVEL, 0) : start] or [True]):
+            return None
+        back = (
+            at
+            for at in range(start, len(runs))
+            if is_off[at : at + _POINTS_OF_A_LEVEL].count(False) == _POINTS_OF_A_LEVEL
+        )
+        change = Regression(
+            known.cell, known.machine, known.metric, before, after, known.base_run, known.first_run, True
+        )
+        if (end := next(back, None)) is not None:
+            change.resolved_run, change.resolution = history.runs[runs[end]].name, "it is back at its earlier level"
+            change.closed_run = history.runs[runs[end + _POINTS_OF_A_LEVEL - 1]].name
+        return change
+
+    def verdict(self, change: Regression) -> Decision | None:
+        """The last acceptance or reopening of its cell and aspect, if that was of this change and of no less."""
+        verdicts = self._verdicts.get((change.cell, change.aspect.name), ())
+        of_series = [verdict for verdict in verdicts if verdict[1] is change]
+        # Another metric may take longer to show the same change.
+        beside = [
+            (record, other, size)
+            for record, other, size in verdicts
+            if (other.machine == change.machine and other.metric != change.metric)
+            and abs(self._order[other.first_run] - self._order[change.first_run]) <= _NEAR_RUNS
+        ]
+        if not (own := of_series or beside):
+            return None
+        last = own[-1][0]
+        return last if _is_within(change, max(size for record, _, size in own if record is last)) else None
+
+    def extend_to(self, members: Sequence[Regression]) -> None:
+        """A decision that names only its worst cells was also about those that began with them, and are no worse."""
+        owned = [change for change in members if id(change) in self.owner]
+        verdicts = [verdict for one in owned for verdict in self._verdicts.get((one.cell, one.aspect.name), ())]
+        partial = [verdict for verdict in verdicts if not verdict[0].changes and len(verdict[0].cells) >= CELLS_NAMED]
+        for same in grouped(partial, lambda verdict: verdict[0].time).values():
+            record, most = same[0][0], max(change.thresholds for _, change, _ in same)
+            for change in (change for change in members if change.cell not in record.cells or change not in owned):
+                if change.thresholds <= most and self._distance(change, change.base_run, record.run, record) < math.inf:
+                    self.owner.setdefault(id(change), record.finding)
+                    entries = self._verdicts.setdefault((change.cell, change.aspect.name), [])
+                    entries.append((record, change, same[0][2]))
+                    entries.sort(key=lambda verdict: verdict[0].time)

@@ -77,7 +77,7 @@ def test_a_second_step_is_a_finding_of_its_own(nights):
     ("factors", "title", "note"),
     [
         ({"eager_latency_ms": 1.5}, "Eager latency +", "Eager latency moved"),
-        ({"eager_latency_ms": 1.5, "latency_ms": 1.5}, "Latency +", "points to the machine"),
+        ({"eager_latency_ms": 1.5, "latency_ms": 1.5}, "Latency +", "as the project's commit and torch changed"),
         ({"compile_s": 2.5}, "Compile time 2.5x", "cudagraphs did not move"),
         ({"peak_memory_bytes": 1.3}, "Memory +30%", "cudagraphs did not move"),
         ({"graph_breaks": 1.5}, "Graph breaks +1 (2 to 3)", "cudagraphs did not move"),
@@ -90,6 +90,48 @@ def test_every_metric_is_watched(nights, factors, title, note):
     (finding,) = nights.findings()
     assert (finding.state, finding.title[: len(title)]) == ("confirmed", title)
     assert note in " ".join(finding.notes)
+
+
+def test_the_machine_is_blamed_only_if_nothing_else_differed(nights):
+    same = {"project": Project("main", "a" * 40), "torch_commit": "b" * 40}
+    nights.add(12, **same)
+    nights.add(3, {"default": {"eager_latency_ms": 1.4, "latency_ms": 1.4}}, **same)
+    assert nights.findings()[0].notes[0].endswith("nothing that the runs record changed, which points to the machine.")
+
+
+def test_unrelated_changes_of_one_night_are_apart_and_slight_ones_open_nothing(tmp_path):
+    nights = Nights(tmp_path, [f"{letter}{letter}net" for letter in "abcdefghijklmnopqrst"], noise=0.001)
+    nights.add(20)
+    slight = {"aanet default": {"eager_latency_ms": 1.01}, "bbnet default": {"compile_s": 1.03}}
+    nights.add(12, slight | {"ccnet default": 1.04, "ddnet default": {"peak_memory_bytes": 1.04}})
+    assert sorted((each.aspect, *each.workloads) for each in nights.findings()) == [
+        ("memory", "ddnet"),
+        ("speed", "ccnet"),
+    ]
+
+
+def test_a_title_spans_the_sizes_of_its_members(tmp_path):
+    nights = Nights(tmp_path, noise=0)
+    nights.add(10)
+    nights.add(3, {"resnet18 default": 1.5, "resnet50 default": 3})
+    assert [each.title for each in nights.open()] == ["Latency +50% to 3.0x higher in resnet50 and resnet18 (default)"]
+
+
+def test_even_a_flaky_model_is_confirmed_after_five_failures_in_a_row(nights):
+    for _ in range(6):
+        nights.add(2)
+        nights.add(2, {"yolo default": (Status.CRASH, "SIGSEGV")})
+    nights.add(3, {"yolo default": (Status.CRASH, "SIGSEGV")})
+    assert [each.state for each in nights.open()] == ["confirmed"]
+
+
+def test_a_wrong_answer_stays_open_through_other_failures_and_runs_without_a_check(nights):
+    nights.add(8)
+    for status in (Status.WRONG, Status.CRASH, Status.UNCHECKED, Status.SKIPPED):
+        nights.add(1, {"gpt default": (status, "")})
+        assert ("night009", "confirmed", ["gpt"]) in states(nights)
+    nights.add()
+    assert nights.open() == []
 
 
 def test_a_time_taken_on_a_busy_machine_is_only_suspected(nights):

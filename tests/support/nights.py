@@ -36,7 +36,8 @@ class Nights:
         for _ in range(count):
             self.count += 1
             name, started = f"night{self.count:03}", f"{date(2026, 1, 1) + timedelta(self.count)}T07:00:00+00:00"
-            environment = Environment(Machine(accelerator=machine), torch_commit=f"{self.count:012x}" + "0" * 28)
+            torch_commit = facts.get("torch_commit", f"{self.count:012x}" + "0" * 28)
+            environment = Environment(Machine(accelerator=machine), torch_commit=torch_commit)
             environment.packages = facts.get("packages", {"triton": "3.0"})
             project = facts.get("project", Project("main", f"{self.count:040x}"))
             planned = Plan(cells or self.cells, plan, owners=("ada",))

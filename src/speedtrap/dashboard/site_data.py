@@ -14,7 +14,7 @@ from pathlib import Path
 
 from speedtrap import __version__
 from speedtrap.analysis.config_tradeoffs import ConfigPairs
-from speedtrap.analysis.findings.review import review
+from speedtrap.analysis.findings.review import remember, review
 from speedtrap.analysis.summary import PASS_RATE
 from speedtrap.core.cell import SCOPE_FIELDS
 from speedtrap.core.config import BUILT_IN_CONFIGS
@@ -53,6 +53,10 @@ class SiteData:
         # Taken first, so that what is written during the analysis shows as a change next time.
         self.version = version_of(store)
         self._review = review(store)
+        # Not for a served page, which also sees every run while most of its results are still to come.
+        if not live:
+            remember(store, self._review)
+            self.version = version_of(store)
         self._censor = Censor([platform.node(), *store.hosts()])
         self._history = self._review.everything
         self._lines = Lines(self._review)

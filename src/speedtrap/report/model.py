@@ -151,15 +151,20 @@ def _workloads(reviewed: Review, run: Run, results: Sequence[Result]) -> Iterato
         yield WorkloadRow(result.cell, result.status, batch_sizes.get(result.cell), _metrics(result), detectable)
 
 
+def _confirmed_changes(finding: Finding) -> Iterator[tuple[Cell, str, str, str]]:
+    return ((one.cell, one.machine, one.metric, one.first_run) for one in finding.current if one.confirmed)
+
+
 def _news(reviewed: Review) -> tuple[list[Finding], list[str]]:
     """The findings that are worth showing, and the ids of those that the latest run opened or confirmed."""
     runs = reviewed.everything.runs
     earlier = reviewed.as_of(runs[-2].name).findings if len(runs) > 1 else []
     was = {finding.id: finding.state for finding in earlier}
     shown = [now for now in reviewed.findings if {now.state, was.get(now.id, "resolved")} != {"resolved"}]
-    # What is left of a finding that ended is no news.
-    before = {now.id: was.get(now.id) or was.get(now.continues) for now in shown}
-    return shown, [now.id for now in shown if now.is_open and before[now.id] not in ("confirmed", now.state)]
+    new = [now for now in shown if now.is_open and was.get(now.id) not in ("confirmed", now.state)]
+    # What is left of a finding that ended is no news, though its id is new.
+    told = {change for finding in earlier if finding.state == "confirmed" for change in _confirmed_changes(finding)}
+    return shown, [now.id for now in new if told.isdisjoint(_confirmed_changes(now))]
 
 
 def _verdict(report: RunReport, is_incomplete: bool) -> RunVerdict:

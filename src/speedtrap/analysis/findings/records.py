@@ -25,12 +25,20 @@ from speedtrap.store.history import History
 
 _NEAR_RUNS = 2
 _POINTS_OF_A_LEVEL = 3
-# What was accepted may grow by this share, or by a threshold if that is more.
-_GROWTH = 0.3
+# What was accepted may grow by this share, or by this many thresholds if that is more.
+_GROWTH, _LEAST_GROWTH = 0.3, 0.5
 
 
 def _is_within(change: Regression, accepted: float) -> bool:
-    return change.thresholds <= accepted + max(1, _GROWTH * accepted)
+    return change.thresholds <= accepted + max(_LEAST_GROWTH, _GROWTH * accepted)
+
+
+def _accepted_size(record: Decision, change: Regression, known: KnownChange | None) -> float:
+    """In thresholds. A decision that names only cells has one size, for its own aspect, and allows a whole one more."""
+    if known:
+        return in_thresholds(size_between(known.before, known.after), change.aspect)
+    size = float(record.details.get("thresholds", math.inf)) if change.aspect.name == record.aspect else math.inf
+    return size + 1 - _LEAST_GROWTH
 
 
 class Records:
@@ -72,8 +80,7 @@ class Records:
         if self.is_firm(record.finding):
             self.owner[id(change)] = record.finding
         if record.kind in (kinds.ACCEPTED, kinds.REOPENED):
-            size = in_thresholds(size_between(known.before, known.after), change.aspect) if known else math.inf
-            size = min(size, float(record.details.get("thresholds", math.inf)))
+            size = _accepted_size(record, change, known)
             # A wrong answer is graver than the error that was accepted.
             if not (known and change.after == Status.WRONG != known.after):
                 self._verdicts.setdefault((change.cell, change.aspect.name), []).append((record, change, size))
@@ -161,11 +168,12 @@ class Records:
         """The last acceptance or reopening of its cell and aspect, if that was of this change and of no less."""
         verdicts = self._verdicts.get((change.cell, change.aspect.name), ())
         of_series = [verdict for verdict in verdicts if verdict[1] is change]
-        # Another metric may take longer to show the same change.
+        # Another metric may take longer to show the same change, but a further step in the same one is news.
+        of_metric = {record.time for record, other, _ in verdicts if other.metric == change.metric}
         beside = [
             (record, other, size)
             for record, other, size in verdicts
-            if (other.machine == change.machine and other.metric != change.metric)
+            if (other.machine == change.machine and record.time not in of_metric)
             and abs(self._order[other.first_run] - self._order[change.first_run]) <= _NEAR_RUNS
         ]
         if not (own := of_series or beside):
@@ -179,10 +187,12 @@ class Records:
         verdicts = [verdict for one in owned for verdict in self._verdicts.get((one.cell, one.aspect.name), ())]
         partial = [verdict for verdict in verdicts if not verdict[0].changes and len(verdict[0].cells) >= CELLS_NAMED]
         for same in grouped(partial, lambda verdict: verdict[0].time).values():
-            record, most = same[0][0], max(change.thresholds for _, change, _ in same)
-            for change in (change for change in members if change.cell not in record.cells or change not in owned):
-                if change.thresholds <= most and self._distance(change, change.base_run, record.run, record) < math.inf:
+            record = same[0][0]
+            most = max((change.thresholds for _, change, _ in same if change.aspect.name == record.aspect), default=0)
+            for change in (change for change in members if change.cell not in record.cells):
+                began_then = self._distance(change, str(record.details.get("base_run")), record.run, record) < math.inf
+                if began_then and (change.thresholds <= most or change.aspect.name != record.aspect):
                     self.owner.setdefault(id(change), record.finding)
                     entries = self._verdicts.setdefault((change.cell, change.aspect.name), [])
-                    entries.append((record, change, same[0][2]))
+                    entries.append((record, change, _accepted_size(record, change, None)))
                     entries.sort(key=lambda verdict: verdict[0].time)

@@ -57,7 +57,12 @@ def _how_much(lead: Sequence[Regression]) -> str:
         return f"{middle} ({metric.format(lead[0].before)} to {metric.format(lead[0].after)})"
     if least == most or _told_size(by_size[-1]) <= _ONE_FIGURE * _told_size(by_size[0]):
         return middle
-    return f"{least.removesuffix(' higher').removesuffix(' lower')} to {most}"
+    median = f" (median {_bare(middle)})" if len(lead) > 4 else ""
+    return f"{_bare(least)} to {most}{median}"
+
+
+def _bare(change: str) -> str:
+    return change.partition(" ")[0]
 
 
 def _told_size(change: Regression) -> float:
@@ -70,10 +75,10 @@ def title(regressions: Sequence[Regression]) -> str:
     lead = _lead(regressions)
     if lead[0].aspect is STATUS:
         statuses = [str(status) for status, _ in collections.Counter(change.after for change in lead).most_common()]
-        openings = {str(Status.MISSING): "No result for", str(Status.UNCHECKED): "Accuracy no longer checked in"}
-        if len(statuses) == 1 and statuses[0] in openings:
-            return f"{openings[statuses[0]]} {_where(lead)}"
-        return f"Stopped passing: {_where(lead)}, now {listed(statuses)}"
+        if statuses == [Status.MISSING]:
+            return f"No result for {_where(lead)}"
+        what = "Lost the accuracy check" if statuses == [Status.UNCHECKED] else "Stopped passing"
+        return f"{what}: {_where(lead)}, now {listed(statuses)}"
     label = describe(lead[0].metric).label
     others = {change.cell.workload for change in regressions} - {change.cell.workload for change in lead}
     more = f", with other changes in {len(others):,} more" if others else ""

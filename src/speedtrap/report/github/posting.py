@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from speedtrap.core.decision import NOTIFIED
+from speedtrap.core.decision import ACCEPTED, NOTIFIED, REOPENED
 from speedtrap.core.errors import UserError
 from speedtrap.report.model import RunReport
 from speedtrap.report.render import document as doc
@@ -20,6 +20,7 @@ from speedtrap.report.views.findings_view import owners_paragraph
 from speedtrap.store import Store
 
 if TYPE_CHECKING:
+    from speedtrap.analysis.findings.finding import Finding
     from speedtrap.report.github.api import GitHub, Item
 
 # GitHub takes 65,536 characters in a body, and 1 MiB of summary from a step.
@@ -110,6 +111,17 @@ def send(
             yield _comment(github, to.comment, blocks, key, news, call)
 
 
+def _is_untold(finding: Finding) -> bool:
+    """One that is open after it was accepted has outgrown that, which is news again."""
+    last = finding.last(NOTIFIED, ACCEPTED, REOPENED)
+    return not (last and finding.last(NOTIFIED)) or last.kind == ACCEPTED
+
+
+def _news_key(finding: Finding) -> str:
+    acceptances = sum(decision.kind == ACCEPTED for decision in finding.decisions)
+    return f"{finding.id}+{acceptances}" if acceptances else finding.id
+
+
 def post_report(store: Store, report: RunReport, to: Destination) -> Iterator[str]:
     """A finding counts as notified only once GitHub has the comment, so a failed post is made up for by the next."""
     if not (to.comment or to.job_summary):
@@ -117,10 +129,10 @@ def post_report(store: Store, report: RunReport, to: Destination) -> Iterator[st
     # Another plan's findings are for its own report and owners, which may be posting at this moment.
     own = {row.cell for row in report.workloads}
     kept = [finding for finding in report.findings if report.in_history and own.intersection(finding.cells)]
-    untold = [finding for finding in kept if finding.is_open and finding.serious and not finding.last(NOTIFIED)]
+    untold = [finding for finding in kept if finding.is_open and finding.serious and _is_untold(finding)]
     news = untold[:_MOST_NOTIFIED]
     key = f"report {report.plan} {'history' if report.in_history else report.kind}"
     call = [owners_paragraph(report.owners)] if report.owners else []
-    yield from send(report_view.blocks(report), key, to, [finding.id for finding in news], call)
+    yield from send(report_view.blocks(report), key, to, list(map(_news_key, news)), call)
     for finding in news if to.comment and not to.dry_run else ():
         store.decide(finding.decision(NOTIFIED, f"in a comment on #{to.comment}", report.run))

@@ -1,0 +1,116 @@
+"""What an imported run lacks: missing, or not planned."""
+
+import json
+from datetime import date, timedelta
+
+import pytest
+
+from speedtrap import Store
+from speedtrap.analysis import absences
+from speedtrap.analysis.findings.review import review
+from speedtrap.dashboard.verdicts import verdicts
+from speedtrap.report.model import make_report
+
+LATENCIES = {"bert": 10, "gpt": 20, "vit": 35, "unet": 60, "dlrm": 100, "yolo": 170}
+WITHOUT_BERT = {name: latency for name, latency in LATENCIES.items() if name != "bert"}
+
+
+def night(day, latencies=LATENCIES, name="", configs=("default",), **facts):
+    run = {"run": f"day{day:02}{name}", "started": str(date(2026, 1, 1) + timedelta(day)), "machine": "A100"}
+    cell = {"suite": "zoo", "mode": "inference", "dtype": "amp", "device": "cuda", "status": "pass"}
+    return [
+        run | cell | {"workload": workload, "config": config, "metrics": {"latency_ms": latency}} | facts
+        for config in configs
+        for workload, latency in latencies.items()
+    ]
+
+
+def nights_of(days, *arguments, **facts):
+    return [row for day in days for row in night(day, *arguments, **facts)]
+
+
+def imported(cli, rows):
+    (cli.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    cli("import", "rows.jsonl")
+    return Store(cli.store)
+
+
+TWO, FEW = {"configs": ("default", "trial")}, {"bert": 10, "gpt": 20}
+NOT_PLANNED = {
+    "a config of one night": nights_of(range(4)) + night(4, **TWO) + nights_of(range(5, 8)),
+    "a config of the first night": night(0, **TWO) + nights_of(range(1, 4)),
+    "a like name": nights_of(range(4)) + nights_of(range(4, 7), WITHOUT_BERT | {"bert_base": 3}),
+    "like figures": nights_of(range(4)) + nights_of(range(4, 7), WITHOUT_BERT | {"encoder": 10.2}),
+    "a renamed config": nights_of(range(4), **TWO) + nights_of(range(4, 7), configs=("default", "tried")),
+    "a retired machine": nights_of(range(4)) + nights_of(range(4, 7), FEW, machine="H100"),
+    "a rerun of one model": nights_of(range(4)) + night(4, {"bert": 10}) + nights_of(range(5, 7)),
+    "reruns on the same day": nights_of(range(4)) + night(3, FEW, "a") + night(3, FEW, "b") + night(4),
+    "a second machine": nights_of(range(6)) + nights_of(range(2, 6), FEW, "b", machine="H100"),
+}
+
+
+@pytest.mark.parametrize("case", NOT_PLANNED)
+def test_not_planned_is_not_failed_in_any_view(cli, case):
+    store = imported(cli, NOT_PLANNED[case])
+    whole = review(store)
+    assert whole.findings == []
+    assert not absences.incomplete(whole.everything).any()
+    for run in store.names():
+        report = make_report(store, run, reviewed=whole)
+        assert (report.findings, list(report.coverage)) == ([], ["pass"])
+        assert not (report.difference and report.difference.newly_failing)
+
+
+OUTAGES = {
+    "one model": (nights_of([4, 5], WITHOUT_BERT), ["bert"]),
+    "one model, as another is added": (nights_of([4, 5], WITHOUT_BERT | {"whisper": 500}), ["bert"]),
+    "most models": (nights_of([4, 5], FEW), ["dlrm", "unet", "vit", "yolo"]),
+    "all but one, twice": (nights_of([4, 5], {"bert": 10}), sorted(WITHOUT_BERT)),
+    "after a rerun": (night(3, {"gpt": 20}, "b") + nights_of([4, 5], WITHOUT_BERT), ["bert"]),
+}
+
+
+@pytest.mark.parametrize("case", OUTAGES)
+def test_an_outage_shows_in_every_view(cli, case):
+    rows, lost = OUTAGES[case]
+    store = imported(cli, nights_of(range(4)) + rows)
+    whole, report = review(store), make_report(store)
+    (finding,) = whole.findings
+    assert (finding.state, finding.serious, sorted(finding.workloads)) == ("confirmed", True, lost)
+    assert (report.verdict, report.coverage["missing"]) == ("incomplete", len(lost))
+    assert verdicts(store, whole, {})[-1]["text"].startswith("Incomplete")
+
+
+def test_a_model_that_stays_away_was_removed(cli):
+    whole = review(imported(cli, nights_of(range(4)) + nights_of(range(4, 13), WITHOUT_BERT)))
+    (finding,) = whole.findings
+    assert (finding.state, finding.resolved_run, finding.resolution) == ("resolved", "day11", "it is no longer planned")
+    assert [(each.id, each.state) for each in whole.as_of("day10").findings] == [(finding.id, "confirmed")]
+
+
+def test_what_a_retired_machine_lost_last_is_not_open_for_ever(cli):
+    rows = nights_of(range(4)) + night(4, WITHOUT_BERT) + nights_of(range(5, 21), machine="H100")
+    assert [each.resolution for each in review(imported(cli, rows)).findings] == ["it is no longer planned"]
+
+
+@pytest.mark.parametrize("status", ["wrong", "crash"])
+def test_a_night_without_accuracy_files_resolves_nothing_and_is_a_finding(cli, status):
+    rows = (
+        nights_of(range(4)) + nights_of(range(4, 9), WITHOUT_BERT) + nights_of(range(4, 9), {"bert": 1}, status=status)
+    )
+    whole = review(imported(cli, rows + night(9, status="unchecked") + night(10)))
+    assert {(each.state, each.title.split(":")[0]) for each in whole.as_of("day09").findings} == {
+        ("confirmed", "Stopped passing"),
+        ("confirmed", "Lost the accuracy check"),
+    }
+    assert [(each.state, each.resolved_run) for each in whole.findings] == [("resolved", "day10")] * 2
+
+
+@pytest.mark.parametrize("days_on_main", [[0], range(20), [60]], ids=["one old", "many old", "one new"])
+def test_runs_of_main_do_not_hide_a_history_on_another_branch(cli, days_on_main):
+    rows = nights_of(range(30, 50), branch="nightly") + nights_of(
+        range(50, 56), LATENCIES | {"gpt": 60}, branch="nightly"
+    )
+    imported(cli, rows + nights_of(days_on_main, branch="main"))
+    listing = cli("findings").stdout
+    assert f"1 confirmed, in 26 runs up to day55, leaving out {len(days_on_main)} run" in listing

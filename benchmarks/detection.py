@@ -111,7 +111,7 @@ def score(folder: Path, seed: int) -> None:
 def as_history(logs: np.ndarray, metrics: list[str]) -> History:
     """A workload for each series. A rise in `logs` is for the worse."""
     runs = [RunInfo(f"{night:03}", "", "", "", "", False, "", "", "", "", {}) for night in range(logs.shape[1])]
-    tracks = [Track(Cell("s", f"w{row}", "c", "", "", ""), "", "", "") for row in range(len(logs))]
+    tracks = [Track(Cell("s", f"w{row}", "c", "", "", ""), "", "") for row in range(len(logs))]
     names = sorted(set(metrics))
     rows = np.where(np.array(metrics) == np.array(names)[:, None], np.arange(len(logs)), -1)
     statuses = np.full(logs.shape, STATUSES.index(Status.PASS), np.int8)

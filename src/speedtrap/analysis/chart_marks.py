@@ -9,18 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from speedtrap.analysis.detect.change_points import Detection
-from speedtrap.analysis.detect.segments import SHORTEST_STRETCH
+from speedtrap.analysis.detect.change_points import Course, Detection
+from speedtrap.analysis.detect.series_batches import value_of
+from speedtrap.analysis.detect.tracker import PERSISTS, SETTLES
 from speedtrap.analysis.two_runs import has_moved
+from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import Metric, ratio_of
-from speedtrap.store.history import Floats, Ints
+from speedtrap.store.history import Floats, Ints, Mask
 
 _NOISES_IN_95_PERCENT = 1.96
 
 
 def margins(values: Floats, noise: Floats) -> Floats:
     """By series: half the width of one figure's 95% interval, as a logarithm. NaN if it is too short to show one."""
-    return np.where(np.isfinite(values).sum(axis=1) >= SHORTEST_STRETCH, _NOISES_IN_95_PERCENT * noise, np.nan)
+    return np.where(np.isfinite(values).sum(axis=1) >= SETTLES, _NOISES_IN_95_PERCENT * noise, np.nan)
 
 
 def bands(values: Floats, steps: Sequence[int], margin: float) -> Iterator[tuple[int, int, float, float]]:
@@ -42,39 +44,40 @@ class Marks:
 
     def __init__(self, values: Floats, detection: Detection, main_line: Ints) -> None:
         self._values, self._main_line, self._limits = values, main_line.tolist(), detection.level_limit
-        self._shifts = detection.shifts[detection.shifts.is_step | detection.shifts.suspected]
-        self._first_shift = np.searchsorted(self._shifts.row, np.arange(len(values) + 1)).tolist()
+        self._courses = grouped(detection.courses, lambda course: course.row)
         self.margins = margins(values, detection.noise)
 
-    def _change(self, at: int, previous: int | None, metric: Metric) -> dict[str, Any]:
+    def _changes(self, course: Course, metric: Metric) -> Iterator[dict[str, Any]]:
         """`until` is the run at which a spike ended. `net` is what is left once a step has taken back the last one."""
-        shifts, runs, after = self._shifts, self._main_line, self._shifts.after[at]
-        own = _ends(metric, shifts.before[at], after)
-        net: dict[str, Any] | None = own
-        # A gain that lasted does not excuse a later loss.
-        if (
-            previous is not None
-            and shifts.size[previous] * shifts.size[at] < 0
-            and (not own["worse"] or shifts.points[previous] <= SHORTEST_STRETCH)
-        ):
-            origin = shifts.before[previous]
-            net = _ends(metric, origin, after) if has_moved(origin, after, self._limits[shifts.row[at]]) else None
-        until = None if shifts.is_step[at] or shifts.end[at] == len(runs) else runs[shifts.end[at]]
-        return {"run": runs[shifts.start[at]], **own, "until": until, "net": net}
+        previous, is_spike = None, False
+        for step, following in itertools.zip_longest(course.steps, course.steps[1:]):
+            if is_spike:
+                is_spike = False
+                continue
+            own = _ends(metric, value_of(step.before), after := value_of(step.after))
+            net: dict[str, Any] | None = own
+            # A gain that lasted does not excuse a later loss.
+            if (
+                previous
+                and previous.size * step.size < 0
+                and (not own["worse"] or step.start - previous.start <= SETTLES)
+            ):
+                origin = value_of(previous.before)
+                net = _ends(metric, origin, after) if has_moved(origin, after, self._limits[course.row]) else None
+            is_spike = bool(following and following.is_return and following.start - step.start < PERSISTS)
+            until = self._main_line[course.runs[following.start]] if is_spike else None
+            yield {"run": self._main_line[course.runs[step.start]], **own, "until": until, "net": net}
+            previous = previous if is_spike else step
 
-    def of(self, row: int, metric: Metric) -> dict[str, Any]:
-        shifts, runs = self._shifts, self._main_line
-        steps: list[int] = []
-        changes: dict[int, dict[str, Any]] = {}
-        for at in range(self._first_shift[row], self._first_shift[row + 1]):
-            # A step whose first night overshoots is one change.
-            if shifts.suspected[at] and (shifts.is_step[at] or shifts.start[at] not in changes):
-                changes[shifts.start[at]] = self._change(at, steps[-1] if steps else None, metric)
-            if shifts.is_step[at]:
-                steps.append(at)
-        stretches = bands(self._values[row], shifts.start[steps].tolist(), self.margins[row])
+    def of(self, row: int, metric: Metric, is_shown: Mask | None = None) -> dict[str, Any]:
+        """`is_shown` picks the runs of one version of the workload, along the main line."""
+        runs, values = self._main_line, self._values[row]
+        values = values if is_shown is None else np.where(is_shown, values, np.nan)
+        courses = [course for course in self._courses.get(row, []) if np.isfinite(values[course.runs[0]])]
+        steps = [course.runs[step.start] for course in courses for step in course.steps if step.confirmed is not None]
+        stretches = bands(values, steps, self.margins[row])
         return {
             "metric": metric.name,
             "bands": [(runs[first], runs[last], *edges) for first, last, *edges in stretches],
-            "changes": list(changes.values()),
+            "changes": [change for course in courses for change in self._changes(course, metric)],
         }

@@ -63,10 +63,13 @@ class ConfigPairs:
     def _nearest(self, runs: Ints, to: int) -> int:
         return int(runs[np.lexsort((np.abs(runs - to), np.abs(self._times[runs] - self._times[to])))[0]])
 
-    def _tradeoff(self, tracks: list[int]) -> Tradeoff:
+    def _tradeoff(self, tracks: list[int]) -> Tradeoff | None:
         """The config measured less lately sets the date, so a weekly one meets the nightly run nearest to it."""
         history = self._history
-        planned = [np.flatnonzero(history.planned[track]) for track in tracks]
+        of_base, of_new = map(history.runs_by_version, tracks)
+        if not (shared := [[of_base[version], runs] for version, runs in of_new.items() if version in of_base]):
+            return None
+        planned = max(shared, key=lambda both: min(both[0][-1], both[1][-1]))
         runs = [self._nearest(own, min(planned[0][-1], planned[1][-1])) for own in planned]
         base, new = map(self._figures, tracks, runs)
         base_status, new_status = (STATUSES[code] for code in history.statuses[tracks, runs])
@@ -83,7 +86,7 @@ class ConfigPairs:
     def between(self, base: str, new: str) -> list[Tradeoff]:
         """For each cell that both configs have on one machine, by one method, in one version: the latest such."""
         bases, news = self._tracks[base], self._tracks[new]
-        found = [self._tradeoff([bases[alike], track]) for alike, track in news.items() if alike in bases]
+        found = filter(None, (self._tradeoff([bases[alike], track]) for alike, track in news.items() if alike in bases))
         return list({row.cell: row for row in sorted(found, key=lambda row: row.run)}.values())
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from speedtrap.analysis.detect.change_points import Detection
-from speedtrap.analysis.detect.segments import SHORTEST_STRETCH
+from speedtrap.analysis.detect.tracker import SETTLES
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Status
 from speedtrap.core.history import Result, RunInfo
@@ -32,7 +32,7 @@ def limits(history: History, detection: Detection) -> Floats:
     It is the aspect's threshold while the series is short. After that it is what the noise of two runs would hardly
     give in any of this many series, but never below half the threshold.
     """
-    points = np.isfinite(history.values).sum(axis=1)
+    points = detection.points
     noises = math.sqrt(2) * -statistics.NormalDist().inv_cdf(_FALSE_ALARMS / max(len(points), 1))
     # A few points may understate a series' noise, so it is not taken as far below that of its metric's other series.
     usual = np.zeros(len(history.metrics))
@@ -40,7 +40,7 @@ def limits(history: History, detection: Detection) -> Floats:
         usual[metric] = np.nanmedian(detection.noise[history.metric_of == metric])
     noise = np.maximum(detection.noise, 0.8 * usual[history.metric_of])
     by_noise = np.expm1(noises * (1 + 2 / np.sqrt(np.maximum(points, 1))) * noise)
-    return np.where(points >= SHORTEST_STRETCH, np.maximum(by_noise, detection.level_limit), detection.threshold)
+    return np.where(points >= SETTLES, np.maximum(by_noise, detection.level_limit), detection.threshold)
 
 
 @dataclass(frozen=True)

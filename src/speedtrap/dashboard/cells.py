@@ -36,8 +36,7 @@ def micro(history: History, lines: Lines, read: Callable[[str], Run]) -> list[Js
     def targets(run: str) -> dict[Cell, dict[str, float]]:
         return {outcome.cell: targets_of(outcome) for outcome in read(run).outcomes}
 
-    def line(number: int, metric: str) -> Json:
-        track = lines.track(number, metric)
+    def line(number: int, metric: str, track: Json) -> Json:
         [series], runs = track.pop("series"), track["runs"]
         values, shares = series["values"], history.grid(_RATES[metric], np.array([number]))[0, runs]
         last = history.runs[runs[np.isfinite(values)][-1]].name
@@ -48,7 +47,9 @@ def micro(history: History, lines: Lines, read: Callable[[str], Run]) -> list[Js
         return {**track, **series, "shares": shares, "peaks": peaks, "target": target, "misses": misses}
 
     return [
-        line(number, metric)
+        line(number, metric, track)
         for metric in _RATES
         for number in np.flatnonzero(np.isfinite(history.grid(metric)).any(axis=1)).tolist()
+        for track in lines.of_tracks([number], metric)
+        if track["series"]
     ]

@@ -62,6 +62,7 @@ def run_figures(review: Review, lines: Lines, index: int, read: Callable[[], Run
     return {
         "tracks": planned,
         "statuses": letters(history.statuses[planned, index]),
+        "versions": [] if history.versions is None else history.versions[planned, index],
         "reasons": {place: history.reasons.get((int(planned[place]), name), "") for place in down},
         "series": list(map(series, lines.metrics)),
     }

@@ -61,7 +61,7 @@ def _charts(finding: Finding, history: History, lines: Lines) -> list[Json]:
         cell, metric = regression.cell, "speedup" if regression.metric == "status" else regression.metric
         configs = {replace(cell, config=config) for config in {track.cell.config for track in history.tracks}}
         alike = [number for number, track in enumerate(history.tracks) if track.cell in configs]
-        return {"cell": cell, "metric": metric, "tracks": [lines.track(number, metric) for number in alike]}
+        return {"cell": cell, "metric": metric, "tracks": lines.of_tracks(alike, metric)}
 
     return [chart(change) for change in list(worst.values())[:_CHARTS]]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -41,16 +42,20 @@ class Lines:
     def _series(self, number: int, metric: str, runs: Ints) -> Json:
         history, track = self._history, self._history.tracks[number]
         row = history.row(number, metric)
-        marks = self.marks.of(row, describe(metric))
+        marks = self.marks.of(row, describe(metric), np.isin(self.main_line, runs, kind="table"))
         for change in marks["changes"]:
             change["finding"] = self._findings_of.get(track.cell, {}).get((metric, history.runs[change["run"]].name))
         return {"values": history.values[row, runs], **marks}
 
-    def track(self, number: int, only: str | None = None) -> Json:
-        """With every metric that it has, or only one."""
+    def of_tracks(self, numbers: Iterable[int], only: str | None = None) -> list[Json]:
+        """A line for each version of each, with every metric that it has, or only one."""
+        by_version = self._history.runs_by_version
+        return [self._line(number, runs, only) for number in numbers for runs in by_version(number).values()]
+
+    def _line(self, number: int, runs: Ints, only: str | None) -> Json:
         history = self._history
-        runs = np.flatnonzero(history.planned[number])
-        metrics = [name for name in self.metrics if only in (None, name) and history.row(number, name) >= 0]
+        rows = {name: history.row(number, name) for name in self.metrics if only in (None, name)}
+        metrics = [name for name, row in rows.items() if row >= 0 and np.isfinite(history.values[row, runs]).any()]
         return {
             **track_fields(history.tracks[number]),
             "findings": sorted({*self._findings_of.get(history.tracks[number].cell, {}).values()}),

@@ -109,7 +109,7 @@ class SiteData:
         yield "site", self._site
 
     def _workload(self, numbers: list[int]) -> list[Json]:
-        found = map(self._lines.track, numbers)
+        found = self._lines.of_tracks(numbers)
         return sorted(found, key=lambda track: self._choices["config"].index(track["config"]))
 
     def _details(self, run: str, part: str) -> list[Json]:

@@ -27,12 +27,11 @@ _WORKED = np.array([*(status.worked for status in STATUSES), False])
 
 @dataclass(frozen=True, order=True)
 class Track:
-    """A cell on one kind of machine, by one method, for one version of the workload. It has a series per metric."""
+    """A cell on one kind of machine, by one method. It has a row of values per metric."""
 
     cell: Cell
     machine: str
     method: str
-    workload_hash: str
 
 
 @dataclass
@@ -51,6 +50,11 @@ class History:
     """Of failures, by track and run's name."""
     disturbed: Mapping[tuple[int, str], Sequence[str]] = field(default_factory=dict)
     """Likewise, the metrics that were taken while the machine was busy."""
+    versions: Ints | None = None
+    """Track × run: a number for the version of the workload. None if no run tells.
+
+    The values of different versions share a row, but are never compared: each version is a series of its own.
+    """
 
     @functools.cached_property
     def planned(self) -> Mask:
@@ -80,7 +84,7 @@ class History:
 
     def rows_of(self, result: Result) -> dict[str, int]:
         """By metric, the series that it belongs to."""
-        rows = self._rows_by_track.get(Track(result.cell, result.machine, result.method, result.workload_hash), ())
+        rows = self._rows_by_track.get(Track(result.cell, result.machine, result.method), ())
         return {metric: row for metric, row in zip(self.metrics, rows, strict=False) if row >= 0}
 
     def row(self, track: int, metric: str) -> int:
@@ -113,12 +117,25 @@ class History:
             values = [None if math.isnan(value) else value for value in self.values[rows[name], places].tolist()]
             yield series(name, runs, statuses, values)
 
+    def version(self, tracks: Ints | int, runs: Ints | int) -> Ints:
+        versions = np.broadcast_to(0, self.statuses.shape) if self.versions is None else self.versions
+        return np.asarray(versions[tracks, runs])
+
+    def runs_by_version(self, track: int) -> dict[int, Ints]:
+        """Those that planned it, oldest version first."""
+        runs = np.flatnonzero(self.planned[track])
+        versions = self.version(track, runs)
+        return {version: runs[versions == version] for version in dict.fromkeys(versions.tolist())}
+
     def only(self, runs: Sequence[int]) -> History:
         """With these runs alone. Tracks and series keep their numbers."""
         if list(runs) == list(range(len(self.runs))):
             return self
         chosen = [self.runs[index] for index in runs]
-        return replace(self, runs=chosen, statuses=self.statuses[:, runs], values=self.values[:, runs])
+        versions = None if self.versions is None else self.versions[:, runs]
+        return replace(
+            self, runs=chosen, statuses=self.statuses[:, runs], values=self.values[:, runs], versions=versions
+        )
 
 
 def last_true(mask: Mask) -> Ints:
@@ -131,29 +148,26 @@ def _looked_up(numbers: Mapping[str, int], texts: list[str], indices: bytes) -> 
     return np.array([numbers[text] for text in texts], np.int32).take(np.frombuffer(indices, np.int32))
 
 
-def _versions(chunks: Sequence[Chunk], key_of: Ints, run_of: Ints) -> tuple[list[str], Ints]:
+def _versions(chunks: Sequence[Chunk], track_of: Ints, run_of: Ints, shape: tuple[int, int]) -> Ints | None:
     """A cell that failed before it was built has no hash, and stays with the workload as it last was."""
     hashes = ["", *sorted({text for chunk in chunks for text in chunk.workload_hashes} - {""})]
+    if len(hashes) == 1:
+        return None
     number = {text: index for index, text in enumerate(hashes)}
-    grid = np.zeros((key_of.max() + 1, run_of.max() + 1), np.intp)
-    grid[key_of, run_of] = np.concatenate(
+    grid = np.zeros(shape, np.int32)
+    grid[track_of, run_of] = np.concatenate(
         [_looked_up(number, chunk.workload_hashes, chunk.versions) for chunk in chunks]
     )
-    source = np.maximum(last_true(grid > 0), (grid > 0).argmax(axis=1)[:, None])
-    return hashes, grid[key_of, source[key_of, run_of]]
+    return np.take_along_axis(grid, np.maximum(last_true(grid > 0), (grid > 0).argmax(axis=1)[:, None]), 1)
 
 
-def _tracks(chunks: Sequence[Chunk], run_of: Ints) -> tuple[list[Track], Ints]:
+def _tracks(chunks: Sequence[Chunk]) -> tuple[list[Track], Ints]:
     """Sorted, and the number of each result's."""
     unpacked = {packed: unpack_keys(packed) for packed in {chunk.keys for chunk in chunks}}
     keys: list[Key] = sorted(set().union(*unpacked.values()), key=lambda key: (*vars(key[0]).values(), *key[1:]))
     number = {key: index for index, key in enumerate(keys)}
     numbers = {packed: np.array([number[key] for key in unpacked[packed]], np.intp) for packed in unpacked}
-    key_of = np.concatenate([numbers[chunk.keys] for chunk in chunks])
-    hashes, version_of = _versions(chunks, key_of, run_of)
-    codes, track_of = np.unique(key_of * len(hashes) + version_of, return_inverse=True)
-    words = [(*keys[code // len(hashes)], hashes[code % len(hashes)]) for code in codes.tolist()]
-    return list(itertools.starmap(Track, words)), track_of
+    return list(itertools.starmap(Track, keys)), np.concatenate([numbers[chunk.keys] for chunk in chunks])
 
 
 _Placed = list[tuple[int, Chunk, Ints]]
@@ -189,7 +203,7 @@ def assemble(runs: list[RunInfo], chunks_by_run: Sequence[Sequence[Chunk]]) -> H
         return History(runs, [], nothing.astype(np.int8), [], np.zeros((0, 0), np.intp), nothing, {})
     run_of_chunk = [run for run, of_run in enumerate(chunks_by_run) for _ in of_run]
     run_of = np.repeat(run_of_chunk, sizes)
-    tracks, track_of = _tracks(chunks, run_of)
+    tracks, track_of = _tracks(chunks)
     statuses = np.full((len(tracks), len(runs)), NOT_PLANNED, np.int8)
     statuses[track_of, run_of] = np.frombuffer(b"".join(chunk.statuses for chunk in chunks), np.int8)
 
@@ -201,4 +215,5 @@ def assemble(runs: list[RunInfo], chunks_by_run: Sequence[Sequence[Chunk]]) -> H
                 reasons[int(track_of_row[row]), runs[run].name] = reason
         for row, metrics in chunk.disturbed.items():
             disturbed[int(track_of_row[row]), runs[run].name] = metrics
-    return History(runs, tracks, statuses, *_series(placed, *statuses.shape), reasons, disturbed)
+    versions = _versions(chunks, track_of, run_of, (len(tracks), len(runs)))
+    return History(runs, tracks, statuses, *_series(placed, *statuses.shape), reasons, disturbed, versions)

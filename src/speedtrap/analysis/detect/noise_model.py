@@ -2,13 +2,14 @@
 
 Benchmark noise has far heavier tails than a bell curve: in PyTorch's nightly series one point in twelve lies over five
 times the noise from its level. So no shape is assumed. A series' own past is a Pólya urn, which gives the chance of
-each next stray; a few draws from the past of the whole store stand in for strays that it has not shown yet.
+each next stray; a few draws from a heavy tail stand in for strays that it has not shown yet.
 """
 
 from __future__ import annotations
 
 import functools
 import math
+from math import lgamma
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
     from speedtrap.store.history import Floats, Ints, Mask
 
 _BORROWED_DRAWS = 3.0
+TAIL = 1.5
+"""The power of their size by which strays get rarer in those draws."""
 _MOST_ARE_STRAYS = 0.7
-_WILD_NOISES = 8
 # Expected per run, over all its series. Noise has several ways to pass, so false alarms are a few times as frequent.
 CONFIRMING_ODDS = 0.0003
 
@@ -38,31 +40,11 @@ def chance(strays: Mask, past_strays: Ints, past_points: Ints, pooled_rate: Floa
     return np.where((total >= _MOST_ARE_STRAYS * count) & (total > rate[:, 0] * count), of_any_order, 1.0)
 
 
-class Pool:
-    """The strays of all series: by kind of series, by run, and by size in multiples of their noise."""
-
-    _BINS_PER_DOUBLING, _BINS = 2, 40
-
-    def __init__(self, points: Ints) -> None:
-        """`points` counts them by kind and run."""
-        self._points_before = points.cumsum(axis=1) - points
-        self._strays = np.zeros((*points.shape, self._BINS))
-
-    def _bin(self, noises: Floats) -> Ints:
-        return np.minimum(np.log2(np.maximum(noises, 1)) * self._BINS_PER_DOUBLING, self._BINS - 1).astype(np.intp)
-
-    def add(self, kinds: Ints, runs: Ints, noises: Floats) -> None:
-        np.add.at(self._strays, (kinds, runs, self._bin(noises)), 1)
-
-    @functools.cached_property
-    def _rates(self) -> Floats:
-        """Where there are wild strays there will be wilder ones, so the tail falls no faster than 1 / size."""
-        as_large = self._strays[..., ::-1].cumsum(axis=2)[..., ::-1]
-        rates = (as_large.cumsum(axis=1) - as_large) / np.maximum(self._points_before, 1)[..., None] / 2
-        sizes = 2 ** (np.arange(self._BINS) / self._BINS_PER_DOUBLING)
-        return np.maximum(rates, np.maximum.accumulate(rates * sizes * (sizes >= _WILD_NOISES), axis=2) / sizes)
-
-    def rate(self, kinds: Ints, runs: Ints, noises: Floats) -> Floats:
-        """Of strays this large on one side, before these runs. Even a store that has shown none has a heavy tail."""
-        unseen = np.minimum(8 / np.maximum(noises, 1) ** 4, 0.5)
-        return np.maximum(self._rates[kinds, runs, self._bin(noises)], unseen)
+def chance_of_strays(strays: int, points: int, past_strays: int, past_points: int, noises: float) -> float:
+    """Of so many among so many points, each lying this many times the noise to one side of the level."""
+    off = past_strays + _BORROWED_DRAWS * 0.5 / (1 + noises**TAIL)
+    on = past_points + _BORROWED_DRAWS - off
+    if strays * on <= (points - strays) * off:
+        return 1.0
+    in_one_order = lgamma(off + strays) - lgamma(off) + lgamma(on + points - strays) - lgamma(on)
+    return math.comb(points, strays) * math.exp(in_one_order + lgamma(off + on) - lgamma(off + on + points))

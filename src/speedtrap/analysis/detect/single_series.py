@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from speedtrap.analysis.detect.change_points import LARGE, Scale, detect
-from speedtrap.analysis.detect.segments import SHORTEST_STRETCH, find_levels
+from speedtrap.analysis.detect.change_points import LEAST_SIZE, steps_of
+from speedtrap.analysis.detect.series_batches import value_of
+from speedtrap.analysis.detect.tracker import PERSISTS, Step
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import SPEED, ratio_of
 
 if TYPE_CHECKING:
     from speedtrap.store.history import Floats
-
-_RIPPLE_POINTS = 7
 
 
 @dataclass(frozen=True)
@@ -42,39 +42,28 @@ def _as_array(values: Iterable[float | None]) -> Floats:
     return array
 
 
-def _latest_change(array: Floats, least_size: float) -> list[Change]:
-    """One that is too new to be a level, but so large and unheard of that it need not wait."""
-    shifts = detect(array[None], np.zeros(1, np.intp), np.array([SPEED.threshold]), least_size).shifts
-    sure = shifts.confirmed | (shifts.suspected & (shifts.start < SHORTEST_STRETCH))
-    found = shifts[sure & ~shifts.is_step & (shifts.end == len(array))]
-    return list(map(Change, found.start.tolist(), found.before.tolist(), found.after.tolist()))[-1:]
-
-
-def _without_ripples(changes: list[Change]) -> list[Change]:
-    """In hindsight, a modest rise or dip that was over within a week was noise of the machine."""
-    kept: list[Change] = []
-    for change in changes:
-        if kept and change.index - kept[-1].index <= _RIPPLE_POINTS:
-            first, height = kept[-1], abs(change.after - change.before)
-            if abs(change.after - first.before) < height / 2 and height < SPEED.threshold * abs(first.before):
-                kept.pop()
-                continue
-        kept.append(change)
+def _in_hindsight(steps: list[Step], threshold: float) -> list[tuple[int, float, float]]:
+    """Findings keep what they once confirmed. Here a spike, or a modest rise that did not hold, is left out."""
+    kept: list[tuple[int, float, float]] = []
+    for previous, step in zip([None, *steps], steps, strict=False):
+        is_spike = previous is not None and step.start - previous.start < PERSISTS
+        if previous and kept and step.is_return and (is_spike or abs(previous.size) < threshold):
+            kept.pop()
+        elif kept and is_spike:
+            kept[-1] = (*kept[-1][:2], step.after)
+        elif step.confirmed is not None or step.start < PERSISTS:
+            kept.append((step.start, step.before, step.after))
     return kept
 
 
-def find_changes(values: Iterable[float | None], least_size: float = 0.01) -> list[Change]:
+def find_changes(values: Iterable[float | None], least_size: float = LEAST_SIZE) -> list[Change]:
     """Where the series moved to a new level, in order. Spikes are passed over, and so are gaps: None and NaN.
 
     A step of 2% is told once it is well beyond the noise; a smaller one, down to `least_size`, if it is plain.
     """
-    array = _as_array(values)
-    if len(places := np.flatnonzero(np.isfinite(array))) < 2:
+    if not least_size >= 0:
+        raise UserError(f"least_size is a share of the level, such as 0.01 for 1%, and cannot be {least_size}.")
+    if not (course := steps_of(_as_array(values), SPEED.threshold, least_size)):
         return []
-    scale = Scale(array[None, places])
-    levels = find_levels(scale.rows, least_size)
-    level = scale.value(levels.row, levels.level).tolist()
-    changes = _without_ripples(list(map(Change, places[levels.start[1:]].tolist(), level, level[1:])))
-    if abs(levels.residuals[0, -1]) >= LARGE * np.log1p(SPEED.threshold):
-        changes += _latest_change(array, least_size)
-    return changes
+    found = _in_hindsight(course.steps, math.log1p(SPEED.threshold))
+    return [Change(course.runs[start], value_of(before), value_of(after)) for start, before, after in found]

@@ -1,163 +1,187 @@
-"""Regressions of metrics: the shifts that are for the worse, until they are undone; and drift."""
+"""Regressions of metrics: the steps that are for the worse, until they are undone; and drift.
+
+Like the steps, a confirmed regression keeps its runs and its first size whatever comes later.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from speedtrap.analysis.detect.change_points import LARGE, Detection, Shifts
-from speedtrap.analysis.detect.segments import SHORTEST_STRETCH
-from speedtrap.analysis.regressions import Regression, cell_keys, together, worse_sides
+from speedtrap.analysis.detect.change_points import Circumstances, Course, Detection, detect
+from speedtrap.analysis.detect.series_batches import value_of
+from speedtrap.analysis.detect.tracker import LARGE, PERSISTS, PLAIN_NOISES, SETTLES, SIZE, Step
+from speedtrap.analysis.regressions import Regression, together, worse_sides
 from speedtrap.core.cell import WALL_CLOCK
+from speedtrap.core.metrics import describe
 from speedtrap.store.history import Floats, History, Ints, Mask, last_true
 
 _MOST = 0.7
-# A small or doubtful change that so many points could not confirm is let go.
-_SUSPECT_POINTS = 12
 
 
-def _replaced_at(history: History) -> Ints:
-    """By track: the run from which only other versions of its workload were measured, or the run count."""
-    count = len(history.runs)
-    last = np.where(history.planned.any(axis=1), count - history.planned[:, ::-1].argmax(axis=1), 0)
-    replaced, first = np.full(len(last), count), 0
-    for _, versions in itertools.groupby(cell_keys(history)):
-        end = first + len(list(versions))
-        for track in range(first, end) if end - first > 1 else ():
-            if len(later := np.flatnonzero(history.planned[first:end, last[track] :].any(axis=0))):
-                replaced[track] = last[track] + later[0]
-        first = end
-    return replaced
+def detect_in(history: History) -> Detection:
+    thresholds = np.array([describe(name).aspect.threshold for name in history.metrics])
+    # A busy machine slows everything at once, so many times rising together say less than many ratios or counts.
+    telling = np.log1p(thresholds) * [LARGE**2 if name in WALL_CLOCK else 1 for name in history.metrics]
+
+    def are_shared(rows: Ints, runs: Ints, sizes: Floats) -> Mask:
+        metrics = history.metric_of[rows]
+        if (shared := np.abs(sizes) >= telling[metrics]).any():
+            kinds = 2 * metrics + (sizes > 0)
+            shared[shared] = together(history, history.track_of[rows[shared]], runs[shared], kinds[shared])
+        return np.asarray(shared)
+
+    order, versions = {run.name: index for index, run in enumerate(history.runs)}, history.versions
+    disturbed: dict[int, list[int]] = {}
+    for (track, run), metrics in history.disturbed.items():
+        for metric in metrics if run in order else ():
+            disturbed.setdefault(history.row(track, metric), []).append(order[run])
+    versions_of = None if versions is None else lambda rows: versions[history.track_of[rows]]
+    return detect(history.values, history.metric_of, thresholds, Circumstances(versions_of, are_shared, disturbed))
 
 
-def _distance(before: Floats, after: Floats) -> Floats:
-    """The logarithm of their ratio, or where that has no meaning their difference."""
-    with np.errstate(all="ignore"):
-        return np.where((before > 0) & (after > 0), np.log(after / before), after - before)
+@dataclass
+class _Loss:
+    """Levels are logarithms, and places count the series' points."""
+
+    step: Step
+    before: float
+    worst: float
+    after: float
+    is_drift: bool = False
+    ended: tuple[int, int] | None = None
+    """The first place that was back, and the one that showed it."""
+
+    def meet(self, step: Step, threshold: float) -> None:
+        """A later step may undo it, or a part of it. What is left counts unless it is too slight to tell."""
+        assert step.confirmed is not None
+        whole = self.worst - self.before
+        slack = min(abs(whole) / 2, max(min(SIZE, threshold), PLAIN_NOISES * step.noise))
+        for place, level in filter(None, [(step.confirmed, step.first_after), step.reviewed]):
+            if (level - self.before) / whole * abs(whole) <= slack:
+                self.ended, self.after = (step.start, place), self.worst
+                return
+        self.after = step.after if (step.after - self.before) / whole < _MOST else self.worst
 
 
-def _as_drifts(shifts: Shifts, limits: Floats, count: int) -> tuple[Shifts, Mask]:
-    """A slope is cut into small steps, at places that move from night to night. This makes each slope one shift."""
-    lasting = np.flatnonzero(shifts.is_step | (shifts.end == count))
-    steps = shifts[lasting]
-    is_small, is_soft = np.abs(steps.size) < limits[steps.row], steps.is_step & ~steps.is_sudden
-    goes_on = np.zeros(len(lasting), bool)
-    goes_on[1:] = (np.diff(steps.row) == 0) & (steps.size[1:] * steps.size[:-1] > 0) & is_small[1:] & is_small[:-1]
-    goes_on[1:] &= is_soft[1:] | is_soft[:-1]
-    first = np.flatnonzero(~goes_on)
-    last, merged = np.append(first, len(lasting))[1:] - 1, shifts[np.arange(len(shifts.row))]
-    merged.after[lasting[first]] = steps.after[last]
-    for name in ("size", "suspected", "confirmed") if len(first) else ():
-        getattr(merged, name)[lasting[first]] = np.add.reduceat(getattr(steps, name), first)
-    is_long = steps.end[last] - steps.start[first] > _SUSPECT_POINTS
-    is_drift, kept = np.zeros(len(shifts.row), bool), np.ones(len(shifts.row), bool)
-    is_drift[lasting[first]], kept[lasting[goes_on]] = (last > first) & is_long, False
-    return merged[kept], is_drift[kept]
+def _losses(steps: list[Step], side: float, threshold: float) -> list[_Loss]:
+    losses: list[_Loss] = []
+    open_losses: list[_Loss] = []
+    previous, latest, was_recovery = None, None, False
+    for step in steps:
+        before, going_on, latest = step.before, latest, None
+        if step.confirmed is not None:
+            if step.is_return and going_on and going_on.step is previous:
+                going_on.ended = step.start, step.confirmed
+            for loss in open_losses:
+                if not loss.ended:
+                    loss.meet(step, threshold)
+        follows_brief_gain = (
+            previous and previous.size * side < 0 and (step.is_return or step.start - previous.start <= SETTLES)
+        )
+        if previous and follows_brief_gain and not was_recovery:
+            # While something is broken another figure may look better. What follows is compared with the level before.
+            before = previous.before
+        is_loss = step.size * side > 0
+        if before != step.before:
+            is_loss &= not step.is_return and (step.first_after - before) * side > max(
+                threshold / 2, PLAIN_NOISES * step.noise
+            )
+        if is_loss:
+            latest = _go_on(going_on, step) or _Loss(step, before, step.after, step.after)
+            if latest is not going_on:
+                losses.append(latest)
+                open_losses.append(latest)
+        was_recovery = any(loss.ended for loss in open_losses)
+        previous, open_losses = step, [loss for loss in open_losses if not loss.ended]
+    return losses
 
 
-def _recoveries(shifts: Shifts, slack: Floats, count: int) -> tuple[Ints, Floats]:
-    """The run at which each shift was undone, or the run count; and its level, if it has only partly come back.
-
-    A step is undone by a later level, never by a spike, and only when no more than its series' `slack` is left.
-    """
-    ends, levels = np.where(shifts.is_step, count, shifts.end), shifts.after.copy()
-    lasting = np.flatnonzero(shifts.is_step | ((shifts.end == count) & shifts.suspected))
-    first = np.flatnonzero(shifts.is_step[lasting])
-    for distance in itertools.count(1):
-        first = first[first + distance < len(lasting)]
-        if not len(first := first[shifts.row[lasting[first]] == shifts.row[lasting[first + distance]]]):
-            break
-        step, later = lasting[first], lasting[first + distance]
-        whole = _distance(shifts.before[step], shifts.after[step])
-        left = _distance(shifts.before[step], shifts.after[later]) * np.sign(whole)
-        back = left <= np.minimum((1 - _MOST) * np.abs(whole), slack[shifts.row[step]])
-        ends[step[back]] = shifts.start[later[back]]
-        levels[step] = np.where(~back & (left < _MOST * np.abs(whole)), shifts.after[later], shifts.after[step])
-        first = first[~back]
-    return ends, levels
+def _go_on(loss: _Loss | None, step: Step) -> _Loss | None:
+    """The loss that this step continues: a slope is one, and so are slight steps in a row."""
+    if not loss or step.confirmed is None:
+        return None
+    was_slight = abs(loss.step.first_after - loss.before) < SIZE
+    if not step.is_gradual and not (was_slight and abs(step.size) < SIZE):
+        return None
+    if was_slight:
+        # It may have been too slight for a finding, so the sum is told afresh.
+        return _Loss(step, loss.before, step.after, step.after, is_drift=True)
+    loss.worst, loss.after, loss.is_drift = step.after, step.after, True
+    return loss
 
 
-def _past_brief_gains(shifts: Shifts, slack: Floats) -> Shifts:
-    """While something is broken another figure may look better. What follows is compared with the level before."""
-    previous = np.concatenate([[-1], last_true(shifts.is_step[None])[0]])[:-1]
-    gain = shifts[previous]
-    lasted = gain.points - np.where(shifts.is_step, 0, shifts.points)
-    follows = (previous >= 0) & (gain.row == shifts.row) & (lasted <= SHORTEST_STRETCH) & (gain.size * shifts.size < 0)
-    before, size = np.where(follows, gain.before, shifts.before), shifts.size + follows * gain.size
-    is_loss = ~follows | (size * np.sign(shifts.size) > slack[shifts.row])
-    return dataclasses.replace(shifts, before=before, size=size, suspected=shifts.suspected & is_loss)
+def _edited_at(history: History, track: int, run: int) -> int | None:
+    """The run from which only other versions of the workload were measured than this run's."""
+    if history.versions is None:
+        return None
+    planned = np.flatnonzero(history.planned[track])
+    later = planned[np.flatnonzero(history.versions[track, planned] == history.versions[track, run])[-1] + 1 :]
+    return int(later[0]) if len(later) else None
 
 
-def _confirmed(history: History, shifts: Shifts, sizes: Floats) -> Mask:
-    """By their own series, or by the many that show the same. `sizes` are in thresholds."""
-    tracks, metrics, confirmed = history.track_of[shifts.row], history.metric_of[shifts.row], shifts.confirmed.copy()
-    is_telling = sizes >= np.array([LARGE**2 if name in WALL_CLOCK else 1 for name in history.metrics])[metrics]
-    for chosen in (is_telling, shifts.is_step & (shifts.points >= SHORTEST_STRETCH)):
-        confirmed[chosen] |= together(history, tracks[chosen], shifts.start[chosen], metrics[chosen])
-    return confirmed
+def _regressions(history: History, detection: Detection, course: Course, side: float) -> Iterator[Regression]:
+    row, runs, number = course.row, course.runs, int(history.track_of[course.row])
+    track, metric = history.tracks[number], history.metrics[history.metric_of[row]]
+    for loss in _losses(course.steps, side, math.log1p(detection.threshold[row])):
+        step = loss.step
+        base, first = (history.runs[runs[place]].name for place in (step.start - 1, step.start))
+        ends = value_of(loss.before), value_of(loss.after)
+        found = Regression(track.cell, track.machine, metric, *ends, base, first, step.confirmed is not None)
+        found.smallest_change, found.is_drift = float(detection.smallest_change[row]), loss.is_drift
+        if metric in history.disturbed.get((number, first), ()):
+            found.reason = "The machine was busy when this was measured."
+        if step.confirmed is not None:
+            found.confirmed_run, found.confirmed_after = (
+                history.runs[runs[step.confirmed]].name,
+                value_of(step.first_after),
+            )
+        if loss.ended:
+            found.resolved_run, found.closed_run = (history.runs[runs[place]].name for place in loss.ended)
+            found.resolution = "it is back at its earlier level"
+        elif (edited := _edited_at(history, number, runs[0])) is not None:
+            found.resolved_run = found.closed_run = history.runs[edited].name
+            found.resolution = "the workload was edited"
+        if found.confirmed or not found.resolved_run:
+            yield found
 
 
 def metric_regressions(history: History, detection: Detection) -> Iterator[Regression]:
-    count, limits, smallest = len(history.runs), np.log1p(detection.threshold), detection.smallest_change
-    shifts, is_drift = _as_drifts(detection.shifts, limits, count)
-    ends, levels = _recoveries(shifts, np.maximum(limits, np.log1p(smallest)), count)
-    ends = np.minimum(ends, _replaced_at(history)[history.track_of[shifts.row]])
-    shifts = _past_brief_gains(shifts, np.maximum(limits / 2, np.log1p(smallest)))
-    worse = shifts.suspected & (shifts.size * worse_sides(history)[shifts.row] > 0)
-    shifts, is_drift, ends, levels = shifts[worse], is_drift[worse], ends[worse], levels[worse]
-    sizes = np.abs(shifts.size) / limits[shifts.row]
-    confirmed, is_fresh = _confirmed(history, shifts, sizes), shifts.points <= _SUSPECT_POINTS
-    is_worth_doubt = np.where(is_fresh, (sizes >= 1) | shifts.is_plain, sizes >= np.where(shifts.is_plain, 1, LARGE))
-    names = [*(run.name for run in history.runs), ""]
-    for at in np.flatnonzero(confirmed | ((ends == count) & is_worth_doubt)).tolist():
-        row, level = shifts.row[at], levels[at] if ends[at] == count else shifts.after[at]
-        track, metric = history.tracks[history.track_of[row]], history.metrics[history.metric_of[row]]
-        was_busy = metric in history.disturbed.get((history.track_of[row], names[shifts.start[at]]), ())
-        is_doubtful = was_busy and shifts.points[at] < SHORTEST_STRETCH
-        if is_doubtful and ends[at] < count:
-            continue
-        yield Regression(
-            track.cell,
-            track.machine,
-            metric,
-            float(f"{shifts.before[at]:.7g}"),
-            float(f"{level:.7g}"),
-            names[shifts.base[at]],
-            names[shifts.start[at]],
-            bool(confirmed[at]) and not is_doubtful,
-            names[ends[at]],
-            "The machine was busy when this was measured." if was_busy else "",
-            smallest_change=float(smallest[row]),
-            is_drift=bool(is_drift[at]),
-        )
+    """All that were ever confirmed, and the suspects of the latest runs."""
+    sides = worse_sides(history)
+    for course in detection.courses:
+        yield from _regressions(history, detection, course, sides.item(course.row))
 
 
 def drift_from(history: History, detection: Detection, pinned: int) -> Iterator[Regression]:
     """Series whose latest points are all worse than those up to the pinned run, with no one step to account for it."""
-    if len(history.runs) - pinned <= SHORTEST_STRETCH:
+    if len(history.runs) - pinned <= SETTLES:
         return
-    sides, shifts = worse_sides(history), detection.shifts
-    then, now = (
-        np.sort(_last_points(part * sides[:, None])) for part in np.split(history.values, [pinned + 1], axis=1)
-    )
+    sides, values = worse_sides(history), history.values
+    if history.versions is not None:
+        latest = history.version(np.arange(len(history.tracks)), last_true(history.planned)[:, -1])
+        values = np.where((history.versions == latest[:, None])[history.track_of], values, np.nan)
+    then, now = (np.sort(_last_points(part * sides[:, None])) for part in np.split(values, [pinned + 1], axis=1))
     counts = np.isfinite(then).sum(axis=1)
     before = then[np.arange(len(then)), np.maximum(counts - 1, 0) // 2] * sides
-    after = now[:, SHORTEST_STRETCH // 2] * sides
+    after = now[:, SETTLES // 2] * sides
     with np.errstate(all="ignore"):
         size = np.log(after / before) * sides
     largest_step = np.zeros(len(sides))
-    steps = shifts[shifts.suspected & (shifts.start > pinned) & (shifts.is_step | (shifts.end == len(history.runs)))]
-    np.maximum.at(largest_step, steps.row, steps.size * sides[steps.row])
+    for course in detection.courses:
+        steps = (step for step in course.steps if course.runs[step.start] > pinned)
+        largest_step[course.row] = max(
+            [largest_step[course.row], *((step.after - step.before) * sides[course.row] for step in steps)]
+        )
     least = np.log1p(detection.level_limit)
     is_clear = np.isfinite(now[:, -1]) & (now[:, 0] > before * sides)
-    is_current = _replaced_at(history)[history.track_of] == len(history.runs)
-    for row in np.flatnonzero(is_clear & is_current & (size >= least) & (largest_step < _MOST * size)):
+    for row in np.flatnonzero(is_clear & (size >= least) & (largest_step < _MOST * size)):
         track, metric = history.tracks[history.track_of[row]], history.metrics[history.metric_of[row]]
         ends, runs = (float(before[row]), float(after[row])), (history.runs[pinned].name, history.runs[pinned + 1].name)
-        is_sure, smallest = bool(counts[row] >= 3), float(detection.smallest_change[row])
+        is_sure, smallest = bool(counts[row] >= PERSISTS), float(detection.smallest_change[row])
         yield Regression(
             track.cell, track.machine, metric, *ends, *runs, is_sure, smallest_change=smallest, is_drift=True
         )
@@ -167,7 +191,7 @@ def _last_points(values: Floats) -> Floats:
     """A few of each row, with NaN where it has fewer."""
     known = np.isfinite(values)
     from_end = known[:, ::-1].cumsum(axis=1, dtype=np.int32)[:, ::-1]
-    rows, runs = np.nonzero(known & (from_end <= SHORTEST_STRETCH))
-    points = np.full((len(values), SHORTEST_STRETCH), np.nan)
+    rows, runs = np.nonzero(known & (from_end <= SETTLES))
+    points = np.full((len(values), SETTLES), np.nan)
     points[rows, from_end[rows, runs] - 1] = values[rows, runs]
     return points

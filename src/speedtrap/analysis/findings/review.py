@@ -7,17 +7,14 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from speedtrap.analysis import absences, timeline, two_runs
-from speedtrap.analysis.detect.change_points import Detection, detect
+from speedtrap.analysis.detect.change_points import Detection
 from speedtrap.analysis.findings import metric_regressions
 from speedtrap.analysis.findings.assembly import make_findings
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.status_regressions import status_regressions
 from speedtrap.core.decision import LISTED, PINNED, Decision
 from speedtrap.core.errors import UserError, unknown
-from speedtrap.core.metrics import describe
 from speedtrap.store import Store
 from speedtrap.store.history import Floats, History
 
@@ -36,8 +33,7 @@ class Review:
     @functools.cached_property
     def detection(self) -> Detection:
         """In `history`."""
-        thresholds = np.array([describe(name).aspect.threshold for name in self.history.metrics])
-        return detect(self.history.values, self.history.metric_of, thresholds)
+        return metric_regressions.detect_in(self.history)
 
     @functools.cached_property
     def limits(self) -> Floats:

@@ -9,8 +9,8 @@ const pairing = (() => {
     const found = new Map();
     file.tracks.forEach((number, position) => {
       const [track, status] = [tracks[number], statusAt(file.statuses, position)];
-      if (scope.matches(track))
-        found.set(track.cell, { track, number, position, status, reason: file.reasons[position] ?? "" });
+      const [version, reason] = [file.versions[position], file.reasons[position] ?? ""];
+      if (scope.matches(track)) found.set(track.cell, { track, version, number, position, status, reason });
     });
     return found;
   }
@@ -71,8 +71,9 @@ const pairing = (() => {
       else if (worked(base) && !worked(result)) lost.push(row);
       else if (!worked(base) && worked(result)) gained.push({ ...row, reason: base.reason });
       else if (worked(base)) {
-        if (base.track !== result.track) unlike.push(whyUnlike(base.track, result.track));
-        if (base.track === result.track || anyway) pairs.push({ base, result });
+        const alike = base.track === result.track && base.version === result.version;
+        if (!alike) unlike.push(whyUnlike(base.track, result.track));
+        if (alike || anyway) pairs.push({ base, result });
       }
     }
     for (const [key, { track, status }] of after)

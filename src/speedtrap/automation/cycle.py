@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from speedtrap.analysis.findings.finding import Finding
-from speedtrap.analysis.findings.review import Review, review
+from speedtrap.analysis.findings.review import Review, remember, review
 from speedtrap.automation.due import Slot, due_slots
 from speedtrap.bisect.of_cell import bisect_finding
 from speedtrap.bisect.request import BisectRequest
@@ -207,7 +207,9 @@ class Cycle:
     def _publish(self, name: str) -> RunReport | None:
         report = None
         with self._step("Reporting"):
-            report = make_report(self.store, name, limits=self.settings.report, reviewed=self._review(name))
+            report = make_report(self.store, name, limits=self.settings.report, reviewed=(shown := self._review(name)))
+            if report.in_history:
+                remember(self.store, shown)
             (path := self.store.path / "reports" / f"{name}.md").parent.mkdir(exist_ok=True)
             write_full_report(report, path)
             self.observer.note(f"Wrote {path}")

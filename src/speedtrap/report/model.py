@@ -10,7 +10,7 @@ from typing import Literal
 from speedtrap.analysis import absences, summary, timeline
 from speedtrap.analysis.findings.assembly import make_findings
 from speedtrap.analysis.findings.finding import Finding
-from speedtrap.analysis.findings.review import Review, remember, review
+from speedtrap.analysis.findings.review import Review, review
 from speedtrap.analysis.two_runs import RunDifference, compare_results, run_difference
 from speedtrap.core.cell import Cell, Status, count_statuses
 from speedtrap.core.errors import UserError
@@ -206,8 +206,6 @@ def make_report(
     in_history = reviewed.latest_run == name and not base_name
     if in_history:
         findings, new = _news(reviewed)
-        if reviewed is whole:
-            remember(store, reviewed)
     else:
         pair = history.only([index] if base is None else [base, index])
         findings, _ = make_findings(pair, reviewed.limits, [*judged.newly_failing, *judged.worse] if judged else [])

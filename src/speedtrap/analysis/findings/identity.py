@@ -32,7 +32,7 @@ class Case:
 
     def founders(self, calendar: Calendar) -> list[Regression]:
         """Those that opened it. They are its subject."""
-        lead = [change for change in self.members if change.aspect.name == self.aspect] or self.members
+        lead = [change for change in self.members if change.aspect.name == self.aspect]
         night = min(map(calendar.confirmed, lead))
         return [change for change in lead if calendar.confirmed(change) == night]
 
@@ -104,7 +104,12 @@ def _known_and_new(groups: Sequence[Group], records: Records) -> list[Case]:
     for known, members in grouped(owned, lambda change: records.owner[id(change)]).items():
         first, last = records.by_id[known][0], records.by_id[known][-1]
         trait, continues = (str(last.details.get(name, "")) for name in ("trait", "continues"))
-        cases.append(Case(members, "config" if trait == "scattered" else trait, first.aspect, known, continues))
+        lead = [change for change in members if change.aspect.name == first.aspect]
+        if any(change.confirmed for change in lead) or (lead and not records.was_confirmed(known)):
+            cases.append(Case(members, "config" if trait == "scattered" else trait, first.aspect, known, continues))
+        else:
+            # Its subject is gone, and its id must not pass to what came with that.
+            new += _apart(members, "config")
     return [*cases, *new]
 
 

@@ -69,7 +69,12 @@ class Records:
 
     def is_firm(self, finding: str) -> bool:
         """More is known of it than that it was once suspected."""
-        return any(record.kind != kinds.LISTED or record.details["confirmed"] for record in self.by_id[finding])
+        return self.was_confirmed(finding) or any(record.kind != kinds.LISTED for record in self.by_id[finding])
+
+    def was_confirmed(self, finding: str) -> bool:
+        return any(
+            record.kind == kinds.LISTED and record.details["confirmed"] for record in self.by_id.get(finding, ())
+        )
 
     def is_sealed(self, finding: str) -> bool:
         """It takes in nothing more, since nobody would be told."""
@@ -112,6 +117,14 @@ class Records:
         distance, nearest = min(near, key=lambda pair: pair[0], default=(math.inf, None))
         return nearest if distance < math.inf else None
 
+    def _is_same_step(self, change: Regression, known: KnownChange) -> bool:
+        """Though it is now seen to have begun well before: it lasted until then, and goes between the same levels."""
+        first, then = self._order[change.first_run], self._order[known.first_run]
+        if change.aspect is STATUS or not first <= then < self._order.get(change.resolved_run, len(self._order)):
+            return False
+        low, high = sorted(map(float, (change.before, change.after)))
+        return low < (float(known.before) + float(known.after)) / 2 < high
+
     def _matches(self, record: Decision) -> Iterator[tuple[Regression, KnownChange | None]]:
         for known in (known for known in record.changes if known.first_run in self._order):
             key = known.machine, kind_of(known.metric, known.after)
@@ -119,6 +132,7 @@ class Records:
             alike = [change for change in of_cell if (change.machine, kind_of(change.metric, change.after)) == key]
             was_sure = known.confirmed or (record.kind == kinds.CONFIRMED and known.cell in record.cells)
             change = self._nearest(alike, known.base_run, known.first_run, record)
+            change = change or next((one for one in alike if self._is_same_step(one, known)), None)
             if not change and was_sure and (change := self._revived(known)):
                 of_cell.append(change)
                 self.regressions.append(change)

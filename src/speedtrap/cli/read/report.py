@@ -45,6 +45,7 @@ def command(
       speedtrap report
       speedtrap report --out report.md --comment 42 --job-summary
     """
+    from speedtrap.analysis.findings.review import remember, review
     from speedtrap.cli.printing import print_document
     from speedtrap.plan.settings import load_settings
     from speedtrap.report.github.posting import Destination, post_report
@@ -53,7 +54,10 @@ def command(
     from speedtrap.report.views.graphs import write_full_report
 
     store, to = existing_store(store_path), Destination(**destination)
-    report = make_report(store, run_name, base, load_settings(settings_path).report)
+    limits, reviewed = load_settings(settings_path).report, review(store)
+    report = make_report(store, run_name, base, limits, reviewed)
+    if report.in_history and report.run == reviewed.latest_run:
+        remember(store, reviewed)
     if out and not to.dry_run:
         write_full_report(report, out)
     print_document(output_format, report, lambda: report_view.blocks(report), paged=to == Destination())

@@ -97,7 +97,7 @@ def test_a_late_import_moves_a_findings_start_and_keeps_its_id(cli, nights, tmp_
         shutil.move(tmp_path / name, nights.store.folder(name))
     (after,) = json.loads(cli("findings", "--format", "json").stdout)
     assert (before["first_run"], after["first_run"], after["id"]) == ("night020", "night016", before["id"])
-    assert len(list((cli.store / "decisions").iterdir())) == 1
+    assert len(nights.store.listings()) == 1
 
 
 def test_results_that_arrive_late_resolve_their_absence(cli, nights):

@@ -208,7 +208,7 @@ class Cycle:
         report = None
         with self._step("Reporting"):
             report = make_report(self.store, name, limits=self.settings.report, reviewed=(shown := self._review(name)))
-            if report.in_history:
+            if report.in_history and not self.testing:
                 remember(self.store, shown)
             (path := self.store.path / "reports" / f"{name}.md").parent.mkdir(exist_ok=True)
             write_full_report(report, path)

@@ -56,7 +56,6 @@ class SiteData:
         # Not for a served page, which also sees every run while most of its results are still to come.
         if not live:
             remember(store, self._review)
-            self.version = version_of(store)
         self._censor = Censor([platform.node(), *store.hosts()])
         self._history = self._review.everything
         self._lines = Lines(self._review)

@@ -21,7 +21,7 @@ from typing import TypeVar
 import msgspec
 
 from speedtrap.core.cell import Cell, Outcome, Status
-from speedtrap.core.decision import Decision
+from speedtrap.core.decision import LISTED, Decision
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
 from speedtrap.core.secrets import with_scrubbed_text
@@ -295,16 +295,24 @@ class Files:
             _log.warning("In run %s, %s. `speedtrap run --resume` measures what is missing.", name, damage[0])
         return dataclasses.replace(run, name=name, outcomes=outcomes)
 
-    def decision_files(self) -> list[Path]:
-        return sorted(self.path.glob("decisions/[!.]*.json"))
+    def decision_files(self, suffix: str = "json") -> list[Path]:
+        return sorted(self.path.glob(f"decisions/[!.]*.{suffix}"))
+
+    def _decisions(self, suffix: str) -> list[Decision]:
+        found = (decode_or_warn(path, path.read_bytes(), _DecisionFile) for path in self.decision_files(suffix))
+        return with_scrubbed_text([file.decision for file in found if file])
 
     def decisions(self) -> list[Decision]:
         """Oldest first."""
-        found = (decode_or_warn(path, path.read_bytes(), _DecisionFile) for path in self.decision_files())
-        return with_scrubbed_text([file.decision for file in found if file])
+        return self._decisions("json")
+
+    def listings(self) -> list[Decision]:
+        """Which findings were shown. They are nobody's decision, so a reader of those does not meet them."""
+        return self._decisions(LISTED)
 
     def decide(self, decision: Decision) -> None:
         """Each decision is a file of its own, so that stores merge by copying."""
         self.prepare()
         content = msgspec.json.encode(_DecisionFile(FORMAT_VERSION, with_scrubbed_text(decision)))
-        publish(self.path / f"decisions/{time.time_ns()}-{secrets.token_hex(4)}.json", content + b"\n")
+        suffix = LISTED if decision.kind == LISTED else "json"
+        publish(self.path / f"decisions/{time.time_ns()}-{secrets.token_hex(4)}.{suffix}", content + b"\n")

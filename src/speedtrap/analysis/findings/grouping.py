@@ -99,8 +99,6 @@ class Group:
     def __init__(self, seed: Regression, calendar: Calendar) -> None:
         self.members: list[Regression] = []
         self.is_wide = False
-        self.is_headline = False
-        """It was widespread and certain in the very run in which it began."""
         self.seed, self._calendar, self._size = seed, calendar, seed.first_size
         self._subject, self._span = subject_of(seed), self._span_of(seed)
         self._series: set[tuple[Cell, str, str]] = set()
@@ -212,7 +210,7 @@ class _Sorting:
                 seed = crowd[len(crowd) // 2]
                 if not (found := self._home(seed, is_of_many=True)):
                     found = self._found(seed)
-                    found.is_wide, found.is_headline = True, seed.confirmed_run == seed.first_run
+                    found.is_wide = True
                 for change in crowd:
                     found.add(change)
                 placed.update(map(id, crowd))

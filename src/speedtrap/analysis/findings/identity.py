@@ -28,7 +28,8 @@ class Case:
     aspect: str
     id: str = ""
     continues: str = ""
-    is_headline: bool = False
+    is_sudden: bool = False
+    """It was confirmed by the very run in which it began, so it never had another id."""
 
     def founders(self, calendar: Calendar) -> list[Regression]:
         """Those that opened it. They are its subject."""
@@ -70,9 +71,9 @@ class _Naming:
         earlier = collections.Counter(known for change in lead for known in self._records.once_in.get(id(change), ()))
         yield from (known for known, _ in earlier.most_common() if self._records.by_id[known][0].aspect == case.aspect)
         start, cell = case.start(self._calendar), min(change.cell for change in case.founders(self._calendar))
-        if case.is_headline and start.aspect is not STATUS:
-            # The run alone names it, as in version 0.1.0, so that the ids of the gravest findings are the same.
-            yield _id(start.first_run, "False")
+        if case.is_sudden:
+            # Which of these comes first is settled that night, so the run alone can name it.
+            yield _id(start.first_run, str(start.aspect is STATUS))
         stem = start.first_run, subject_of(start), cell.workload, case.continues
         yield _id(*stem)
         yield from (_id(*stem, str(cell), str(number)) for number in itertools.count())
@@ -98,7 +99,7 @@ def _known_and_new(groups: Sequence[Group], records: Records) -> list[Case]:
         elif alike or not any(change is found.seed for change in free):
             new += _apart(free, found.trait)
         else:
-            new.append(Case(free, found.trait, aspect, is_headline=found.is_headline))
+            new.append(Case(free, found.trait, aspect, is_sudden=found.seed.confirmed_run == found.seed.first_run))
     cases = []
     owned = (change for change in records.regressions if id(change) in records.owner)
     for known, members in grouped(owned, lambda change: records.owner[id(change)]).items():

@@ -83,7 +83,8 @@ class Review:
 
 
 def review(store: Store, as_of: str | None = None) -> Review:
-    whole = Review(absences.with_absences(store.history()), store.decisions())
+    decisions = sorted([*store.listings(), *store.decisions()], key=lambda decision: decision.time)
+    whole = Review(absences.with_absences(store.history()), decisions)
     return whole.as_of(store.resolve(as_of)) if as_of else whole
 
 

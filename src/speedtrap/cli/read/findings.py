@@ -24,7 +24,7 @@ def _review(store_path: Path, as_of: str | None) -> tuple[Store, Review]:
     from speedtrap.analysis.findings.review import remember, review
 
     reviewed = review(store := existing_store(store_path), as_of)
-    if not as_of:
+    if not (as_of or click.get_current_context().params.get("dry_run")):
         remember(store, reviewed)
     return store, reviewed
 

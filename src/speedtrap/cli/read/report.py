@@ -56,7 +56,7 @@ def command(
     store, to = existing_store(store_path), Destination(**destination)
     limits, reviewed = load_settings(settings_path).report, review(store)
     report = make_report(store, run_name, base, limits, reviewed)
-    if report.in_history and report.run == reviewed.latest_run:
+    if report.in_history and report.run == reviewed.latest_run and not to.dry_run:
         remember(store, reviewed)
     if out and not to.dry_run:
         write_full_report(report, out)

@@ -56,7 +56,7 @@ def _remove(local: Directory, run: str, keys: list[str]) -> None:
 
 def remove(store: Files, names: Sequence[str], dry_run: bool = False) -> None:
     """Deletes these runs or decision files here, and records that for the other stores. One wrong name stops all."""
-    local, decisions = Directory(str(store.path)), {path.name for path in store.decision_files()}
+    local, decisions = Directory(str(store.path)), {path.name for path in store.decision_files("*")}
     wanted = []
     with contextlib.ExitStack() as claims:
         for name in dict.fromkeys(names):

@@ -11,8 +11,9 @@ from datetime import timedelta
 import numpy as np
 
 from speedtrap.analysis import timeline
+from speedtrap.analysis.regressions import numbered, scope_numbers
 from speedtrap.analysis.summary import HELD_RUNS
-from speedtrap.core.cell import Cell, Status
+from speedtrap.core.cell import Status
 from speedtrap.core.groups import grouped
 from speedtrap.core.history import Result
 from speedtrap.store.history import STATUSES, History, Ints, Mask
@@ -25,60 +26,36 @@ _ALIKE_NAMES, _ALIKE_FIGURES = 0.75, 0.1
 NO_ROW = "it has no row, though earlier runs have one"
 
 
-class Places:
-    """A place is a cell on one kind of machine and by one method, over all versions of its workload."""
-
-    def __init__(self, history: History) -> None:
-        keys = [(track.cell, track.machine, track.method) for track in history.tracks]
-        self.of_track = np.cumsum([False, *(one != other for one, other in itertools.pairwise(keys))])[: len(keys)]
-        self.first_track = np.flatnonzero(np.diff(self.of_track, prepend=-1))
-        self._tracks = grouped(range(len(keys)), lambda track: keys[track][:2])
-        self.planned: Mask = np.logical_or.reduceat(history.planned, self.first_track) if keys else history.planned
-        """Place × run."""
-
-    def tracks_of(self, cell: Cell, machine: str) -> list[int]:
-        return self._tracks.get((cell, machine), [])
-
-
 @dataclass(frozen=True)
 class _Import:
     index: int
     has: Mask
-    """By place."""
+    """By track."""
     absences: Ints
-    """By place: for how many runs it has been missing."""
+    """By track: for how many runs it has been missing."""
 
 
 class _Imports:
     """Imported files hold no plan, so what a run should have had follows from the imports before it."""
 
     def __init__(self, history: History) -> None:
-        self._history, self._places = history, Places(history)
-        self._tracks = [history.tracks[track] for track in self._places.first_track]
-        self._workloads, self._scopes, self._machines = (
-            np.unique([repr(key) for key in keys], return_inverse=True)[1]
-            for keys in zip(
-                *((t.cell.workload, t.cell.scope, (t.machine, t.method)) for t in self._tracks), strict=True
-            )
-        )
-        self._first_run = self._places.planned.argmax(axis=1)
+        self._history, self._tracks = history, history.tracks
+        self._workloads = numbered(track.cell.workload for track in history.tracks)
+        self._scopes = scope_numbers(history)[1]
+        self._machines = numbered((track.machine, track.method) for track in history.tracks)
+        self._first_run = history.planned.argmax(axis=1)
         self._of_day = grouped(range(len(history.runs)), lambda index: self._day(index) or index)
 
     def _day(self, index: int) -> str:
         return self._history.runs[index].started[:10]
 
-    def _track(self, place: int, index: int) -> int:
-        """The version that the run measured."""
-        first, end = np.searchsorted(self._places.of_track, [place, place + 1])
-        return int(first + self._history.planned[first:end, index].argmax())
-
     def _is_renamed(self, old: int, last: int, new: int, index: int) -> bool:
-        history, names = self._history, (self._tracks[place].cell.workload for place in (old, new))
+        history, names = self._history, (self._tracks[track].cell.workload for track in (old, new))
         if self._workloads[old] != self._workloads[new]:
             shorter, longer = sorted((name.lower() for name in names), key=len)
             if shorter in longer or difflib.SequenceMatcher(None, shorter, longer).ratio() >= _ALIKE_NAMES:
                 return True
-        rows = history.rows[:, [self._track(old, last), self._track(new, index)]]
+        rows = history.rows[:, [old, new]]
         rows = rows[(rows >= 0).all(axis=1)]
         before, after = history.values[rows[:, 0], last], history.values[rows[:, 1], index]
         known = np.isfinite(before + after)
@@ -87,36 +64,35 @@ class _Imports:
     def _renamed(self, lost: Mask, last: int, index: int) -> Iterator[int]:
         """Those in whose stead a cell is new that differs in one word, and has a like name or like figures."""
 
-        def but_for_one_word(place: int) -> list[tuple[object, ...]]:
-            words = astuple(self._tracks[place].cell)
+        def but_for_one_word(track: int) -> list[tuple[object, ...]]:
+            words = astuple(self._tracks[track].cell)
             return [(at, *words[:at], *words[at + 1 :]) for at in range(len(words))]
 
         new = np.flatnonzero(self._first_run == index).tolist() if lost.any() else []
-        heirs = grouped(((key, place) for place in new for key in but_for_one_word(place)), lambda pair: pair[0])
+        heirs = grouped(((key, track) for track in new for key in but_for_one_word(track)), lambda pair: pair[0])
         taken = set()
         for old in np.flatnonzero(lost).tolist() if new else ():
-            free = (place for key in but_for_one_word(old) for _, place in heirs.get(key, ()) if place not in taken)
-            if (heir := next((place for place in free if self._is_renamed(old, last, place, index)), None)) is not None:
+            free = (track for key in but_for_one_word(old) for _, track in heirs.get(key, ()) if track not in taken)
+            if (heir := next((track for track in free if self._is_renamed(old, last, track, index)), None)) is not None:
                 taken.add(heir)
                 yield old
 
     def _is_rerun(self, index: int, expected: Mask, follows_rerun: bool) -> bool:
         """A few cells measured again: on a day that has the whole, or one workload of several, once."""
-        has = self._places.planned[:, index]
+        has = self._history.planned[:, index]
         if 2 * (has & expected).sum() > expected.sum():
             return False
-        of_day = self._places.planned[:, self._of_day[self._day(index) or index]].any(axis=1)
+        of_day = self._history.planned[:, self._of_day[self._day(index) or index]].any(axis=1)
         is_lone = len(set(self._workloads[has])) == 1 and len(set(self._workloads[expected])) > 3
         return bool(2 * (of_day & expected).sum() > expected.sum() or (is_lone and not follows_rerun))
 
-    def absent(self) -> Iterator[tuple[list[int], int]]:
+    def absent(self) -> Iterator[tuple[Ints, int]]:
         """The tracks that are missing in each run."""
         runs, line = self._history.runs, set(timeline.main_line(self._history.runs))
         earlier: dict[str, list[_Import]] = {}
         rerun_days: dict[int, str] = {}
-        last_run = np.zeros(len(self._tracks), np.intp)
         for index in (index for index, run in enumerate(runs) if run.imported):
-            has, of_plan = self._places.planned[:, index], earlier.setdefault(runs[index].plan, [])
+            has, of_plan = self._history.planned[:, index], earlier.setdefault(runs[index].plan, [])
             related = [one for one in of_plan[-_RUNS_SEARCHED:] if (one.has & has).any()][-2:]
             absences = np.zeros(len(has), np.int8)
             if related:
@@ -131,10 +107,9 @@ class _Imports:
                 expected[list(self._renamed(expected & ~has, last.index, index))] = False
                 expected |= (last.absences > 0) & (last.absences < HELD_RUNS) & (index in line)
                 absences = (last.absences + 1) * (expected & ~has & np.isin(self._machines, self._machines[has]))
-                yield [self._track(place, last_run[place]) for place in np.flatnonzero(absences).tolist()], index
+                yield np.flatnonzero(absences), index
             if index in line:
                 of_plan.append(_Import(index, has, absences))
-                last_run[has] = index
 
 
 def with_absences(history: History) -> History:
@@ -168,10 +143,10 @@ def incomplete(history: History) -> Mask:
     return found
 
 
-def dropped_at(history: History, places: Places, place: int, start: int, end: int) -> int | None:
+def dropped_at(history: History, track: int, start: int, end: int) -> int | None:
     """The first of these runs which shows that a cell is no longer planned: its plan ran on without it, or lapsed."""
-    runs, planned = history.runs, places.planned
-    for last, following in itertools.pairwise([*(start + np.flatnonzero(planned[place, start:end])).tolist(), end]):
+    runs, planned = history.runs, history.planned
+    for last, following in itertools.pairwise([*(start + np.flatnonzero(planned[track, start:end])).tolist(), end]):
         for index in range(last + 1, following):
             is_whole = 2 * (planned[:, index] & planned[:, last]).sum() > planned[:, last].sum()
             if (is_whole and runs[index].plan == runs[last].plan) or has_lapsed(history, last, index):

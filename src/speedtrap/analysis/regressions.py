@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from speedtrap.analysis.detect.change_points import LARGE
 from speedtrap.core.cell import Cell
+from speedtrap.core.groups import distinct
 from speedtrap.core.metrics import STATUS, Aspect, describe
 from speedtrap.store.history import Floats, History, Ints, Mask
 
@@ -74,11 +76,16 @@ def is_widespread(affected: Ints | int, out_of: Ints | int) -> Mask:
     return np.asarray(((affected >= 3) & (4 * affected >= out_of)) | ((affected >= 2) & (affected >= out_of)))
 
 
+def numbered(keys: Iterable[Hashable]) -> Ints:
+    """Equal keys get one number, in the order in which they come."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
+
+
 def scope_numbers(history: History) -> tuple[list[tuple[str, ...]], Ints]:
     """The scopes, and each track's place among them."""
-    numbers: dict[tuple[str, ...], int] = {}
-    by_track = [numbers.setdefault(track.cell.scope, len(numbers)) for track in history.tracks]
-    return list(numbers), np.array(by_track, np.intp)
+    scopes: list[tuple[str, ...]] = [track.cell.scope for track in history.tracks]
+    return distinct(scopes), numbered(scopes)
 
 
 def together(history: History, tracks: Ints, runs: Ints, kinds: Ints) -> Mask:
@@ -95,7 +102,3 @@ def together(history: History, tracks: Ints, runs: Ints, kinds: Ints) -> Mask:
 def worse_sides(history: History) -> Floats:
     """By series: 1 if a rise is for the worse, else -1."""
     return np.array([-1.0 if describe(name).higher_is_better else 1.0 for name in history.metrics])[history.metric_of]
-
-
-def cell_keys(history: History) -> list[tuple[Cell, str, str]]:
-    return [(track.cell, track.machine, track.method) for track in history.tracks]

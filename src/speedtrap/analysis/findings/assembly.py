@@ -7,14 +7,12 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from speedtrap.analysis import absences
 from speedtrap.analysis.findings import titles
 from speedtrap.analysis.findings.finding import Finding, State, weight
 from speedtrap.analysis.findings.grouping import Calendar, group
 from speedtrap.analysis.findings.identity import Case, identify
-from speedtrap.analysis.findings.records import Records
+from speedtrap.analysis.findings.records import REFUTED, Records
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core import decision as kinds
 from speedtrap.core.cell import Status
@@ -85,6 +83,8 @@ def _gone(past: Sequence[Decision], successor: str) -> Finding:
     cells = [change.cell for change in last.changes] or last.cells
     if successor:
         resolution = f"it is now a part of finding {successor}"
+    elif any(record.kind == kinds.REFUTED for record in past):
+        resolution = REFUTED
     elif last.changes and last.changes[0].after in (Status.MISSING, Status.UNCHECKED):
         resolution = "the results that it lacked have been added, or were not planned"
     else:
@@ -105,27 +105,21 @@ def _rank(finding: Finding) -> tuple[int, float, str]:
     return _STATE_RANKS[finding.state], -weight(finding) * doubt, finding.id
 
 
-def _lapsed_run(change: Regression, history: History, places: absences.Places) -> str:
-    """The last run of its cell, if that is no longer measured."""
-    last = int(np.flatnonzero(history.planned[places.tracks_of(change.cell, change.machine)].any(axis=0))[-1])
-    return history.runs[last].name if absences.has_lapsed(history, last, len(history.runs) - 1) else ""
-
-
 def make_findings(
     history: History, limits: Floats, regressions: Iterable[Regression], decisions: Sequence[Decision] = ()
 ) -> tuple[list[Finding], list[Finding]]:
     """Most serious first; and the suspects that were listed once, and have gone away."""
-    calendar, places = Calendar(history), absences.Places(history)
-    # No further run will settle a suspicion of a cell that is no longer measured.
-    regressions = [change for change in regressions if change.confirmed or not _lapsed_run(change, history, places)]
-    records, notes = Records(history, places, calendar, regressions, decisions), titles.Notes(history, limits)
+    calendar = Calendar(history)
+    records, notes = Records(history, calendar, regressions, decisions), titles.Notes(history, limits)
     findings: list[Finding] = []
     successors: dict[str, str] = {}
     for case in identify(group(records.regressions, calendar), calendar, records):
         findings.append(finding := _finding(case, calendar, records))
         finding.notes = notes.on(finding)
-        if finding.state != "resolved" and all(_lapsed_run(change, history, places) for change in finding.current):
-            finding.notes.append(f"It was last measured in {_lapsed_run(finding.current[0], history, places)}.")
+        if finding.state != "resolved":
+            last = max(calendar.last_point(change)[1] for change in finding.current)
+            if absences.has_lapsed(history, last, len(history.runs) - 1):
+                finding.notes.append(f"It was last measured in {history.runs[last].name}.")
         successors |= {known: case.id for change in case.members for known in records.once_in.get(id(change), ())}
     gone = [
         _gone(records.by_id[known], successors.get(known, ""))

@@ -6,10 +6,10 @@ group, but never split, merge or dissolve one. Suspects are placed last, and cha
 
 from __future__ import annotations
 
+import bisect
 import functools
 import math
 import re
-import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -60,7 +60,7 @@ def stands_alone(change: Regression, size: float) -> bool:
     # Eager is not the compiler's doing, and a compile's wall time is the machine's as much.
     is_aside = change.metric.startswith("eager_") or (change.aspect is COMPILE and change.metric in WALL_CLOCK)
     if not change.confirmed:
-        return size >= (2 if is_aside else 1) * math.log1p(change.aspect.threshold / 2)
+        return size >= math.log1p(change.aspect.threshold / 2)
     return size >= (_LEAST_SIDE_SIZE if is_aside else _LEAST_SIZE)
 
 
@@ -69,9 +69,22 @@ class Calendar:
 
     def __init__(self, history: History) -> None:
         self.order = {run.name: index for index, run in enumerate(history.runs)}
-        self.names, self._history = list(self.order), history
+        self._history = history
         self._scopes, self._scope_of = scope_numbers(history)
+        self._tracks = grouped(range(len(history.tracks)), lambda track: history.tracks[track].cell.workload)
         self._planned: dict[str, dict[tuple[str, ...], int]] = {}
+
+    def track(self, cell: Cell, machine: str, run: str) -> int | None:
+        """The one that this run has of the cell."""
+        tracks, planned = self._history.tracks, self._history.planned[:, self.order[run]]
+        own = (at for at in self._tracks.get(cell.workload, ()) if planned[at] and tracks[at].machine == machine)
+        return next((at for at in own if tracks[at].cell == cell), None)
+
+    def last_point(self, change: Regression) -> tuple[int, int]:
+        """Its track, and the last run that planned that."""
+        track = self.track(change.cell, change.machine, change.first_run)
+        assert track is not None
+        return track, int(np.flatnonzero(self._history.planned[track])[-1])
 
     def confirmed(self, change: Regression) -> int:
         """Past the last run for a suspect."""
@@ -99,7 +112,8 @@ class Group:
     def __init__(self, seed: Regression, calendar: Calendar) -> None:
         self.members: list[Regression] = []
         self.is_wide = False
-        self.seed, self._calendar, self._size = seed, calendar, seed.first_size
+        self.seed, self._calendar = seed, calendar
+        self._sizes: list[float] = []
         self._subject, self._span = subject_of(seed), self._span_of(seed)
         self._series: set[tuple[Cell, str, str]] = set()
         self._cells: set[Cell] = set()
@@ -112,6 +126,10 @@ class Group:
         if self.is_wide:
             return "widespread"
         return "error" if self.seed.aspect is STATUS else "family" if len(self._families) == 1 else "config"
+
+    @property
+    def _size(self) -> float:
+        return self._sizes[(len(self._sizes) - 1) // 2]
 
     def _span_of(self, change: Regression) -> tuple[int, int, int]:
         """Its base run, its first, and how many more it took to confirm."""
@@ -151,14 +169,14 @@ class Group:
             return is_linked and self._began_with(change, _VAGUE_IN_SUITE)
         if is_known:
             return self._began_with(change, _VAGUE_IN_WORKLOAD)
-        is_linked = cell.config in self._configs or family(cell.workload) in self._families
-        return is_linked and is_alike and is_at_once and (is_of_many or stands_alone(change, change.first_size))
+        return is_alike and is_at_once and (is_of_many or stands_alone(change, change.first_size))
 
     def add(self, change: Regression) -> None:
         self.members.append(change)
         if change.confirmed or not self.seed.confirmed:
             self._series.add((change.cell, change.machine, change.metric))
             if subject_of(change) == self._subject:
+                bisect.insort(self._sizes, change.first_size)
                 self._cells.add(change.cell)
                 self._workloads.add(change.cell.workload)
                 self._families.add(family(change.cell.workload))
@@ -167,7 +185,6 @@ class Group:
     def settle(self) -> None:
         """After a night. A change may turn out to be widespread only as its cells are confirmed."""
         lead = [change for change in self.members if subject_of(change) == self._subject]
-        self._size = statistics.median(change.first_size for change in lead)
         self.is_wide = self.is_wide or (len(self._workloads) > 3 and bool(self._calendar.widespread(lead)))
 
 

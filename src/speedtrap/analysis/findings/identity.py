@@ -67,10 +67,12 @@ class _Naming:
 
     def _choices(self, case: Case) -> Iterator[str]:
         """The id that it had as a suspect; else one made of its subject, so that no other can come by it."""
-        lead = [change for change in case.members if change.aspect.name == case.aspect]
-        earlier = collections.Counter(known for change in lead for known in self._records.once_in.get(id(change), ()))
+        founders = case.founders(self._calendar)
+        earlier = collections.Counter(
+            known for change in founders for known in self._records.once_in.get(id(change), ())
+        )
         yield from (known for known, _ in earlier.most_common() if self._records.by_id[known][0].aspect == case.aspect)
-        start, cell = case.start(self._calendar), min(change.cell for change in case.founders(self._calendar))
+        start, cell = case.start(self._calendar), min(change.cell for change in founders)
         if case.is_sudden:
             # Which of these comes first is settled that night, so the run alone can name it.
             yield _id(start.first_run, str(start.aspect is STATUS))
@@ -106,7 +108,9 @@ def _known_and_new(groups: Sequence[Group], records: Records) -> list[Case]:
         first, last = records.by_id[known][0], records.by_id[known][-1]
         trait, continues = (str(last.details.get(name, "")) for name in ("trait", "continues"))
         lead = [change for change in members if change.aspect.name == first.aspect]
-        if any(change.confirmed for change in lead) or (lead and not records.was_confirmed(known)):
+        subject = {cell.workload for cell in (*first.cells, *(change.cell for change in first.changes))}
+        is_sure = any(change.confirmed for change in lead) or not records.was_confirmed(known)
+        if is_sure and any(change.cell.workload in subject for change in lead):
             cases.append(Case(members, "config" if trait == "scattered" else trait, first.aspect, known, continues))
         else:
             # Its subject is gone, and its id must not pass to what came with that.

@@ -19,6 +19,7 @@ from speedtrap.core.cell import WALL_CLOCK
 from speedtrap.core.metrics import describe
 from speedtrap.store.history import Floats, History, Ints, Mask, last_true
 
+RECOVERED, EDITED = "it is back at its earlier level", "the workload was edited"
 _MOST = 0.7
 
 
@@ -114,7 +115,7 @@ def _go_on(loss: _Loss | None, step: Step) -> _Loss | None:
     return loss
 
 
-def _edited_at(history: History, track: int, run: int) -> int | None:
+def edited_at(history: History, track: int, run: int) -> int | None:
     """The run from which only other versions of the workload were measured than this run's."""
     if history.versions is None:
         return None
@@ -141,10 +142,10 @@ def _regressions(history: History, detection: Detection, course: Course, side: f
             )
         if loss.ended:
             found.resolved_run, found.closed_run = (history.runs[runs[place]].name for place in loss.ended)
-            found.resolution = "it is back at its earlier level"
-        elif (edited := _edited_at(history, number, runs[0])) is not None:
+            found.resolution = RECOVERED
+        elif (edited := edited_at(history, number, runs[0])) is not None:
             found.resolved_run = found.closed_run = history.runs[edited].name
-            found.resolution = "the workload was edited"
+            found.resolution = EDITED
         if found.confirmed or not found.resolved_run:
             yield found
 

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from speedtrap.analysis.absences import Places
 from speedtrap.analysis.findings.finding import CELLS_NAMED
 from speedtrap.analysis.findings.grouping import Calendar, kind_of
+from speedtrap.analysis.findings.metric_regressions import EDITED, RECOVERED, edited_at
 from speedtrap.analysis.regressions import Regression, in_thresholds, size_between
 from speedtrap.core import decision as kinds
 from speedtrap.core.cell import Cell, Status
@@ -23,6 +23,7 @@ from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import ASPECTS, STATUS, describe
 from speedtrap.store.history import History
 
+REFUTED = "a rerun did not show it"
 _NEAR_RUNS = 2
 _POINTS_OF_A_LEVEL = 3
 # What was accepted may grow by this share, or by this many thresholds if that is more.
@@ -47,12 +48,11 @@ class Records:
     def __init__(
         self,
         history: History,
-        places: Places,
         calendar: Calendar,
         regressions: Iterable[Regression],
         decisions: Sequence[Decision],
     ) -> None:
-        self._history, self._places, self._order = history, places, calendar.order
+        self._history, self._calendar, self._order = history, calendar, calendar.order
         self.regressions = list(regressions)
         """With those that were confirmed once, and that no run has since shown to be over."""
         records = [part for decision in decisions for part in (decision, *decision.parts) if part.finding]
@@ -95,7 +95,7 @@ class Records:
             change.confirmed_run = record.latest_run if record.latest_run in self._order else change.first_run
         elif not change.confirmed and was_rerun and record.kind == kinds.REFUTED:
             change.resolved_run = record.latest_run if record.latest_run in self._order else change.first_run
-            change.resolution = "a rerun did not show it"
+            change.resolution = REFUTED
 
     def _distance(self, change: Regression, base_run: str, first_run: str, record: Decision) -> float:
         """In runs; infinite if it cannot be the same change. A run that was added may show it earlier, or later."""
@@ -155,12 +155,11 @@ class Records:
         if isinstance(before, str) or isinstance(after, str) or known.base_run not in self._order:
             return None
         first = self._order[known.first_run]
-        of_cell = (
-            track for track in self._places.tracks_of(known.cell, known.machine) if history.planned[track, first]
-        )
-        if (track := next(of_cell, None)) is None or (row := history.row(track, known.metric)) < 0:
+        track = self._calendar.track(known.cell, known.machine, known.first_run)
+        if track is None or (row := history.row(track, known.metric)) < 0:
             return None
         runs = np.flatnonzero(np.isfinite(history.values[row]))
+        runs = runs[history.version(track, runs) == history.version(track, first)]
         is_off = describe(known.metric).is_worse(history.values[row, runs], (before + after) / 2).tolist()
         start = int(np.searchsorted(runs, first))
         if statistics.median_low(is_off[max(start - _POINTS_OF_A_LEVEL, 0) : start] or [True]):
@@ -174,8 +173,10 @@ class Records:
             known.cell, known.machine, known.metric, before, after, known.base_run, known.first_run, True
         )
         if (end := next(back, None)) is not None:
-            change.resolved_run, change.resolution = history.runs[runs[end]].name, "it is back at its earlier level"
+            change.resolved_run, change.resolution = history.runs[runs[end]].name, RECOVERED
             change.closed_run = history.runs[runs[end + _POINTS_OF_A_LEVEL - 1]].name
+        elif (edited := edited_at(history, track, first)) is not None:
+            change.resolved_run, change.resolution = history.runs[edited].name, EDITED
         return change
 
     def verdict(self, change: Regression) -> Decision | None:

@@ -13,6 +13,7 @@ from speedtrap.analysis.findings import metric_regressions
 from speedtrap.analysis.findings.assembly import make_findings
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.status_regressions import status_regressions
+from speedtrap.analysis.findings.suspects import without_idle_suspects
 from speedtrap.core.decision import LISTED, PINNED, Decision
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.store import Store
@@ -52,7 +53,7 @@ class Review:
             told = {(change.cell, change.metric) for change in from_pin}
             found = [change for change in found if not (change.is_drift and (change.cell, change.metric) in told)]
             found += from_pin
-        return make_findings(history, self.limits, found, self.decisions)
+        return make_findings(history, self.limits, without_idle_suspects(history, found), self.decisions)
 
     @property
     def findings(self) -> list[Finding]:

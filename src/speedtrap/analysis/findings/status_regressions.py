@@ -26,13 +26,12 @@ _RAREST_FLAKE = 1e-7
 class _Points:
     """Each cell's outcomes in order, over all versions of its workload."""
 
-    places: Ints
     tracks: Ints
     runs: Ints
     codes: Ints
 
     def __getitem__(self, chosen: Mask | Ints) -> _Points:
-        return _Points(self.places[chosen], self.tracks[chosen], self.runs[chosen], self.codes[chosen])
+        return _Points(self.tracks[chosen], self.runs[chosen], self.codes[chosen])
 
     def are(self, *statuses: Status) -> Mask:
         return np.array([status in statuses for status in STATUSES])[self.codes]
@@ -40,7 +39,7 @@ class _Points:
     def follow(self, marked: Mask, among: Mask) -> Mask:
         """Whether the last of its cell's points `among` these, up to each one, is marked."""
         last = np.maximum.accumulate(np.where(among, np.arange(len(among)), -1))
-        return (last >= 0) & marked[last] & (self.places[last] == self.places)
+        return (last >= 0) & marked[last] & (self.tracks[last] == self.tracks)
 
 
 class _Streaks:
@@ -48,7 +47,7 @@ class _Streaks:
 
     def __init__(self, history: History, points: _Points, down: Mask) -> None:
         self._history, self._points, count = history, points, len(history.runs)
-        self._is_first = np.diff(points.places, prepend=-1) > 0
+        self._is_first = np.diff(points.tracks, prepend=-1) > 0
         begins = np.flatnonzero(self._is_first | np.diff(down, prepend=False))
         breaks = down[begins] & ~self._is_first[begins]
         self.at, self._lengths = begins[breaks], np.diff(begins, append=len(down))[breaks]
@@ -64,7 +63,10 @@ class _Streaks:
         flaked, first = flaked.cumsum(), np.flatnonzero(self._is_first)[self._is_first.cumsum()[self.at] - 1]
         past = flaked[self.at] - flaked[first], self.at - first, pooled[self._points.runs[self.at]]
         of_length = (np.ones((len(self.at), length), bool) for length in range(1, _SUSPECT_RUNS))
-        return np.column_stack([*(noise_model.chance(down, *past) for down in of_length), np.zeros(len(self.at))])
+        chances = np.column_stack([*(noise_model.chance(down, *past) for down in of_length), np.zeros(len(self.at))])
+        # Only a cell that has flaked before is given longer than a flake lasts.
+        chances[past[0] == 0, _FLAKE_RUNS:] = 0
+        return chances
 
     def regressions(self, resolution: str, chosen: Mask | bool = True, are_sure: bool = False) -> Iterator[Regression]:
         if not len(self.at):
@@ -94,14 +96,14 @@ class _Streaks:
             )
 
 
-def _lost(history: History, places: absences.Places, points: _Points) -> Iterator[Regression]:
+def _lost(history: History, points: _Points) -> Iterator[Regression]:
     order = {run.name: index for index, run in enumerate(history.runs)}
     streaks = _Streaks(history, points, points.are(Status.MISSING))
     had_worked = points[streaks.at - 1].are(Status.PASS, Status.UNCHECKED)
     lost = streaks.regressions("it reports again", had_worked, are_sure=True)
-    for regression, place in zip(lost, points.places[streaks.at[had_worked]].tolist(), strict=True):
+    for regression, track in zip(lost, points.tracks[streaks.at[had_worked]].tolist(), strict=True):
         end = order.get(regression.resolved_run, len(order))
-        if (dropped := absences.dropped_at(history, places, place, order[regression.first_run], end)) is not None:
+        if (dropped := absences.dropped_at(history, track, order[regression.first_run], end)) is not None:
             regression.resolved_run, regression.resolution = history.runs[dropped].name, "it is no longer planned"
         yield regression
 
@@ -121,10 +123,9 @@ def _failures(history: History, points: _Points) -> Iterator[Regression]:
 
 
 def status_regressions(history: History) -> Iterator[Regression]:
-    places, (tracks, runs) = absences.Places(history), np.nonzero(history.planned)
-    points = _Points(places.of_track[tracks], tracks, runs, history.statuses[tracks, runs])
-    points = points[np.argsort(points.places * len(history.runs) + runs, kind="stable")]
-    yield from _lost(history, places, points)
+    tracks, runs = np.nonzero(history.planned)
+    points = _Points(tracks, runs, history.statuses[history.planned])
+    yield from _lost(history, points)
     # A lost result says nothing of the cell, so it neither starts nor ends a failure.
     points = points[~points.are(Status.MISSING)]
     yield from _failures(history, points)

@@ -105,14 +105,21 @@ class Notes:
     def __init__(self, history: History, limits: Floats) -> None:
         self._history, self._limits = history, limits
         self._run_index = {run.name: index for index, run in enumerate(history.runs)}
-        cells = [(replace(track.cell, config=""), track.machine) for track in history.tracks]
-        self._tracks_of_all_configs = grouped(range(len(cells)), cells.__getitem__)
+        self._tracks = grouped(range(len(history.tracks)), lambda track: history.tracks[track].cell.workload)
+
+    def _of_all_configs(self, change: Regression) -> Iterator[int]:
+        for number in self._tracks[change.cell.workload]:
+            track = self._history.tracks[number]
+            if track.machine == change.machine and replace(change.cell, config=track.cell.config) == track.cell:
+                yield number
 
     def _ends(self, tracks: Sequence[int], metric: str, first: int) -> Iterator[tuple[float, float, float]]:
         """Each track's median just before the run, its first value from then on, and its limit."""
-        start = max(first - _RUNS_EACH_SIDE, 0)
+        start, count = max(first - _RUNS_EACH_SIDE, 0), len(self._history.runs)
         for row in (row for track in tracks if (row := self._history.row(track, metric)) >= 0):
-            values = self._history.values[row, start : first + _RUNS_EACH_SIDE].tolist()
+            track, runs = self._history.track_of.item(row), np.arange(start, min(first + _RUNS_EACH_SIDE, count))
+            is_alike = self._history.version(track, runs) == self._history.version(track, first)
+            values = np.where(is_alike, self._history.values[row, runs], np.nan).tolist()
             before, after = (
                 list(filter(math.isfinite, part)) for part in (values[: first - start], values[first - start :])
             )
@@ -166,7 +173,7 @@ class Notes:
         by_config: dict[str, list[int]] = collections.defaultdict(list)
         own: list[int] = []
         for change in lead:
-            for track in self._tracks_of_all_configs[replace(change.cell, config=""), change.machine]:
+            for track in self._of_all_configs(change):
                 by_config[config := self._history.tracks[track].cell.config].append(track)
                 if config == change.cell.config:
                     own.append(track)

@@ -169,7 +169,8 @@ class Group:
             return is_linked and self._began_with(change, _VAGUE_IN_SUITE)
         if is_known:
             return self._began_with(change, _VAGUE_IN_WORKLOAD)
-        return is_alike and is_at_once and (is_of_many or stands_alone(change, change.first_size))
+        is_near = len(self._workloads) > 3 and self._began_with(change, _VAGUE_IN_SUITE)
+        return is_alike and (is_at_once or is_near) and (is_of_many or stands_alone(change, change.first_size))
 
     def add(self, change: Regression) -> None:
         self.members.append(change)

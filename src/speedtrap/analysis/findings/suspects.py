@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from speedtrap.analysis import absences
 from speedtrap.analysis.detect.change_points import LARGE
 from speedtrap.analysis.findings.grouping import Calendar
@@ -39,11 +41,14 @@ def without_idle_suspects(history: History, regressions: Iterable[Regression]) -
         widespread = set(map(id, calendar.widespread(alike)))
         for change in alike:
             (track, last), base = calendar.last_point(change), calendar.order[change.base_run]
+            works = history.worked[track, last]
+            if (row := history.row(track, change.metric)) >= 0:
+                last = int(np.flatnonzero(np.isfinite(history.values[row]))[-1])
             # No run will settle it while its cell fails, or is no longer measured.
             if absences.has_lapsed(history, last, len(history.runs) - 1):
                 continue
             if change.aspect is STATUS or (
-                history.worked[track, last]
+                works
                 # A cell that has collapsed is noisier for it.
                 and _COLLAPSE_NOISES * change.size > collapses.get((change.cell, change.machine), 0)
                 and (id(change) in widespread or _is_the_compilers(change, history, track, base, last))

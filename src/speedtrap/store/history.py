@@ -55,6 +55,8 @@ class History:
 
     The values of different versions share a row, but are never compared: each version is a series of its own.
     """
+    workload_hashes: Sequence[str] = ("",)
+    """By version."""
 
     @functools.cached_property
     def planned(self) -> Mask:
@@ -103,19 +105,20 @@ class History:
         return found
 
     def series(self, track: int, metric: str | None) -> Iterator[Series]:
-        """Of every metric that the track has, or only one."""
-        places = np.flatnonzero(self.planned[track])
-        runs = [self.runs[place] for place in places.tolist()]
-        statuses = [STATUSES[status] for status in self.statuses[track, places].tolist()]
-        rows = {name: row for name, row in zip(self.metrics, self.rows[:, track].tolist(), strict=True) if row >= 0}
-        key = self.tracks[track]
-        series = functools.partial(Series, key.cell, key.machine, key.method, key.workload_hash)
-        if not rows:
-            # A cell that never worked still has a history, and it must not drop out of sight.
-            yield series(metric or "speedup", runs, statuses, [None] * len(runs))
-        for name in rows if metric is None else rows.keys() & {metric}:
-            values = [None if math.isnan(value) else value for value in self.values[rows[name], places].tolist()]
-            yield series(name, runs, statuses, values)
+        """Of every metric that the track has, or only one; oldest version first."""
+        key, of_track = self.tracks[track], dict(zip(self.metrics, self.rows[:, track].tolist(), strict=True))
+        for version, places in self.runs_by_version(track).items():
+            runs = [self.runs[place] for place in places.tolist()]
+            statuses = [STATUSES[status] for status in self.statuses[track, places].tolist()]
+            figures = {name: self.values[row, places] for name, row in of_track.items() if row >= 0}
+            figures = {name: values for name, values in figures.items() if not np.isnan(values).all()}
+            series = functools.partial(Series, key.cell, key.machine, key.method, self.workload_hashes[version])
+            if not figures:
+                # A cell that never worked still has a history, and it must not drop out of sight.
+                yield series(metric or "speedup", runs, statuses, [None] * len(runs))
+            for name in figures if metric is None else figures.keys() & {metric}:
+                values = [None if math.isnan(value) else value for value in figures[name].tolist()]
+                yield series(name, runs, statuses, values)
 
     def version(self, tracks: Ints | int, runs: Ints | int) -> Ints:
         versions = np.broadcast_to(0, self.statuses.shape) if self.versions is None else self.versions
@@ -148,9 +151,10 @@ def _looked_up(numbers: Mapping[str, int], texts: list[str], indices: bytes) -> 
     return np.array([numbers[text] for text in texts], np.int32).take(np.frombuffer(indices, np.int32))
 
 
-def _versions(chunks: Sequence[Chunk], track_of: Ints, run_of: Ints, shape: tuple[int, int]) -> Ints | None:
+def _versions(
+    chunks: Sequence[Chunk], hashes: list[str], track_of: Ints, run_of: Ints, shape: tuple[int, int]
+) -> Ints | None:
     """A cell that failed before it was built has no hash, and stays with the workload as it last was."""
-    hashes = ["", *sorted({text for chunk in chunks for text in chunk.workload_hashes} - {""})]
     if len(hashes) == 1:
         return None
     number = {text: index for index, text in enumerate(hashes)}
@@ -215,5 +219,6 @@ def assemble(runs: list[RunInfo], chunks_by_run: Sequence[Sequence[Chunk]]) -> H
                 reasons[int(track_of_row[row]), runs[run].name] = reason
         for row, metrics in chunk.disturbed.items():
             disturbed[int(track_of_row[row]), runs[run].name] = metrics
-    versions = _versions(chunks, track_of, run_of, (len(tracks), len(runs)))
-    return History(runs, tracks, statuses, *_series(placed, *statuses.shape), reasons, disturbed, versions)
+    hashes = ["", *sorted({text for chunk in chunks for text in chunk.workload_hashes} - {""})]
+    versions = _versions(chunks, hashes, track_of, run_of, (len(tracks), len(runs)))
+    return History(runs, tracks, statuses, *_series(placed, *statuses.shape), reasons, disturbed, versions, hashes)

@@ -134,6 +134,39 @@ def test_sides_that_do_not_fit_in_memory_together_are_not_called_broken(cli):
     assert "do not fit in memory together" in cells["large"]["notes"][0]
 
 
+EXCLUSIVE = """
+import fcntl, time, speedtrap
+
+class Exclusive(speedtrap.Device):
+    torch_type, fork_safe = "cpu", True
+
+    def select(self, index):
+        global context
+        context = open("context", "w")
+        try:
+            fcntl.flock(context, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable") from None
+        time.sleep(0.5)
+"""
+
+
+def test_a_device_that_admits_one_process_is_taken_in_turns(cli):
+    (info := cli.folder / "site/exclusive-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: exclusive\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[speedtrap.devices]\nexclusive = exclusive:Exclusive\n")
+    (info.parent / "exclusive.py").write_text(EXCLUSIVE)
+    (cli.folder / "models.py").write_text(MODELS.format(only_here="tanh").replace("from shop import sizes", ""))
+    options = ["--base=config:eager", "--new=config:eager", "--device=exclusive", "--budget=0.1", "--format=json"]
+    shown = cli(
+        "compare", "models.py:tanh", *options, "--python", PYTHON_UNDER_TEST, env={"PYTHONPATH": str(info.parent)}
+    )
+    [cell] = json.loads(shown.stdout)["cells"]
+    assert (cell["base"]["status"], cell["new"]["status"]) == ("pass", "pass")
+    assert "latency_ms" in cell["metrics"]
+    assert "admits one process" in cell["notes"][0]
+
+
 def test_a_cell_that_one_side_must_skip_is_still_measured_on_the_other(cli):
     (cli.folder / "models.py").write_text(MODELS.format(only_here="tanh").replace("from shop import sizes", ""))
     sides = ("--base=config:cudagraphs", "--new=config:eager")

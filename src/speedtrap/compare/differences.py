@@ -63,7 +63,9 @@ def notes(match: CellPairs) -> list[str]:
             )
         ]
     if match.apart:
-        found.append("the two sides do not fit in memory together, so they were timed one after the other")
+        found.append(
+            "the sides do not fit in memory together, or the device admits one process, so each was timed alone"
+        )
     for side in SIDES:
         outcome, failures = match.outcome(side), match.failures(side)
         if failures and len(failures) < len(match.samples(side)):

@@ -164,8 +164,7 @@ def measure_together(
         for side, rerunner in rerunners.items():
             if cold:
                 shutil.rmtree(caches / side, ignore_errors=True)
-            sharing = 1 if match.apart else len(match.cells)
-            measure = functools.partial(rerunner.measure, match.cells[side], sharing_memory=sharing)
+            measure = functools.partial(rerunner.measure, match.cells[side], sharing_memory=len(rerunners))
             processes[side] = _Process(measure, caches / side, pool, cleanup)
             if cold:
                 processes[side].wait_until_ready()

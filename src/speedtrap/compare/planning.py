@@ -13,6 +13,7 @@ from speedtrap.compare.sides import PreparedSide, SharedOptions
 from speedtrap.core import jobs
 from speedtrap.core.cell import Cell
 from speedtrap.core.errors import UserError, unknown
+from speedtrap.envs.torch_requirements import is_cpu_work
 from speedtrap.plan.selection import Selection, Source
 from speedtrap.plan.settings import FILE_NAME, load_settings
 from speedtrap.runner.rerun import Rerunner
@@ -52,8 +53,10 @@ def start_sides(
     sides: Mapping[str, PreparedSide], shared: SharedOptions, cleanup: contextlib.ExitStack
 ) -> dict[str, Rerunner]:
     work = [(side, cleanup.enter_context(_session(side, sides, shared))) for side in sides.values()]
+    # An accelerator may admit one process at a time, and each side tries it as it starts.
+    at_once = len(work) if is_cpu_work(shared.selection.device_name) else 1
     # Unlike an executor, this pool does not make an interrupt wait for its threads.
-    with ThreadPool(len(work)) as pool:
+    with ThreadPool(at_once) as pool:
         rerunners = dict(zip(sides, pool.starmap(_start, work), strict=True))
     base, new = (rerunner.plan.cells[0].device for rerunner in rerunners.values())
     if base != new:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from speedtrap.compare.sequential import CompareVerdict, Estimate, SequentialTest
 from speedtrap.compare.sides import PreparedSide
 from speedtrap.core.cell import Cell, Outcome, Status
-from speedtrap.core.jobs import Turn
+from speedtrap.core.jobs import Phase, Turn
 from speedtrap.core.text import plural
 
 SIDES = ("base", "new")
@@ -32,6 +32,11 @@ class Sample:
     @property
     def failed(self) -> bool:
         return self.outcome.status.failed and not self.outcome.ran
+
+    @property
+    def may_be_crowded(self) -> bool:
+        """Whether the other side may be to blame: it holds memory, and a GPU in exclusive mode admits only it."""
+        return self.outcome.status is Status.OOM or (self.failed and Phase.EAGER.value not in self.outcome.seconds)
 
 
 @dataclass
@@ -65,7 +70,7 @@ class CellPairs:
     """By side. A side that lacks the cell is absent."""
     pairs: list[ProcessPair] = field(default_factory=list)
     apart: bool = False
-    """Its two processes do not fit in memory together."""
+    """Its two processes cannot run together."""
     only_metric: str = ""
     """If given, no other is judged."""
 

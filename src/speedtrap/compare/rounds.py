@@ -15,7 +15,6 @@ from speedtrap.compare.planning import match_cells, start_sides
 from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample
 from speedtrap.compare.sequential import FEWEST_PAIRS, CompareVerdict, SequentialTest
 from speedtrap.compare.sides import SharedOptions, SideSpec, prepare_sides, scratch_folder
-from speedtrap.core.cell import Status
 from speedtrap.runner.device_lock import turn
 from speedtrap.runner.rerun import Rerunner
 
@@ -88,7 +87,9 @@ class Rounds:
     def _round(self, wanted: list[tuple[CellPairs, bool]], caches: Path) -> None:
         start = time.monotonic()
         with paired_timing.threads_for(self._rerunners) as pool:
-            list(pool.map(Rerunner.start_parents, self._rerunners.values()))
+            # Each parent tries the device, which may admit one process at a time.
+            apply = pool.map if wanted[0][0].cell.device == "cpu" else map
+            list(apply(Rerunner.start_parents, self._rerunners.values()))
         self._parents_s = time.monotonic() - start
         for match, cold in wanted:
             if not match.pairs or match.expected_seconds(cold) <= self._left_s:
@@ -124,19 +125,18 @@ class Rounds:
         return match.cell.device == "cpu" and not tunes and not any(map(match.failures, match.cells))
 
     def _add_pair(self, match: CellPairs, caches: Path, cold: bool) -> None:
-        start = time.monotonic()
-        samples = self._measure(match, caches, cold)
-        if not match.apart and len(samples) > 1 and any(one.outcome.status is Status.OOM for one in samples.values()):
-            match.apart, cold = True, True
-            samples = self._measure(match, caches, cold)
+        # A failure is confirmed without the other process there, which may have caused it.
+        start, apart = time.monotonic(), match.apart or match.has_unconfirmed_failure
+        samples = self._measure(match, caches, cold, apart)
+        if not apart and len(samples) > 1 and (crowded := [side for side in samples if samples[side].may_be_crowded]):
+            samples, cold = self._measure(match, caches, True, apart=True), True
+            match.apart = not all(samples[side].may_be_crowded for side in crowded)
         match.pairs.append(ProcessPair(samples, paired_timing.ratios(samples, cold), time.monotonic() - start, cold))
         self._on_pair(self._comparison, match)
 
-    def _measure(self, match: CellPairs, caches: Path, cold: bool) -> dict[str, Sample]:
+    def _measure(self, match: CellPairs, caches: Path, cold: bool, apart: bool) -> dict[str, Sample]:
         samples: dict[str, Sample] = {}
         running = {side: self._rerunners[side] for side in self._order if side in match.cells}
-        # A failure is confirmed without the other process there, which may have caused it.
-        apart = match.apart or match.has_unconfirmed_failure
         for group in [{side: running[side]} for side in running] if apart else [running]:
             samples |= paired_timing.measure_together(group, match, caches, cold)
         return samples

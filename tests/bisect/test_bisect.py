@@ -93,6 +93,50 @@ def test_a_revision_that_says_nothing_about_the_change_is_never_blamed(cli, scri
     assert answer(search(cli, scripts)) == expected
 
 
+def raising(error):
+    return f"echo '{error}' >&2; exit 1"
+
+
+OLD_WORDS, NEW_WORDS = raising("Unsupported: call_method on a list"), raising("exc.Unsupported: Dynamo cannot trace it")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("scripts", "ends", "expected", "told"),
+    [
+        ([PASS] * 2 + [OLD_WORDS] * 4 + [NEW_WORDS] * 2, {}, ("found", [2]), (2, 5, 6)),
+        ([NEW_WORDS] * 2 + [OLD_WORDS] * 4 + [PASS] * 2, {"good": -1, "bad": 0}, ("found", [6]), (5, 2, 1)),
+        ([PASS] * 2 + [OTHER] * 2 + [NEW_WORDS] * 2, {}, ("range", [2, 3, 4]), (2, 3, 4)),
+        ([PASS] * 2 + [OLD_WORDS] * 6 + [PASS] * 2 + [NEW_WORDS] * 2, {}, ("found", [10]), ()),
+    ],
+)
+def test_a_reworded_error_is_followed_to_where_passing_stops(cli, scripts, ends, expected, told):
+    result = search(cli, scripts, **ends)
+    assert answer(result) == expected
+    commits = git(cli.folder / "repo", "rev-list", "--reverse", "main").split()
+    said = "Passing stops at {:.10}. The error changes between {:.10} and {:.10}:"
+    assert (
+        " ".join(result["notes"]).startswith(said.format(*(commits[n] for n in told))) if told else not result["notes"]
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pattern", [r"mean=(\S+ ms)", r"mean=(\S+) (\w+)", r"(?<=mean=)\d+"])
+@pytest.mark.parametrize("stream", ["1", "2"])
+def test_a_pattern_finds_the_figure_anywhere_in_the_output(cli, pattern, stream):
+    scripts = [f"(echo mean=99 ms; echo mean={mean} ms, sd=1 ms; echo 7) >&{stream}" for mean in (10, 15, 15)]
+    assert answer(search(cli, scripts, "--figure", pattern)) == ("found", [1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [("--type", "performance"), ("--figure", r"mean=(\d+)")])
+def test_no_figure_is_an_error_at_once_and_never_a_pass(cli, options):
+    good, bad = linear(cli.folder / "repo", ["echo done"] * 2)
+    said = invoke(cli, "--repo", "repo", "--good", good, "--bad", bad, *options, "--", "sh", "run", code=2).stderr
+    assert re.findall(r"\[run \d+\] \w+: ([a-z ]+)", said) == ["no figure"]
+    assert "--figure must match" in said
+
+
 @pytest.mark.slow
 def test_each_commit_is_built_once_and_an_unbuildable_one_leaves_a_range(cli):
     build = f"git rev-parse HEAD >> {cli.folder}/builds; ! grep -q broken run && cp run built"
@@ -193,6 +237,7 @@ def test_unfit_ends_get_a_true_message_and_blame_nothing(cli, monkeypatch, scrip
         (["--good", "v9", "--", "true"], "unknown revision 'v9'"),
         (["--good", "--all", "--", "true"], "unknown revision '--all'"),
         (["--good", "main", "--", "true"], "the same commit"),
+        (["--good", "main~1", "--figure", "(", "--", "true"], "takes a regular expression"),
         (["--good", "main~1"], "the command is empty"),
         (["--good", "main~1", "--", "bash", "-c", " "], "the command is empty"),
         (["--good", "main~1", "--package", "torch", "--", "true"], "say what to search"),
@@ -246,6 +291,34 @@ def test_a_spent_budget_gives_a_range_that_holds_the_culprit(cli):
     assert result["verdict"] == "range"
     assert commits[21] in result["culprits"]
     assert answer(bisect(cli, *arguments)) == ("found", [commits[21]])
+
+
+def stopped_at(cli, scripts, stall):
+    """What a search prints whose budget ends in the first run for which `stall` succeeds."""
+    commits = linear(cli.folder / "repo", scripts)
+    command = f"echo >> {cli.folder}/runs; {stall} && sleep 60; sh run"
+    ends = ["--good", commits[0], "--bad", "main"]
+    shown = invoke(cli, "--repo", "repo", *ends, "--budget", "3", "--logs", "out", "--", command).stdout
+    return commits, " ".join(shown.split()), json.loads((cli.folder / "out/result.json").read_text())
+
+
+@pytest.mark.slow
+def test_a_budget_that_ruled_nothing_out_says_so_and_shows_the_figures(cli):
+    commits, shown, result = stopped_at(cli, [FAST, "stall", "stall", SLOW], "grep -q stall run")
+    assert "not narrowed" in shown and "narrowed to a range" not in shown
+    assert f"{commits[0][:10]} 10 ms" in shown and f"{commits[3][:10]} 15 ms" in shown
+    assert (result["culprits"], result["changes"][0]["likeliest"]) == (commits[1:], [])
+
+
+@pytest.mark.slow
+def test_a_spent_budget_names_the_likeliest_suspect(cli):
+    # One pass says little of a failure that the bad end shows in half its runs.
+    flaky = f"echo >> {cli.folder}/count; [ $(($(wc -l < {cli.folder}/count) % 2)) = 0 ]"
+    middle = f"touch {cli.folder}/seen"
+    commits, shown, result = stopped_at(cli, [PASS, middle, flaky], f"[ -e {cli.folder}/seen ]")
+    assert (result["culprits"], result["changes"][0]["likeliest"]) == (commits[1:], [commits[2]])
+    assert f"The runs so far point to {commits[2][:10]}" in shown
+    assert [tried["revision"] for tried in result["tried"]] == commits
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from indexes import serving, wheel
-from repositories import Repo, bisect, git, linear, snapshot
+from repositories import Repo, bisect, git, invoke, linear, snapshot
 from uv import find_uv_bin
 
 pytestmark = pytest.mark.slow
@@ -44,6 +44,15 @@ def test_a_program_of_another_environment_is_not_taken_for_no_change(cli, index)
     assert result["verdict"] == "inconclusive"
     assert f"the command ran in {sys.executable}" in result["message"]
     assert bisect(cli, *options, "python", "-S", tool)["verdict"] == "no_change"
+
+
+def test_a_copy_of_the_package_in_the_working_folder_is_not_taken_for_no_change(cli, index):
+    for version in "12":
+        wheel(index, "demo", version, {"demo/__init__.py": f"print({version})"})
+    (cli.folder / "demo").mkdir()
+    (cli.folder / "demo/__init__.py").write_text("print(2)")
+    result = bisect(cli, "--package", "demo", "--good", "1", "--bad", "2", "--", "python", "-Bc", "import demo", code=2)
+    assert "in place of the versions under test" in result["message"]
 
 
 def test_a_projects_override_does_not_make_all_versions_the_same_one(cli, index, monkeypatch):
@@ -115,6 +124,63 @@ def test_a_release_is_narrowed_to_a_nightly_and_then_to_a_commit_of_main(cli, in
     assert result["changes"][0]["within"] == ["1.1", "1.1.dev20300103"]
     assert {each["revision"] for each in result["tried"]} & set(commits) == set(commits[4:8])
     assert snapshot(folder) == before
+
+
+@pytest.mark.parametrize(("nightly", "gap"), [("3.dev1", "1 and 2"), ("2.dev9", "1 and 2.dev9")])
+def test_that_the_nightlies_are_gone_is_said_before_any_commit_is_built(cli, index, nightly, gap):
+    commits = linear(cli.folder / "repo", ["", "", ""])
+    for folder, version, number in [(index, "1", 0), (index, "2", 2), (cli.folder / "nightlies", nightly, 2)]:
+        wheel(folder, "demo", version, {"demo/version.py": f"git_version = {commits[number]!r}; assert not {number}"})
+    options = ["--source", "repo", "--build", "false"]
+    command = ["python", "-c", "import demo.version"]
+    with serving(cli.folder / "nightlies") as nightlies:
+        ends = ["--good", "1", "--bad", "2"]
+        shown = invoke(cli, "--package", "demo", *ends, "--nightlies", nightlies, *options, "--", *command)
+    said = f"no nightly between {gap}. PyTorch's keeps only about the last 60. All the commits"
+    assert shown.stderr.index(said) < shown.stderr.index("Searching 2 commits")
+    assert "no nightly between" in shown.stdout
+
+
+# Stands in for `python -m build` in PyTorch's tree. It looks for MKL as CMake would, and declares what setup.py does.
+BUILD = f"""import os, pathlib, sys
+sys.path.append({str(Path(__file__).parents[1] / "support")!r})
+from indexes import wheel
+
+assert os.environ["BLAS"] == "MKL" and pathlib.Path(os.environ["CMAKE_INCLUDE_PATH"], "mkl.h").exists()
+assert pathlib.Path(os.environ["CMAKE_LIBRARY_PATH"], "libmkl_core.a").read_text() == "1"
+extra = os.environ.get("PYTORCH_EXTRA_INSTALL_REQUIREMENTS", "")
+wheel(pathlib.Path("out"), "torch", "2.9.0a0", requires=filter(None, extra.split("|")))
+os.rename("out/torch", "dist")
+"""
+
+
+@pytest.mark.skipif(sysconfig.get_platform() != "linux-x86_64", reason="MKL is for x86")
+def test_the_recipe_links_mkl_and_gives_each_commit_its_own_triton(cli, index, monkeypatch):
+    monkeypatch.setattr("speedtrap.bisect.request.is_cpu_work", lambda _: False)
+    for name in ("pip", "setuptools", "numpy", "cmake", "ninja", "wheel"):
+        wheel(index, name, "1")
+    wheel(index, "build", "1", {"build/__main__.py": BUILD})
+    for version in "12":
+        for name, file in (("mkl_static", "lib/libmkl_core.a"), ("mkl_include", "include/mkl.h")):
+            wheel(cli.folder / "mkl", name, version, {f"{name}-{version}.data/data/{file}": version})
+    for folder in (cli.folder / "mkl").iterdir():
+        folder.rename(index / folder.name.replace("_", "-"))
+    torch = Repo(cli.folder / "pytorch")
+    for pin, figure in (("a", 10), ("b", 15)):
+        wheel(cli.folder / "nightlies", "triton", f"3.4.0+git{pin * 8}", {"triton.py": f"print({figure})"})
+        pins = {"triton_version.txt": "3.4.0", "ci_commit_pins/triton.txt": pin * 40}
+        pins |= {"common/install_mkl.sh": "MKL_VERSION=1"}
+        torch.commit({f".ci/docker/{name}": text for name, text in pins.items()} | {"requirements.txt": "numpy"})
+    commits = torch.write()
+    options = ["--repo", "pytorch", "--recipe", "pytorch", "--good", commits[0], "--bad", "main"]
+    command = ["--", "python", "-c", "import triton"]
+    assert "no index has Triton 3.4.0+gitaaaaaaaa" in bisect(cli, *options, *command, code=2)["message"]
+    with serving(cli.folder / "nightlies") as nightlies:
+        [change] = bisect(cli, *options, "--nightlies", nightlies, *command)["changes"]
+    assert (change["suspects"], change["changed_with"]) == (
+        [commits[1]],
+        ["triton 3.4.0+gitaaaaaaaa → 3.4.0+gitbbbbbbbb"],
+    )
 
 
 @pytest.mark.skipif(not os.environ.get("SPEEDTRAP_TEST_RECIPE"), reason="installs build tools from the real index")

@@ -30,7 +30,7 @@ DEFAULT_THRESHOLD_PERCENT = 10.0
 @contextlib.contextmanager
 def bisecting(name: str, request: BisectRequest) -> Iterator[Bisection]:
     """However the block ends, `request.keep` gets a result that says so."""
-    with Workspace(request.logs or default_logs(request.store, name), request.budget_s) as workspace:
+    with Workspace(request.logs or default_logs(request.store, name), request.budget_s, not request.logs) as workspace:
         bisection = Bisection(workspace, request)
         request.keep(bisection.result)
         try:
@@ -59,10 +59,13 @@ class Bisection:
         self.trials = Trials(workspace, self.say, request.timeout_s)
         self.is_cut_short = False
         self._classifier: Classifier | None = None
+        self._searched: list[Chain] = []
 
     def search(self, chain: Chain) -> None:
         self._announce(chain)
+        self._warn(chain.caveat(0, len(chain.revisions) - 1))
         result = self.result
+        result.notes += self.trials.files.left_out if self.trials.files else []
         result.good, result.bad = chain.revisions[0], chain.revisions[-1]
         kind = self._request.kind or self._guess_kind(chain)
         found, classifier = self._search_as(kind, chain)
@@ -73,6 +76,8 @@ class Bisection:
             # The guess was made from one run, in which the bad end happened to pass.
             found, classifier = self._search_as("functional", chain)
         result.changes = self._changes(chain, found, [])
+        for change in result.changes:
+            change.is_narrowed = change.is_culprit or change.suspects != chain.suspects(0, len(chain.revisions) - 1)
         result.culprits = list(dict.fromkeys(revision for change in result.changes for revision in change.suspects))
         if result.changes:
             result.verdict = "found" if all(change.is_culprit for change in result.changes) else "range"
@@ -88,6 +93,7 @@ class Bisection:
 
     def _search_as(self, kind: Kind, chain: Chain) -> tuple[SearchResult, Classifier]:
         threshold = self._request.threshold_percent or DEFAULT_THRESHOLD_PERCENT
+        self.trials.needs_figure = kind == "performance"
         self._classifier = classifier = Classifier(kind, threshold, chain.revisions[0], chain.revisions[-1])
         return self._search(chain, classifier.model.threshold), classifier
 
@@ -101,8 +107,10 @@ class Bisection:
             if not self._request.kind and not is_figure and unread.line and not unread.figure:
                 raise UserError(
                     f"both ends pass, and give no figure that can be read: the last line is {unread.line!r}. "
-                    "Print one number there, such as 12.5 ms, or say --type functional."
+                    f"{messages.FIGURE_ADVICE} To go by the exit code, say --type functional."
                 )
+            if self.trials.files:
+                self.trials.files.check()
             self.result.verdict = "no_change"
         if is_figure and (failure := classifier.failures.get(self.result.bad)):
             self.result.notes.append(f"At times the bad end {failure}. To follow that, use --type functional.")
@@ -115,7 +123,14 @@ class Bisection:
                 return "performance"
         return "functional"
 
+    def _warn(self, note: str) -> None:
+        """At once, and again with the result."""
+        if note and note not in self.result.notes:
+            self.say(note)
+            self.result.notes.append(note)
+
     def _announce(self, chain: Chain) -> None:
+        self._searched.append(chain)
         count, good, bad = len(chain.revisions) - 1, short(chain.revisions[0]), short(chain.revisions[-1])
         builds = 2 + math.ceil(math.log2(count))
         self.say(f"Searching {plural(count, chain.noun)} from {good} to {bad}, in about {builds} builds.")
@@ -142,6 +157,9 @@ class Bisection:
         change, newer = self._change(chain, step, within), chain.in_order(step.good, step.bad)[1]
         if not step.confirmation:
             return [change]
+        if changes := self._where_passing_stops(chain.part(step.good, step.bad), within):
+            return changes
+        self._warn(chain.caveat(step.good, step.bad))
         try:
             finer = chain.inside(step.good, step.bad)
         except (UserError, TimeoutError) as error:
@@ -160,6 +178,22 @@ class Bisection:
             change.suspects = [newer]
         return changes or [change]
 
+    def _where_passing_stops(self, gap: Chain, within: list[str]) -> list[BisectedChange]:
+        """Revisions just before a step that raise the same exception in other words have the same fault.
+
+        Only there: elsewhere, that is more likely another fault, which came and went.
+        """
+        assert self._classifier
+        if isinstance(self._classifier.model, Figures):
+            return []
+        changes = []
+        if self._classifier.accept_rewordings(gap.revisions[1:-1]):
+            found = self._search(gap, self._classifier.model.threshold)
+            changes = self._changes(gap, found, within)
+        for note in messages.changes_of_error(gap.revisions[1:], self._classifier):
+            self._warn(note)
+        return changes
+
     def _change(self, chain: Chain, step: LocatedStep, within: list[str]) -> BisectedChange:
         assert self._classifier
         (older, newer), is_fix = chain.in_order(step.good, step.bad), step.bad <= chain.oldest
@@ -167,6 +201,10 @@ class Bisection:
             chain.suspects(step.good, step.bad), bool(step.confirmation), is_fix, older, within=within
         )
         change.title = chain.title(newer)
+        if not step.confirmation and (
+            pair := self._classifier.likeliest_step(chain.revisions[step.good : step.bad + 1])
+        ):
+            change.likeliest = chain.suspects(*map(chain.revisions.index, pair))
         if test := step.confirmation:
             change.before, change.after = map(self._classifier.describe, test.values[:: -1 if is_fix else 1])
             if failure := self._classifier.failures.get(chain.revisions[step.bad]):
@@ -188,8 +226,9 @@ class Bisection:
         result.subject = trials.subject.title if trials.subject else ""
         result.builds, result.runs = len(trials.builds), len(trials.runs)
         unusable = self._classifier.unusable if self._classifier else {}
-        for revision in trials.builds:
-            readings = [str(ran.reading) for ran in trials.runs if ran.revision == revision]
-            summary = unusable.get(revision) or listed(list(dict.fromkeys(readings)), most=6)
+        in_order = (revision for chain in self._searched for revision in chain.revisions if revision in trials.builds)
+        for revision in dict.fromkeys(in_order):
+            readings = [trials.describe(ran.reading) for ran in trials.runs if ran.revision == revision]
+            summary = unusable.get(revision) or listed(list(dict.fromkeys(readings)), most=6) or "not run"
             result.tried.append(Tried(revision, len(readings), summary))
         return result

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.search.failure_noise import Failures
-from speedtrap.bisect.search.figure_noise import Figures
+from speedtrap.bisect.search.figure_noise import Figures, level
 from speedtrap.bisect.search.noise_model import NoiseModel
 from speedtrap.bisect.subjects.readings import Quantity, TrialResult
 from speedtrap.bisect.trials import Trials
@@ -19,6 +20,8 @@ Kind = Literal["performance", "functional"]
 # How many useless runs in a row put a revision aside. Losing an end, or one that has worked, costs far more.
 _TRIES, _TRIES_IF_NEEDED = 3, 8
 _VARIED_ERRORS = 3
+# Stands for a timeout, where figures are ranked.
+_LARGEST = 1e200
 _SET_ASIDE = {"unbuildable": "cannot be built", "skipped": "is skipped"}
 
 
@@ -32,12 +35,13 @@ class Classifier:
         """The latest of each revision."""
         self.without_figure: set[str] = set()
         self._errors_of_bad: list[TrialResult] = []
+        self._reworded: list[TrialResult] = []
+        self._values: defaultdict[str, list[float]] = defaultdict(list)
         self._first_figure: Quantity | None = None
-        self._has_worked: set[str] = set()
 
     def measure(self, trials: Trials, chain: Chain, position: int) -> float | None:
         revision = chain.revisions[position]
-        tries = _TRIES_IF_NEEDED if revision in self._has_worked or revision in self.ends else _TRIES
+        tries = _TRIES_IF_NEEDED if revision in self._values or revision in self.ends else _TRIES
         for _ in range(tries):
             reading = trials.read(chain.builder, revision)
             if phrase := _SET_ASIDE.get(reading.ending):
@@ -45,9 +49,12 @@ class Classifier:
                 return None
             value = (self._figure if isinstance(self.model, Figures) else self._verdict)(revision, reading)
             if not isinstance(value, str):
-                self._has_worked.add(revision)
+                self._values[revision].append(value)
                 return value
             why = value
+            if revision in self.without_figure and not self._values:
+                # Nothing has had a figure yet, so the command is at fault, and not this run.
+                break
         self.unusable[revision] = why
         return None
 
@@ -79,7 +86,37 @@ class Classifier:
         # If the bad end never words its error the same way, only the kind of failure can be compared.
         if len(self._errors_of_bad) >= _VARIED_ERRORS:
             is_known |= any(reading.kind == known.kind for known in self._errors_of_bad)
+        is_known |= any(map(reading.is_same_failure, self._reworded))
         return 1.0 if is_known or revision in self.ends else f"{reading}, which is not the bad end's error"
+
+    def accept_rewordings(self, revisions: Sequence[str]) -> bool:
+        """Takes back those that were set aside for the bad end's exception in other words. Whether there were any."""
+        reworded = {
+            revision: failure
+            for revision in revisions
+            if revision in self.unusable and (failure := self.failures.get(revision))
+            if any(map(failure.is_same_exception, self._errors_of_bad))
+            and not any(map(failure.is_same_failure, self._reworded))
+        }
+        for revision, failure in reworded.items():
+            del self.unusable[revision]
+            self._reworded.append(failure)
+        return bool(reworded)
+
+    def likeliest_step(self, revisions: Sequence[str]) -> tuple[str, str] | None:
+        """The measured neighbours at which two levels fit the runs best. None if only the ends were measured."""
+        measured = [revision for revision in revisions if revision in self._values]
+        scale = (lambda value: level(min(value, _LARGEST))) if self._first_figure else float
+        middle = statistics.median if self._first_figure else statistics.fmean
+        levels = [middle([*map(scale, self._values[revision])]) for revision in measured]
+
+        def misfit(cut: int) -> float:
+            return sum(abs(value - statistics.median(part)) for part in (levels[:cut], levels[cut:]) for value in part)
+
+        if len(measured) <= 2:
+            return None
+        cut = min(range(1, len(measured)), key=misfit)
+        return measured[cut - 1], measured[cut]
 
     def describe(self, values: Sequence[float]) -> str:
         if not self._first_figure:

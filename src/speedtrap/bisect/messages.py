@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
+from collections.abc import Sequence
 
 from speedtrap.bisect.classify import Classifier
 from speedtrap.bisect.result import BisectedChange
@@ -15,6 +17,10 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.text import format_ratio
 from speedtrap.envs.checkouts import short
 
+FIGURE_ADVICE = (
+    "The last line of standard output must be one number, such as 12.5 or 12.5 ms, "
+    "or --figure must match one, as --figure 'mean: (\\S+ ms)' does."
+)
 _NOT_CLEAN = "That does not clear the revisions between them: one may have broken what a later one fixed."
 
 
@@ -31,7 +37,29 @@ def sentence(change: BisectedChange) -> str:
     if len(change.suspects) == 1:
         return f"The {what} is probably {first}, which is not yet confirmed."
     place = f"The {what} is one of {len(change.suspects):,} revisions, from {first} to {last}"
+    if not change.is_narrowed:
+        place = f"Nothing was ruled out. {place}"
+    if change.likeliest:
+        return f"{place}. The runs so far point to {_one_of(change.likeliest)}, which is not yet confirmed."
     return f"{place}: {size(change)}." if change.is_confirmed else f"{place}."
+
+
+def _one_of(revisions: Sequence[str]) -> str:
+    first, last = short(revisions[0]), short(revisions[-1])
+    return first if len(revisions) == 1 else f"one of the {len(revisions):,} from {first} to {last}"
+
+
+def changes_of_error(revisions: Sequence[str], classifier: Classifier) -> list[str]:
+    """For the revisions after the last that passes, if they do not all fail in the same words."""
+    failed = [(short(revision), failure) for revision in revisions if (failure := classifier.failures.get(revision))]
+    changes = [
+        f"The error changes between {one} and {other}: {one} {ours}, and {other} {theirs}."
+        for (one, ours), (other, theirs) in itertools.pairwise(failed)
+        if not ours.is_same_failure(theirs)
+    ]
+    return (
+        [f"Passing stops at {failed[0][0]}.", *changes] if changes and revisions[0] in classifier.failures else changes
+    )
 
 
 def without_culprit(ends: Contrast, classifier: Classifier) -> str:
@@ -69,9 +97,9 @@ def without_culprit(ends: Contrast, classifier: Classifier) -> str:
 def _advice(classifier: Classifier, end: str) -> str:
     failure = classifier.failures.get(end)
     if end in classifier.without_figure:
-        return "The last line of standard output must be one number, such as 12.5 or 12.5 ms."
+        return FIGURE_ADVICE
     if failure and re.search("no such file|not found", failure.line, re.IGNORECASE):
-        return "A checkout holds only committed files and the command's own script: name others by absolute path."
+        return "A checkout holds only committed files and the command's own scripts: name others by absolute path."
     if failure and end == classifier.ends[1]:
         return "To find where it began to fail, use --type functional."
     return "Fix that, or choose another end."

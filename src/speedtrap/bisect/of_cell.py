@@ -15,6 +15,7 @@ from speedtrap.bisect.result import BisectResult
 from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.revisions.commits import Commits
 from speedtrap.bisect.subjects.cells import STATUS, CellSubject
+from speedtrap.bisect.subjects.working_files import WorkingFiles
 from speedtrap.bisect.workspace import Workspace, digest
 from speedtrap.core.cell import Cell, Status
 from speedtrap.core.decision import BISECTED
@@ -54,8 +55,10 @@ def bisect_workload(
     with bisecting(name, request) as bisection:
         request.check()
         require_known("metric", [metric], [*METRICS, STATUS])
-        if request.command or request.recipe or (request.repo and request.requirements):
-            raise UserError("--workload takes the place of a command, of --recipe, and of --with on a repository.")
+        if request.command or request.figure or request.recipe or (request.repo and request.requirements):
+            raise UserError(
+                "--workload takes the place of a command, of --figure and --recipe, and of --with on a repository."
+            )
         chain = request.chain(bisection.workspace, python, selection.device_name)
         if name_of(request.package or "") == "torch" and "torch" not in python.installation().packages:
             # Listing a file's workloads needs some torch.
@@ -68,8 +71,10 @@ def bisect_workload(
                 "Name a workload after a colon, and give --config, --mode or --dtype."
             )
         # The plan holds the workload's version and the config, so runs of an edited one are not resumed.
-        fingerprint = digest(name, chain.revisions[0], chain.revisions[-1], plan)
-        _start(bisection, subject := CellSubject(plan, plan.cells[0], metric), fingerprint)
+        ends, subject = (chain.revisions[0], chain.revisions[-1]), CellSubject(plan, plan.cells[0], metric)
+        paths = [str(Path(source.place).absolute()) for source in selection.sources if source.is_file]
+        files = WorkingFiles(chain.repository, ends, paths, ()) if isinstance(chain, Commits) else None
+        _start(bisection, subject, digest(name, ends, plan), files)
         bisection.search(chain)
         _name_compiler_pass(bisection, subject, chain)
     return bisection.result
@@ -77,7 +82,7 @@ def bisect_workload(
 
 def bisect_finding(store: Store, finding: Finding, request: BisectRequest, as_of: str | None = None) -> BisectResult:
     """Attaches the result to the finding. Reports show it from the run `as_of` on, which is the latest by default."""
-    if request.command or request.good or request.bad or request.package or request.recipe or request.kind:
+    if any((request.command, request.figure, request.good, request.bad, request.package, request.recipe, request.kind)):
         raise UserError("a finding names its own cell and ends. Leave out the command, --good, --bad and the like.")
     if not finding.regressions:
         raise UserError(f"finding {finding.id} no longer shows in the history, so there is nothing to search.")
@@ -106,9 +111,9 @@ def bisect_finding(store: Store, finding: Finding, request: BisectRequest, as_of
     return result
 
 
-def _start(bisection: Bisection, subject: CellSubject, fingerprint: str) -> None:
+def _start(bisection: Bisection, subject: CellSubject, fingerprint: str, files: WorkingFiles | None = None) -> None:
     """The device is held until the bisection ends."""
-    bisection.trials.start(subject, fingerprint)
+    bisection.trials.start(subject, fingerprint, files)
     device, indices = subject.cell.device, subject.plan.options.device_indices[:1]
     bisection.workspace.enter_context(turn(device, indices, bisection.say))
 

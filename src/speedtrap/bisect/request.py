@@ -40,6 +40,7 @@ class BisectRequest:
     good: str = ""
     bad: str = ""
     command: tuple[str, ...] = ()
+    figure: str | None = None
     repo: str | None = None
     package: str | None = None
     build: str | None = None
@@ -53,14 +54,22 @@ class BisectRequest:
             raise UserError("say what to search, with one of --repo DIR, --package NAME and --finding ID.")
         if not (self.good.strip() and self.bad.strip()):
             raise UserError("give both ends, with --good and --bad.")
-        if self.repo and (self.nightlies or self.source):
+        if self.repo and (self.source or (self.nightlies and not self.recipe)):
             raise UserError("--nightlies and --source go with --package.")
+        if self.figure and self.kind == "functional":
+            raise UserError("--figure goes with --type performance.")
         if self.package and self.recipe:
             raise UserError("--recipe goes with --repo. With --package torch, --source uses it already.")
         if self.package and self.build and not self.source:
             raise UserError("a package's versions need no --build. To build the commits between them, add --source.")
         if self.package and not re.fullmatch(r"\w[\w.-]*(\[[\w.,\s-]*\])?", self.package):
             raise UserError(f"--package takes a name, such as torch, and {self.package!r} is not one.")
+
+    def figure_pattern(self) -> re.Pattern[str] | None:
+        try:
+            return re.compile(self.figure, re.MULTILINE) if self.figure else None
+        except re.error as error:
+            raise UserError(f"--figure takes a regular expression, such as 'mean: (\\S+ ms)': {error}.") from None
 
     def chain(self, workspace: Workspace, python: Interpreter | None = None, device: str = "") -> Chain:
         """With `python`, each revision goes in front of that environment."""

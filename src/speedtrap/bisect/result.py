@@ -31,6 +31,10 @@ class BisectedChange:
     within: list[str] = field(default_factory=list)
     """The release, nightly or merge that it was narrowed from, widest first."""
     changed_with: list[str] = field(default_factory=list)
+    is_narrowed: bool = True
+    """False if every revision between the ends is still a suspect."""
+    likeliest: list[str] = field(default_factory=list)
+    """Those of the suspects that the runs so far point to, where some between them were measured."""
 
     @property
     def is_culprit(self) -> bool:

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Protocol
 
 from speedtrap.bisect.subjects.readings import TrialResult
-from speedtrap.bisect.workspace import Built, Ran, Workspace
+from speedtrap.bisect.subjects.working_files import WorkingFiles
+from speedtrap.bisect.workspace import Built, Ran, Workspace, digest
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import duration, plural
 from speedtrap.envs.builds import Builder, PreparedRevision
@@ -35,16 +36,18 @@ class Trials:
     def __init__(self, workspace: Workspace, say: Callable[[str], None], timeout_s: float | None) -> None:
         self._workspace, self._say, self._timeout_s = workspace, say, timeout_s
         self.subject: SearchSubject | None = None
+        self.files: WorkingFiles | None = None
+        self.needs_figure = False
         self.builds: dict[str, Built] = {}
         self.runs: list[Ran] = []
         self.interrupted = False
         self._ready: set[str] = set()
         self._waiting: defaultdict[str, deque[TrialResult]] = defaultdict(deque)
 
-    def start(self, subject: SearchSubject, fingerprint: str) -> None:
+    def start(self, subject: SearchSubject, fingerprint: str, files: WorkingFiles | None) -> None:
         """Once the inputs have been checked."""
-        self.subject = subject
-        for entry in self._workspace.resume(fingerprint):
+        self.subject, self.files = subject, files
+        for entry in self._workspace.resume(digest(fingerprint, files and files.contents())):
             self._note(entry)
             if isinstance(entry, Ran):
                 self._waiting[entry.revision].append(entry.reading)
@@ -64,6 +67,9 @@ class Trials:
     def build_cost(self) -> float:
         build_s = statistics.fmean(built.seconds for built in self.builds.values())
         return build_s / max(statistics.fmean(ran.seconds for ran in self.runs), 1e-3)
+
+    def describe(self, reading: TrialResult) -> str:
+        return "no figure" if self.needs_figure and reading.ending == "passed" and not reading.figure else str(reading)
 
     def peek(self, builder: Builder, revision: str) -> TrialResult:
         """The revision's next run, which `read` will give again."""
@@ -96,11 +102,13 @@ class Trials:
             self._check_budget()
             log, start, failure = self._workspace.log(revision), time.monotonic(), ""
             if not known:
-                log.unlink(missing_ok=True)
                 self._say(f"[build {len(self.builds) + 1}] {short(revision)}")
             append(log, f"=== build of {revision}")
             try:
                 builder.build(revision, log)
+                if self.files:
+                    with builder.use(revision) as prepared:
+                        self.files.copy_to(prepared.folder, revision)
                 self._ready.add(revision)
             except UserError as error:
                 append(log, str(error))
@@ -129,7 +137,7 @@ class Trials:
         if reading.ending == "timed out":
             self._check_budget()
         self._record(Ran(revision, seconds, reading))
-        append(log, f"=== {reading}")
+        append(log, f"=== {self.describe(reading)}")
         took = f", in {duration(seconds)}" if seconds >= 1 else ""
-        self._say(f"[run {number}] {short(revision)}: {reading}{took}")
+        self._say(f"[run {number}] {short(revision)}: {self.describe(reading)}{took}")
         return reading

@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import hashlib
 import math
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.envs.checkouts import short
 from speedtrap.system.disk import locked
 
+SUMMARY, RESULT = "summary.md", "result.json"
 _ABANDONED_S = 14 * 86400
 
 
@@ -41,32 +43,53 @@ def digest(*parts: object) -> str:
 class Workspace(contextlib.ExitStack):
     """`logs` stays. `scratch` holds the builds, and stays only while there is something to resume."""
 
-    def __init__(self, logs: Path, budget_s: float | None = None) -> None:
+    def __init__(self, logs: Path, budget_s: float | None, is_ours: bool) -> None:
+        """Unless the folder `is_ours`, only files that a search made there are ever replaced."""
         super().__init__()
-        self.logs = logs.absolute()
+        self.logs, self._is_ours = logs.absolute(), is_ours
+        self._made = self.logs / ".speedtrap-bisect"
         self.scratch = platformdirs.user_cache_path("speedtrap") / "bisect" / digest(self.logs.resolve())
         self.started = time.monotonic()
         self.deadline = self.started + (math.inf if budget_s is None else budget_s)
 
     def __enter__(self) -> Workspace:
         self.logs.mkdir(parents=True, exist_ok=True)
+        self._claim(SUMMARY, RESULT)
         try:
-            self.enter_context(locked(self.logs / ".speedtrap-bisect", fcntl.LOCK_EX | fcntl.LOCK_NB))
+            self.enter_context(locked(self._made, fcntl.LOCK_EX | fcntl.LOCK_NB))
         except BlockingIOError:
             raise UserError(f"another search is using {self.logs}. Wait for it, or give other --logs.") from None
         return self
+
+    def _names_made(self) -> list[str]:
+        return self._made.read_text().split() if self._made.exists() else []
+
+    def _claim(self, *names: str) -> None:
+        new = [name for name in names if name not in self._names_made()]
+        for path in (self.logs / name for name in new):
+            if os.path.lexists(path) and not self._is_ours:
+                raise UserError(
+                    f"{path} is not from a search, and would be overwritten. Move it, or give other --logs."
+                )
+        with self._made.open("a") as file:
+            file.writelines(f"{name}\n" for name in new)
 
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
     def log(self, revision: str) -> Path:
-        return self.logs / f"{short(revision)}.log"
+        self._claim(name := f"{short(revision)}.log")
+        return self.logs / name
 
     def resume(self, fingerprint: str) -> Iterator[Built | Ran]:
-        """What an unfinished search with the same inputs had done. Any other's builds are cleared away."""
+        """What an unfinished search with the same inputs had done. Any other's builds and logs are cleared away."""
         self._journal = self.logs / f".speedtrap-bisect-{fingerprint}"
         if not self._journal.exists():
             self.clear()
+            for log in self.logs.glob("*.log"):
+                if log.name in self._names_made():
+                    log.unlink()
+            self._made.write_text(f"{SUMMARY}\n{RESULT}\n")
             self._journal.touch()
         self.scratch.mkdir(0o700, parents=True, exist_ok=True)
         self.scratch.touch()
@@ -92,6 +115,6 @@ class Workspace(contextlib.ExitStack):
 
 def default_logs(store: Path, name: str) -> Path:
     """In the store, and out of git's sight, since the store may lie in the user's checkout."""
-    (folder := store / "bisect").mkdir(parents=True, exist_ok=True)
+    (folder := store / "bisect" / name).mkdir(parents=True, exist_ok=True)
     (folder / ".gitignore").write_text("*\n")
-    return folder / name
+    return folder

@@ -78,7 +78,8 @@ class CheckoutBuilder(Builder):
                 layer(home / "environment", self._installation, first=self._own_folders(revision))
             try:
                 with self.use(revision) as prepared:
-                    run_build(self._command, prepared.folder, prepared.variables, log, self._deadline)
+                    command = self._repository.redirect(self._command, prepared.folder)
+                    run_build(command, prepared.folder, prepared.variables, log, self._deadline)
             except UserError:
                 shutil.rmtree(home, ignore_errors=True)
                 raise
@@ -94,7 +95,12 @@ class CheckoutBuilder(Builder):
     @contextlib.contextmanager
     def use(self, revision: str) -> Iterator[PreparedRevision]:
         tree, private = self._tree(revision), Interpreter.at(self._scratch / revision / "environment")
-        python, variables, folders = Interpreter.find(self._python), unlocated_variables(), self._own_folders(revision)
+        python, folders = Interpreter.find(self._python), self._own_folders(revision)
+        # A home that is a repository still holds the user's caches.
+        variables = {
+            name: value if name == "HOME" else self._repository.redirect(value, tree)
+            for name, value in unlocated_variables().items()
+        }
         if self._python:
             variables = python.activated(variables)
         if private.prefix.exists():

@@ -15,6 +15,11 @@ from speedtrap.system.git import GitError, git
 
 _ALTERNATES = "objects/info/alternates"
 _CONFIG = "[include]\npath = {}\n[core]\nrepositoryformatversion = 1\nbare = false\n[extensions]\nobjectformat = {}\n"
+# What git-crypt and local attributes need. Git LFS finds its objects through the alternates.
+_SHARED = ("git-crypt", "info/attributes")
+PARTIAL = ".speedtrap-partial"
+"""Marks a folder that a checkout has only because a script was copied there."""
+_PATH_PARTS = r"""(?:/[^\0\s;&|()<>'":,]*)"""
 
 
 def short(revision: str) -> str:
@@ -54,6 +59,33 @@ class Repository:
                 f"unknown revision {revision!r} in {self.root}. Check its spelling, or run `{fetch}` there."
             ) from None
 
+    def place_of(self, path: str) -> Path | None:
+        """Relative to the root, if the path leads into the working copy."""
+        real = Path(os.path.realpath(self.root / os.path.expandvars(os.path.expanduser(path))))  # noqa: PTH111
+        return real.relative_to(self.root) if real.is_relative_to(self.root) else None
+
+    def tracks(self, place: Path) -> bool:
+        """The file, or any file in the folder."""
+        return bool(self.git("--literal-pathspecs", "ls-files", "--", str(place)))
+
+    def redirect(self, text: str, checkout: Path) -> str:
+        """Paths into the working copy lead into the checkout instead, or every commit would run the same files.
+
+        Those of what only the working copy has, such as data or a virtual environment, stay as they are.
+        """
+
+        def redirected(path: re.Match[str]) -> str:
+            if not (place := self.place_of(path[0])):
+                return path[0]
+            twin = checkout / place
+            if not ((os.path.lexists(twin) and not os.path.lexists(twin / PARTIAL)) or self.tracks(place)):
+                return path[0]
+            return f"{twin}/" if path[0].endswith("/") else str(twin)
+
+        # The root is spelt out, since it may hold spaces.
+        whole = rf"{re.escape(str(self.root))}(?![\w.-]){_PATH_PARTS}*|(?:~|\$HOME|\$\{{HOME\}})?{_PATH_PARTS}+"
+        return re.sub(rf"(?:(?<![\w./~}})-])|(?<=-[IL]))(?:{whole})", redirected, text)
+
     def check_out(self, commit: str, folder: Path, submodules: bool = True) -> None:
         """Make `folder` a checkout of the commit. It may be one of another commit already."""
         if not (folder / ".git" / _ALTERNATES).exists():
@@ -68,15 +100,19 @@ class Repository:
         `git clone --shared` fails where CI needs it: of a shallow repository it copies the branches and loses other
         commits, and it refuses one that only `safe.directory` lets us read.
         """
-        for part in ("refs", "objects/info"):
+        for part in ("refs", "info", "objects/info"):
             (folder / ".git" / part).mkdir(parents=True, exist_ok=True)
+        for name in _SHARED:
+            with contextlib.suppress(FileExistsError):
+                if (self.git_dir / name).exists():
+                    (folder / ".git" / name).symlink_to(self.git_dir / name)
         for name, content in self._borrowers_files.items():
             (folder / ".git" / name).write_bytes(os.fsencode(content))
 
     @functools.cached_property
     def _borrowers_files(self) -> dict[str, str]:
         """As gitrepository-layout(5) has them. Worked out once, since a search makes many checkouts."""
-        # Its configuration names the origin, for submodules and for a partial clone's missing files.
+        # Its configuration has the filters that make the files, and the origin, for submodules and partial clones.
         own = json.dumps(str(self.git_dir / "config"), ensure_ascii=False)
         config = _CONFIG.format(own, self.git("rev-parse", "--show-object-format"))
         files = {"HEAD": "ref: refs/heads/none\n", "config": config}

@@ -84,9 +84,13 @@ def _ends_of(file: IO[bytes]) -> str:
     return ends_of(without_secrets((content + file.read()).decode(errors="replace")), _KEPT_BYTES)
 
 
+def plain(output: str) -> str:
+    """Without colours."""
+    return re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", output)
+
+
 def _lines(output: str) -> list[str]:
-    plain = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", output)
-    return [line.strip()[:LONGEST_LINE] for line in plain.splitlines() if line.strip()]
+    return [line.strip()[:LONGEST_LINE] for line in plain(output).splitlines() if line.strip()]
 
 
 def last_line(output: str) -> str:

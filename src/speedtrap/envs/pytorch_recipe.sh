@@ -23,6 +23,34 @@ if [ -n "${SPEEDTRAP_CPU:-}" ]; then
     export USE_CUDA="${USE_CUDA:-0}" USE_ROCM="${USE_ROCM:-0}" USE_XPU="${USE_XPU:-0}"
 fi
 
+# The wheel asks for the Triton that this commit pins, as PyTorch's nightlies do. It has had several names.
+case " ${SPEEDTRAP_WITH:-} " in *triton*) has_triton=1 ;; *) has_triton="${SPEEDTRAP_CPU:-}" ;; esac
+if [ -z "$has_triton" ] && [ -f .ci/docker/triton_version.txt ]; then
+    pin="$(cat .ci/docker/triton_version.txt)+git$(cut -c1-8 .ci/docker/ci_commit_pins/triton.txt)"
+    suffix=
+    if [ "${USE_ROCM:-}" = 1 ] || { [ -e /dev/kfd ] && [ ! -e /dev/nvidiactl ]; }; then suffix=-rocm; fi
+    for name in "triton$suffix" "pytorch-triton$suffix" ""; do
+        if [ -z "$name" ]; then
+            echo "error: no index has Triton $pin, which this commit pins." \
+                "Give PyTorch's index with --nightlies, or one Triton for all commits with --with triton==VERSION." >&2
+            exit 1
+        fi
+        echo "$name==$pin" | "$UV" pip compile --quiet --no-deps - >/dev/null 2>&1 && break
+    done
+    others="${PYTORCH_EXTRA_INSTALL_REQUIREMENTS:-}"
+    export PYTORCH_EXTRA_INSTALL_REQUIREMENTS="${others:+$others | }$name==$pin"
+fi
+
+# PyTorch's wheels for x86 have MKL linked in, and without it Inductor lowers matrix products in another way.
+# With BLAS set, a build that cannot find it fails.
+if [ "$(uname -sm)" = "Linux x86_64" ] && [ "${BLAS:-MKL}" = MKL ]; then
+    mkl="$(sed -n 's/^MKL_VERSION=\([0-9.]*\)$/==\1/p' .ci/docker/common/install_mkl.sh 2>/dev/null || true)"
+    "$UV" pip install --quiet --no-deps "mkl-static$mkl" "mkl-include$mkl"
+    export BLAS=MKL USE_STATIC_MKL=1
+    export CMAKE_INCLUDE_PATH="$VIRTUAL_ENV/include${CMAKE_INCLUDE_PATH:+:$CMAKE_INCLUDE_PATH}"
+    export CMAKE_LIBRARY_PATH="$VIRTUAL_ENV/lib${CMAKE_LIBRARY_PATH:+:$CMAKE_LIBRARY_PATH}"
+fi
+
 git submodule --quiet foreach --recursive git clean -ffdxq
 # Older commits have only the second file, and leave out the tools.
 [ -f requirements-build.txt ] && requirements=requirements-build.txt || requirements=requirements.txt

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from speedtrap.envs.builds import Builder
 
@@ -24,6 +24,11 @@ class Chain(ABC):
         older, newer = (bad, good) if bad <= self.oldest else (good, bad)
         return self.revisions[older], self.revisions[newer]
 
+    def part(self, good: int, bad: int) -> Chain:
+        return replace(
+            self, revisions=self.revisions[good : bad + 1], oldest=min(max(self.oldest - good, 0), bad - good)
+        )
+
     @abstractmethod
     def suspects(self, good: int, bad: int) -> list[str]:
         """Every revision that may have made these two differ, oldest first."""
@@ -31,6 +36,10 @@ class Chain(ABC):
     @abstractmethod
     def inside(self, good: int, bad: int) -> list[Chain]:
         """Finer chains that a step between these two may lie in."""
+
+    def caveat(self, good: int, bad: int) -> str:
+        """What the user should know before a step between these two is narrowed."""
+        return ""
 
     def title(self, revision: str) -> str:
         return ""

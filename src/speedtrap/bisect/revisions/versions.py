@@ -16,6 +16,7 @@ from speedtrap.envs.installs import ReleaseBuilder, WheelBuilder
 _GIT_VERSION = re.compile(r"""^_*git_(?:version|revision)_*\s*(?::[^=]+)?=\s*["']([0-9a-f]{7,64})["']""", re.MULTILINE)
 # A PyTorch nightly is built from a commit that is not on main, and whose subject names the one that is.
 _NIGHTLY_SUBJECT = re.compile(r"nightly release \(([0-9a-f]{40})\)")
+_KEPT = " PyTorch's keeps only about the last 60."
 
 
 @dataclass
@@ -64,6 +65,15 @@ class Versions(Chain):
         ends = [self._commit_of(str(version), repository) for version in (first, last)]
         return [Commits.between(repository, self.source, *ends)]
 
+    def caveat(self, good: int, bad: int) -> str:
+        older, newer = map(Version, self.in_order(good, bad))
+        has_nightlies = any(older < version < newer for version in self.nightlies)
+        has_nightlies |= any(Version(revision).is_devrelease for revision in self.revisions[good + 1 : bad])
+        if has_nightlies or older.is_devrelease or not self.builder.environments.indexes.added:
+            return ""
+        missing = f"The index has no nightly between {older} and {newer}.{_KEPT}"
+        return f"{missing} All the commits in between are searched, by building them." if self.source else missing
+
     def title(self, revision: str) -> str:
         if not (version := Version(revision)).is_devrelease:
             return f"{self.builder.package} release"
@@ -97,5 +107,5 @@ def _on_offer(builder: ReleaseBuilder, text: str) -> Version:
         raise UserError(
             f"there is no package {package!r} on the index. Check its name, and pip's or uv's settings and login."
         )
-    hint = " For a nightly, give its index with --nightlies." if wanted.is_devrelease else ""
+    hint = f" For a nightly, give its index with --nightlies.{_KEPT}" if wanted.is_devrelease else ""
     raise UserError(f"unknown version of {package} {text!r}. Did you mean {nearest.public!r}?{hint}")

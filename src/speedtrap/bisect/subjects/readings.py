@@ -21,6 +21,7 @@ _PER_STEP = re.compile(r"/(it|iter|iteration|step|op|call|run|token|batch)$")
 _PREFIXES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 # Paths, addresses, hashes and counts differ between two occurrences of one error.
 _INCIDENTAL = re.compile(r"\S*/\S*|\w*\d\w*")
+_EXCEPTION_NAME = re.compile(r"(?:\w+\.)*(\w+)(?::|$)")
 _LARGEST = 1e200
 
 
@@ -62,6 +63,11 @@ class TrialResult:
     def is_same_failure(self, other: TrialResult) -> bool:
         ours, theirs = (re.findall(r"\w+", _INCIDENTAL.sub("", result.line)) for result in (self, other))
         return self.kind == other.kind and difflib.SequenceMatcher(None, ours, theirs).ratio() > 0.75
+
+    def is_same_exception(self, other: TrialResult) -> bool:
+        """Whatever its message, and whichever module it is in."""
+        ours, theirs = (_EXCEPTION_NAME.match(result.line) for result in (self, other))
+        return self.kind == other.kind and bool(ours and theirs and ours[1] == theirs[1])
 
 
 def read_figure(line: str) -> Quantity | None:

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     type=click.Choice(["performance", "functional"], case_sensitive=False),
     help="Go by the figure on the last line of output, or by the exit code.  [default: by what the ends print]",
 )
+@click.option("--figure", metavar="REGEX", help="The figure is in this pattern's group, where it last matches.")
 @click.option(
     "--threshold",
     "threshold_percent",

@@ -9,6 +9,7 @@ import msgspec
 
 from speedtrap.bisect import messages
 from speedtrap.bisect.result import BisectedChange, BisectResult
+from speedtrap.bisect.workspace import RESULT, SUMMARY
 from speedtrap.core.text import duration, format_ratio, listed, plural
 from speedtrap.envs.checkouts import short
 from speedtrap.report.render import document as doc
@@ -19,12 +20,13 @@ _MOST_SUSPECTS = 20
 
 
 def write_files(result: BisectResult) -> None:
-    Path(result.logs, "result.json").write_bytes(msgspec.json.encode(result) + b"\n")
-    Path(result.logs, "summary.md").write_bytes(to_markdown(blocks(result)).encode(errors="replace"))
+    Path(result.logs, RESULT).write_bytes(msgspec.json.encode(result) + b"\n")
+    Path(result.logs, SUMMARY).write_bytes(to_markdown(blocks(result)).encode(errors="replace"))
 
 
 def blocks(result: BisectResult, with_runs: bool = True) -> list[doc.Block]:
-    made: list[doc.Block] = [doc.Heading(f"Bisection: {_HEADINGS[result.verdict]}")]
+    is_narrowed = all(change.is_narrowed for change in result.changes)
+    made: list[doc.Block] = [doc.Heading(f"Bisection: {_HEADINGS[result.verdict] if is_narrowed else 'not narrowed'}")]
     if result.good:
         good, bad = doc.Mono(short(result.good)), doc.Mono(short(result.bad))
         made.append(doc.Paragraph([doc.Mono(result.subject), " from ", good, " (good) to ", bad, " (bad)"]))
@@ -33,7 +35,8 @@ def blocks(result: BisectResult, with_runs: bool = True) -> list[doc.Block]:
     if not result.changes:
         made.append(doc.Paragraph(result.message[:1].upper() + result.message[1:]))
     made += [doc.Paragraph(note) for note in (result.compiler_pass, *result.notes) if note]
-    if with_runs and result.tried:
+    # Without an answer, the figures are all that a reader has.
+    if result.tried and (with_runs or result.verdict in ("range", "inconclusive")):
         rows: list[list[doc.Span]] = [
             [doc.Mono(short(tried.revision)), tried.result, str(tried.runs)] for tried in result.tried
         ]

@@ -1,0 +1,141 @@
+"""Each commit is measured on its own files, and the user's are left alone."""
+
+import os
+import shutil
+import sys
+
+import pytest
+from repositories import Repo, bisect, git, invoke, linear, snapshot
+
+pytestmark = pytest.mark.slow
+
+FIGURES = ["echo 10 ms", "echo 15 ms", "echo 15 ms"]
+BESIDE = '#!/bin/sh\nsh "$(dirname "$0")/run"'
+
+
+def history(cli, folder="repo", **constant):
+    repo = Repo(cli.folder / folder)
+    for script in FIGURES:
+        repo.commit({"run": script} | constant)
+    return repo.folder, repo.write()
+
+
+def search(cli, repo, *arguments, **options):
+    return bisect(cli, "--repo", repo, "--good", "main~2", "--bad", "main", *arguments, **options)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["sh", "{repo}/run"],
+        ["{repo}/tracked.sh"],
+        ["sh", "{repo}/untracked.sh"],
+        ["{repo}/untracked"],
+        ["cd {repo} && sh run"],
+        ["sh", "-c", "cd '{repo}/' && sh run"],
+        ["cd ~/repo && sh run"],
+        ['cd "$HOME/link" && sh run'],
+        ['cd "$WORKSPACE" && sh run'],
+        ["tracked.sh"],
+    ],
+    ids=" ".join,
+)
+def test_a_path_into_the_working_copy_leads_into_each_checkout(cli, words):
+    repo, commits = history(cli, **{"tracked.sh": BESIDE})
+    for name in ("untracked.sh", "untracked"):
+        shutil.copy(repo / "tracked.sh", repo / name)
+    (cli.folder / "link").symlink_to(repo)
+    variables = {"HOME": str(cli.folder), "WORKSPACE": str(repo), "PATH": f"{repo}:{os.environ['PATH']}"}
+    before, command = snapshot(repo), [word.format(repo=repo) for word in words]
+    # With a build, since without one the program would be looked for at once.
+    assert search(cli, repo, "--build", "true", "--", *command, env=variables)["culprits"] == [commits[1]]
+    assert snapshot(repo) == before
+
+
+def test_a_build_and_its_products_are_each_checkouts_own_and_untracked_data_stays(cli):
+    repo, commits = history(cli, "my repo")
+    (repo / "made").write_text("echo 15 ms")
+    (repo / "local").mkdir()
+    (repo / "local/data").touch()
+    (repo / "local/bench.sh").write_text('[ -e "$1/data" ] && sh "$2"')
+    before, build = snapshot(repo), f"cd '{repo}' && cp run made"
+    result = search(cli, repo, "--build", build, "--", "sh", repo / "local/bench.sh", repo / "local", repo / "made")
+    assert result["culprits"] == [commits[1]]
+    assert snapshot(repo) == before
+
+
+def test_uncommitted_edits_of_a_named_script_go_along(cli):
+    repo, commits = history(cli, **{"bench.sh": "echo 1 ms"})
+    (repo / "bench.sh").write_text("sh run\n")
+    assert search(cli, repo, "--", "sh", "bench.sh")["culprits"] == [commits[1]]
+
+
+def test_edits_do_not_hide_the_scripts_own_history(cli):
+    commits = linear(repo := cli.folder / "repo", [f"cost={cost}\n\n\necho 1 ms" for cost in (10, 15, 15)])
+    (repo / "run").write_text("cost=15\n\n\necho $cost ms\n")
+    before = snapshot(repo)
+    assert search(cli, repo, "--", "sh", "run")["culprits"] == [commits[1]]
+    assert snapshot(repo) == before
+
+
+def test_ends_that_agree_on_the_wrong_files_are_not_called_unchanged(cli):
+    made = Repo(repo := cli.folder / "repo")
+    for figure in (10, 15, 15):
+        made.commit({"run": f"echo {figure} ms", "bench.py": f"print({figure})", "edited": f"echo 1 ms # {figure}"})
+    made.write()
+    (repo / "edited").write_text("sh run")
+    (cli.folder / "outside.sh").write_text(f"cd {repo}; sh run")
+    shutil.copy(shutil.which("true"), repo / "compiled")
+    for command, said in [
+        (["sh", cli.folder / "outside.sh"], "names files of the working copy"),
+        ([sys.executable, "-S", repo / "bench.py"], "both ran today's bench.py"),
+        (["sh", "edited"], "edits of edited conflict"),
+        ([repo / "compiled"], "Have --build make it"),
+    ]:
+        result = search(cli, repo, "--", *command, code=2)
+        assert result["verdict"] == "inconclusive"
+        assert said in result["message"]
+
+
+@pytest.mark.parametrize("tool", ["sed", "git-crypt", "git-lfs"])
+def test_the_repositorys_own_filters_make_the_files(cli, tool):
+    if not shutil.which(tool):
+        pytest.skip(f"needs {tool}")
+    linear(repo := cli.folder / "repo", ["grep -qx slow setting && echo 15 ms || echo 10 ms"])
+    if tool == "sed":
+        git(repo, "config", "filter.sed.clean", "sed s/^/stored:/")
+        git(repo, "config", "filter.sed.smudge", "sed s/^stored://")
+        (repo / ".git/info/attributes").write_text("setting filter=sed")
+    else:
+        git(repo, *(["crypt", "init"] if tool == "git-crypt" else ["lfs", "install", "--local"]))
+        (repo / ".gitattributes").write_text(f"setting filter={'lfs' if tool == 'git-lfs' else tool}")
+    for setting in ("fast", "slow", "slow"):
+        (repo / "setting").write_text(f"{setting}\n")
+        git(repo, "add", ".")
+        git(repo, "commit", "--quiet", "--allow-empty", "--message", setting)
+    before = snapshot(repo)
+    assert search(cli, repo, "--", "sh", "run")["culprits"] == [git(repo, "rev-parse", "main~1")]
+    assert snapshot(repo) == before
+
+
+@pytest.mark.parametrize("name", ["summary.md", "result.json", "{good}.log"])
+def test_no_file_of_the_users_is_overwritten_by_the_logs(cli, name):
+    repo, commits = history(cli)
+    (logs := cli.folder / "out").mkdir()
+    mine = [logs / name.format(good=commits[0][:10]), logs / "journal.jsonl", logs / "build.log"]
+    for file in mine:
+        file.write_text("mine")
+    arguments = ["--repo", repo, "--good", "main~2", "--bad", "main", "--logs", logs, "--", "sh", "run"]
+    assert "would be overwritten" in invoke(cli, *arguments, code=2).stderr
+    assert {file.read_text() for file in mine} == {"mine"}
+    mine.pop(0).unlink()
+    assert [bisect(cli, *arguments)["verdict"] for _ in range(2)] == ["found", "found"]
+    assert {file.read_text() for file in mine} == {"mine"}
+    assert (logs / f"{commits[0][:10]}.log").read_text().count("=== run 1\n") == 1
+
+
+def test_a_folder_of_the_users_in_the_store_keeps_its_ignore_file(cli):
+    (cli.store / "bisect").mkdir(parents=True)
+    (cli.store / "bisect/.gitignore").write_text("mine")
+    search(cli, history(cli)[0], "--", "sh", "run")
+    assert (cli.store / "bisect/.gitignore").read_text() == "mine"

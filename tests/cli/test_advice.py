@@ -232,13 +232,20 @@ def test_a_cell_that_an_import_lacks(terminal):
     assert "day_003" in terminal.follow("report/advice.py: show", terminal("speedtrap report"))
 
 
+@pytest.mark.slow
+def test_settings_for_a_project_without_workloads(terminal):
+    (terminal.folder / "models.py").unlink()
+    terminal("speedtrap init")
+    assert "micro" in terminal.follow("automation/starter.py: list", (terminal.folder / "speedtrap.toml").read_text())
+
+
 @pytest.mark.compiles
 def test_setting_up_a_schedule(terminal):
     said = terminal("speedtrap init")
     settings = terminal.folder / "speedtrap.toml"
     starter = settings.read_text()
-    assert "micro" in terminal.follow("automation/starter.toml: list", starter)
-    assert "timm_models" in terminal.follow("automation/starter.toml: run", starter, "--device cpu")
+    assert "cudagraphs" in terminal.follow("automation/starter.py: list", starter)
+    assert "models" in terminal.follow("automation/starter.toml: run", starter, "--device cpu")
     terminal.follow("automation/starter.toml: workflows", starter)
     terminal.follow("cli/automate/init.py: workflows", said)
     settings.write_text(f'{TINY_PLANS}python = "{PYTHON_UNDER_TEST}"')

@@ -11,7 +11,7 @@ import numpy as np
 
 from speedtrap.analysis.detect.change_points import LEAST_SIZE, steps_of
 from speedtrap.analysis.detect.series_batches import value_of
-from speedtrap.analysis.detect.tracker import PERSISTS, Step
+from speedtrap.analysis.detect.tracker import PERSISTS, REVIEW, Step
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import SPEED, ratio_of
 
@@ -45,14 +45,16 @@ def _as_array(values: Iterable[float | None]) -> Floats:
 def _in_hindsight(steps: list[Step], threshold: float) -> list[tuple[int, float, float]]:
     """Findings keep what they once confirmed. Here a spike, or a modest rise that did not hold, is left out."""
     kept: list[tuple[int, float, float]] = []
-    for previous, step in zip([None, *steps], steps, strict=False):
-        is_spike = previous is not None and step.start - previous.start < PERSISTS
-        if previous and kept and step.is_return and (is_spike or abs(previous.size) < threshold):
-            kept.pop()
-        elif kept and is_spike:
-            kept[-1] = (*kept[-1][:2], step.after)
-        elif step.confirmed is not None or step.start < PERSISTS:
+    for step in steps:
+        lasted = step.start - (kept[-1][0] if kept else 0)
+        if step.confirmed is None:
+            # The first few points can confirm nothing, so there the threshold alone decides.
+            kept += [(step.start, step.before, step.after)] if step.start < PERSISTS else []
+        elif lasted >= PERSISTS and not (step.is_return and lasted < REVIEW and abs(step.size) < threshold):
             kept.append((step.start, step.before, step.after))
+        elif kept:
+            start, before, _ = kept.pop()
+            kept += [] if step.is_return else [(start, before, step.after)]
     return kept
 
 

@@ -20,24 +20,27 @@ SIZE, NOISES = 0.018, 1.5
 """A step must be this large, in both measures."""
 PLAIN_NOISES = 3.5
 """A slighter one counts if it is this large."""
+SIZE_DOUBT = 0.5
+"""Standard errors by which it must pass that. It is measured again each night, and would otherwise pass by luck."""
 LARGE = 2.5
 """A change of this many thresholds may be confirmed, or undone, by one point."""
-PERSISTS, SETTLES = 3, 5
-"""The points that a sizeable step needs, and that any other does. No suspect waits for more."""
-SIZEABLE, DOUBLING = 0.08, math.log(2)
-# Expected false alarms in a run, over all its series. One on a third night is gone the next, so costs less.
-ODDS, THIRD_NIGHT_ODDS, SUSPECT_ODDS = 0.0003, 0.01, 0.5
+PERSISTS, SETTLES, REVIEW = 3, 5, 8
+"""The points that a sizeable step needs, that any other does, and that a slight one does."""
+SIZEABLE, HUGE = 0.08, 0.4
+ODDS, THIRD_NIGHT_ODDS, SUSPECT_ODDS = 0.0002, 0.01, 0.5
+"""False alarms to expect in a run, over all its series. One on a third night is gone the next, so it costs less."""
 FEWEST_SERIES = 300
 """Real noise comes in spells, which the odds know nothing of, so a small store is held to those of a larger one."""
-SIZE_DOUBT = 0.5
-"""Standard errors by which a step must pass its least size. It is measured again each night, and would pass by luck."""
 NEAR = 0.85
 """An earlier point is a precedent if it came this near."""
+WILDEST = 40
+"""Beyond so many times the noise, a stray that is larger may raise more doubt, but confirms no sooner."""
 SPARED = 5
 """One new point in so many may fall short."""
-REVIEW = 8
-"""For so many points after it was confirmed, a step may be undone on less evidence."""
+SLOPE_LEEWAY = 4
+"""In noises. A step's start was picked to fit, so two levels fit a slope somewhat better than they should."""
 ALARM = 3.5
+"""The cumulative sum at which a step is worth weighing. It only saves time."""
 REACH, MEMORY = 64, 200
 """How many points back a step may begin, and how many of a level are kept."""
 LEAST_NOISE = 0.0004
@@ -137,7 +140,7 @@ class Tracker:
                 break
         return start
 
-    def _chance(self, strays: list[float], usual: list[float], level: float, side: int) -> float:
+    def _chance(self, strays: list[float], usual: list[float], level: float, side: int, wildest: float) -> float:
         """That noise alone puts points as far from `level` as these, going by how often it has. Both are sorted."""
         residuals, count, chance = self._residuals, len(strays), 1.0
         # The residuals are from other levels, and this one is known only so well.
@@ -150,20 +153,21 @@ class Tracker:
                 precedents = known - bisect_left(usual, level + line) - bisect_left(residuals, line - doubt)
             else:
                 precedents = bisect_right(usual, level - line) + bisect_right(residuals, doubt - line)
-            chance = min(chance, chance_of_strays(count - spared, count, precedents, known, line / self._noise))
+            noises = min(line / self._noise, wildest)
+            chance = min(chance, chance_of_strays(count - spared, count, precedents, known, noises))
         return chance
 
-    def _weigh(self, start: int, now: int, side: int) -> tuple[Step, float] | None:
+    def _weigh(self, start: int, now: int, side: int, wildest: float = math.inf) -> tuple[Step, float] | None:
         """A step with its chance, if it is large enough to tell."""
         old, new, noise = self._level_until(start), sorted(self.points[start : now + 1]), self._noise
         before, after = median(old), median(new)
         least = min(max(self._size, NOISES * noise), max(self.least, PLAIN_NOISES * noise))
         if side * (after - before) < least + SIZE_DOUBT * noise * math.sqrt(1 / len(old) + 1 / len(new)):
             return None
-        chance = self._chance(new, old, before, side)
+        chance = self._chance(new, old, before, side, wildest)
         if len(old) < len(new):
             # The fewer points may be the strays, however many follow them.
-            chance = max(chance, self._chance(old, new, after, -side))
+            chance = max(chance, self._chance(old, new, after, -side, wildest))
         return Step(start, before, after, noise), chance
 
     def _is_sure(self, step: Step, chance: float, now: int, cue: Cue) -> bool:
@@ -171,13 +175,13 @@ class Tracker:
         is_unheard_of = cue is Cue.UNHEARD_OF and size >= self.unheard_of[now]
         alarms = chance * max(self.series_in_run[now], FEWEST_SERIES)
         if count >= SETTLES:
-            return alarms <= ODDS or is_unheard_of or cue is Cue.SHARED
+            return (alarms <= ODDS and (count >= REVIEW or size >= self._size)) or is_unheard_of or cue is Cue.SHARED
         if step.start in self.disturbed:
             return False
         if (is_unheard_of and step.start >= PERSISTS) or (cue is Cue.SHARED and size >= self.threshold):
             return True
-        # A series that doubles for a night has fallen back to a slow path, and tends to do just that again.
-        odds = THIRD_NIGHT_ODDS if count == PERSISTS and size < DOUBLING else ODDS
+        # Huge spikes come back at just the same height, so three in a row say less.
+        odds = THIRD_NIGHT_ODDS if count == PERSISTS and size < HUGE else ODDS
         return count >= PERSISTS and size >= min(SIZEABLE, self.threshold) and alarms <= odds
 
     def _step(self, since: int, now: int, level: float, side: int, cue: Cue) -> Step | None:
@@ -190,12 +194,13 @@ class Tracker:
             cue = Cue.NONE
             if now + 1 - start < PERSISTS:
                 return None
-        weighed = self._weigh(start, now, side)
+        weighed = self._weigh(start, now, side, WILDEST)
         return weighed[0] if weighed and self._is_sure(*weighed, now, cue) else None
 
     def _return(self, last: Step, now: int) -> Step | None:
         """Going back is one guess rather than one of thousands, so while a step is new it needs less evidence."""
         assert last.confirmed is not None
+        band = max(min(self.threshold, abs(last.size) / 5), PLAIN_NOISES * self._noise)
         if now == last.confirmed + REVIEW:
             # Unlike the points that confirmed it, these were not picked for lying far out.
             fresh = median(sorted(self.points[last.confirmed + 1 : now + 1]))
@@ -204,30 +209,31 @@ class Tracker:
                 return None
         else:
             count = 1 if abs(last.size) >= LARGE * self.threshold or now - last.start == PERSISTS else 2
-            near = min(abs(last.size) / 2 - self._noise, max(self.threshold, PLAIN_NOISES * self._noise))
+            near = min(abs(last.size) / 2 - self._noise / 2, band)
             is_back = abs(self.points[now] - last.before) < near > abs(self.points[now + 1 - count] - last.before)
             if last.is_return or not is_back or now + 1 - count - last.start >= REVIEW:
                 return None
         start = self._locate(now, last.first_after, last.before)
         after = median(sorted(self.points[start : now + 1]))
         step = Step(start, median(self._level_until(start)), after, self._noise, is_return=True)
-        is_near = abs(after - last.before) < max(self.threshold, PLAIN_NOISES * self._noise)
-        return step if is_near and step.size * last.size < 0 else None
+        return step if abs(after - last.before) < band and step.size * last.size < 0 else None
 
-    def _is_slope(self, first: int, step: Step, now: int) -> bool:
+    def _goes_on(self, step: Step, now: int) -> bool:
+        """Whether it is more of the last step: a slope fits their points about as well as two levels do."""
+        if not self._steps or step.size * (last := self._steps[-1]).size < 0:
+            return False
+        first = max(last.start, step.start - MEMORY)
         points, middle = self.points[first : now + 1], (step.start - 1 - first) / 2
         slope, levels = 2 * step.size / len(points), [step.before] * (step.start - first)
         levels += [step.first_after] * (len(points) - len(levels))
         line = (step.before + slope * (place - middle) for place in range(len(points)))
-        return sum(map(abs, map(sub, points, line))) < sum(map(abs, map(sub, points, levels)))
+        worse_by = sum(map(abs, map(sub, points, line))) - sum(map(abs, map(sub, points, levels)))
+        return bool(worse_by < (2 if last.is_gradual else 1) * SLOPE_LEEWAY * self._noise)
 
     def _take(self, step: Step, now: int) -> None:
-        step.confirmed = now
+        step.confirmed, step.is_gradual = now, self._goes_on(step, now)
         if self._steps:
-            last = self._steps[-1]
-            last.after = step.before
-            if step.size * last.size > 0 and abs(step.size) < self.threshold:
-                step.is_gradual = self._is_slope(max(last.start, step.start - MEMORY), step, now)
+            self._steps[-1].after = step.before
         if step.is_return:
             # The old level goes on, and the points that left it are precedents.
             self._first, self._residuals = self._before_last_step
@@ -298,7 +304,7 @@ class Tracker:
         step, chance = weighed
         if start < SETTLES:
             return step if abs(step.size) >= self.threshold else None
-        is_plain = abs(step.size) >= PLAIN_NOISES * self._noise
+        is_plain = abs(step.size) >= PLAIN_NOISES * self._noise and not self._goes_on(step, now)
         return step if is_plain and chance * self.series_in_run[now] <= SUSPECT_ODDS else None
 
     def follow(self, cues: Mapping[int, Cue], has_just_moved: bool) -> list[Step]:

@@ -129,6 +129,7 @@ def time_store(path: Path) -> None:
     count = "sum(len(s.values) - s.values.count(None) for s in speedtrap.Store(sys.argv[1]).series())"
     scan = f"import speedtrap, sys; print(f'{{{count}:,}} values', file=sys.stderr)"
     report_process("read every series", [sys.executable, "-c", scan, path])
+    report_process("speedtrap findings", [*command, "findings"])
     report_process("speedtrap show all WORKLOAD", [*command, "show", "all", MODELS[0], "--config", "dynamic"])
     with tempfile.TemporaryDirectory() as scratch:
         if runs[0].imported:

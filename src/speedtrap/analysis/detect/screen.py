@@ -19,10 +19,10 @@ WINDOW = 16
 _LEAST_GAP = 0.0005
 # For a bell curve, the standard deviation over the geometric mean of the differences between neighbours.
 _GAPS_TO_NOISE = 1.33
-# By how many of the last points are summed: the score that about one night in ten thousand reaches by chance.
-_BOUNDS = {3: 2.4, 6: 3.5, 12: 4.4}
-_BLOCKS_BACK = (2, 4, 8)
-_DRIFT_NOISES = 1.7
+# By how many of the last points are summed: the score that about one point in a thousand reaches by chance.
+BOUNDS = {3: 2.55, 6: 3.8, 12: 4.8}
+BLOCKS_BACK = (2, 4, 8)
+_DRIFT_NOISES = 2
 _JUMP_NOISES = 5
 
 
@@ -59,11 +59,12 @@ def _padded(rows: _Array, width: int, filler: float) -> _Array:
 
 
 def _noise(gaps: _Array) -> _Array:
-    """The geometric mean is hardly moved by a spike or a step. It is too low at first, which only costs time."""
-    logs = np.log(np.fmax(gaps, _LEAST_GAP))
-    for width in (1, 2, 4, 8):
-        logs = _sums(logs, width)
-    return np.exp(logs / WINDOW + np.float32(np.log(_GAPS_TO_NOISE)))
+    """Before each point, from the geometric mean of the last 32 gaps, which a spike or a step hardly moves."""
+    sums = _padded(np.log(np.fmax(gaps[:, 1:-1] / np.float32(_LEAST_GAP), 1)), 2 * WINDOW + 1, 0)
+    for width in (1, 2, 4, 8, 16):
+        sums = _sums(sums, width)
+    counts = np.arange(-1, gaps.shape[1] - 1, dtype=np.float32).clip(1, 2 * WINDOW)
+    return np.exp(sums / counts) * np.float32(_LEAST_GAP * _GAPS_TO_NOISE)
 
 
 def _is_off(padded: _Array, margin: _Array) -> _Array:
@@ -76,20 +77,20 @@ def _is_off(padded: _Array, margin: _Array) -> _Array:
     scores[:, 12 : 11 + WINDOW] *= WINDOW / np.arange(1, min(width, WINDOW), dtype=np.float32)
     three = _sums(scores, 1)[:, 1:] + scores[:, :-2]
     six = _sums(three, 3)
-    is_off = np.abs(_sums(six, 6)) > _BOUNDS[12] * WINDOW
-    is_off |= np.abs(six[:, 6:]) > _BOUNDS[6] * WINDOW
-    is_off |= np.abs(three[:, 9:]) > _BOUNDS[3] * WINDOW
+    is_off = np.abs(_sums(six, 6)) > BOUNDS[12] * WINDOW
+    is_off |= np.abs(six[:, 6:]) > BOUNDS[6] * WINDOW
+    is_off |= np.abs(three[:, 9:]) > BOUNDS[3] * WINDOW
     return is_off
 
 
 def _mark_drift(cues: _Array, rows: _Array, noise: _Array, least: _Array) -> None:
     """A slope too gentle to show within a window shows between the medians of windows that lie far apart."""
-    if (blocks := rows.shape[1] // WINDOW) <= _BLOCKS_BACK[0]:
+    if (blocks := rows.shape[1] // WINDOW) <= BLOCKS_BACK[0]:
         return
     medians = np.sort(rows[:, : blocks * WINDOW].reshape(len(rows), blocks, WINDOW))[..., WINDOW // 2]
     ends = np.s_[:, WINDOW - 1 :: WINDOW]
     halves = np.maximum(_DRIFT_NOISES * noise[ends], least) / 2
-    for back in _BLOCKS_BACK:
+    for back in BLOCKS_BACK:
         cues[ends][:, back:][np.abs(medians[:, back:] - medians[:, :-back]) > _sums(halves, back)] = Cue.DRIFTED
 
 
@@ -104,13 +105,11 @@ def _jumps(batch: Batch, gaps: _Array, least: _Array) -> Jumps:
 def screen(batch: Batch, least: _Array, thresholds: _Array) -> Screened:
     """`least` is the smallest change that matters in each row."""
     padded, least = _padded(batch.logs, WINDOW + 1, np.nan), least[:, None].astype(np.float32)
-    gaps = np.abs(padded[:, 1:] - padded[:, :-1])
-    noise = _noise(gaps[:, :-1])
+    gaps = np.abs(padded[:, WINDOW + 1 :] - padded[:, WINDOW:-1])
+    noise = _noise(gaps)
     cues = _is_off(padded, np.maximum(noise, least * np.float32(0.7))).view(np.int8)
     _mark_drift(cues, padded[:, WINDOW + 1 :], noise, least)
-    jumps = _jumps(
-        batch, gaps[:, WINDOW:], np.maximum(_JUMP_NOISES * noise, thresholds[:, None].astype(np.float32) / 2)
-    )
+    jumps = _jumps(batch, gaps, np.maximum(_JUMP_NOISES * noise, thresholds[:, None].astype(np.float32) / 2))
     has_just_moved = cues[np.arange(len(cues)), batch.counts - 1] > 0
     index, place = jumps.at
     has_just_moved[index[place > batch.counts[index] - SETTLES]] = True

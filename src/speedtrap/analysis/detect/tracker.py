@@ -192,7 +192,8 @@ class Tracker:
         start = self._locate(now, level, guess)
         if start != since or cue < Cue.UNHEARD_OF:
             cue = Cue.NONE
-            if now + 1 - start < PERSISTS:
+            is_small = abs(guess - level) < min(SIZEABLE, self.threshold) / 2
+            if now + 1 - start < (SETTLES if is_small else PERSISTS):
                 return None
         weighed = self._weigh(start, now, side, WILDEST)
         return weighed[0] if weighed and self._is_sure(*weighed, now, cue) else None

@@ -259,9 +259,10 @@ ABLATIONS = {
 def ablate(folder: Path, seeds: range) -> None:
     pools, series = list(residuals(folder / "inductor_nightly.csv.gz", 9, held_out=False)), labelled(folder)
     quiet = [reviewed(simulated(pools, seed)).history for seed in seeds]
+    plateaus = with_steps(residuals(folder / "unlabelled.csv.gz", 15, held_out=False), 200)
     draw = np.random.default_rng(0)
     slopes = [Series(np.arange(-15, 185).clip(0) * rate + draw.normal(0, 0.01, 200)) for rate in [0.0003, 0.002] * 50]
-    print(f"{'':28}F1     alone  false nights  third night  one slope")
+    print(f"{'':28}F1     alone  plateaus  false nights  third night  one slope")
     for name, patch in {"as it is": None, **ABLATIONS}.items():
         with mock.patch.object(*patch) if patch else contextlib.nullcontext():
             found = by_findings(series)
@@ -272,6 +273,7 @@ def ablate(folder: Path, seeds: range) -> None:
             )
             print(
                 f"{name:28}{f1_score(series, found)[2]:.3f}  {f1_score(series, alone)[2]:.3f}"
+                f"{f1_score(plateaus, by_findings(plateaus))[2]:10.3f}"
                 f"{false_nights / len(seeds) / NIGHTS:14.1%}{np.mean(delays(series, found) <= 3):13.0%}"
                 f"{np.mean([len(places) == 1 for places in by_findings(slopes)]):11.0%}",
                 flush=True,

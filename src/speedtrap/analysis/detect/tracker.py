@@ -280,8 +280,10 @@ class Tracker:
                     return now
             if step:
                 self._take(step, now)
+                # A return may leave a part of the step, which is then a change from the old level.
+                last, level = step, last.before if last and step.is_return else step.first_after
                 # The screen is half blind while the last step is in its window.
-                last, level, reviewed, young_until = step, step.first_after, now + REVIEW, now + 2 * REVIEW
+                reviewed, young_until = now + REVIEW, now + 2 * REVIEW
                 up, down, up_since, down_since = 0, 0, now + 1, now + 1
             elif up < 1 and down < 1 and now >= young_until:
                 return now

@@ -106,7 +106,7 @@ def _go_on(loss: _Loss | None, step: Step) -> _Loss | None:
     if not loss or step.confirmed is None:
         return None
     was_slight = abs(loss.step.first_after - loss.before) < SIZE
-    if not step.is_gradual and not (was_slight and abs(step.size) < SIZE):
+    if not step.is_gradual and not ((was_slight or loss.is_drift) and abs(step.size) < SIZE):
         return None
     if was_slight:
         # It may have been too slight for a finding, so the sum is told afresh.

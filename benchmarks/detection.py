@@ -216,12 +216,9 @@ def nights(folder: Path, seeds: range) -> None:
     for seed in seeds:
         whole = reviewed(simulated(pools, seed))
         states = [[each.state for each in whole.as_of(run.name).findings] for run in whole.history.runs]
-        suspects = [each.count("suspected") for each in states]
-        print(
-            f"seed {seed}: a confirmed finding is open on {sum('confirmed' in each for each in states)} of {NIGHTS} nights;"
-            f" suspects on the median night {np.median(suspects):g}, at most {max(suspects)}",
-            flush=True,
-        )
+        alarms, suspects = sum("confirmed" in each for each in states), [each.count("suspected") for each in states]
+        print(f"seed {seed}: a confirmed finding is open on {alarms} of {NIGHTS} nights", end="; ")
+        print(f"suspects on the median night {np.median(suspects):g}, at most {max(suspects)}", flush=True)
     series = planted(pools, seeds.stop)
     taken = delays(series, by_findings(series))
     metrics = np.array([one.metric for one in series if one.steps])
@@ -274,7 +271,7 @@ def ablate(folder: Path, seeds: range) -> None:
             print(
                 f"{name:28}{f1_score(series, found)[2]:.3f}  {f1_score(series, alone)[2]:.3f}"
                 f"{f1_score(plateaus, by_findings(plateaus))[2]:10.3f}"
-                f"{false_nights / len(seeds) / NIGHTS:14.1%}{np.mean(delays(series, found) <= 3):13.0%}"
+                f"{false_nights / len(seeds) / NIGHTS:14.2%}{np.mean(delays(series, found) <= 3):13.0%}"
                 f"{np.mean([len(places) == 1 for places in by_findings(slopes)]):11.0%}",
                 flush=True,
             )

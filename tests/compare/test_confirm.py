@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from indexes import wheel
 from repositories import Repo, git
 
 from speedtrap.analysis.regressions import Regression
-from speedtrap.compare import controls
+from speedtrap.compare import confirm, controls
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.environment import Environment
 from speedtrap.core.run import Plan, Run
@@ -36,23 +37,56 @@ def net():
     return speedtrap.Workload(function, torch.ones(4))"""
 
 
+def confirming(cli, **options):
+    finding = next(found for found in json.loads(cli("findings", "--format=json").stdout) if found["aspect"] == "speed")
+    return cli("findings", "confirm", finding["id"], **options).stdout
+
+
 @pytest.mark.compiles
 @pytest.mark.parametrize(
-    ("seconds", "slowdown", "first_line", "said"),
-    [(0.02, "1", "", "again"), (0.002, "10", "", "no longer"), (0.02, "1", "import untracked", "again")],
-    ids=["slower commit", "slower machine", "the earlier commit does not run in a checkout"],
+    ("seconds", "that_night", "today", "first_line", "said"),
+    [
+        (0.02, "1", "1", "", "1 cell of 1 again showed it"),
+        (0.002, "10", "10", "", "No rerun could tell"),
+        (0.002, "10", "1", "", "1 cell of 1 no longer showed it"),
+        (0.02, "1", "1", "import untracked", "1 cell of 1 again showed it"),
+    ],
+    ids=["slower commit", "slower machine", "one slow night", "the earlier commit does not run in a checkout"],
 )
-def test_a_slower_commit_is_confirmed_and_a_slower_machine_is_not(tmp_path, seconds, slowdown, first_line, said):
+def test_a_slower_commit_is_confirmed_and_a_slower_machine_is_not(
+    tmp_path, seconds, that_night, today, first_line, said
+):
     repo = Repo(tmp_path / "project")
     for shop in (f"{first_line}\nSECONDS = 0.002", f"SECONDS = {seconds}"):
         repo.commit({"models.py": MODELS, "shop.py": shop})
-    commits, cli, machine = repo.write(), Cli(repo.folder), {"MACHINE_SLOWDOWN": slowdown}
+    commits, cli = repo.write(), Cli(repo.folder)
     (repo.folder / "untracked.py").touch()
-    for commit, variables in zip(commits, ({}, machine), strict=True):
+    for commit, slowdown in zip(commits, ("1", that_night), strict=True):
         git(repo.folder, "reset", "--quiet", "--hard", commit)
-        cli.measure("models.py", "--config=eager", "--threads=1", env=variables)
-    finding = next(found for found in json.loads(cli("findings", "--format=json").stdout) if found["aspect"] == "speed")
-    assert f"1 cell of 1 {said} showed it" in cli("findings", "confirm", finding["id"], env=machine).stdout
+        cli.measure("models.py", "--config=eager", "--threads=1", env={"MACHINE_SLOWDOWN": slowdown})
+    assert said in confirming(cli, env={"MACHINE_SLOWDOWN": today})
+
+
+@pytest.mark.compiles
+def test_a_control_that_imports_todays_code_closes_nothing(tmp_path):
+    repo, installed = Repo(tmp_path / "project"), {"PYTHONPATH": str(tmp_path)}
+    for seconds in (0.002, 0.02):
+        repo.commit({"models.py": MODELS, "lib/shop.py": f"SECONDS = {seconds}"})
+    commits, cli = repo.write(), Cli(repo.folder)
+    for commit in commits:
+        git(repo.folder, "reset", "--quiet", "--hard", commit)
+        shutil.copy(repo.folder / "lib/shop.py", tmp_path)
+        cli.measure("models.py", "--config=eager", "--threads=1", env=installed)
+    (repo.folder / "speedtrap.toml").write_text(f'[cycle]\nbuild = "cp lib/shop.py {tmp_path}/built"')
+    assert "1 cell of 1 again showed it" in confirming(cli, env=installed)
+    assert (tmp_path / "built").read_text() == "SECONDS = 0.002\n"
+
+
+@pytest.mark.parametrize(
+    ("process_s", "left_s", "budget_s"), [(5, math.inf, 480), (600, math.inf, 12000), (60, 1800, 900), (300, 1800, 0)]
+)
+def test_pairs_get_the_time_that_the_cell_needs_and_leave_half_of_the_budget(process_s, left_s, budget_s):
+    assert confirm._budget_for_pairs(process_s, left_s) == budget_s
 
 
 def shows(metric, before, after, *reruns):
@@ -63,7 +97,7 @@ def shows(metric, before, after, *reruns):
         return SimpleNamespace(outcome=waiting.pop(0) if len(waiting) > 1 else waiting[0])
 
     today = SimpleNamespace(measure=measure, restart=lambda: None)
-    return controls.shows_against_stored(regression, rerun(eager_latency_ms=30), today, 60)
+    return controls.shows_against_stored(regression, rerun(latency_ms=10, eager_latency_ms=30), today, math.inf)
 
 
 def rerun(status="pass", evidence=None, workload_hash="", **metrics):
@@ -85,6 +119,11 @@ def rerun(status="pass", evidence=None, workload_hash="", **metrics):
 )
 def test_without_the_earlier_revision_a_time_must_be_worse_by_more_than_eager_is(today, answer):
     assert shows("latency_ms", 10, 12, today) is answer
+
+
+@pytest.mark.parametrize(("compiled", "eager", "answer"), [(10, 36, True), (10, 30, False), (12, 36, None)])
+def test_the_compiled_time_is_the_control_of_eagers(compiled, eager, answer):
+    assert shows("eager_latency_ms", 30, 36, rerun(latency_ms=compiled, eager_latency_ms=eager)) is answer
 
 
 def test_statuses_counts_and_speedups_need_no_control():

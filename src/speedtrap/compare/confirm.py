@@ -16,6 +16,7 @@ from speedtrap.analysis.findings.review import Review
 from speedtrap.analysis.regressions import Regression
 from speedtrap.compare import controls
 from speedtrap.compare.rounds import BUDGET_PER_CELL_S
+from speedtrap.compare.sequential import FEWEST_PAIRS
 from speedtrap.core.cell import Outcome
 from speedtrap.core.decision import CONFIRMED, REFUTED
 from speedtrap.core.errors import UserError
@@ -30,8 +31,8 @@ from speedtrap.store import Store
 
 MOST_CELLS = 10
 _UNDECIDED = (
-    "No rerun could tell: the time ran out, the machine was busy, eager has slowed as well, the cells failed, "
-    "or the workload has been edited"
+    "No rerun could tell: the time ran out, the machine was busy, eager and compiled have slowed alike, "
+    "the cells failed, or the workload has been edited"
 )
 
 
@@ -65,11 +66,20 @@ def _suspects(finding: Finding, run: Run) -> list[Regression]:
     return suspects
 
 
+def _outcome_in(run: Run, suspect: Regression) -> Outcome:
+    return next(outcome for outcome in run.outcomes if outcome.cell == suspect.cell)
+
+
 def _outcome_before(suspect: Regression, base: Run, latest: Run) -> Outcome:
     """A cell that the base run lacks has no figures from before."""
     earlier = [outcome for outcome in base.outcomes if outcome.cell == suspect.cell and outcome.ran]
-    own = next(outcome for outcome in latest.outcomes if outcome.cell == suspect.cell)
-    return earlier[0] if earlier else replace(own, metrics={})
+    return earlier[0] if earlier else replace(_outcome_in(latest, suspect), metrics={})
+
+
+def _budget_for_pairs(process_s: float, left_s: float) -> float:
+    """At most half of the time, since the stored level may be asked next. Zero if too few pairs would fit."""
+    budget_s = min(left_s / 2, max(2 * BUDGET_PER_CELL_S, controls.MOST_PROCESSES * process_s))
+    return budget_s if budget_s > 2 * FEWEST_PAIRS * process_s else 0
 
 
 def _measure(
@@ -78,9 +88,6 @@ def _measure(
     """For each suspect, whether it shows again. It stops early if the time is up."""
     plan, read = plan_here(run), functools.cache(store.read)
 
-    def budget_s() -> float:
-        return min(deadline - time.monotonic(), 2 * BUDGET_PER_CELL_S)
-
     with contextlib.ExitStack() as cleanup:
 
         @functools.cache
@@ -88,21 +95,24 @@ def _measure(
             project = project_folder(plan, suspects[0].cell)
             return controls.earlier_python(read(base), read(first), python, project, build, deadline, cleanup)
 
-        for suspect in itertools.takewhile(lambda _: budget_s() > 0, suspects):
-            own, shows = replace(plan, cells=[suspect.cell]), None
+        for suspect in itertools.takewhile(lambda _: time.monotonic() < deadline, suspects):
+            own, shows = replace(plan, cells=[suspect.cell]), False
+            process_s = _outcome_in(run, suspect).seconds.get("total", 0)
             with Rerunner(own, python) as today:
                 _check_machine(run, today)
-                if controls.metric_in_pairs(suspect) and (
-                    earlier := earlier_python(suspect.base_run, suspect.first_run)
+                if (
+                    controls.metric_in_pairs(suspect)
+                    and _budget_for_pairs(process_s, deadline - time.monotonic())
+                    and (earlier := earlier_python(suspect.base_run, suspect.first_run))
                 ):
+                    # Building it has taken some of the time.
+                    budget_s = _budget_for_pairs(process_s, deadline - time.monotonic())
                     # An earlier revision that no longer starts is no control.
                     with contextlib.suppress(UserError), Rerunner(own, earlier) as control:
-                        shows = controls.shows_against_earlier(suspect, control, today, budget_s())
+                        shows = controls.shows_against_earlier(suspect, control, today, budget_s)
                     today.restart()
-                if shows is None:
-                    stored = _outcome_before(suspect, read(suspect.base_run), run)
-                    shows = controls.shows_against_stored(suspect, stored, today, budget_s())
-            yield shows
+                stored = _outcome_before(suspect, read(suspect.base_run), run)
+                yield shows or controls.shows_against_stored(suspect, stored, today, deadline)
 
 
 def confirm(

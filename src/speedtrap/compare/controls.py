@@ -30,7 +30,7 @@ _EAGER = "eager_latency_ms"
 _JUDGED_IN_PAIRS = ("latency_ms", "first_token_ms", "compile_s", "peak_memory_bytes")
 # Statuses and counts have no noise, but one process can be unlucky, so the best of three decides.
 _AGREEING = 2
-_MOST_PROCESSES = 20
+MOST_PROCESSES = 20
 
 
 def earlier_python(
@@ -90,22 +90,24 @@ def _is_worse(ratios: list[float], regression: Regression) -> bool | None:
     return False if estimate.interval and estimate.interval[1] <= 1 + _tolerance(regression) else None
 
 
-def shows_against_earlier(regression: Regression, earlier: Rerunner, today: Rerunner, budget_s: float) -> bool | None:
-    """In live pairs, as `compare` measures. None if they cannot tell."""
+def shows_against_earlier(regression: Regression, earlier: Rerunner, today: Rerunner, budget_s: float) -> bool:
+    """In live pairs, as `compare` measures.
+
+    False refutes nothing: the control shares whatever no run records, such as code installed outside the checkout.
+    """
     match = CellPairs(dict.fromkeys(SIDES, regression.cell), only_metric=metric_in_pairs(regression))
     earlier.check_device()
     comparison = LiveComparison({}, [match], _tolerance(regression), budget_s)
     Rounds(comparison, {"base": earlier, "new": today}, lambda *_: None).run()
     hashes = {outcome.workload_hash for outcome in map(match.outcome, SIDES) if outcome}
     ratios = match.ratios().get(match.only_metric)
-    return _is_worse(ratios, regression) if ratios and len(hashes) == 1 else None
+    return bool(ratios and len(hashes) == 1 and _is_worse(ratios, regression))
 
 
-def shows_against_stored(regression: Regression, stored: Outcome, today: Rerunner, budget_s: float) -> bool | None:
+def shows_against_stored(regression: Regression, stored: Outcome, today: Rerunner, deadline: float) -> bool | None:
     """Against the level before it. `stored` is the cell in the run before it. None if the reruns cannot tell."""
-    deadline = time.monotonic() + budget_s
     outcomes: list[Outcome] = []
-    while len(outcomes) < _MOST_PROCESSES and time.monotonic() < deadline:
+    while len(outcomes) < MOST_PROCESSES and time.monotonic() < deadline:
         outcomes.append(outcome := today.measure(regression.cell).outcome)
         today.restart()
         if regression.metric == "status":
@@ -125,7 +127,7 @@ def shows_against_stored(regression: Regression, stored: Outcome, today: Rerunne
 
 
 def _answers(regression: Regression, stored: Outcome, outcomes: list[Outcome]) -> set[bool | None]:
-    """A time has two, which must agree: as measured, and allowing for how much slower eager is today."""
+    """A time has two, which must agree: as measured, and allowing for how much slower its control is today."""
     before, after, metric = regression.before, regression.after, regression.metric
     if isinstance(before, str) or isinstance(after, str):
         return {_best_of_three([outcome.status == after for outcome in outcomes])}
@@ -135,11 +137,12 @@ def _answers(regression: Regression, stored: Outcome, outcomes: list[Outcome]) -
     ratios = [before / value if describe(metric).higher_is_better else value / before for value in values]
     if regression.aspect not in (SPEED, COMPILE) or metric == "speedup":
         return {_is_worse(ratios, regression)}
-    if not all(_EAGER in outcome.metrics for outcome in (stored, *outcomes)):
+    control = "latency_ms" if metric == _EAGER else _EAGER
+    if not all(control in outcome.metrics for outcome in (stored, *outcomes)):
         return {_is_worse(ratios, regression), False}
-    slowdowns = [outcome.metrics[_EAGER] / stored.metrics[_EAGER] for outcome in outcomes]
-    beyond_eager = [ratio / slowdown for ratio, slowdown in zip(ratios, slowdowns, strict=True)]
-    return {_is_worse(ratios, regression), _is_worse(beyond_eager, regression)}
+    slowdowns = [outcome.metrics[control] / stored.metrics[control] for outcome in outcomes]
+    beyond_control = [ratio / slowdown for ratio, slowdown in zip(ratios, slowdowns, strict=True)]
+    return {_is_worse(ratios, regression), _is_worse(beyond_control, regression)}
 
 
 def _best_of_three(votes: list[bool]) -> bool | None:

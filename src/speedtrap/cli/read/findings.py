@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 import click
 
 from speedtrap.cli import completion
-from speedtrap.cli.options import existing_store, format_option, python_option, repository_option, store_option
+from speedtrap.cli.options import (
+    existing_store,
+    format_option,
+    python_option,
+    repository_option,
+    settings_option,
+    store_option,
+)
 from speedtrap.core.decision import ACCEPTED, PINNED, REOPENED, Decision
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import printable
@@ -87,8 +94,9 @@ def show(finding_id: str, output_format: str, store_path: Path) -> None:
 @command.command("confirm")
 @_id_argument
 @python_option
+@settings_option
 @store_option
-def confirm_command(finding_id: str, python: str | None, store_path: Path) -> None:
+def confirm_command(finding_id: str, python: str | None, settings_path: Path | None, store_path: Path) -> None:
     """Measure a finding's worst cells again, and confirm or close it.
 
     \b
@@ -96,10 +104,12 @@ def confirm_command(finding_id: str, python: str | None, store_path: Path) -> No
       speedtrap findings confirm 1fa68306
     """
     from speedtrap.compare.confirm import confirm
+    from speedtrap.plan.settings import load_settings
 
+    build = load_settings(settings_path).cycle.build
     store, reviewed, finding = _open(store_path, finding_id)
     click.echo(printable(f"Measuring again: {finding.title}"), err=True)
-    outcome = confirm(store, reviewed, finding, python=python)
+    outcome = confirm(store, reviewed, finding, python=python, build=build)
     click.echo(printable(f"{outcome} Finding {finding.id} is {_open(store_path, finding.id)[2].state}."))
 
 

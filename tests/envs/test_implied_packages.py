@@ -1,7 +1,9 @@
 from pathlib import Path
 
 from speedtrap.envs import implied_packages
+from speedtrap.envs.installs import Packages
 from speedtrap.envs.interpreter import Installation
+from speedtrap.envs.venvs import Environments
 from speedtrap.plan.selection import Selection
 
 
@@ -22,3 +24,9 @@ def test_imports_imply_packages_and_no_name_is_guessed(tmp_path):
     install(packages, "mine", "my_private_project", from_folder=True)
     installed = Installation(Path(), Path(), [packages])
     assert implied_packages.needed_by(selection, installed) == {"torch", "pyyaml", "transformers", "timm"}
+
+
+def test_a_torchvision_from_a_file_follows_torch(tmp_path):
+    install(folder := tmp_path / "site-packages", "torchvision", "torchvision", from_folder=True)
+    packages = Packages(Environments(), tmp_path, cpu=True, below=Installation(Path(), Path(), [folder]))
+    assert (packages.beside(["torch==2.8.0"]), packages.beside(["timm==1.0"])) == (["torchvision"], [])

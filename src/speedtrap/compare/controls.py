@@ -53,7 +53,7 @@ def earlier_python(
         return None
     pinned = [change for change in changes if change.kind != "project" and not comes_with_torch(change, changes)]
     scratch, installed = scratch_folder(cleanup), python.installation()
-    if any(name_of(change.name) not in installed.packages for change in pinned):
+    if any(name_of(change.name) not in installed.from_index for change in pinned):
         return None
     try:
         if pinned:

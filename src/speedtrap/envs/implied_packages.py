@@ -34,7 +34,7 @@ def needed_by(selection: Selection, installed: Installation) -> set[str]:
     others = modules - _WELL_KNOWN - {"speedtrap"}
     providers = {
         name
-        for name, package in installed.packages.items()
+        for name, package in installed.from_index.items()
         if others.intersection(_TOP_LEVEL_MODULE.findall(package.read_text("RECORD") or ""))
     }
     return providers | (modules & _WELL_KNOWN)

@@ -50,15 +50,18 @@ class Installation:
 
     @functools.cached_property
     def packages(self) -> dict[str, importlib.metadata.Distribution]:
-        """Only what came from an index: a project of the user's own may have a stranger's name there."""
         # Reversed, so that of two copies of a package the one that Python imports wins.
         found = importlib.metadata.distributions(path=[*map(str, reversed(self.package_folders))])
-        named = {canonicalize_name(name): package for package in found if (name := package.metadata["Name"])}
-        return {name: package for name, package in named.items() if not package.read_text("direct_url.json")}
+        return {canonicalize_name(name): package for package in found if (name := package.metadata["Name"])}
+
+    @functools.cached_property
+    def from_index(self) -> dict[str, importlib.metadata.Distribution]:
+        """Those that may be asked for by name: a project of the user's own may have a stranger's name there."""
+        return {name: package for name, package in self.packages.items() if not package.read_text("direct_url.json")}
 
     @property
     def versions(self) -> dict[str, str]:
-        return {name: package.version.partition("+")[0] for name, package in self.packages.items()}
+        return {name: package.version.partition("+")[0] for name, package in self.from_index.items()}
 
     def imports_from(self, root: Path) -> list[Path]:
         """The folders of a project that it imports, or was installed, from. Relative to the root."""

@@ -16,6 +16,11 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"torch", "numpy", "rich", "msgspec", "psutil"}
 
 
+def test_settings_load_without_numpy():
+    code = "import sys, speedtrap.plan.settings; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 def test_an_environment_without_torch(cli):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", cli.folder / "bare"], check=True)
     assert "pip install torch" in cli("doctor", "--python", "bare", code=2).stdout

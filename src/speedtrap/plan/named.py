@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 
 from speedtrap.core.errors import UserError
+from speedtrap.plan.runners import MOST_SHARDS
 from speedtrap.plan.schedule import check_cron
 from speedtrap.plan.selection import Selection
-from speedtrap.plan.shards import MOST_SHARDS
 
 
 def _require_range(name: str, value: float | None, least: float, most: float) -> None:

@@ -1,10 +1,12 @@
-"""How long GitHub lets a job run."""
+"""How many jobs GitHub allows, and how long it lets one run."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 
+# The most jobs in a matrix.
+MOST_SHARDS = 256
 _HOSTED_MINUTES = 360
 _SLIM_MINUTES = 15
 _SELF_HOSTED_MINUTES = 5 * 24 * 60

@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 from speedtrap.core.cell import Cell
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Plan
+from speedtrap.plan.runners import MOST_SHARDS
 
-# The most jobs that GitHub allows in a matrix.
-MOST_SHARDS = 256
 _MOST_SWAPS = 200
 
 

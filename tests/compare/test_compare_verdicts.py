@@ -12,16 +12,18 @@ import pytest
 from repositories import linear, snapshot
 
 from speedtrap.cli.measure import bisect
-from speedtrap.compare import paired_timing
+from speedtrap.compare import differences, paired_timing, rounds
 from speedtrap.compare.bisect_advice import bisect_command
 from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample
 from speedtrap.compare.sequential import CompareVerdict, SequentialTest, critical_t
 from speedtrap.compare.sides import PreparedSide, SharedOptions, SideSpec, prepare_sides
 from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.config import Config
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Turn
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.plan.selection import Selection
+from speedtrap.report.facts import remarks
 from speedtrap.report.render.markdown import to_markdown
 from speedtrap.report.render.plain import to_plain
 from speedtrap.report.views import compare_view
@@ -297,3 +299,28 @@ def test_a_side_that_cannot_be_read_is_refused(texts, message):
 )
 def test_bad_input_is_refused(cli, arguments, message):
     assert message in cli("compare", *arguments, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("config", "evidence", "tunes"),
+    [
+        (Config("benchmark", "no autotune here"), {}, False),
+        (Config("mine", mode="max-autotune"), {}, True),
+        (Config("mine", options={"coordinate_descent_tuning": True}), {}, True),
+        (Config("mine", environment={"TORCHINDUCTOR_MAX_AUTOTUNE": "1"}), {}, True),
+        (Config("mine"), {"inductor_options": "max_autotune=True"}, True),
+    ],
+)
+def test_autotuning_is_told_by_the_settings_and_not_by_the_description(config, evidence, tunes):
+    assert rounds._autotunes(config, Outcome(CELL, Status.PASS, evidence=evidence)) is tunes
+
+
+def test_a_busy_machine_is_remarked_on_once_in_a_run_and_left_to_the_intervals_in_a_comparison():
+    own, busy = "disturbed_weights has another layout", "other work on the machine disturbed the timing"
+    outcome = Outcome(CELL, Status.PASS, notes=[own], evidence={"quiet_while_timing": False})
+    assert differences.notes(CellPairs({"new": CELL}, [ProcessPair({"new": Sample(outcome)}, {}, 1)])) == [
+        f"new: {own}"
+    ]
+    assert list(remarks(outcome)) == [own, busy]
+    outcome.notes.append(busy)
+    assert list(remarks(outcome)) == [own, busy]

@@ -73,6 +73,5 @@ def notes(match: CellPairs) -> list[str]:
             found.append(f"{side}: {count} processes failed, with {first.status}: {first.reason}")
         if outcome and outcome.status is Status.UNCHECKED:
             found.append(f"{side}: its results are unchecked: {outcome.reason}")
-        # The intervals already show what other work did.
-        found += [f"{side}: {note}" for note in (outcome.notes if outcome else ()) if "disturbed" not in note]
+        found += [f"{side}: {note}" for note in (outcome.notes if outcome else ())]
     return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +16,8 @@ from speedtrap.compare.planning import match_cells, start_sides
 from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample
 from speedtrap.compare.sequential import FEWEST_PAIRS, CompareVerdict, SequentialTest
 from speedtrap.compare.sides import SharedOptions, SideSpec, prepare_sides, scratch_folder
+from speedtrap.core.cell import Outcome
+from speedtrap.core.config import Config
 from speedtrap.runner.device_lock import turn
 from speedtrap.runner.rerun import Rerunner
 
@@ -119,9 +122,10 @@ class Rounds:
 
     def _may_reuse_code(self, match: CellPairs) -> bool:
         """A cache also holds what autotuning chose, and one lucky choice must not stand for every process."""
-        configs = [self._rerunners[side].plan.configs[cell.config] for side, cell in match.cells.items()]
-        evidence = [sample.outcome.evidence.get("inductor_options") for sample in match.pairs[0].samples.values()]
-        tunes = any(word in f"{configs}{evidence}" for word in ("autotune", "tuning", "benchmark"))
+        tunes = any(
+            _autotunes(self._rerunners[side].plan.configs[sample.outcome.cell.config], sample.outcome)
+            for side, sample in match.pairs[0].samples.items()
+        )
         return match.cell.device == "cpu" and not tunes and not any(map(match.failures, match.cells))
 
     def _add_pair(self, match: CellPairs, caches: Path, cold: bool) -> None:
@@ -140,6 +144,14 @@ class Rounds:
         for group in [{side: running[side]} for side in running] if apart else [running]:
             samples |= paired_timing.measure_together(group, match, caches, cold)
         return samples
+
+
+def _autotunes(config: Config, outcome: Outcome) -> bool:
+    """Inductor has many settings that choose by timing, and more in each release, so they are known by their names."""
+    variables = [name.lower() for name in (*os.environ, *config.environment) if name.startswith("TORCHINDUCTOR_")]
+    # The evidence also has the options that the workload brings.
+    settings = [config.mode or "", *config.options, *variables, str(outcome.evidence.get("inductor_options", ""))]
+    return any(word in setting for setting in settings for word in ("autotune", "tuning", "benchmark"))
 
 
 def _undecided(match: CellPairs, rule: SequentialTest) -> list[str]:

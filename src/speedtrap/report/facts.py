@@ -7,7 +7,8 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from speedtrap.core.cell import UNKNOWN, Cell, Outcome
+from speedtrap.core.cell import UNKNOWN, WALL_CLOCK, Cell, Outcome
+from speedtrap.core.groups import distinct
 from speedtrap.core.metrics import describe, format_bytes, in_usual_order
 from speedtrap.core.run import Run
 from speedtrap.core.text import commas, plural
@@ -51,7 +52,9 @@ def remarks(outcome: Outcome) -> Iterator[str]:
             yield f"{metric.label} is {value}, {side} this device's target of {metric.format(target)}"
         elif name not in outcome.metrics and outcome.ran:
             yield f"it has a target for {name}, which was not measured"
-    yield from outcome.notes
+    busy = [WALL_CLOCK[name].replace("_", " ") for name in outcome.disturbed_metrics]
+    # Older runs have these among their notes.
+    yield from distinct([*outcome.notes, *(f"other work on the machine disturbed the {what}" for what in busy)])
     yield from (f"{name} not measured: {why}" for name, why in outcome.not_measured.items())
 
 

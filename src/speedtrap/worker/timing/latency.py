@@ -82,8 +82,6 @@ def _record(outcome: Outcome, metric: str, seconds: Sequence[float]) -> None:
 def record_quiet(outcome: Outcome, activity: str, quiet: bool | None) -> None:
     if quiet is not None:
         outcome.evidence[f"quiet_while_{activity}"] = quiet
-    if quiet is False:
-        outcome.notes.append(f"other work on the machine disturbed the {activity.replace('_', ' ')}")
 
 
 def _record_recompiles(outcome: Outcome, recompiles: int) -> None:

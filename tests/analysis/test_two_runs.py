@@ -5,6 +5,7 @@ from dashboard_helpers import content_of
 from nights import Nights
 
 from speedtrap import Cell, Result, Status
+from speedtrap.analysis.gate import is_in_band
 from speedtrap.analysis.two_runs import CellPair, RunDifference, has_moved
 from speedtrap.dashboard.site_data import SiteData
 from speedtrap.report.model import make_report
@@ -16,6 +17,12 @@ from speedtrap.report.model import make_report
 )
 def test_the_edge_of_the_limit_is_inside_it(before, after, moved):
     assert has_moved(before, after, 0.1) is moved
+
+
+@pytest.mark.parametrize("expected", [21.5, 3e10, -7])
+def test_a_band_is_as_wide_below_as_above_and_holds_its_edges(expected):
+    factors = [-1, 0, 0.9499, 0.95, 1, 1.05, 1.0501]
+    assert [factor for factor in factors if is_in_band(expected, 0.05, expected * factor)] == [0.95, 1, 1.05]
 
 
 @pytest.mark.parametrize(("factor", "moved"), [(1.03, False), (1.08, True)])

@@ -263,6 +263,23 @@ def test_unlike_machines_are_compared_only_if_asked(browser, tmp_path):
         assert "Not comparable" in visit.text() and "2.0× lower to −49%" in visit.text()
 
 
+def test_the_page_and_the_report_agree_at_the_edge_of_the_limit(browser, tmp_path):
+    store, latencies = Store(tmp_path), {"edge": (10, 11), "back": (11, 10), "beyond": (10, 11.01)}
+    for day, run in enumerate(["base", "new"]):
+        outcomes = [
+            Outcome(
+                Cell("suite", name, "default", "inference", "amp", "cuda"), Status.PASS, "", {"latency_ms": ms[day]}
+            )
+            for name, ms in latencies.items()
+        ]
+        showcase.add_run(store, run, f"2025-01-0{day + 1}", outcomes)
+    difference = make_report(store, "new", "base").difference
+    assert [change.cell.workload for change in (*difference.worse, *difference.better)] == ["beyond"]
+    with visiting(browser, export_site(store, tmp_path / "site").as_uri()) as visit:
+        visit.open("compare")
+        assert [row["workload"] for row in visit.download("moved")] == ["beyond"]
+
+
 def test_an_exported_page_notices_a_silent_schedule(browser, addresses):
     with visiting(browser, addresses["disk"]) as visit:
         visit.page.clock.set_fixed_time(showcase.first_day().timestamp() + (showcase.NIGHTS + 1.5) * 86400)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
+from speedtrap.analysis.two_runs import has_moved
 from speedtrap.core.cell import Status
 
 
@@ -66,9 +67,14 @@ def judge_breaks(expected: int, actual: int, flaky: bool, expected_includes_step
     return CheckVerdict.OK if actual == expected else CheckVerdict.FLAKY if flaky else CheckVerdict.IMPROVED
 
 
+def is_in_band(expected: float, noise: float, actual: float) -> bool:
+    # A limit is the same factor either way, and upstream's band the same distance, which is a larger factor below.
+    limit = noise if abs(actual) > abs(expected) else noise / (1 - noise)
+    return actual * expected >= 0 and not has_moved(abs(expected), abs(actual), limit)
+
+
 def judge_value(expected: float, noise: float, actual: float, higher_is_better: bool, flaky: bool) -> CheckVerdict:
-    # The edge of the band is inside it, whichever way the product rounds.
-    if abs(actual - expected) <= abs(expected) * noise * (1 + 1e-12):
+    if is_in_band(expected, noise, actual):
         return CheckVerdict.OK
     if flaky:
         return CheckVerdict.FLAKY

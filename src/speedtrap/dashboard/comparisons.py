@@ -22,8 +22,8 @@ def _column(words: list[str]) -> Json:
 
 
 def tracks(review: Review, lines: Lines) -> Json:
-    """What every pair of runs shares: the tracks, and each series' margin and least change, as logarithms."""
-    history, least = review.everything, np.log1p(review.limits)
+    """What every pair of runs shares: the tracks, and each series' margin, as a logarithm, and its limit."""
+    history = review.everything
     fields = list(map(track_fields, history.tracks))
     return {
         "cells": _column([repr(track.cell) for track in history.tracks])["numbers"],
@@ -32,7 +32,7 @@ def tracks(review: Review, lines: Lines) -> Json:
             {
                 "metric": metric,
                 "margins": history.by_track(metric, lines.marks.margins.round(4)),
-                "least": history.by_track(metric, least.round(4)),
+                "limits": history.by_track(metric, review.limits.round(4)),
             }
             for metric in lines.metrics
         ],

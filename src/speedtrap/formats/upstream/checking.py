@@ -7,7 +7,15 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from speedtrap.analysis.gate import CheckVerdict, Judgement, judge_breaks, judge_status, judge_value, severity
+from speedtrap.analysis.gate import (
+    CheckVerdict,
+    Judgement,
+    is_in_band,
+    judge_breaks,
+    judge_status,
+    judge_value,
+    severity,
+)
 from speedtrap.core.cell import MODES, UNKNOWN, Outcome, Status
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.core.groups import grouped
@@ -214,7 +222,7 @@ class _Check:
             )
             if verdict in (CheckVerdict.FAILED, CheckVerdict.IMPROVED):
                 # Rounded, it could lie outside a narrow band of its own.
-                if judge_value(value, noise, metrics[metric], True, False) is not CheckVerdict.OK:
+                if not is_in_band(value, noise, metrics[metric]):
                     value = metrics[metric]
                 self._file.set(entry, "expected", str(value).replace(".", "," if table.decimal_comma else "."))
         for name in sorted({outcome.cell.workload for outcome in outcomes} - listed):

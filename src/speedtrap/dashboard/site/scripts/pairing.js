@@ -32,6 +32,9 @@ const pairing = (() => {
     return { metric: after.metric, was, is, ratio, size, worse };
   }
 
+  /** `has_moved` of analysis/two_runs.py: the edge is inside the limit, whichever way the quotient rounds. */
+  const hasMoved = ({ size }, limit) => size - 1e-12 > Math.log1p(limit);
+
   /** One metric's differences beyond noise, or with `everything` all that both runs measured. */
   function differences(pairs, files, noise, everything) {
     const seriesOf = (name) => files.map((file) => file.series.find((series) => series.metric === name));
@@ -44,7 +47,8 @@ const pairing = (() => {
       if (!row) continue;
       // As `RunDifference.add` has it: a speedup that fell only because eager got faster has not moved.
       const own = difference(pair, ...ownSeries) ?? row;
-      const moved = Math.min(row.size, own.size) > noise.least[result.number] && own.worse === row.worse;
+      const limit = noise.limits[result.number];
+      const moved = hasMoved(row, limit) && hasMoved(own, limit) && own.worse === row.worse;
       if (!moved && !everything) continue;
       const usual = noise.margins[result.number];
       const margins = [before.margins?.[base.position] ?? usual, after.margins?.[result.position] ?? usual];

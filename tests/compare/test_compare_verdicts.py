@@ -318,9 +318,8 @@ def test_autotuning_is_told_by_the_settings_and_not_by_the_description(config, e
 def test_a_busy_machine_is_remarked_on_once_in_a_run_and_left_to_the_intervals_in_a_comparison():
     own, busy = "disturbed_weights has another layout", "other work on the machine disturbed the timing"
     outcome = Outcome(CELL, Status.PASS, notes=[own], evidence={"quiet_while_timing": False})
-    assert differences.notes(CellPairs({"new": CELL}, [ProcessPair({"new": Sample(outcome)}, {}, 1)])) == [
-        f"new: {own}"
-    ]
+    match = CellPairs({"new": CELL}, [ProcessPair({"new": Sample(outcome)}, {}, 1)])
+    assert differences.notes(match) == [f"new: {own}"]
     assert list(remarks(outcome)) == [own, busy]
     outcome.notes.append(busy)
     assert list(remarks(outcome)) == [own, busy]

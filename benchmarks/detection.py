@@ -29,8 +29,8 @@ from speedtrap import Cell, Status, find_changes
 from speedtrap.analysis.detect import change_points, noise_model, screen, tracker
 from speedtrap.analysis.findings.review import Review
 from speedtrap.analysis.regressions import Regression
-from speedtrap.core.history import RunInfo
 from speedtrap.store.history import NOT_PLANNED, STATUSES, History, Track
+from speedtrap.store.results import RunInfo
 
 MARGIN, NIGHTS, STORE_SIZE = 5, 200, 5000
 METRIC_OF_KIND = {"compile": "compile_s", "latency": "latency_ms", "speedup": "speedup"}

@@ -14,9 +14,6 @@ if TYPE_CHECKING:
     from speedtrap.core.cell import Status as Status
     from speedtrap.core.config import Config as Config
     from speedtrap.core.errors import UserError as UserError
-    from speedtrap.core.history import Result as Result
-    from speedtrap.core.history import RunInfo as RunInfo
-    from speedtrap.core.history import Series as Series
     from speedtrap.core.suite import Entry as Entry
     from speedtrap.core.suite import Skip as Skip
     from speedtrap.core.suite import Suite as Suite
@@ -28,6 +25,9 @@ if TYPE_CHECKING:
     from speedtrap.core.workload import Workload as Workload
     from speedtrap.core.workload import workload as workload
     from speedtrap.store import Store as Store
+    from speedtrap.store.results import Result as Result
+    from speedtrap.store.results import RunInfo as RunInfo
+    from speedtrap.store.results import Series as Series
     from speedtrap.worker.devices import Device as Device
 
 __version__ = "0.1.0"
@@ -42,9 +42,9 @@ _HOMES = {
     "Device": "worker.devices",
     "Entry": "core.suite",
     "Inputs": "core.workload",
-    "Result": "core.history",
-    "RunInfo": "core.history",
-    "Series": "core.history",
+    "Result": "store.results",
+    "RunInfo": "store.results",
+    "Series": "store.results",
     "Skip": "core.suite",
     "Status": "core.cell",
     "Store": "store",

@@ -3,7 +3,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from speedtrap.analysis.timeline import next_runs
-from speedtrap.core.history import RunInfo
+from speedtrap.store.results import RunInfo
 
 
 def runs_on(days, plan="", trigger="schedule", schedule="", imported=False):

@@ -6,7 +6,7 @@ from nights import Nights
 
 from speedtrap import Cell, Result, Status
 from speedtrap.analysis.gate import is_in_band
-from speedtrap.analysis.two_runs import CellPair, RunDifference, has_moved
+from speedtrap.analysis.two_runs import ResultPair, RunDifference, has_moved
 from speedtrap.dashboard.site_data import SiteData
 from speedtrap.report.model import make_report
 
@@ -44,7 +44,7 @@ def test_a_partly_compiled_cell_is_still_gated(status, metrics, counts):
         return Result(cell, "machine", "method", Status(status), "", "", None, metrics)
 
     difference = RunDifference("base", "new")
-    difference.add(CellPair(result("not_compiled", {"latency_ms": 1}), result(status, metrics)), {})
+    difference.add(ResultPair(result("not_compiled", {"latency_ms": 1}), result(status, metrics)), {})
     assert (len(difference.newly_failing), len(difference.worse)) == counts
 
 

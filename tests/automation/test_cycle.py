@@ -17,8 +17,8 @@ from slurm_cluster import wait_until
 
 from speedtrap import Cell, Store
 from speedtrap.automation.due import due_slots
-from speedtrap.core.decision import BISECTED
 from speedtrap.plan.settings import load_settings
+from speedtrap.store.decision import BISECTED
 
 SETTINGS = f"""
 [plans.nightly]

@@ -10,10 +10,10 @@ from repositories import Repo, bisect, git, invoke, linear
 
 from speedtrap import Store
 from speedtrap.analysis.findings.review import review
-from speedtrap.core.decision import BISECTED
 from speedtrap.envs.installs import Packages
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.envs.venvs import Environments
+from speedtrap.store.decision import BISECTED
 
 MODELS = """import torch, speedtrap
 from shop import OFFSET

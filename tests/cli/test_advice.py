@@ -23,10 +23,10 @@ from projects import Project
 
 from speedtrap import Status, Store
 from speedtrap.analysis.findings.review import review
-from speedtrap.core.decision import BISECTED
 from speedtrap.dashboard import site_data
 from speedtrap.dashboard.export import export_site
 from speedtrap.runner import provenance
+from speedtrap.store.decision import BISECTED
 
 # Commands in the source that no test here runs.
 NOT_FOLLOWED = {

@@ -12,13 +12,13 @@ from dashboard_helpers import NARROW, WIDE, chromium, serving, visiting
 from speedtrap.analysis.findings.review import review
 from speedtrap.cli.measure.bisect import command as bisect_command
 from speedtrap.core.cell import Cell, Outcome, Status
-from speedtrap.core.decision import BISECTED
 from speedtrap.core.environment import Environment, Machine, Project
 from speedtrap.core.text import format_ratio
 from speedtrap.dashboard.export import export_site
 from speedtrap.formats.importer import Given, Importer
 from speedtrap.report.model import make_report
 from speedtrap.store import Store
+from speedtrap.store.decision import BISECTED
 
 pytestmark = pytest.mark.slow
 ARCHIVE = SHARED / "data/upstream/runner-archive-2023-a100-amp"

@@ -15,8 +15,8 @@ from speedtrap.analysis.regressions import numbered, scope_numbers
 from speedtrap.analysis.summary import HELD_RUNS
 from speedtrap.core.cell import Status
 from speedtrap.core.groups import grouped
-from speedtrap.core.history import Result
 from speedtrap.store.history import STATUSES, History, Ints, Mask
+from speedtrap.store.results import Result
 
 _MISSING = STATUSES.index(Status.MISSING)
 _RUNS_SEARCHED = 14

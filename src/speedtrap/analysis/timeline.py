@@ -15,9 +15,9 @@ from cronsim import CronSim, CronSimError
 
 from speedtrap.analysis.regressions import numbered
 from speedtrap.core.groups import grouped
-from speedtrap.core.history import RunInfo
 from speedtrap.core.run import USUAL_DEFAULT_BRANCHES
 from speedtrap.store.history import History
+from speedtrap.store.results import RunInfo
 
 RunKind = Literal["nightly", "weekly", "manual", "branch"]
 _SCHEDULE_LAPSES = timedelta(days=14)

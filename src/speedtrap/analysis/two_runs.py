@@ -13,9 +13,9 @@ from speedtrap.analysis.detect.change_points import Detection
 from speedtrap.analysis.detect.tracker import SETTLES
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Status
-from speedtrap.core.history import Result, RunInfo
 from speedtrap.core.metrics import describe, ratio_of
 from speedtrap.store.history import Floats, History
+from speedtrap.store.results import Result, RunInfo
 
 _FALSE_ALARMS = 0.01
 
@@ -60,7 +60,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class CellPair:
+class ResultPair:
     """One cell in both runs."""
 
     base: Result
@@ -89,13 +89,13 @@ class CellPair:
 
 @dataclass(frozen=True)
 class Comparison:
-    pairs: list[CellPair]
+    pairs: list[ResultPair]
     dropped: list[Result]
     """Planned in the base run only."""
     added: list[Result]
 
     @property
-    def newly_failing(self) -> list[CellPair]:
+    def newly_failing(self) -> list[ResultPair]:
         return [pair for pair in self.pairs if pair.new.status.failed and not pair.base.status.failed]
 
 
@@ -103,7 +103,7 @@ def compare_results(base: Iterable[Result], new: Iterable[Result]) -> Comparison
     """Says what differs, and leaves what is noise to its caller."""
     before, after = ({result.cell: result for result in results} for results in (base, new))
     return Comparison(
-        [CellPair(before[cell], result) for cell, result in after.items() if cell in before],
+        [ResultPair(before[cell], result) for cell, result in after.items() if cell in before],
         [result for cell, result in before.items() if cell not in after],
         [result for cell, result in after.items() if cell not in before],
     )
@@ -127,7 +127,7 @@ class RunDifference:
     unlike: dict[str, int] = field(default_factory=dict)
     """Why cells were not compared, and how many."""
 
-    def add(self, pair: CellPair, limit_of: Mapping[str, float]) -> None:
+    def add(self, pair: ResultPair, limit_of: Mapping[str, float]) -> None:
         base, new, runs = pair.base, pair.new, (self.base, self.run)
         lost_its_check = base.status is Status.PASS and new.status is Status.UNCHECKED
         # An error that has become a wrong answer is worse than it was: nobody will see it any more.
@@ -157,7 +157,7 @@ def run_difference(
 ) -> RunDifference:
     """`strictly`: the base was named as a gate, so it is the plan that an imported run lacks."""
     lost = comparison.dropped if strictly and run.imported and comparison.pairs else []
-    absent = [CellPair(result, replace(result, status=Status.MISSING, reason="it has no row")) for result in lost]
+    absent = [ResultPair(result, replace(result, status=Status.MISSING, reason="it has no row")) for result in lost]
     found = RunDifference(base.name, run.name, dropped=len(comparison.dropped) - len(lost))
     for pair in (*comparison.pairs, *absent):
         found.add(pair, {metric: by_series.item(row) for metric, row in history.rows_of(pair.base).items()})

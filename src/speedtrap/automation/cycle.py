@@ -18,7 +18,6 @@ from speedtrap.bisect.of_cell import bisect_finding
 from speedtrap.bisect.request import BisectRequest
 from speedtrap.compare.confirm import confirm
 from speedtrap.core.cell import Status
-from speedtrap.core.decision import BISECTED
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import without_secrets
 from speedtrap.dashboard.export import export_site
@@ -35,6 +34,7 @@ from speedtrap.runner.execute import RunObserver
 from speedtrap.runner.launch import RunRequest, launch, resume
 from speedtrap.runner.slurm import launch_on_slurm
 from speedtrap.store import Store, remotes
+from speedtrap.store.decision import BISECTED
 from speedtrap.store.files import MARKER
 from speedtrap.store.remotes.copying import CopyOptions, NoStore
 from speedtrap.store.remotes.git_branch import GitBranch

@@ -18,7 +18,6 @@ from speedtrap.bisect.subjects.cells import STATUS, CellSubject
 from speedtrap.bisect.subjects.working_files import WorkingFiles
 from speedtrap.bisect.workspace import Workspace, digest
 from speedtrap.core.cell import Cell, Status
-from speedtrap.core.decision import BISECTED
 from speedtrap.core.environment import TORCH_COMMIT, EnvironmentChange
 from speedtrap.core.errors import UserError, require_known
 from speedtrap.core.metrics import METRICS
@@ -36,6 +35,7 @@ from speedtrap.runner.provenance import plan_here
 from speedtrap.runner.rerun import project_folder
 from speedtrap.runner.session import Session
 from speedtrap.store import Store
+from speedtrap.store.decision import BISECTED
 
 _MOST_PACKAGES = 3
 _MOST_CULPRITS_STORED = 100

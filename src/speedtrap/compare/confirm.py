@@ -18,7 +18,6 @@ from speedtrap.compare import controls
 from speedtrap.compare.rounds import BUDGET_PER_CELL_S
 from speedtrap.compare.sequential import FEWEST_PAIRS
 from speedtrap.core.cell import Outcome
-from speedtrap.core.decision import CONFIRMED, REFUTED
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import describe
 from speedtrap.core.run import Run
@@ -28,6 +27,7 @@ from speedtrap.runner.device_lock import turn
 from speedtrap.runner.provenance import plan_here
 from speedtrap.runner.rerun import Rerunner, project_folder
 from speedtrap.store import Store
+from speedtrap.store.decision import CONFIRMED, REFUTED
 
 MOST_CELLS = 10
 _UNDECIDED = (

@@ -8,13 +8,13 @@ from dataclasses import replace
 from speedtrap.analysis.findings.finding import Finding, weight
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import SCOPE_FIELDS
-from speedtrap.core.decision import BISECTED, NOTIFIED
 from speedtrap.core.groups import distinct
 from speedtrap.core.metrics import ratio_of
 from speedtrap.dashboard.encoding import file_id
 from speedtrap.dashboard.lines import Json, Lines
 from speedtrap.report.advice import Adviser
 from speedtrap.report.views.findings_view import outcome_lines
+from speedtrap.store.decision import BISECTED, NOTIFIED
 from speedtrap.store.history import History
 
 _CHARTS = 3

@@ -10,9 +10,9 @@ import msgspec
 
 from speedtrap.core.cell import Cell, Status
 from speedtrap.core.errors import UserError
-from speedtrap.core.history import Result
 from speedtrap.core.run import Plan
 from speedtrap.store import Store
+from speedtrap.store.results import Result
 
 # Far enough back to reach a weekly plan among the daily ones.
 _RECENT_RUNS = 30

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.core.cell import Status
-from speedtrap.core.decision import BISECTED, FILED
 from speedtrap.core.environment import PROJECT_COMMIT, TORCH_COMMIT, EnvironmentChange
-from speedtrap.core.history import RunInfo
 from speedtrap.envs.rebuildable import rebuildable_changes
 from speedtrap.store import Store
+from speedtrap.store.decision import BISECTED, FILED
+from speedtrap.store.results import RunInfo
 
 _TORCH_REPOSITORY = "https://github.com/pytorch/pytorch"
 

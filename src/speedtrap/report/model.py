@@ -14,7 +14,6 @@ from speedtrap.analysis.findings.review import Review, review
 from speedtrap.analysis.two_runs import RunDifference, compare_results, run_difference
 from speedtrap.core.cell import Cell, Status, count_statuses
 from speedtrap.core.errors import UserError
-from speedtrap.core.history import Result
 from speedtrap.core.metrics import with_compression
 from speedtrap.core.run import Run
 from speedtrap.formats.upstream.rows import targets_of
@@ -23,6 +22,7 @@ from speedtrap.report.advice import Advice, Adviser, ShownChange
 from speedtrap.report.facts import run_facts
 from speedtrap.store import Store
 from speedtrap.store.history import STATUSES, History
+from speedtrap.store.results import Result
 
 RunVerdict = Literal["regressed", "incomplete", "suspected", "not compared", "no new regression"]
 _RUNS_GRAPHED = 90

@@ -15,8 +15,8 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from speedtrap.core.cell import Cell, Status
-from speedtrap.core.history import Result
 from speedtrap.core.run import Run
+from speedtrap.store.results import Result
 
 # Smaller chunks make one workload quicker to read, and a whole history slower.
 _RESULTS_IN_A_CHUNK = 256

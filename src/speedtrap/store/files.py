@@ -21,10 +21,10 @@ from typing import TypeVar
 import msgspec
 
 from speedtrap.core.cell import Cell, Outcome, Status
-from speedtrap.core.decision import LISTED, Decision
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
 from speedtrap.core.secrets import with_scrubbed_text
+from speedtrap.store.decision import LISTED, Decision
 from speedtrap.store.imported import Part, merge, merge_facts, repeated_cells
 from speedtrap.store.journal import Journal, read_journal
 from speedtrap.system.disk import locked, publish, sync_folder

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speedtrap.core.cell import Cell, Status
-from speedtrap.core.history import Result, RunInfo, Series
 from speedtrap.store.chunks import Chunk, Key, unpack_keys
+from speedtrap.store.results import Result, RunInfo, Series
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]

@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from speedtrap.core.cell import count_statuses
-from speedtrap.core.history import RunInfo
 from speedtrap.core.run import Run
 from speedtrap.core.secrets import scrubber
 from speedtrap.store.chunks import Chunk, chunk_of, chunks_of
 from speedtrap.store.files import DamagedRun, Files
+from speedtrap.store.results import RunInfo
 from speedtrap.system.disk import locked
 
 _T = TypeVar("_T")

@@ -11,11 +11,11 @@ from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING
 
 from speedtrap.core.errors import UserError, unknown
-from speedtrap.core.history import Result, RunInfo, Series
 from speedtrap.core.run import Run
 from speedtrap.store.files import LATEST, PLAN, PRUNED, Files, decode_plan
 from speedtrap.store.imported import Part, merge
 from speedtrap.store.index import Index
+from speedtrap.store.results import Result, RunInfo, Series
 
 if TYPE_CHECKING:
     from speedtrap.store.history import History

@@ -12,7 +12,7 @@ import pytest
 from history_files import NIGHT, NIGHT_FILES, Tool, add_run, outcome, plan_run, snapshot, write
 from nights import Nights
 
-from speedtrap.core.decision import PINNED, Decision
+from speedtrap.store.decision import PINNED, Decision
 
 KEYS = {"AWS_ACCESS_KEY_ID": "test-key", "AWS_SECRET_ACCESS_KEY": "test-secret-0123", "AWS_REGION": "us-east-1"}
 

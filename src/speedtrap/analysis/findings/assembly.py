@@ -14,10 +14,10 @@ from speedtrap.analysis.findings.grouping import Calendar, group
 from speedtrap.analysis.findings.identity import Case, identify
 from speedtrap.analysis.findings.records import REFUTED, Records
 from speedtrap.analysis.regressions import Regression
-from speedtrap.core import decision as kinds
 from speedtrap.core.cell import Status
-from speedtrap.core.decision import Decision
 from speedtrap.core.groups import distinct
+from speedtrap.store import decision as kinds
+from speedtrap.store.decision import Decision
 from speedtrap.store.history import Floats, History
 
 _STATE_RANKS = {"confirmed": 0, "suspected": 0, "accepted": 1, "resolved": 2}

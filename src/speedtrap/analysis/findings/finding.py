@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Cell
-from speedtrap.core.decision import ACCEPTED, LISTED, REOPENED, Decision, KnownChange
 from speedtrap.core.groups import distinct
 from speedtrap.core.metrics import ASPECTS
+from speedtrap.store.decision import ACCEPTED, LISTED, REOPENED, Decision, KnownChange
 
 State = Literal["suspected", "confirmed", "accepted", "resolved"]
 CELLS_NAMED = 20

@@ -16,11 +16,11 @@ from speedtrap.analysis.findings.finding import CELLS_NAMED
 from speedtrap.analysis.findings.grouping import Calendar, kind_of
 from speedtrap.analysis.findings.metric_regressions import EDITED, RECOVERED, edited_at
 from speedtrap.analysis.regressions import Regression, in_thresholds, size_between
-from speedtrap.core import decision as kinds
 from speedtrap.core.cell import Cell, Status
-from speedtrap.core.decision import Decision, KnownChange
 from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import ASPECTS, STATUS, describe
+from speedtrap.store import decision as kinds
+from speedtrap.store.decision import Decision, KnownChange
 from speedtrap.store.history import History
 
 REFUTED = "a rerun did not show it"

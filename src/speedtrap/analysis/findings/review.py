@@ -14,9 +14,9 @@ from speedtrap.analysis.findings.assembly import make_findings
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.status_regressions import status_regressions
 from speedtrap.analysis.findings.suspects import without_idle_suspects
-from speedtrap.core.decision import LISTED, PINNED, Decision
 from speedtrap.core.errors import UserError, unknown
 from speedtrap.store import Store
+from speedtrap.store.decision import LISTED, PINNED, Decision
 from speedtrap.store.history import Floats, History
 
 

@@ -15,10 +15,10 @@ from speedtrap.analysis.regressions import Regression
 from speedtrap.analysis.two_runs import has_moved
 from speedtrap.core.cell import Status
 from speedtrap.core.groups import distinct, grouped
-from speedtrap.core.history import RunInfo
 from speedtrap.core.metrics import GRAPHS, METRICS, SPEED, STATUS, describe
 from speedtrap.core.text import format_ratio, listed, plural
 from speedtrap.store.history import Floats, History
+from speedtrap.store.results import RunInfo
 
 _CELLS_LOOKED_AT = 300
 _RUNS_EACH_SIDE = 3

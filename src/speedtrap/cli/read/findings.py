@@ -15,7 +15,6 @@ from speedtrap.cli.options import (
     settings_option,
     store_option,
 )
-from speedtrap.core.decision import ACCEPTED, PINNED, REOPENED, Decision
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import printable
 
@@ -125,6 +124,8 @@ def accept(finding_id: str, note: str, undo: bool, store_path: Path) -> None:
     Example:
       speedtrap findings accept 1fa68306 --note "tanh is exact now"
     """
+    from speedtrap.store.decision import ACCEPTED, REOPENED
+
     store, reviewed, finding = _open(store_path, finding_id)
     if finding.state == "resolved":
         raise UserError(f"finding {finding.id} is resolved, so it is quiet already.")
@@ -167,6 +168,7 @@ def pin(run_name: str, store_path: Path) -> None:
       speedtrap findings pin latest
     """
     from speedtrap.analysis.timeline import main_line
+    from speedtrap.store.decision import PINNED, Decision
 
     store = existing_store(store_path)
     name, runs = store.resolve(run_name), store.runs()

@@ -7,7 +7,6 @@ from typing import Any
 
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.review import Review
-from speedtrap.core.decision import FILED
 from speedtrap.core.errors import UserError
 from speedtrap.report.advice import Adviser
 from speedtrap.report.facts import reproduce_command
@@ -15,6 +14,7 @@ from speedtrap.report.github import posting
 from speedtrap.report.render.markdown import inert_title
 from speedtrap.report.views.findings_view import issue_blocks
 from speedtrap.store import Store
+from speedtrap.store.decision import FILED
 
 _TITLE_LENGTH = 250
 

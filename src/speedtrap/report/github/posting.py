@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from speedtrap.core.decision import ACCEPTED, NOTIFIED, REOPENED
 from speedtrap.core.errors import UserError
 from speedtrap.report.model import RunReport
 from speedtrap.report.render import document as doc
@@ -18,6 +17,7 @@ from speedtrap.report.render.markdown import to_markdown
 from speedtrap.report.views import report_view
 from speedtrap.report.views.findings_view import owners_paragraph
 from speedtrap.store import Store
+from speedtrap.store.decision import ACCEPTED, NOTIFIED, REOPENED
 
 if TYPE_CHECKING:
     from speedtrap.analysis.findings.finding import Finding

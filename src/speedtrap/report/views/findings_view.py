@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.regressions import Regression
-from speedtrap.core import decision as kinds
-from speedtrap.core.history import RunInfo
 from speedtrap.core.metrics import describe
 from speedtrap.core.text import plural, tally
 from speedtrap.report.advice import Advice, ShownChange
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.run_view import CELL_FIELDS, cell_table, varying_fields
+from speedtrap.store import decision as kinds
+from speedtrap.store.results import RunInfo
 
 DETECTABLE = "smallest detectable"
 _MOST_CHANGES = 8

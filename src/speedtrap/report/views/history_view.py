@@ -6,11 +6,11 @@ import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 
-from speedtrap.core.history import RunInfo, Series
 from speedtrap.core.metrics import describe, in_usual_order
 from speedtrap.core.text import commas, tally
 from speedtrap.report.facts import main_metrics
 from speedtrap.report.render import document as doc
+from speedtrap.store.results import RunInfo, Series
 
 RUN_HEADERS = ("run", "started", "torch", "cells")
 

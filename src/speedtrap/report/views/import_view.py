@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from speedtrap.core.cell import UNKNOWN
-from speedtrap.core.history import RunInfo
 from speedtrap.core.text import listed, plural
 from speedtrap.formats.importer import ImportReport
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.history_view import runs_table
 from speedtrap.store import Store
+from speedtrap.store.results import RunInfo
 
 _RUNS_SHOWN = 30
 

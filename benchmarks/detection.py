@@ -29,7 +29,8 @@ from speedtrap import Cell, Status, find_changes
 from speedtrap.analysis.detect import change_points, noise_model, screen, tracker
 from speedtrap.analysis.findings.review import Review
 from speedtrap.analysis.regressions import Regression
-from speedtrap.store.history import NOT_PLANNED, STATUSES, History, Track
+from speedtrap.core.cell import STATUSES
+from speedtrap.store.history import NOT_PLANNED, History, Track
 from speedtrap.store.results import RunInfo
 
 MARGIN, NIGHTS, STORE_SIZE = 5, 200, 5000

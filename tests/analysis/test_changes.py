@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from speedtrap import Cell, Status, UserError, find_changes
 from speedtrap.analysis.findings.metric_regressions import detect_in, metric_regressions
-from speedtrap.store.history import STATUSES, History, Track
+from speedtrap.core.cell import STATUSES
+from speedtrap.store.history import History, Track
 from speedtrap.store.results import RunInfo
 
 HISTORY = SHARED / "data/history"

@@ -220,7 +220,7 @@ def test_a_failure_between_two_commits_ends_with_its_bisection(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path / "repo")
     (tmp_path / "repo/models.py").touch()
     comparison = comparison_of(*[{"base": reading(), "new": reading("wrong")}] * 2)
-    expected = f"--repo . --good {good[:12]} --bad {bad[:12]} --workload models.py:net --metric status"
+    expected = f"--repo . --good {good[:10]} --bad {bad[:10]} --workload models.py:net --metric status"
     assert expected in next_command(comparison, ["git:main~1"], [])
     assert not next_command(comparison, ["git:main"], [])
 

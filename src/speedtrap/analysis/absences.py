@@ -11,11 +11,11 @@ from datetime import timedelta
 import numpy as np
 
 from speedtrap.analysis import timeline
-from speedtrap.analysis.regressions import numbered, scope_numbers
+from speedtrap.analysis.regressions import numbers_of, scope_numbers
 from speedtrap.analysis.summary import HELD_RUNS
-from speedtrap.core.cell import Status
+from speedtrap.core.cell import STATUSES, Status
 from speedtrap.core.groups import grouped
-from speedtrap.store.history import STATUSES, History, Ints, Mask
+from speedtrap.store.history import History, Ints, Mask
 from speedtrap.store.results import Result
 
 _MISSING = STATUSES.index(Status.MISSING)
@@ -40,9 +40,9 @@ class _Imports:
 
     def __init__(self, history: History) -> None:
         self._history, self._tracks = history, history.tracks
-        self._workloads = numbered(track.cell.workload for track in history.tracks)
+        self._workloads = numbers_of(track.cell.workload for track in history.tracks)
         self._scopes = scope_numbers(history)[1]
-        self._machines = numbered((track.machine, track.method) for track in history.tracks)
+        self._machines = numbers_of((track.machine, track.method) for track in history.tracks)
         self._first_run = history.planned.argmax(axis=1)
         self._of_day = grouped(range(len(history.runs)), lambda index: self._day(index) or index)
 

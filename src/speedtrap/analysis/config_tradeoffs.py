@@ -13,9 +13,9 @@ import numpy as np
 
 from speedtrap.analysis.timeline import start_of
 from speedtrap.analysis.two_runs import has_moved
-from speedtrap.core.cell import SCOPE_FIELDS, Cell, Status
+from speedtrap.core.cell import SCOPE_FIELDS, STATUSES, Cell, Status
 from speedtrap.core.groups import grouped
-from speedtrap.store.history import STATUSES, Floats, History, Ints
+from speedtrap.store.history import Floats, History, Ints
 
 _LATENCY, _COMPILE = "latency_ms", "compile_s"
 _METRICS = (_LATENCY, _COMPILE, "peak_memory_bytes")

@@ -11,7 +11,7 @@ import numpy as np
 
 from speedtrap.analysis.detect.change_points import LARGE
 from speedtrap.core.cell import Cell
-from speedtrap.core.groups import distinct
+from speedtrap.core.groups import distinct, numbered
 from speedtrap.core.metrics import STATUS, Aspect, describe
 from speedtrap.store.history import Floats, History, Ints, Mask
 
@@ -76,16 +76,15 @@ def is_widespread(affected: Ints | int, out_of: Ints | int) -> Mask:
     return np.asarray(((affected >= 3) & (4 * affected >= out_of)) | ((affected >= 2) & (affected >= out_of)))
 
 
-def numbered(keys: Iterable[Hashable]) -> Ints:
+def numbers_of(keys: Iterable[Hashable]) -> Ints:
     """Equal keys get one number, in the order in which they come."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
+    return np.array(numbered(keys)[1], np.intp)
 
 
 def scope_numbers(history: History) -> tuple[list[tuple[str, ...]], Ints]:
     """The scopes, and each track's place among them."""
     scopes: list[tuple[str, ...]] = [track.cell.scope for track in history.tracks]
-    return distinct(scopes), numbered(scopes)
+    return distinct(scopes), numbers_of(scopes)
 
 
 def together(history: History, tracks: Ints, runs: Ints, kinds: Ints) -> Mask:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from speedtrap.core.cell import Status
+from speedtrap.core.cell import STATUSES, Status
 from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import Metric, compression, describe
-from speedtrap.store.history import NOT_PLANNED, STATUSES, Floats, History, Ints, Track, last_true
+from speedtrap.store.history import NOT_PLANNED, Floats, History, Ints, Track, last_true
 
 SUMMARY_METRICS = ("speedup", "compile_s", "compression_ratio", "latency_ms")
 PASS_RATE = Metric("pass_rate", "pass rate", True, "percent")

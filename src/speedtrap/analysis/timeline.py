@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 from cronsim import CronSim, CronSimError
 
-from speedtrap.analysis.regressions import numbered
+from speedtrap.analysis.regressions import numbers_of
 from speedtrap.core.groups import grouped
 from speedtrap.core.run import USUAL_DEFAULT_BRANCHES
 from speedtrap.store.history import History
@@ -105,7 +105,7 @@ def next_runs(runs: Sequence[RunInfo]) -> Iterator[NextRun]:
 
 def base_of(history: History, index: int) -> int | None:
     """A branch's merge base; else the latest earlier run of these cells, on this machine and main line if one is."""
-    run, line, cells = history.runs[index], main_line(history.runs), numbered(track.cell for track in history.tracks)
+    run, line, cells = history.runs[index], main_line(history.runs), numbers_of(track.cell for track in history.tracks)
     own = history.planned[:, index]
     alike, same_cells = (history.planned[rows].sum(axis=0) for rows in (own, np.isin(cells, cells[own])))
     at_merge_base = [other for other in line if run.merge_base and history.runs[other].commit == run.merge_base]

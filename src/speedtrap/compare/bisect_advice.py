@@ -8,7 +8,7 @@ import shlex
 
 from speedtrap.compare.results import SIDES, CellResult, LiveComparison
 from speedtrap.compare.sides import PreparedSide, SharedOptions
-from speedtrap.envs.checkouts import Repository
+from speedtrap.envs.checkouts import Repository, short
 from speedtrap.envs.rebuildable import release_changes
 from speedtrap.envs.torch_requirements import by_name, name_of
 
@@ -64,8 +64,8 @@ def _commits(base: PreparedSide, new: PreparedSide, shared: SharedOptions) -> _O
         return []
     return [
         ("repo", os.path.relpath(overlay.original)),
-        ("good", good[:12]),
-        ("bad", bad[:12]),
+        ("good", short(good)),
+        ("bad", short(bad)),
         ("build", shared.build),
     ]
 

@@ -57,6 +57,10 @@ class Status(str, Enum):
         return self.worked or (self is Status.NOT_COMPILED and "latency_ms" in metrics)
 
 
+STATUSES = tuple(Status)
+"""Where a status must be a number, it is its place here."""
+
+
 def count_statuses(statuses: Iterable[Status]) -> dict[Status, int]:
     counts = collections.Counter(statuses)
     return {status: counts[status] for status in Status if counts[status]}

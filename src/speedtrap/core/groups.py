@@ -13,6 +13,13 @@ def distinct(items: Iterable[_K]) -> list[_K]:
     return list(dict.fromkeys(items))
 
 
+def numbered(items: Iterable[_K]) -> tuple[list[_K], list[int]]:
+    """The distinct items, and each item's place among them."""
+    numbers: dict[_K, int] = {}
+    places = [numbers.setdefault(item, len(numbers)) for item in items]
+    return list(numbers), places
+
+
 def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
     groups: dict[_K, list[_T]] = {}
     for item in items:

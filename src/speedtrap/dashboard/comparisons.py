@@ -10,6 +10,7 @@ import numpy as np
 
 from speedtrap.analysis.config_tradeoffs import ConfigPairs, totals
 from speedtrap.analysis.findings.review import Review
+from speedtrap.core.groups import numbered
 from speedtrap.core.run import Run
 from speedtrap.dashboard.encoding import letters
 from speedtrap.dashboard.lines import Json, Lines, track_fields
@@ -17,8 +18,8 @@ from speedtrap.dashboard.lines import Json, Lines, track_fields
 
 def _column(words: list[str]) -> Json:
     """Each word once, and a number for each place: a third of the size."""
-    numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
-    return {"words": list(numbers), "numbers": np.array([numbers[word] for word in words])}
+    distinct, numbers = numbered(words)
+    return {"words": distinct, "numbers": np.array(numbers)}
 
 
 def tracks(review: Review, lines: Lines) -> Json:
@@ -26,7 +27,7 @@ def tracks(review: Review, lines: Lines) -> Json:
     history = review.everything
     fields = list(map(track_fields, history.tracks))
     return {
-        "cells": _column([repr(track.cell) for track in history.tracks])["numbers"],
+        "cells": np.array(numbered(track.cell for track in history.tracks)[1]),
         "columns": {name: _column([track[name] for track in fields]) for name in (fields[0] if fields else ())},
         "noise": [
             {

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from speedtrap.core.cell import Cell, Outcome
+from speedtrap.core.cell import STATUSES, Cell, Outcome
 from speedtrap.core.metrics import in_usual_order
 from speedtrap.core.run import Run
 from speedtrap.core.text import printable
@@ -16,7 +16,6 @@ from speedtrap.dashboard.encoding import file_id
 from speedtrap.report.facts import cell_facts, reproduce_command, workload_file
 from speedtrap.runner import logs
 from speedtrap.store import Store
-from speedtrap.store.history import STATUSES
 
 _MOST_SAMPLES = 400
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from speedtrap.analysis import absences, timeline
 from speedtrap.analysis.findings.review import Review
-from speedtrap.core.cell import Status
+from speedtrap.core.cell import STATUSES, Status
 from speedtrap.core.environment import Environment, EnvironmentChange, Machine, diff
 from speedtrap.dashboard.encoding import file_id
 from speedtrap.dashboard.lines import Json
 from speedtrap.dashboard.verdicts import verdicts
 from speedtrap.store import Store
-from speedtrap.store.history import STATUSES, History
+from speedtrap.store.history import History
 from speedtrap.store.results import RunInfo
 
 _MS = timedelta(milliseconds=1)

@@ -16,7 +16,7 @@ from speedtrap import __version__
 from speedtrap.analysis.config_tradeoffs import ConfigPairs
 from speedtrap.analysis.findings.review import remember, review
 from speedtrap.analysis.summary import PASS_RATE
-from speedtrap.core.cell import SCOPE_FIELDS
+from speedtrap.core.cell import SCOPE_FIELDS, STATUSES
 from speedtrap.core.config import BUILT_IN_CONFIGS
 from speedtrap.core.errors import UserError
 from speedtrap.core.groups import grouped
@@ -28,7 +28,6 @@ from speedtrap.dashboard.privacy import Censor
 from speedtrap.dashboard.summaries import summaries
 from speedtrap.report.advice import Adviser
 from speedtrap.store import Store
-from speedtrap.store.history import STATUSES
 
 ASSETS = Path(__file__).with_name("site")
 # Samples outweigh all else in a store, so an export has them only for its newest runs, up to this many outcomes.

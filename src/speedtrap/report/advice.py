@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.core.cell import Status
-from speedtrap.core.environment import PROJECT_COMMIT, TORCH_COMMIT, EnvironmentChange
+from speedtrap.core.environment import TORCH_COMMIT, EnvironmentChange
+from speedtrap.envs.checkouts import short
 from speedtrap.envs.rebuildable import rebuildable_changes
 from speedtrap.store import Store
 from speedtrap.store.decision import BISECTED, FILED
@@ -29,10 +30,9 @@ class ShownChange:
 
     @classmethod
     def of(cls, change: EnvironmentChange) -> ShownChange:
-        length = 12 if change.name in (TORCH_COMMIT, PROJECT_COMMIT) else None
         has_link = change.name == TORCH_COMMIT and change.can_bisect
         url = f"{_TORCH_REPOSITORY}/compare/{change.before}...{change.after}" if has_link else ""
-        return cls(change.label, change.before[:length] or "none", change.after[:length] or "none", url)
+        return cls(change.label, short(change.before) or "none", short(change.after) or "none", url)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from speedtrap.core.groups import distinct
 from speedtrap.core.metrics import describe, format_bytes, in_usual_order
 from speedtrap.core.run import Run
 from speedtrap.core.text import commas, plural
+from speedtrap.envs.checkouts import short
 from speedtrap.plan.selection import Source
 
 
@@ -27,12 +28,12 @@ def run_facts(run: Run) -> dict[str, str]:
         "started": [run.started and f"{run.started[:19].replace('T', ' ')} UTC", run.trigger],
         "plan": [run.plan.name],
         "machine": [machine.host, machine.accelerator, machine.cpu, size],
-        "torch": [environment.torch_version, environment.torch_commit[:12]],
+        "torch": [environment.torch_version, short(environment.torch_commit)],
         "python": [environment.python_version, environment.python],
         "toolchain": named(environment.toolchain),
         "threads": named(environment.threads),
         "variables": named(environment.variables),
-        "project": [project.branch, project.commit[:12], "with uncommitted changes" if project.dirty else ""],
+        "project": [project.branch, short(project.commit), "with uncommitted changes" if project.dirty else ""],
     }
     return {label: commas(parts) for label, parts in facts.items() if any(parts)}
 

@@ -12,7 +12,7 @@ from speedtrap.analysis.findings.assembly import make_findings
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.review import Review, review
 from speedtrap.analysis.two_runs import RunDifference, compare_results, run_difference
-from speedtrap.core.cell import Cell, Status, count_statuses
+from speedtrap.core.cell import STATUSES, Cell, Status, count_statuses
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import with_compression
 from speedtrap.core.run import Run
@@ -21,7 +21,7 @@ from speedtrap.plan.named import WarningLimits
 from speedtrap.report.advice import Advice, Adviser, ShownChange
 from speedtrap.report.facts import run_facts
 from speedtrap.store import Store
-from speedtrap.store.history import STATUSES, History
+from speedtrap.store.history import History
 from speedtrap.store.results import Result
 
 RunVerdict = Literal["regressed", "incomplete", "suspected", "not compared", "no new regression"]

@@ -14,13 +14,13 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from speedtrap.core.cell import Cell, Status
+from speedtrap.core.cell import STATUSES, Cell
+from speedtrap.core.groups import numbered
 from speedtrap.core.run import Run
 from speedtrap.store.results import Result
 
 # Smaller chunks make one workload quicker to read, and a whole history slower.
 _RESULTS_IN_A_CHUNK = 256
-_STATUSES = tuple(Status)
 
 Key = tuple[Cell, str, str]
 """A cell, its kind of machine, and its method."""
@@ -60,7 +60,7 @@ class Chunk(msgspec.Struct, array_like=True, gc=False):
         seconds, values = memoryview(self.seconds).cast("d"), memoryview(self.values).cast("d")
         starts = [0, *itertools.accumulate(counts)]
         for row, key in enumerate(unpack_keys(self.keys)):
-            status, reason = _STATUSES[self.statuses[row]], self.reasons.get(row, "")
+            status, reason = STATUSES[self.statuses[row]], self.reasons.get(row, "")
             total = None if math.isnan(seconds[row]) else seconds[row]
             figures = {self.metric_names[metrics[at]]: values[at] for at in range(starts[row], starts[row + 1])}
             yield positions[row], Result(*key, status, reason, self.workload_hashes[versions[row]], total, figures)
@@ -71,10 +71,8 @@ def chunk_of(workload: str, chunk_count: int) -> int:
 
 
 def _numbered(texts: Iterable[str]) -> tuple[list[str], bytes]:
-    """The distinct texts, and each one's index among them."""
-    numbers: dict[str, int] = {}
-    indices = array("i", [numbers.setdefault(text, len(numbers)) for text in texts])
-    return list(numbers), indices.tobytes()
+    words, indices = numbered(texts)
+    return words, array("i", indices).tobytes()
 
 
 def _pack(run: Run, positions: list[int]) -> Chunk:
@@ -83,7 +81,7 @@ def _pack(run: Run, positions: list[int]) -> Chunk:
     return Chunk(
         zlib.compress(msgspec.msgpack.encode(keys), 1),
         array("i", positions).tobytes(),
-        bytes(_STATUSES.index(outcome.status) for outcome in outcomes),
+        bytes(STATUSES.index(outcome.status) for outcome in outcomes),
         array("d", [outcome.seconds.get("total", math.nan) for outcome in outcomes]).tobytes(),
         *_numbered(outcome.workload_hash for outcome in outcomes),
         {row: outcome.reason for row, outcome in enumerate(outcomes) if outcome.reason},

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from speedtrap.core.cell import Cell, Status
+from speedtrap.core.cell import STATUSES, Cell
 from speedtrap.store.chunks import Chunk, Key, unpack_keys
 from speedtrap.store.results import Result, RunInfo, Series
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
 Mask = NDArray[np.bool_]
-STATUSES = tuple(Status)
 NOT_PLANNED = -1
 _FAILED = np.array([*(status.failed for status in STATUSES), False])
 _WORKED = np.array([*(status.worked for status in STATUSES), False])

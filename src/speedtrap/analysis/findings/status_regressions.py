@@ -13,8 +13,8 @@ import numpy as np
 from speedtrap.analysis import absences
 from speedtrap.analysis.detect import noise_model
 from speedtrap.analysis.regressions import Regression, together
-from speedtrap.core.cell import Status
-from speedtrap.store.history import STATUSES, Floats, History, Ints, Mask
+from speedtrap.core.cell import STATUSES, Status
+from speedtrap.store.history import Floats, History, Ints, Mask
 
 _FLAKE_RUNS = 2
 _SUSPECT_RUNS = 5

@@ -11,6 +11,7 @@ from speedtrap.compare.sequential import FALSE_ALARM_RATE, FEWEST_PAIRS, Compare
 from speedtrap.compare.sides import PreparedSide
 from speedtrap.core.metrics import describe
 from speedtrap.core.text import duration, format_ratio, listed, plural
+from speedtrap.envs.checkouts import short
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.run_view import label, varying_fields
 
@@ -44,7 +45,7 @@ def progress_line(comparison: LiveComparison, match: CellPairs) -> str:
 
 
 def _side(side: PreparedSide) -> str:
-    commit = f", commit {side.commit[:10]}" if side.commit else ""
+    commit = f", commit {short(side.commit)}" if side.commit else ""
     return f"{side.spec.label} (torch {side.environment.torch_version}{commit})"
 
 

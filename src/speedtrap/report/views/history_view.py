@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from speedtrap.core.metrics import describe, in_usual_order
 from speedtrap.core.text import commas, tally
+from speedtrap.envs.checkouts import short
 from speedtrap.report.facts import main_metrics
 from speedtrap.report.render import document as doc
 from speedtrap.store.results import RunInfo, Series
@@ -16,7 +17,7 @@ RUN_HEADERS = ("run", "started", "torch", "cells")
 
 
 def run_row(run: RunInfo) -> tuple[str, ...]:
-    torch = run.torch_version or run.torch_commit[:12]
+    torch = run.torch_version or short(run.torch_commit)
     return run.name, run.started[:16].replace("T", " "), torch, tally(run.statuses)
 
 

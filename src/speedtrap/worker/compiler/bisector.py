@@ -9,14 +9,13 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 
-from speedtrap.core.cell import Status
+from speedtrap.core.cell import STATUSES, Status
 from speedtrap.core.jobs import CompilerFault, Measure, Progress
 from speedtrap.worker import internals
 
 InChild = Callable[[Callable[[], int]], int]
 Measurer = Callable[[Measure, Callable[[Progress], None]], None]
 
-_STATUSES = list(Status)
 # Above the codes with which a workload is likely to exit by itself.
 _FIRST_CODE = 100
 _NOT_THE_COMPILERS = (Status.EAGER_ERROR, Status.NONDETERMINISTIC, Status.SKIPPED)
@@ -31,7 +30,7 @@ def _check(job: Measure, measure: Measurer, pass_names: Path) -> int:
     pass_names.write_bytes(pickle.dumps(internals.bisector_pass_names()))
     outcome = reports[-1].outcome
     print(f"speedtrap: {outcome.status} {outcome.reason}".strip())
-    return _FIRST_CODE + _STATUSES.index(outcome.status)
+    return _FIRST_CODE + STATUSES.index(outcome.status)
 
 
 def find_fault(job: Measure, measure: Measurer, in_child: InChild) -> CompilerFault:
@@ -45,8 +44,8 @@ def find_fault(job: Measure, measure: Measurer, in_child: InChild) -> CompilerFa
         pass_names.write_bytes(pickle.dumps({}))
         code = in_child(lambda: _check(job, measure, pass_names))
         internals.bisector_pass_names().update(pickle.loads(pass_names.read_bytes()))
-        if 0 <= code - _FIRST_CODE < len(_STATUSES):
-            return _STATUSES[code - _FIRST_CODE]
+        if 0 <= code - _FIRST_CODE < len(STATUSES):
+            return STATUSES[code - _FIRST_CODE]
         return Status.TIMEOUT if code == -signal.SIGALRM else Status.CRASH
 
     fault = trial()

@@ -3,50 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from speedtrap.compare.results import SIDES, CellPairs, LiveComparison
 from speedtrap.core.cell import Status
-from speedtrap.core.environment import diff
+from speedtrap.core.environment import EnvironmentChange, changes_between, diff
 
 _SETTINGS = ("threads", "inductor_options")
 
 
-class SideDifference(NamedTuple):
-    """None where a side has no such thing."""
-
-    name: str
-    base: str | None
-    new: str | None
-
-
-def _differences(base: Mapping[str, object], new: Mapping[str, object]) -> list[SideDifference]:
+def _in_compiler(*sides: Mapping[str, object]) -> list[EnvironmentChange]:
     """What changed comes before what only came or went."""
-    found = [
-        SideDifference(name, *(str(side[name]) if name in side else None for side in (base, new)))
-        for name in {*base, *new}
-        if base.get(name) != new.get(name)
-    ]
-    return sorted(found, key=lambda difference: (None in difference, difference.name))
+    changes = changes_between(*({("compiler", name): str(value) for name, value in side.items()} for side in sides))
+    return sorted(changes, key=lambda change: not change.is_on_both_sides)
 
 
-def packages(comparison: LiveComparison) -> list[SideDifference]:
+def packages(comparison: LiveComparison) -> list[EnvironmentChange]:
     changes = diff(comparison.sides["base"].environment, comparison.sides["new"].environment)
-    found = [SideDifference(change.name, change.before or None, change.after or None) for change in changes]
-    return sorted(found, key=lambda one: (None in one, not one.name.startswith(("torch", "triton"))))
+    return sorted(changes, key=lambda one: (not one.is_on_both_sides, not one.name.startswith(("torch", "triton"))))
 
 
-def compiler_defaults(comparison: LiveComparison) -> list[SideDifference]:
+def compiler_defaults(comparison: LiveComparison) -> list[EnvironmentChange]:
     base, new = (comparison.sides[side].compiler_defaults for side in SIDES)
-    return _differences(base, new) if base and new else []
+    return _in_compiler(base, new) if base and new else []
 
 
-def graph_breaks(match: CellPairs) -> list[SideDifference]:
+def graph_breaks(match: CellPairs) -> list[EnvironmentChange]:
     """By reason. Reasons are reworded between releases, so they count only if their number changed."""
     base, new = map(match.outcome, SIDES)
     if not (base and new and match.comparable) or base.metrics.get("graph_breaks") == new.metrics.get("graph_breaks"):
         return []
-    return _differences(base.graph_break_reasons, new.graph_break_reasons)
+    return _in_compiler(base.graph_break_reasons, new.graph_break_reasons)
 
 
 def notes(match: CellPairs) -> list[str]:
@@ -56,12 +42,8 @@ def notes(match: CellPairs) -> list[str]:
     if base and new and match.comparable:
         if base.workload_hash != new.workload_hash:
             found.append("the workload's code or shapes differ between the sides")
-        found += [
-            f"{name} went from {before or 'none'} to {after or 'none'}"
-            for name, before, after in _differences(
-                *({name: one.evidence.get(name, "") for name in _SETTINGS} for one in (base, new))
-            )
-        ]
+        settings = _in_compiler(*({name: one.evidence.get(name, "") for name in _SETTINGS} for one in (base, new)))
+        found += [f"{one.name} went from {one.before or 'none'} to {one.after or 'none'}" for one in settings]
     if match.apart:
         found.append(
             "the sides do not fit in memory together, or the device admits one process, so each was timed alone"

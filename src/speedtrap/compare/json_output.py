@@ -8,8 +8,13 @@ from typing import Any
 from speedtrap.compare import differences
 from speedtrap.compare.results import SIDES, CellPairs, CellResult, LiveComparison
 from speedtrap.compare.sides import PreparedSide
+from speedtrap.core.environment import EnvironmentChange
 
 _MOST_KERNELS = 20
+
+
+def _changes(changes: list[EnvironmentChange]) -> list[dict[str, str | None]]:
+    return [{"name": change.name, "base": change.before or None, "new": change.after or None} for change in changes]
 
 
 def _side(side: PreparedSide) -> dict[str, Any]:
@@ -50,7 +55,7 @@ def _cell(result: CellResult) -> dict[str, Any]:
             for figure in result.metrics
         },
         "kernels": [kernel._asdict() for kernel in match.kernels()[:_MOST_KERNELS]],
-        "graph_breaks": [difference._asdict() for difference in differences.graph_breaks(match)],
+        "graph_breaks": _changes(differences.graph_breaks(match)),
         "notes": differences.notes(match),
     }
 
@@ -66,6 +71,6 @@ def record(comparison: LiveComparison) -> dict[str, Any]:
         "interrupted": comparison.interrupted,
         "next_command": comparison.next_command or None,
         "cells": list(map(_cell, results)),
-        "packages": [difference._asdict() for difference in differences.packages(comparison)],
-        "compiler_defaults": [difference._asdict() for difference in differences.compiler_defaults(comparison)],
+        "packages": _changes(differences.packages(comparison)),
+        "compiler_defaults": _changes(differences.compiler_defaults(comparison)),
     }

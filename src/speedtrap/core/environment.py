@@ -20,8 +20,9 @@ ChangeKind = Literal[
     "threads",
     "package",
     "variable",
+    "compiler",
 ]
-"""In the order in which changes are listed."""
+"""In the order in which changes are listed. Only a live comparison sees the compiler's settings and graph breaks."""
 TORCH_VERSION, TORCH_COMMIT, PROJECT_COMMIT = "torch", "torch commit", "project commit"
 NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
 """Variables that hide every GPU from torch. ROCm prefers the second, and some versions take an empty one for unset."""
@@ -97,12 +98,19 @@ class EnvironmentChange:
         return self.kind in ("host", "variable")
 
     @property
+    def is_on_both_sides(self) -> bool:
+        return bool(self.before and self.after)
+
+    @property
     def can_bisect(self) -> bool:
         """Revisions lie between its two ends. None do for a package that came or went."""
-        return self.kind in ("torch", "project", "package") and bool(self.before and self.after)
+        return self.kind in ("torch", "project", "package") and self.is_on_both_sides
 
 
-def _facts(environment: Environment, project: Project) -> dict[tuple[ChangeKind, str], str]:
+_Facts = dict[tuple[ChangeKind, str], str]
+
+
+def _facts(environment: Environment, project: Project) -> _Facts:
     machine, packages = environment.machine, dict(environment.packages)
     installed_torch = packages.pop("torch", "")
     return {
@@ -123,24 +131,23 @@ def _facts(environment: Environment, project: Project) -> dict[tuple[ChangeKind,
     }
 
 
+def changes_between(old: _Facts, new: _Facts) -> list[EnvironmentChange]:
+    """By kind, then name."""
+    keys = sorted(old | new, key=lambda key: (get_args(ChangeKind).index(key[0]), key[1]))
+    changes = (EnvironmentChange(*key, old.get(key, ""), new.get(key, "")) for key in keys)
+    return [change for change in changes if change.before != change.after]
+
+
 _NO_PROJECTS = (Project(), Project())
 
 
 def diff(
     before: Environment, after: Environment, projects: tuple[Project, Project] = _NO_PROJECTS
 ) -> list[EnvironmentChange]:
-    """By kind, then name. An imported run lists no packages and knows little, so only what both record counts then."""
-    old, new = _facts(before, projects[0]), _facts(after, projects[1])
+    """An imported run lists no packages and knows little, so only what both record counts then."""
+    changes = changes_between(_facts(before, projects[0]), _facts(after, projects[1]))
     both_are_whole = bool(before.packages and after.packages)
-    changes = [EnvironmentChange(*key, old.get(key, ""), new.get(key, "")) for key in old | new]
-    return sorted(
-        (
-            change
-            for change in changes
-            if change.before != change.after and (both_are_whole or (change.before and change.after))
-        ),
-        key=lambda change: (get_args(ChangeKind).index(change.kind), change.name),
-    )
+    return [change for change in changes if both_are_whole or change.is_on_both_sides]
 
 
 def _listed_in(variable: str) -> list[str] | None:

@@ -9,6 +9,7 @@ from speedtrap.compare import differences
 from speedtrap.compare.results import SIDES, CellPairs, CellResult, LiveComparison, MetricResult
 from speedtrap.compare.sequential import FALSE_ALARM_RATE, FEWEST_PAIRS, CompareVerdict
 from speedtrap.compare.sides import PreparedSide
+from speedtrap.core.environment import EnvironmentChange
 from speedtrap.core.metrics import describe
 from speedtrap.core.text import duration, format_ratio, listed, plural
 from speedtrap.envs.checkouts import short
@@ -94,8 +95,8 @@ def _rows(name: str, result: CellResult) -> list[list[doc.Span]]:
     return rows
 
 
-def _difference_table(heading: str, found: Sequence[differences.SideDifference], absent: str = "none") -> doc.Table:
-    rows = [[name, base or absent, new or absent] for name, base, new in found[:_MOST_DIFFERENCES]]
+def _difference_table(heading: str, found: Sequence[EnvironmentChange], absent: str = "none") -> doc.Table:
+    rows = [[one.name, one.before or absent, one.after or absent] for one in found[:_MOST_DIFFERENCES]]
     return doc.Table([heading, *SIDES], rows, total=len(found))
 
 
@@ -129,9 +130,9 @@ def _differences(comparison: LiveComparison) -> Iterator[doc.Block]:
     if packages := differences.packages(comparison):
         yield doc.Details(f"Packages that differ: {len(packages)}", [_difference_table("package", packages)])
     if defaults := differences.compiler_defaults(comparison):
-        changed = [setting for setting in defaults if None not in setting]
-        added = sum(setting.base is None for setting in defaults)
-        gone = sum(setting.new is None for setting in defaults)
+        changed = [setting for setting in defaults if setting.is_on_both_sides]
+        added = sum(not setting.before for setting in defaults)
+        gone = sum(not setting.after for setting in defaults)
         blocks: list[doc.Block] = [_difference_table("setting", changed)] if changed else []
         blocks.append(doc.Paragraph(f"{added} added and {gone} removed; --format json lists them."))
         yield doc.Details(f"Compiler defaults that changed: {len(changed)}", blocks)

@@ -503,3 +503,10 @@ def test_slurm_nodes_need_no_folder_of_the_runner(cluster_actions, slurm, projec
     run = history(project).read("nightly-1")
     assert columns(run) == [("eager", "inference", "pass"), ("eager", "training", "pass")]
     assert not list((tmp_path / "home").glob("speedtrap-job*"))
+
+
+@pytest.mark.compiles
+def test_a_failed_cell_fails_the_merge_job_and_not_its_shard(actions, project):
+    project.commit("Break it", {"models.py": MODELS.replace("x * self.weight", "x * self.wieght")})
+    assert_passed(actions.start("micro", "workflow_dispatch"), "measure.1")
+    assert columns(history(project).read("micro-1")) == [("eager", "inference", "eager_error")]

@@ -13,9 +13,11 @@ import httpx
 import numpy as np
 import pytest
 import showcase
+from click.testing import CliRunner
 from dashboard_helpers import content_of, serving
 from history_files import Tool
 
+from speedtrap.cli import main
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.environment import Environment, Machine
 from speedtrap.core.errors import UserError
@@ -76,6 +78,11 @@ def test_the_server_gives_out_nothing_beyond_the_store(store, tmp_path):
     ]
     add(store, "second", 2, *outcomes)
     (store.folder("second") / "logs/link.log").symlink_to(outside)
+    assert not store.log_path("second", replace(outcomes[0], log="logs/\0"))
+    for arguments in (["--log"], ["m1"], ["m2"], ["m3"]):
+        shown = CliRunner().invoke(main, ["show", "second", *arguments, "--store", str(store.path)])
+        assert shown.exit_code == 0 and "not for readers" not in shown.output
+        assert ("Compiled 3 graphs" in shown.output) is (arguments == ["--log"])
     with serving(store) as address, client_of(address) as client:
         replies = [client.get(f"/data/log-{file_id('second')}-{number}.js") for number in range(len(logs) + 1)]
         assert [reply.status_code for reply in replies] == [200, 404, 404, 404, 404, 404]

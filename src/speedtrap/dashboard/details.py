@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,21 +24,12 @@ def part_of(cell: Cell) -> str:
     return file_id(cell.suite, cell.workload)[0]
 
 
-def log_path(store: Store, run: Run, outcome: Outcome) -> Path | None:
-    """Run files can come from anybody's bucket, so a log counts only if it really lies in its run's folder."""
-    if not outcome.log or "\0" in outcome.log:
-        return None
-    folder = store.path.resolve() / "runs" / run.name
-    path = (folder / outcome.log).resolve()
-    return path if path.is_relative_to(folder) and path.is_file() else None
-
-
 def log_name(run: Run, number: int) -> str:
     return f"log-{file_id(run.name)}-{number}"
 
 
 def log_text(store: Store, run: Run, number: int) -> str:
-    path = log_path(store, run, run.outcomes[number]) if number < len(run.outcomes) else None
+    path = store.log_path(run.name, run.outcomes[number]) if number < len(run.outcomes) else None
     if not path:
         raise FileNotFoundError(log_name(run, number))
     return printable(logs.read(path))
@@ -67,7 +57,7 @@ def details(store: Store, run: Run, part: str, private: bool) -> list[dict[str, 
     shown = run if private else replace(run, environment=replace(run.environment, variables={}))
 
     def of(number: int, outcome: Outcome) -> dict[str, Any]:
-        cell, has_log = outcome.cell, log_path(store, run, outcome) is not None
+        cell, has_log = outcome.cell, store.log_path(run.name, outcome) is not None
         evidence = {name: value for name, value in outcome.evidence.items() if private or name != "host"}
         return {
             "cell": cell,

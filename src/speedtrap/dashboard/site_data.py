@@ -164,7 +164,7 @@ class SiteData:
         for index in sorted(self._detailed) if self._private else ():
             run = self._read(self._history.runs[index].name)
             for number, outcome in enumerate(run.outcomes):
-                if details.log_path(self._store, run, outcome):
+                if self._store.log_path(run.name, outcome):
                     yield details.log_name(run, number)
         yield from self._makers
 

@@ -136,6 +136,11 @@ class Files:
     def folder(self, name: str) -> Path:
         return self.path / "runs" / name
 
+    def log_path(self, name: str, outcome: Outcome) -> Path | None:
+        """Run files can come from anybody's bucket, so a log counts only if it really lies in its run's folder."""
+        path, runs = self.folder(name) / outcome.log, self.folder(name).parent.resolve()
+        return path if path.is_file() and path.resolve().is_relative_to(runs / name) else None
+
     def exists(self) -> bool:
         return (self.path / MARKER).exists() or (self.path / "runs").is_dir()
 

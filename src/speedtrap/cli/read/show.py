@@ -99,7 +99,7 @@ def _show_history(store: Store, workload: str, config: str | None, metric: str |
 
 
 def _show_logs(store: Store, run: Run) -> None:
-    logs = [path for outcome in run.outcomes if (path := store.folder(run.name) / outcome.log).is_file()]
+    logs = [path for outcome in run.outcomes if (path := store.log_path(run.name, outcome))]
     for path in logs:
         click.echo(printable(path.read_text("utf-8", "replace")), nl=False)
     if not logs:
@@ -122,7 +122,7 @@ def _show_run(store: Store, run: Run, workload: str | None, metric: str | None, 
     current = [series for series in histories if len(series.runs) > 1 and series.runs[-1].name == run.name]
     blocks: list[document.Block] = []
     for outcome in run.outcomes:
-        blocks += cell_view.cell_blocks(run, outcome, store.folder(run.name))
+        blocks += cell_view.cell_blocks(store, run, outcome)
         of_cell = (series for series in current if series.cell == outcome.cell)
         blocks += history_view.history_blocks(of_cell, _RECENT_RUNS, every_metric=bool(metric))
     print_text(blocks)

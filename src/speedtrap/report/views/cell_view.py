@@ -11,6 +11,7 @@ from speedtrap.core.run import Run
 from speedtrap.core.text import plural
 from speedtrap.report.facts import cell_facts, reproduce_command
 from speedtrap.report.render import document as doc
+from speedtrap.store import Store
 
 _LOG_TAIL_LINES = 25
 
@@ -26,7 +27,7 @@ def _metric(outcome: Outcome, name: str) -> tuple[str, str]:
     return describe(name).label, text
 
 
-def cell_blocks(run: Run, outcome: Outcome, folder: Path) -> Iterator[doc.Block]:
+def cell_blocks(store: Store, run: Run, outcome: Outcome) -> Iterator[doc.Block]:
     yield doc.Paragraph((doc.Strong(str(outcome.cell)), "  ", doc.status_span(outcome.status)))
     rows = [
         ("reason", outcome.reason),
@@ -37,12 +38,12 @@ def cell_blocks(run: Run, outcome: Outcome, folder: Path) -> Iterator[doc.Block]
         ("seconds", ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in outcome.seconds.items())),
     ]
     yield doc.facts(rows)
-    log, explained = folder / outcome.log, folder / "explain" / Path(outcome.log).stem
+    log, explained = store.log_path(run.name, outcome), store.folder(run.name) / "explain" / Path(outcome.log).stem
     places = {
         "reproduce": reproduce_command(run, outcome.cell),
         "traces and generated code": explained if outcome.log and explained.is_dir() else "",
-        "log": log if log.is_file() else "",
+        "log": log,
     }
     yield doc.Bullets([f"{label}: {place}" for label, place in places.items() if place], "")
-    if log.is_file() and outcome.status.failed:
+    if log and outcome.status.failed:
         yield doc.Code("\n".join(log.read_text("utf-8", "replace").splitlines()[-_LOG_TAIL_LINES:]))

@@ -1,6 +1,7 @@
 """Comments, job summaries and issues, against a GitHub on loopback."""
 
 import time
+from dataclasses import replace
 
 import pytest
 from github_server import TOKEN
@@ -190,3 +191,16 @@ def test_an_issue_is_filed_once(cli, nights, github):
     (issue,) = github.issues
     assert issue["title"] == "Latency 3.0x higher in 12 workloads (default)"
     assert "Owner: @ada" in issue["body"]
+
+
+def test_a_finding_that_outgrows_its_acceptance_notifies_again(nights, github, waits):
+    nights.add(12)
+    nights.add(1, {"default": 3})
+    post(nights)
+    accepted = nights.findings()[0].decision("accepted", "known", "night013")
+    halved = [replace(change, after=(change.before + change.after) / 2) for change in accepted.changes]
+    for decision, comments in ((accepted, 1), (replace(accepted, changes=halved), 2), (None, 2)):
+        if decision:
+            nights.store.decide(decision)
+        post(nights)
+        assert len(github.comments[7]) == comments

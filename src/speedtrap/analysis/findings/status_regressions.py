@@ -73,7 +73,7 @@ class _Streaks:
             return
         history, points, starts = self._history, self._points, self._points[self.at]
         at_once = together(history, starts.tracks, starts.runs, np.zeros_like(self.at)) | are_sure
-        points_by_run = np.bincount(points.runs, minlength=len(history.runs))
+        points_by_run = history.planned.sum(axis=0)
         chances = self._chances(self._healed & (self._lengths <= _FLAKE_RUNS) & ~at_once, points_by_run)
         is_enough = chances * points_by_run[starts.runs, None] <= noise_model.CONFIRMING_ODDS
         waits = np.where(at_once, 0, is_enough.argmax(axis=1))
@@ -123,8 +123,10 @@ def _failures(history: History, points: _Points) -> Iterator[Regression]:
 
 
 def status_regressions(history: History) -> Iterator[Regression]:
-    tracks, runs = np.nonzero(history.planned)
-    points = _Points(tracks, runs, history.statuses[history.planned])
+    # Most cells have always had one status.
+    varies = (history.planned & (history.statuses != history.statuses.max(axis=1)[:, None])).any(axis=1)
+    tracks, runs = np.nonzero(history.planned & varies[:, None])
+    points = _Points(tracks, runs, history.statuses[tracks, runs])
     yield from _lost(history, points)
     # A lost result says nothing of the cell, so it neither starts nor ends a failure.
     points = points[~points.are(Status.MISSING)]

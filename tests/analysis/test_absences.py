@@ -114,3 +114,10 @@ def test_runs_of_main_do_not_hide_a_history_on_another_branch(cli, days_on_main)
     imported(cli, rows + nights_of(days_on_main, branch="main"))
     listing = cli("findings").stdout
     assert f"1 confirmed, in 26 runs up to day55, leaving out {len(days_on_main)} run" in listing
+
+
+def test_a_gate_wants_all_of_its_base_and_an_accepted_loss_is_no_longer_incomplete(cli):
+    store = imported(cli, night(0, **TWO) + nights_of([1, 2]) + night(3, WITHOUT_BERT))
+    assert "No result for 6 workloads (trial)" in cli("check", "day01", "--base", "day00", code=1).stdout
+    cli("findings", "accept", review(store).findings[0].id, "--note", "bert was removed")
+    assert make_report(store).verdict == "no new regression"

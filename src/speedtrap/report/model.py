@@ -167,13 +167,14 @@ def _news(reviewed: Review) -> tuple[list[Finding], list[str]]:
     return shown, [now.id for now in new if told.isdisjoint(_confirmed_changes(now))]
 
 
-def _verdict(report: RunReport, is_incomplete: bool) -> RunVerdict:
+def _verdict(report: RunReport, run: Run, is_incomplete: bool) -> RunVerdict:
     new = [finding for finding in report.findings if finding.id in report.new_findings]
     still_open = [finding for finding in report.findings if finding.is_open]
     lost = {finding.id for finding in still_open if finding.regressions[0].after == Status.MISSING}
     if any(finding.state == "confirmed" and finding.id not in lost for finding in new):
         return "regressed"
-    if is_incomplete or (lost and not report.in_history):
+    # An import has no plan to edit, so accepting its loss is the way to say that a model was removed.
+    if (lost and not report.in_history) or (is_incomplete and (lost or not run.imported)):
         return "incomplete"
     if new:
         return "suspected"
@@ -234,5 +235,5 @@ def make_report(
         list(_workloads(reviewed, run, results)),
         run_facts(run),
     )
-    report.verdict = _verdict(report, absences.incomplete(history)[index])
+    report.verdict = _verdict(report, run, absences.incomplete(history)[index])
     return report

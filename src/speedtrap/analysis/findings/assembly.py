@@ -76,13 +76,15 @@ def _decided(records: Iterable[Decision]) -> list[Decision]:
     return [replace(record, changes=[]) for record in records if record.kind != kinds.LISTED]
 
 
-def _gone(past: Sequence[Decision], successor: str) -> Finding:
+def _gone(past: Sequence[Decision], successor: str, calendar: Calendar) -> Finding:
     """One that is remembered, and has no regression of its own any more."""
     last = past[-1]
     base, title = (str(last.details.get(name, "")) for name in ("base_run", "title"))
     cells = [change.cell for change in last.changes] or last.cells
     if successor:
         resolution = f"it is now a part of finding {successor}"
+    elif last.run not in calendar.order:
+        resolution = "its first run is no longer in the history"
     elif any(record.kind == kinds.REFUTED for record in past):
         resolution = REFUTED
     elif last.changes and last.changes[0].after in (Status.MISSING, Status.UNCHECKED):
@@ -122,7 +124,7 @@ def make_findings(
                 finding.notes.append(f"It was last measured in {history.runs[last].name}.")
         successors |= {known: case.id for change in case.members for known in records.once_in.get(id(change), ())}
     gone = [
-        _gone(records.by_id[known], successors.get(known, ""))
+        _gone(records.by_id[known], successors.get(known, ""), calendar)
         for known in records.by_id.keys() - {f.id for f in findings}
     ]
     findings += [finding for finding in gone if records.is_firm(finding.id)]

@@ -82,8 +82,9 @@ class Calendar:
 
     def last_point(self, change: Regression) -> tuple[int, int]:
         """Its track, and the last run that planned that."""
-        track = self.track(change.cell, change.machine, change.first_run)
-        assert track is not None
+        # A gate counts a cell as lost that its run did not plan.
+        tracks = (self.track(change.cell, change.machine, run) for run in (change.first_run, change.base_run))
+        track = next(track for track in tracks if track is not None)
         return track, int(np.flatnonzero(self._history.planned[track])[-1])
 
     def confirmed(self, change: Regression) -> int:

@@ -21,8 +21,8 @@ from speedtrap.plan.workload_file import WorkloadFile
 from speedtrap.suites import BUILT_IN_SUITES
 from speedtrap.worker import devices, host
 from speedtrap.worker.timing import allocator
+from speedtrap.worker.workload.building import BuiltWorkload
 from speedtrap.worker.workload.own_compiles import OwnCompiles
-from speedtrap.worker.workload.prepared import PreparedWorkload
 from speedtrap.worker.workload.side import Side
 
 
@@ -43,7 +43,7 @@ def main() -> None:
     else:
         [entry] = [entry for entry in BUILT_IN_SUITES[source.place].entries if entry.name == source.workload]
     cell = Cell(source.place, source.workload, "default", "inference", "float32", "cpu")
-    prepared = PreparedWorkload(entry, cell, devices.find("cpu"), batch_size, OwnCompiles(None))
+    prepared = BuiltWorkload(entry, cell, devices.find("cpu"), batch_size, OwnCompiles(None))
     eager, compiled = (
         Side.eager(prepared).first_step(),
         Side(prepared, torch.compile(prepared.model), None, is_compiled=True).first_step(),

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from speedtrap.core.workload import Tolerance as Tolerance
     from speedtrap.core.workload import Unavailable as Unavailable
     from speedtrap.core.workload import Workload as Workload
+    from speedtrap.core.workload import step as step
     from speedtrap.core.workload import workload as workload
     from speedtrap.store import Store as Store
     from speedtrap.store.results import Result as Result
@@ -56,6 +57,7 @@ _HOMES = {
     "Workload": "core.workload",
     "compare_results": "analysis.two_runs",
     "find_changes": "analysis.detect.single_series",
+    "step": "core.workload",
     "workload": "core.workload",
 }
 

@@ -23,7 +23,14 @@ WALL_CLOCK = {
 }
 """The metrics that a busy machine moves, each with the activity that it is the time of."""
 UNTUNED_LATENCY, LAYOUT = "default_malloc_latency_ms", "output_layout"
-"""Evidence that the result table shows, where a cell has it."""
+OUTSIDE_COMPILED, STEP_DEFINITION, TAIL_LATENCY, RECOMPILE_STALL = (
+    "outside_compiled",
+    "step",
+    "p95_latency_ms",
+    "recompile_s",
+)
+LATENCY_AT = "latency_ms at "
+"""Evidence that is shown with the results, where a cell has it. The last is followed by the inputs' shapes."""
 
 
 class Status(str, Enum):

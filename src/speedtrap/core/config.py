@@ -23,6 +23,8 @@ class Config:
     environment: dict[str, str] = field(default_factory=dict)
     """Variables set before torch is imported."""
     fullgraph: bool = False
+    dynamic: bool | None = None
+    """The `dynamic` of `torch.compile`."""
     dynamic_batch: bool = False
     cuda_graphs: bool = False
     """Turns CUDA graphs on where the device has them."""

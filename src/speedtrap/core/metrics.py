@@ -92,6 +92,7 @@ METRICS = {
         Metric("eager_peak_memory_bytes", "eager memory", False, "scaled", "B", MEMORY),
         Metric("compression_ratio", "memory compression", True, "ratio", "", MEMORY, "peak_memory_bytes"),
         Metric("graph_breaks", "graph breaks", False, "count", "", GRAPHS),
+        Metric("recompiles", "recompiles", False, "count", "", GRAPHS),
         Metric("cudagraph_skips", "CUDA graph skips", False, "count", "", GRAPHS),
         Metric("bandwidth_gb_s", "bandwidth", True, "plain", "GB/s", SPEED),
         Metric("peak_bandwidth_share", "of peak bandwidth", True, "percent", "", SPEED, "bandwidth_gb_s"),

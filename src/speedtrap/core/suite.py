@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from speedtrap.core.cell import MODES, Cell
 from speedtrap.core.workload import Tolerance
+
+SCRIPT = "<script>"
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,10 @@ class Entry:
 
     name: str
     builder: str
-    """`module:function` or `/path/file.py:name`, called as `function(context, **arguments)` to give a `Workload`."""
+    """`module:function` or `/path/file.py:name`, called as `function(context, **arguments)` to give a `Workload`.
+
+    For a script, `/its/folder:<script>`.
+    """
     arguments: dict[str, Any] = field(default_factory=dict)
     """Anything that JSON can hold."""
     version: str = "1"
@@ -58,6 +64,24 @@ class Entry:
     """Slow imports, to pay once for the whole run."""
     setup_check: str = ""
     """`module:function` that raises `Unavailable` if a library or checkout is absent. That stops a run at its start."""
+
+    @property
+    def command(self) -> list[str]:
+        """Empty unless it is a script."""
+        return list(self.arguments["command"]) if self.builder.endswith(f":{SCRIPT}") else []
+
+    @property
+    def path(self) -> Path | None:
+        """The user's file, or the folder that a script runs in."""
+        place = self.builder.rpartition(":")[0]
+        return Path(place) if self.command or place.endswith(".py") else None
+
+    @property
+    def folder(self) -> Path | None:
+        return self.path.parent if self.path and not self.command else self.path
+
+    def moved_to(self, path: Path) -> Entry:
+        return replace(self, builder=f"{path}:{self.builder.rpartition(':')[2]}")
 
     def batch_size_on(self, device: str) -> int | None:
         return (self.cpu_batch_size if device == "cpu" else None) or self.batch_size

@@ -91,3 +91,12 @@ def workload(builder: _Builder) -> _Builder:
     """Mark a function that returns a `Workload`. It takes no argument, or a `Context`."""
     builder.is_speedtrap_workload = True  # type: ignore[attr-defined]
     return builder
+
+
+step_listeners: list[Callable[[], None]] = []
+
+
+def step() -> None:
+    """Mark the end of a step in a script of your own. Outside a measurement it does nothing."""
+    for listener in step_listeners:
+        listener()

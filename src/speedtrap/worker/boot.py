@@ -9,6 +9,8 @@ import os
 import sys
 from pathlib import Path
 
+_HERE = Path(__file__).resolve().parent
+
 
 def _leave_environment_unchanged() -> None:
     """Write no bytecode into the environment. If its installer compiled none, keep ours elsewhere."""
@@ -21,20 +23,24 @@ def _leave_environment_unchanged() -> None:
         del os.environ["PYTHONDONTWRITEBYTECODE"]
 
 
-def _main() -> None:
-    if sys.version_info < (3, 10):  # noqa: UP036 (this is the Python under test, not ours)
-        sys.exit("speedtrap measures in Python 3.10 or newer, and this is " + sys.version.split()[0])
-    here = Path(__file__).resolve().parent
-    sys.path[:] = [entry for entry in sys.path if entry != str(here)]
-    _leave_environment_unchanged()
-    spec = importlib.util.spec_from_file_location("speedtrap", here.parent / "__init__.py")
+def load_speedtrap() -> None:
+    """Also called in each process of a script that is measured."""
+    spec = importlib.util.spec_from_file_location("speedtrap", _HERE.parent / "__init__.py")
     assert spec and spec.loader
     sys.modules["speedtrap"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["speedtrap"])
-    if copy := os.environ.pop("SPEEDTRAP_OVERLAY_COPY", ""):
+    if copy := os.environ.get("SPEEDTRAP_OVERLAY_COPY"):
         from speedtrap.worker.overlay import redirect_imports
 
-        redirect_imports(Path(os.environ.pop("SPEEDTRAP_OVERLAY_ORIGINAL")), Path(copy))
+        redirect_imports(Path(os.environ["SPEEDTRAP_OVERLAY_ORIGINAL"]), Path(copy))
+
+
+def _main() -> None:
+    if sys.version_info < (3, 10):  # noqa: UP036 (this is the Python under test, not ours)
+        sys.exit("speedtrap measures in Python 3.10 or newer, and this is " + sys.version.split()[0])
+    sys.path[:] = [entry for entry in sys.path if entry != str(_HERE)]
+    _leave_environment_unchanged()
+    load_speedtrap()
     module, *arguments = sys.argv[1:]
     # A user's file may parse the command line when it is imported.
     del sys.argv[1:]

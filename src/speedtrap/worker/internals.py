@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import importlib
+import inspect
 import itertools
 import logging
 import operator
@@ -22,6 +23,7 @@ import torch
 
 from speedtrap.core.jobs import CompilerFault
 from speedtrap.core.secrets import without_secrets
+from speedtrap.worker.stepping import where_steps_run
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -58,7 +60,7 @@ class Counts:
     graph_breaks: collections.Counter[str] = field(default_factory=collections.Counter)
     cache_hits: int = 0
     cudagraph_skips: int = 0
-    folded_convolutions: int = 0
+    recompiles: int = 0
 
     def plus(self, other: Counts, minus: Counts) -> Counts:
         """A recompile meets the same graph breaks again, and they count once."""
@@ -83,8 +85,14 @@ def counts() -> Counts:
         graph_breaks=breaks,
         cache_hits=counters["inductor"]["fxgraph_cache_hit"],
         cudagraph_skips=counters["inductor"]["cudagraph_skips"],
-        folded_convolutions=counters["inductor"]["binary_folding"],
+        recompiles=sum(count - 1 for count in _module("_dynamo.convert_frame").FRAME_COMPILE_COUNTER.values() if count),
     )
+
+
+def has_folded_convolutions() -> bool:
+    with contextlib.suppress(AttributeError, ImportError):
+        return bool(_counters()["inductor"]["binary_folding"])
+    return False
 
 
 def reasons_for_skipping() -> list[str]:
@@ -100,9 +108,10 @@ def _break_reason(message: str) -> str:
 
 
 @_may_move
-def frames_compiled() -> int:
-    """Grows whenever Dynamo tries to compile anything."""
-    return _counters()["frames"]["total"] + _counters()["stats"]["unique_graphs"]
+def frame_counter() -> Callable[[], int]:
+    """Gives a count that grows whenever Dynamo tries to compile anything, and is quick to read."""
+    counters = _counters()
+    return lambda: counters["frames"]["total"] + counters["stats"]["unique_graphs"]
 
 
 def reset_compiler() -> None:
@@ -118,10 +127,14 @@ class RecompileLimit:
 
     def __init__(self) -> None:
         self.message = ""
+        self.suppressed_error = ""
+        """The name of a function that failed to compile, where a script has errors suppressed."""
         log = logging.getLogger("torch._dynamo.convert_frame")
         log.warning = functools.partial(self._listen, log.warning)  # type: ignore[method-assign]
 
     def _listen(self, warn: Callable[..., None], text: object, *arguments: object, **options: Any) -> None:
+        if "WON'T CONVERT" in str(text) and not self.suppressed_error:
+            self.suppressed_error = without_secrets(str(text)).partition("\n")[0].split()[2]
         if "hit config." in str(text) and not self.message:
             lines = without_secrets(str(text) % arguments).splitlines()[:3]
             # Without the guard's comments and the function's folder, which leaves room for the guard.
@@ -196,6 +209,65 @@ class CompileSwitch:
         was_on, self._is_on = self._is_on, on
         vars(self._frames).update(self._on if on else self._off)
         return was_on
+
+
+@_may_move
+def never_compiled(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Dynamo leaves its frames alone, and still traces through it, so that it breaks no graph."""
+    _module("_dynamo.eval_frame").skip_code(function.__code__)
+    return function
+
+
+Wrap = Callable[[Callable[..., Any], Callable[..., Any]], Callable[..., Any]]
+
+
+@_may_move
+def wrap_compiled_functions(wrap: Wrap) -> None:
+    """`wrap` gets each function that `CompileSwitch` switches, as it was and as it is compiled."""
+    context = _module("_dynamo.eval_frame")._TorchDynamoContext
+    decorate = context.__call__
+
+    def decorate_and_wrap(self: Any, function: Any) -> Any:
+        compiled = decorate(self, function)
+        # A module comes here again, with its forward.
+        if not inspect.isfunction(compiled) or not hasattr(self.callback, "is_speedtrap_switched"):
+            return compiled
+        original = _module("_dynamo.eval_frame").innermost_fn(function)
+        # With the attributes by which Dynamo sees through its own wrappers.
+        wrapper: Any = functools.wraps(compiled)(never_compiled(wrap(original, compiled)))
+        wrapper._torchdynamo_wrapper_id = id(wrapper)
+        return wrapper
+
+    context.__call__ = decorate_and_wrap
+
+
+@_may_move
+def wrap_backward(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    autograd = _module("autograd")
+    autograd._engine_run_backward = never_compiled(wrap(autograd._engine_run_backward))
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def has_made_an_optimizer() -> bool:
+    """The first of each class marks that class's `step`."""
+    kinds = [torch.optim.Optimizer]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return any(hasattr(kind.step, "hooked") for kind in kinds)
+
+
+def comes_from_the_compiler(error: BaseException) -> bool:
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+    is_raised_in_it = any("/torch/_inductor/" in file or "/_aot_autograd/" in file for file in files)
+    return is_raised_in_it or type(error).__module__.startswith(("torch._dynamo", "torch._inductor"))
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """Grows with each write."""
+    return tensor._version
 
 
 def uncompiled(model: Callable[..., Any]) -> Callable[..., Any]:
@@ -291,7 +363,7 @@ def compile_ahead_of_time(program: Any) -> Callable[..., Any]:
 
 
 def _profiled_events(step: Callable[[], object]) -> list[Any]:
-    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+    with where_steps_run(torch.autograd.profiler.profile(profile_memory=True, use_kineto=True)) as profile:
         step()
     return list(_raw_events(profile))
 

@@ -19,17 +19,18 @@ from speedtrap.worker.accuracy.checker import Checker
 from speedtrap.worker.accuracy.references import References, consecutive_calls
 from speedtrap.worker.compiler import configs, toolchain
 from speedtrap.worker.compiler.cuda_graphs import counting_cuda_graph
-from speedtrap.worker.compiler.evidence import Evidence
+from speedtrap.worker.compiler.evidence import Evidence, require_eager
 from speedtrap.worker.phases import CellEnded, Phases, describe_error
+from speedtrap.worker.script.measure import measure_script
 from speedtrap.worker.timing import allocator, latency, profiles
 from speedtrap.worker.workload import inputs
+from speedtrap.worker.workload.building import BuiltWorkload
 from speedtrap.worker.workload.observation import Observation
-from speedtrap.worker.workload.prepared import Case, PreparedWorkload
+from speedtrap.worker.workload.prepared import Case
 from speedtrap.worker.workload.side import Side
 
 # Dynamo gives up on a function after 8 compiles, so a workload that is not steady by then never will be.
 _MOST_ROUNDS_TO_SETTLE = 12
-_OF_EAGER = ("speedup", "eager_latency_ms", "eager_peak_memory_bytes")
 
 
 def measure(job: Measure, report: Callable[[Progress], None]) -> None:
@@ -37,15 +38,22 @@ def measure(job: Measure, report: Callable[[Progress], None]) -> None:
     phases = Phases(outcome, report)
     device = devices.find(job.cell.device)
     try:
-        with counting_cuda_graph("capture_end") as recordings:
-            measurement = _Measurement(job, outcome, phases, device, recordings)
-            if job.warm_after:
-                measurement.add_warm_compile()
-            else:
-                measurement.run()
+        if job.entry.command:
+            measure_script(job, outcome, phases)
+        else:
+            _measure_workload(job, outcome, phases, device)
     except Exception as error:
         phases.fail(error, device)
     phases.enter(Phase.DONE)
+
+
+def _measure_workload(job: Measure, outcome: Outcome, phases: Phases, device: devices.Device) -> None:
+    with counting_cuda_graph("capture_end") as recordings:
+        measurement = _Measurement(job, outcome, phases, device, recordings)
+        if job.warm_after:
+            measurement.add_warm_compile()
+        else:
+            measurement.run()
 
 
 class _Measurement:
@@ -66,7 +74,7 @@ class _Measurement:
 
         phases.enter(Phase.LOAD)
         threads, variables = torch.get_num_threads(), environment.recorded_variables()
-        self.prepared = prepared = PreparedWorkload(
+        self.prepared = prepared = BuiltWorkload(
             job.entry, job.cell, device, job.options.batch_size, configs.own_compiles(self.config)
         )
         self._take_back_settings(threads, variables)
@@ -81,11 +89,12 @@ class _Measurement:
         self.eager = Side.eager(prepared)
         self.evidence = Evidence(outcome)
         self.untuned_s: float | None = None
+        self.recompiling: list[float] = []
 
     def activity(self) -> int:
         """Grows with each compile and each recording of a CUDA graph. A step is steady once it does neither."""
         try:
-            return internals.frames_compiled() + self.recordings()
+            return internals.frame_counter()() + self.recordings()
         except NotImplementedError:
             return self.recordings()
 
@@ -133,9 +142,8 @@ class _Measurement:
         self._check_late_cases(compiled, late_cases, checker)
         # A wrong result matters more than how much of it was compiled, and that more than a check left open.
         ending = evidence.fallback() or not_dynamic
-        folded = bool(evidence.counts and evidence.counts.folded_convolutions)
         try:
-            check.conclude(compiled, folded, replays_graphs=self._replays_graphs())
+            check.conclude(compiled, internals.has_folded_convolutions(), replays_graphs=self._replays_graphs())
         except CellEnded as ended:
             if ended.status is Status.WRONG:
                 raise
@@ -168,14 +176,7 @@ class _Measurement:
         """Last, when the compiled side has done all that it will to the model that both sides share."""
         self.phases.enter(Phase.CHECK)
         self.prepared.restore(self.prepared.cases[0])
-        if self.evidence.compiled_graphs_in_eager(self.eager):
-            for figures in (self.outcome.metrics, self.outcome.samples, self.outcome.intervals):
-                for name in _OF_EAGER:
-                    figures.pop(name, None)
-            reason = (
-                "its eager side runs compiled code that could not be switched off, so nothing was compared with eager"
-            )
-            raise CellEnded(Status.UNCHECKED, reason)
+        require_eager(self.outcome, self.evidence.compiled_graphs_in_eager(self.eager))
 
     def _check_late_cases(self, compiled: Side, cases: list[Case], checker: Checker) -> None:
         # An exported program is made from the model as it stands, and has no first call.
@@ -194,7 +195,7 @@ class _Measurement:
         _, unsteady = self._settle(
             [*cases, *consecutive_calls(cases, [first])], "own_compiles" in outcome.evidence, None
         )
-        outcome.metrics["warm_compile_s"] = _beyond_steady(unsteady, [outcome.metrics["latency_ms"] / 1e3])
+        outcome.metrics["warm_compile_s"] = latency.beyond_steady(unsteady, [outcome.metrics["latency_ms"] / 1e3])
         if self.evidence.counts:
             outcome.evidence["warm_cache_hits"] = self.evidence.counts.cache_hits
 
@@ -230,6 +231,7 @@ class _Measurement:
             times.append(self._checked_step(compiled, case, checker, Phase.COMPILE).seconds)
             if self.activity() != before:
                 last_active = index
+                self.recompiling += times[-1:] if self.evidence.has_recompiled else []
             if index >= last_active + sets and index + 1 >= len(cases):
                 break
         if self.config.method != "export":
@@ -258,18 +260,16 @@ class _Measurement:
                 seconds = latency.measure_latency(
                     outcome, self.eager, compiled, changes_inputs, self.activity, job.options.least_rounds
                 )
-        outcome.metrics["compile_s"] = _beyond_steady(unsteady, seconds)
+        outcome.metrics["compile_s"] = latency.beyond_steady(unsteady, seconds)
+        latency.record_stall(outcome, self.recompiling, statistics.fmean(seconds))
         self.phases.enter(Phase.MEMORY)
         # Or whatever the model has gathered in hundreds of timed steps would count, on this side alone.
         self.prepared.state.restore()
         with counting_cuda_graph("replay") as replays:
             peak = compiled.peak_memory()
         self.evidence.record_cuda_graphs(replays(), wanted=configs.uses_cuda_graphs(self.config, self.device))
-        for metric, value in (("peak_memory_bytes", peak), ("eager_peak_memory_bytes", references.eager_peak_memory)):
-            if isinstance(value, str):
-                outcome.not_measured[metric] = value
-            else:
-                outcome.metrics[metric] = value
+        latency.record_figure(outcome, "peak_memory_bytes", peak)
+        latency.record_figure(outcome, "eager_peak_memory_bytes", references.eager_peak_memory)
         self.phases.enter(Phase.TIMING)
         if not job.turns_dir:
             latency.add_rates(outcome, self.prepared, seconds, job.worker_dir)
@@ -297,8 +297,3 @@ class _Measurement:
                 )
             self.outcome.evidence["second_batch_size_reused_graphs"] = True
         return None
-
-
-def _beyond_steady(unsteady: list[float], steady: list[float]) -> float:
-    """Never quite zero: a series of zeros has no scale, and no compile is free."""
-    return max(sum(unsteady) - len(unsteady) * statistics.fmean(steady), 1e-3)

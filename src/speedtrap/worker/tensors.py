@@ -23,7 +23,7 @@ _T = TypeVar("_T")
 
 def leaves(value: Any, path: str = "", parents: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Each tensor, array, number and string, with the path to it as Python would spell it."""
-    if isinstance(value, Tensor | numbers.Number | str | bytes) or _is_array(value):
+    if isinstance(value, Tensor | numbers.Number | str | bytes) or is_array(value):
         yield path, value
     elif id(value) not in parents:
         if len(parents) >= MAX_NESTING:
@@ -40,13 +40,13 @@ def types_in(value: Any, path: str = "", parents: tuple[int, ...] = ()) -> Itera
         yield path, ITERATOR
     else:
         # Dynamo gives NumPy's scalars as arrays, by design.
-        yield path, "a NumPy value" if _is_array(value) else type(value).__name__
+        yield path, "a NumPy value" if is_array(value) else type(value).__name__
         if id(value) not in parents and len(parents) < MAX_NESTING and isinstance(value, Mapping | list | tuple):
             for step, child in _children(value):
                 yield from types_in(child, path + step, (*parents, id(value)))
 
 
-def _is_array(value: Any) -> bool:
+def is_array(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
 
@@ -104,7 +104,7 @@ def keep_leaf(leaf: Any) -> Tensor | str:
     if isinstance(leaf, str | bytes):
         return repr(leaf)
     try:
-        return ours(torch.tensor(leaf.copy() if _is_array(leaf) else leaf))
+        return ours(torch.tensor(leaf.copy() if is_array(leaf) else leaf))
     except (TypeError, ValueError, RuntimeError, OverflowError):
         return repr(leaf)
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from speedtrap.core.workload import Context, Target, Unavailable
-from speedtrap.worker.workload.prepared import DTYPES, LEARNING_RATE
+from speedtrap.worker.workload.building import DTYPES, LEARNING_RATE
 
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
 # Both boards have the same memory. "A100" alone would also match the 80 GB ones, whose memory is faster.

@@ -134,7 +134,7 @@ class AccuracyCheck:
         )
         if name:
             self._wrong(Doubt(case, Agreement(name, math.inf, "eager's distribution", detail, final=True)))
-        if self._prepared.parameters and (detail := slopes.mismatch(self._eager, compiled, case)):
+        if self._prepared.training and (detail := slopes.mismatch(self._eager, compiled, case)):
             self._wrong(Doubt(case, Agreement("the gradient", math.inf, "its own loss", detail, final=True)))
 
     def _float64(self, references: References, case: Case) -> Values | None:

@@ -160,7 +160,7 @@ class References:
 
     def _in_float64(self, case: Case) -> Values:
         prepared, side = self._prepared, Side(self._prepared, self._eager.forward, None)
-        amp, prepared.amp = prepared.amp, False
+        amp_dtype, prepared.amp_dtype = prepared.amp_dtype, None
         try:
             prepared.restore(case)
             with prepared.state.in_float64():
@@ -169,7 +169,7 @@ class References:
                     values = side.observe(dataclasses.replace(step, inputs=wide)).values
                 return values
         finally:
-            prepared.amp = amp
+            prepared.amp_dtype = amp_dtype
 
 
 def _is_stable(tolerances: Tolerances, name: str, now: Tensor | str, then: Tensor | str) -> bool:

@@ -44,6 +44,8 @@ def apply_options(config: Config, device: Device, workloads_own: Mapping[str, An
 def compile_arguments(config: Config) -> dict[str, Any]:
     arguments: dict[str, Any] = {"fullgraph": config.fullgraph, "mode": config.mode}
     arguments["backend"] = pkgutil.resolve_name(config.backend) if ":" in config.backend else config.backend
+    if config.dynamic is not None:
+        arguments["dynamic"] = config.dynamic
     if config.options and not config.uses_inductor:
         arguments["options"] = config.options
     return arguments
@@ -99,13 +101,13 @@ def compiled_side(
     arguments = compile_arguments(config)
     if prepared.workload.driver:
         # Under any config but `default`, its arguments are replaced like those of every call of the workload's.
-        given = {name: value for name, value in arguments.items() if value}
+        given = {name: value for name, value in arguments.items() if value or name == "dynamic"}
         forward = prepared.drive(functools.partial(torch.compile, **given))
     elif compiles_itself:
         forward = prepared.model
     else:
         shapes = {"dynamic": False} if prepared.is_kernel else {}
-        forward = prepared.compiles.compile(prepared.model, **arguments, **shapes)
+        forward = prepared.compiles.compile(prepared.model, **shapes | arguments)
     update = prepared.optimizer.step if prepared.optimizer else None
     # Plain SGD is one addition, which a compiler cannot improve.
     if update and not isinstance(prepared.optimizer, torch.optim.SGD) and not compiles_itself:

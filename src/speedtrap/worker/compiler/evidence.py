@@ -2,18 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.worker import internals
 from speedtrap.worker.phases import CellEnded
 from speedtrap.worker.workload.observation import Observation
+from speedtrap.worker.workload.own_compiles import OwnCompiles
 from speedtrap.worker.workload.prepared import Case
 from speedtrap.worker.workload.side import Side
+
+_OF_EAGER = ("speedup", "eager_latency_ms", "eager_peak_memory_bytes")
+
+
+def compiled_graphs_run(step: Callable[[], object], compiles: OwnCompiles) -> int:
+    """By the profiler, which sees them whichever way they came to be there."""
+    captures = compiles.operator_captures
+    return max(internals.compiled_regions_run(step) - compiles.operator_captures + captures, 0)
+
+
+def require_eager(outcome: Outcome, compiled_graphs_in_eager: int) -> None:
+    if compiled_graphs_in_eager:
+        for figures in (outcome.metrics, outcome.samples, outcome.intervals):
+            for name in _OF_EAGER:
+                figures.pop(name, None)
+        reason = "its eager side runs compiled code that could not be switched off, so nothing was compared with eager"
+        raise CellEnded(Status.UNCHECKED, reason)
 
 
 class Evidence:
     def __init__(self, outcome: Outcome) -> None:
         self._outcome = outcome
         self._recompile_limit = internals.RecompileLimit()
+        self._last_read = internals.Counts()
+        self.has_recompiled = False
+        """In the step that was counted last."""
         self.counts: internals.Counts | None = None
         """The model's alone, since an optimizer has graphs and graph breaks of its own. None if torch cannot say."""
 
@@ -25,19 +48,20 @@ class Evidence:
             return None
 
     def observe(self, side: Side, case: Case) -> Observation:
-        before = self._read()
+        self._last_read = self._read() or self._last_read
+        return side.observe(case, before_update=self.count_step)
 
-        def count() -> None:
-            if before and (after := self._read()):
-                self.counts = (self.counts or internals.Counts()).plus(after, minus=before)
-
-        return side.observe(case, before_update=count)
+    def count_step(self) -> None:
+        if now := self._read():
+            self.counts = (self.counts or internals.Counts()).plus(now, minus=self._last_read)
+            self.has_recompiled, self._last_read = now.recompiles > self._last_read.recompiles, now
 
     def record_graphs(self) -> None:
         outcome, counts = self._outcome, self.counts
         if counts is None:
             return
         outcome.metrics["graph_breaks"] = sum(counts.graph_breaks.values())
+        outcome.metrics["recompiles"] = counts.recompiles
         outcome.graph_break_reasons = dict(counts.graph_breaks)
         outcome.evidence |= {"graphs": counts.graphs, "captured_calls": counts.captured_calls}
         # Graphs that repeat within one model hit the cache that this same compile filled.
@@ -53,14 +77,13 @@ class Evidence:
         """How the cell must end if Dynamo gave up on any function. What is left of it is still timed."""
         if message := self._recompile_limit.message:
             return CellEnded(Status.NOT_COMPILED, f"it recompiles until Dynamo falls back to eager: {message}")
+        if function := self._recompile_limit.suppressed_error:
+            return CellEnded(Status.NOT_COMPILED, f"compiling {function} failed, and suppress_errors ran it in eager")
         return None
 
     def compiled_graphs_in_eager(self, eager: Side) -> int:
-        """By the profiler, which sees them whichever way they came to be there."""
-        compiles = eager.prepared.compiles
-        captures = compiles.operator_captures
         try:
-            count = max(internals.compiled_regions_run(eager.first_step()) - compiles.operator_captures + captures, 0)
+            count = compiled_graphs_run(eager.first_step(), eager.prepared.compiles)
         except NotImplementedError as error:
             self._outcome.not_measured["compiled_graphs_in_eager"] = str(error)
             return 0

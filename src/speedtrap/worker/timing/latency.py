@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import statistics
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
 
-from speedtrap.core.cell import UNTUNED_LATENCY, Outcome, Status
+from speedtrap.core.cell import LATENCY_AT, RECOMPILE_STALL, TAIL_LATENCY, UNTUNED_LATENCY, Outcome, Status
+from speedtrap.core.groups import grouped
 from speedtrap.core.intervals import median_interval
 from speedtrap.core.metrics import describe
 from speedtrap.core.workload import Inputs
@@ -17,10 +18,12 @@ from speedtrap.worker import host
 from speedtrap.worker.phases import CellEnded, describe_error
 from speedtrap.worker.timing import allocator, paired, peaks, profiles
 from speedtrap.worker.timing.sampling import Timer, interleave
+from speedtrap.worker.workload import inputs
 from speedtrap.worker.workload.prepared import PreparedWorkload
 from speedtrap.worker.workload.side import Side
 
 _ATTEMPTS = 2
+_FEWEST_FOR_TAIL = 20
 # A handful of steps cannot show a smaller difference.
 _UNTUNED_MATTERS = 1.3
 
@@ -51,7 +54,7 @@ def record_untuned_latency(outcome: Outcome, seconds: float) -> None:
     """As evidence and not as a metric: it varies too much from process to process to be watched."""
     milliseconds, steady = seconds * 1e3, outcome.samples["latency_ms"]
     if milliseconds > max(_UNTUNED_MATTERS * outcome.metrics["latency_ms"], max(steady)):
-        outcome.evidence[UNTUNED_LATENCY] = float(f"{milliseconds:.4g}")
+        outcome.evidence[UNTUNED_LATENCY] = _milliseconds(seconds)
         shown = describe("latency_ms").format(milliseconds)
         outcome.notes.append(
             f"with glibc's allocator as it comes, page faults make a step take {shown}. "
@@ -72,7 +75,7 @@ def _blaming_eager(timer: Timer, eager: Side) -> Timer:
     return guarded
 
 
-def _record(outcome: Outcome, metric: str, seconds: Sequence[float]) -> None:
+def record_samples(outcome: Outcome, metric: str, seconds: Sequence[float]) -> None:
     # Six digits are far finer than any clock here, and halve the stored size.
     samples = outcome.samples[metric] = [float(f"{value * 1e3:.6g}") for value in seconds]
     outcome.metrics[metric] = statistics.median(samples)
@@ -105,7 +108,7 @@ def measure_in_turns(
     )
     _record_recompiles(outcome, compiles() - before)
     for metric, seconds in taken.items():
-        _record(outcome, metric, seconds)
+        record_samples(outcome, metric, seconds)
     return statistics.median(taken["latency_ms"])
 
 
@@ -139,14 +142,54 @@ def measure_latency(
     eager_rounds, rounds = (
         list(map(statistics.fmean, zip(*side, strict=True))) for side in (eager_sets, compiled_sets)
     )
-    _record(outcome, "eager_latency_ms", eager_rounds)
-    _record(outcome, "latency_ms", rounds)
+    record_rounds(outcome, eager_rounds, rounds)
     for metric, taken in zip(parts, samples[2 * len(sets) :], strict=True):
-        _record(outcome, metric, taken)
+        record_samples(outcome, metric, taken)
+    if len(sets) > 1:
+        by_shape = grouped(zip(sets, compiled_sets, strict=True), lambda pair: inputs.shapes_text(pair[0]))
+        record_spread(outcome, {shapes: [s for _, taken in alike for s in taken] for shapes, alike in by_shape.items()})
+    return [statistics.median(taken) for taken in compiled_sets]
+
+
+def record_rounds(outcome: Outcome, eager_rounds: Sequence[float], rounds: Sequence[float]) -> None:
+    record_samples(outcome, "eager_latency_ms", eager_rounds)
+    record_samples(outcome, "latency_ms", rounds)
     speedup = outcome.metrics["speedup"] = outcome.metrics["eager_latency_ms"] / outcome.metrics["latency_ms"]
     low, high = median_interval([slow / fast for slow, fast in zip(eager_rounds, rounds, strict=True)])
     outcome.intervals["speedup"] = (min(low, speedup), max(high, speedup))
-    return [statistics.median(taken) for taken in compiled_sets]
+
+
+def record_spread(outcome: Outcome, by_shape: Mapping[str, Sequence[float]]) -> None:
+    """As evidence, since the tail is too noisy to be watched."""
+    if len(every := [seconds for taken in by_shape.values() for seconds in taken]) >= _FEWEST_FOR_TAIL:
+        outcome.evidence[TAIL_LATENCY] = _milliseconds(statistics.quantiles(every, n=20, method="inclusive")[-1])
+    if len(by_shape) > 1:
+        outcome.evidence |= {
+            LATENCY_AT + shapes: _milliseconds(statistics.median(by_shape[shapes])) for shapes in by_shape
+        }
+
+
+def _milliseconds(seconds: float) -> float:
+    return float(f"{seconds * 1e3:.4g}")
+
+
+def beyond_steady(unsteady: Sequence[float], steady: Sequence[float]) -> float:
+    """Never quite zero: a series of zeros has no scale, and no compile is free."""
+    return max(sum(unsteady) - len(unsteady) * statistics.fmean(steady), 1e-3)
+
+
+def record_stall(outcome: Outcome, recompiling: Sequence[float], steady: float) -> None:
+    """`recompiling`: the seconds of each step that compiled a function again."""
+    if recompiling:
+        outcome.evidence[RECOMPILE_STALL] = round(beyond_steady(recompiling, [steady]), 3)
+
+
+def record_figure(outcome: Outcome, metric: str, value: float | str) -> None:
+    """Text says why it was not measured."""
+    if isinstance(value, str):
+        outcome.not_measured[metric] = value
+    else:
+        outcome.metrics[metric] = value
 
 
 def add_rates(outcome: Outcome, prepared: PreparedWorkload, seconds: Sequence[float], worker_dir: str) -> None:

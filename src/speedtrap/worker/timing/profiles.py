@@ -5,14 +5,17 @@ from __future__ import annotations
 import collections
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from speedtrap.worker import internals
 from speedtrap.worker.devices import Device, Step
+from speedtrap.worker.stepping import where_steps_run
 
 _PROFILE_S = 0.1
 _MOST_PROFILED_STEPS = 10
+_COMPILED = ("Torch-Compiled Region", "CompiledFunctionBackward")
 # Regions whose own time is Python's, and whose names differ from one torch to the next.
 _AROUND_KERNELS = ("Torch-Compiled Region", "TorchDynamo", "CompiledFunction", "## Call", "Pregraph", "AOTDispatcher")
 
@@ -20,7 +23,7 @@ _AROUND_KERNELS = ("Torch-Compiled Region", "TorchDynamo", "CompiledFunction", "
 def write_trace(name: str, step: Step, device: Device, folder: Path) -> None:
     """A Chrome trace, and the same as a table of the operations that took longest."""
     folder.mkdir(parents=True, exist_ok=True)
-    with torch.profiler.profile(record_shapes=True) as profile:
+    with where_steps_run(torch.profiler.profile(record_shapes=True)) as profile:
         step()
         device.synchronize()
     profile.export_chrome_trace(str(folder / f"{name}.trace.json"))
@@ -28,11 +31,24 @@ def write_trace(name: str, step: Step, device: Device, folder: Path) -> None:
     (folder / f"{name}.txt").write_text(profile.key_averages().table(sort_by=order, row_limit=30))
 
 
-def kernel_shares(step: Step, device: Device) -> dict[str, float]:
+def compiled_share(step: Step, device: Device) -> float:
+    """How much of the step's wall time lies in compiled calls and their backward."""
+    with where_steps_run(torch.profiler.profile()) as profile:
+        seconds = device.time_step(step)
+
+    def is_compiled(event: Any) -> bool:
+        return event is not None and (event.name.startswith(_COMPILED) or is_compiled(event.cpu_parent))
+
+    outermost = [event for event in profile.events() if is_compiled(event) and not is_compiled(event.cpu_parent)]
+    microseconds = sum(max(event.cpu_time_total, event.device_time_total) for event in outermost)
+    return float(min(microseconds / 1e6 / seconds, 1))
+
+
+def kernel_shares(step: Step, device: Device, most_steps: int = _MOST_PROFILED_STEPS) -> dict[str, float]:
     """Each kernel's or operation's own share of the step's wall time."""
     seconds = 0.0
-    with internals.naming_cpu_kernels(), torch.profiler.profile() as profile:
-        for _ in range(_MOST_PROFILED_STEPS):
+    with internals.naming_cpu_kernels(), where_steps_run(torch.profiler.profile()) as profile:
+        for _ in range(most_steps):
             if (seconds := seconds + device.time_step(step)) > _PROFILE_S:
                 break
     on_cpu = device.torch_type == "cpu"

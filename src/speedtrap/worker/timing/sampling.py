@@ -36,6 +36,13 @@ def _half_width(samples: Sequence[float]) -> float:
     return (high - low) / 2 / (statistics.median(samples) or 1)
 
 
+def is_enough(samples: Sequence[Sequence[float]], elapsed: float, least_rounds: int) -> bool:
+    if (rounds := len(samples[0])) < max(FEWEST_SAMPLES, least_rounds) or elapsed < SHORTEST_S:
+        return False
+    wanted = max(precision for after, precision in PRECISION_AFTER_S.items() if elapsed >= after)
+    return max(map(_half_width, samples)) <= wanted or rounds >= MOST_NOISY_ROUNDS or elapsed >= BUDGET_S
+
+
 def interleave(timers: Sequence[Timer], least_rounds: int = 0, clock: Timer = time.perf_counter) -> list[list[float]]:
     """The same number of samples from each timer, taken in turn so that drift touches all alike."""
     samples: list[list[float]] = [[] for _ in timers]
@@ -43,8 +50,5 @@ def interleave(timers: Sequence[Timer], least_rounds: int = 0, clock: Timer = ti
     while True:
         for timer, taken in zip(timers, samples, strict=True):
             taken.append(sample(timer, clock))
-        rounds, elapsed = len(samples[0]), clock() - start
-        if rounds >= max(FEWEST_SAMPLES, least_rounds) and elapsed >= SHORTEST_S:
-            wanted = max(precision for after, precision in PRECISION_AFTER_S.items() if elapsed >= after)
-            if max(map(_half_width, samples)) <= wanted or rounds >= MOST_NOISY_ROUNDS or elapsed >= BUDGET_S:
-                return samples
+        if is_enough(samples, clock() - start, least_rounds):
+            return samples

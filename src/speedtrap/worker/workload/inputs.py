@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -94,6 +94,14 @@ def signature(inputs: Inputs) -> str:
         return tuple(leaf.shape), strides, leaf.dtype, leaf.requires_grad
 
     return repr([(name, described(leaf)) for name, leaf in tensors.leaves((inputs.args, inputs.kwargs))])
+
+
+def text_of(shapes: Iterable[Sequence[int]]) -> str:
+    return ", ".join(dict.fromkeys("x".join(map(str, shape)) for shape in shapes if shape))[:100]
+
+
+def shapes_text(inputs: Inputs) -> str:
+    return text_of(tensor.shape for tensor in named(inputs).values() if not tensor.is_nested)
 
 
 def same_values(first: Inputs, second: Inputs) -> bool:

@@ -32,6 +32,9 @@ class OwnCompiles:
         """How often a compiled function or module was called, and ran in eager."""
         return self._switch.refusals
 
+    def turn(self, on: bool) -> None:
+        self._switch.turn(on)
+
     @contextlib.contextmanager
     def switched_on(self) -> Iterator[None]:
         was_on = self._switch.turn(on=True)
@@ -54,7 +57,7 @@ class OwnCompiles:
             self.operator_captures += 1
             return call.proceed()
         if self._settings and not self._is_our_call and not call.is_disabled:
-            # Which shapes vary is a fact about the workload, so `dynamic` stays.
-            return functools.partial(self.compile, dynamic=call.dynamic, **self._settings())
+            # Which shapes vary is a fact about the workload, so `dynamic` stays unless the config has its own.
+            return functools.partial(self.compile, **{"dynamic": call.dynamic, **self._settings()})
         self.backends.append(call.backend)
         return self._switch.attach(call.proceed())

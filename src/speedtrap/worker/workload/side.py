@@ -54,7 +54,7 @@ class Side:
     def step(self, given: Inputs) -> Callable[[], object]:
         """The whole step as it is timed, with as little of our own around it as can be. It needs `active`."""
         self.release_outputs()
-        if not self.prepared.training and not self.prepared.amp:
+        if not self.prepared.training and not self.prepared.amp_dtype:
             return functools.partial(self.forward, *given.args, **given.kwargs)
         if not self.prepared.training:
             return functools.partial(self._forward, given)
@@ -149,9 +149,10 @@ class Side:
             loss = timed(lambda: self.loss(output))
             seen.values[LOSS] = tensors.keep(loss)
             timed(loss.backward)
-            for name, tensor in (prepared.parameters | given_tensors).items():
-                if tensor.is_leaf and tensor.grad is not None:
-                    seen.values[GRADIENT + name] = tensors.keep(tensor.grad)
+        # A script's compiled function may run backward itself.
+        for name, tensor in (prepared.parameters | given_tensors).items():
+            if tensor.is_leaf and tensor.grad is not None:
+                seen.values[GRADIENT + name] = tensors.keep(tensor.grad)
 
         changes = prepared.state.changes()
         _add_input_changes(changes, given_tensors, given_objects, case.inputs)

@@ -21,6 +21,18 @@ _Command = TypeVar("_Command", bound=Callable[..., object])
 _USUAL_STORE = Path(".speedtrap")
 
 
+class TakesAScript(click.Command):
+    """What follows `--` is the parameter `command`."""
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        rest, script = super().parse_args(context, args[:end]), args[end + 1 :]
+        if end < len(args) and not script and not context.resilient_parsing:
+            raise click.UsageError("give a command after --, as in: -- python train.py", context)
+        context.params["command"] = ("python", *script) if script and script[0].endswith(".py") else tuple(script)
+        return rest
+
+
 def _store_path(context: click.Context, _: click.Parameter, value: str | None) -> Path:
     """It may also be given before the command, or between a command and its subcommand."""
     outer = context.parent.params.get("store_path") if context.parent else None

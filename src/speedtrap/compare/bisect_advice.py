@@ -8,6 +8,8 @@ import shlex
 
 from speedtrap.compare.results import SIDES, CellResult, LiveComparison
 from speedtrap.compare.sides import PreparedSide, SharedOptions
+from speedtrap.core.cell import UNKNOWN
+from speedtrap.core.scripts import SCRIPTS_SUITE
 from speedtrap.envs.checkouts import Repository, short
 from speedtrap.envs.rebuildable import release_changes
 from speedtrap.envs.torch_requirements import by_name, name_of
@@ -30,13 +32,14 @@ def bisect_command(comparison: LiveComparison, shared: SharedOptions) -> str:
         return ""
     cell, selection = worst.match.cell, shared.selection
     place = next((str(file) for file in shared.files if file.stem == cell.suite), cell.suite)
+    is_given = selection.command and cell.suite == SCRIPTS_SUITE
     percent = _percent_worse(worst)
     options: _Options = [
         *ends,
-        ("workload", f"{place}:{cell.workload}"),
-        ("metric", worst.overall.metric),
+        ("workload", not is_given and f"{place}:{cell.workload}"),
+        ("metric", worst.overall.metric or (is_given and "status")),
         ("threshold", percent < _SMALL and f"{percent / 2:.2g}"),
-        *((name, getattr(cell, name)) for name in ("config", "mode", "dtype")),
+        *((name, getattr(cell, name)) for name in ("config", "mode", "dtype") if getattr(cell, name) != UNKNOWN),
         ("device", selection.device.partition(",")[0] or cell.device),
         ("batch-size", selection.batch_size),
         ("threads", selection.threads),
@@ -44,7 +47,7 @@ def bisect_command(comparison: LiveComparison, shared: SharedOptions) -> str:
         ("settings", shared.settings_path),
     ]
     words = (word for name, value in options if value for word in (f"--{name}", str(value)))
-    return shlex.join(["speedtrap", "bisect", *words])
+    return shlex.join(["speedtrap", "bisect", *words, *(("--", *selection.command) if is_given else ())])
 
 
 def _percent_worse(result: CellResult) -> float:

@@ -48,7 +48,8 @@ class _Process:
         folder = scratch_folder(cleanup)
         # Open at both ends, so that opening never waits for a worker that may have died.
         self._orders, self._replies = (_open_pipe(folder / name, cleanup) for name in (jobs.ORDERS, jobs.REPLIES))
-        self._process: psutil.Process | None = None
+        self._tree: list[psutil.Process] = []
+        """With a script's ranks and loaders, if it is one."""
         self._waits: tuple[float, float | None] = (0.0, None)
         self.turns: dict[str, list[jobs.Turn]] = {}
         self._measured = pool.submit(measure, Pairing(folder, cache, self._waited_s))
@@ -63,16 +64,17 @@ class _Process:
 
     def _suspend(self) -> None:
         self._waits = self._waited_s(), time.monotonic()
-        with contextlib.suppress(psutil.Error):
-            if self._process:
-                self._process.suspend()
+        self._signal(psutil.Process.suspend)
+
+    def _signal(self, send: Callable[[psutil.Process], None]) -> None:
+        for process in self._tree:
+            with contextlib.suppress(psutil.Error):
+                send(process)
 
     def _send(self, order: jobs.Order) -> None:
         self._waits = self._waited_s(), None
         os.write(self._orders, f"{order.value}\n".encode())
-        with contextlib.suppress(psutil.Error):
-            if self._process:
-                self._process.resume()
+        self._signal(psutil.Process.resume)
 
     def _reply(self) -> Any:
         """None if the job has ended."""
@@ -88,7 +90,7 @@ class _Process:
         with contextlib.suppress(psutil.Error):
             # A Python inside a container reports a number that is some other process's out here.
             if (pid := self._reply()) and psutil.Process() in (process := psutil.Process(pid)).parents():
-                self._process = process
+                self._tree = [*process.children(recursive=True), process]
         self._suspend()
 
     def _ask(self, order: jobs.Order) -> Any:

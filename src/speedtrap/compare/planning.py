@@ -29,12 +29,14 @@ def _config_of(side: PreparedSide, sides: Mapping[str, PreparedSide], selection:
 
 
 def _session(side: PreparedSide, sides: Mapping[str, PreparedSide], shared: SharedOptions) -> Session:
-    configs, first_device = _config_of(side, sides, shared.selection), shared.selection.device.partition(",")[0]
-    selection = dataclasses.replace(shared.selection, configs=configs, device=first_device)
+    chosen, first_device = _config_of(side, sides, shared.selection), shared.selection.device.partition(",")[0]
+    selection = dataclasses.replace(shared.selection, configs=chosen, device=first_device)
     settings = load_settings(shared.settings_path)
-    # A revision's own definition of a config is part of what is being compared.
+    # A revision's own definition of a config or a script is part of what is being compared.
     if side.python.overlay and (own := side.python.locate(shared.settings_path or Path(FILE_NAME))).is_file():
-        settings = dataclasses.replace(settings, configs=settings.configs | load_settings(own).configs)
+        theirs = load_settings(own)
+        configs, scripts = settings.configs | theirs.configs, settings.scripts | theirs.scripts
+        settings = dataclasses.replace(settings, configs=configs, scripts=scripts)
     return Session(_selection_for(side, selection), settings, side.python)
 
 

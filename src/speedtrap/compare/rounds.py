@@ -67,7 +67,8 @@ class Rounds:
         inductor = any(config.uses_inductor for side in rerunners.values() for config in side.plan.configs.values())
         for side in rerunners.values():
             side.plan.options = replace(side.plan.options, warm_compile=False)
-            side.preparation = replace(side.preparation, warm_toolchain=inductor or side.preparation.device != "cpu")
+            if not inductor and side.preparation.device == "cpu":
+                side.preparation = replace(side.preparation, warm_toolchain=False)
 
     @property
     def _left_s(self) -> float:

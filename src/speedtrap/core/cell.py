@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
@@ -14,7 +14,7 @@ MODES = ("inference", "training")
 DTYPES = ("float32", "bfloat16", "float16", "amp")
 SCOPE_FIELDS = ("suite", "config", "mode", "dtype", "device")
 UNKNOWN = "unknown"
-"""Stands for a field of a cell that an imported file did not give."""
+"""Stands for a field of a cell that an imported file did not give, or that a script has yet to show."""
 WALL_CLOCK = {
     "latency_ms": "timing",
     "eager_latency_ms": "timing",
@@ -84,6 +84,11 @@ class Cell:
 
     def __str__(self) -> str:
         return f"{self.suite}:{self.workload} {self.config} {self.mode} {self.dtype} {self.device}"
+
+    @property
+    def unlabelled(self) -> Cell:
+        """As a script's cell is planned. Only running it shows its mode and dtype."""
+        return replace(self, mode=UNKNOWN, dtype=UNKNOWN)
 
     @property
     def scope(self) -> tuple[str, str, str, str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from speedtrap.core.cell import MODES
+from speedtrap.core.cell import MODES, UNKNOWN
 from speedtrap.core.errors import UserError, require_known
 from speedtrap.core.secrets import is_secret
 
@@ -48,7 +48,7 @@ class Config:
         return self.backend == "inductor" and self.method != "export"
 
     def skip_reason(self, mode: str, device: str) -> str:
-        if mode not in self.modes:
+        if mode not in (*self.modes, UNKNOWN):
             return f"{self.name} applies to {' and '.join(self.modes)} only"
         if self.devices and device not in self.devices:
             return f"{self.name} applies to {' and '.join(self.devices)} only"

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from speedtrap.core.cell import UNKNOWN
+from speedtrap.core.cell import MODES
 from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import is_secret, without_secrets
 from speedtrap.core.suite import SCRIPT, Entry
@@ -46,4 +46,4 @@ def script_entry(name: str, command: Sequence[str], folder: Path, mode: str = ""
     words = ["python" if is_python(command[0]) else command[0], *command[1:]]
     version = hashlib.sha256(shlex.join(words).replace(f"{folder}/", "").encode()).hexdigest()[:16]
     arguments = {"command": list(command), **({"mode": mode} if mode else {})}
-    return Entry(name, f"{folder}:{SCRIPT}", arguments, version, modes=(mode or UNKNOWN,), dtypes=(UNKNOWN,))
+    return Entry(name, f"{folder}:{SCRIPT}", arguments, version, modes=(mode,) if mode else MODES)

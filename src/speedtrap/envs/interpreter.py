@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from packaging.utils import canonicalize_name
 
 from speedtrap.core.errors import UserError
 from speedtrap.core.installed import source_folders
+from speedtrap.core.scripts import is_python
 
 _BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 # The environments that we make have this folder, so that their bytecode and warm toolchain are deleted with them.
@@ -58,6 +59,12 @@ class Installation:
     def from_index(self) -> dict[str, importlib.metadata.Distribution]:
         """Those that may be asked for by name: a project of the user's own may have a stranger's name there."""
         return {name: package for name, package in self.packages.items() if not package.read_text("direct_url.json")}
+
+    @property
+    def has_torch(self) -> bool:
+        return any(
+            any(folder.glob("torch-*-info")) or (folder / "torch/version.py").exists() for folder in self.search_path
+        )
 
     @property
     def versions(self) -> dict[str, str]:
@@ -112,6 +119,21 @@ class Interpreter:
         path = os.pathsep.join([str(self.prefix / "bin"), variables.get("PATH", os.defpath)])
         kept = {name: value for name, value in variables.items() if name not in ("PYTHONHOME", *_ELSEWHERE)}
         return kept | {"PATH": path, "VIRTUAL_ENV": str(self.prefix)}
+
+    @classmethod
+    def of_command(cls, command: Sequence[str]) -> str | None:
+        """The Python that a command would run in: its own first word, or the one beside that, or the one on PATH."""
+        if not command:
+            return None
+        program = shutil.which(command[0])
+        if is_python(command[0]) and "/" in command[0]:
+            return command[0]
+        beside = program and (program if is_python(program) else shutil.which(Path(program).with_name("python")))
+        for path in filter(None, (beside, shutil.which("python"), shutil.which("python3"))):
+            # One without torch is the system's, found because no environment is activated.
+            if Path(path).parent == Path(sys.executable).parent or cls(path).installation().has_torch:
+                return None if Path(path).parent == Path(sys.executable).parent else path
+        return None
 
     def installation(self, folder: Path | None = None) -> Installation:
         """Which Python a launcher such as pyenv starts depends on the folder."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from speedtrap.core.config import BUILT_IN_CONFIGS, Config
 from speedtrap.core.errors import UserError, unknown
-from speedtrap.core.suite import Suite
+from speedtrap.core.scripts import SCRIPTS_SUITE, name_of, script_entry
+from speedtrap.core.suite import Entry, Suite
 from speedtrap.plan.settings import Settings
 from speedtrap.plan.tags import with_freezing
 from speedtrap.suites import BUILT_IN_SUITES
@@ -45,22 +47,33 @@ class Catalog:
         backends: Callable[[], list[str]],
     ) -> None:
         self._own_configs = BUILT_IN_CONFIGS | _FROZEN_CONFIGS | settings.configs
+        self._scripts = settings.scripts
+        named = Suite(SCRIPTS_SUITE, f"the scripts of {settings.path.name}", list(settings.scripts.values()))
+        self._own_suites = BUILT_IN_SUITES | ({SCRIPTS_SUITE: named} if settings.scripts else {})
         self._plugins = functools.cache(plugins)
         self._backends = functools.cache(backends)
 
     def suites(self) -> dict[str, Suite | str]:
         """A broken plug-in stands as its error message."""
-        return {**BUILT_IN_SUITES, **self._plugins()["suites"], **BUILT_IN_SUITES}
+        return {**self._own_suites, **self._plugins()["suites"], **self._own_suites}
 
     def configs(self) -> dict[str, Config | str]:
         return {**self._own_configs, **self._plugins()["configs"], **self._own_configs}
 
     def suite(self, name: str) -> Suite:
-        if name in BUILT_IN_SUITES:
-            return BUILT_IN_SUITES[name]
+        if name in self._own_suites:
+            return self._own_suites[name]
+        if name == SCRIPTS_SUITE:
+            raise UserError("the settings name no script. Give each a [scripts.NAME] table with its command.")
         if name not in self.suites():
             raise unknown("suite", name, self.suites(), "A file of workloads must end in .py.")
         return _working(self.suites()[name])
+
+    def script(self, command: Sequence[str], mode: str) -> Entry:
+        """Under the name that the settings give this command, so that its runs form one series."""
+        entry = script_entry(name_of(command), command, Path.cwd(), mode)
+        same = (named for named in self._scripts.values() if (named.version, named.path) == (entry.version, entry.path))
+        return dataclasses.replace(entry, name=next(same, entry).name)
 
     def config(self, name: str) -> Config:
         if name in self._own_configs:

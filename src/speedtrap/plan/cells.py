@@ -7,10 +7,11 @@ import itertools
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from speedtrap.core.cell import MODES, Cell
+from speedtrap.core.cell import MODES, UNKNOWN, Cell
 from speedtrap.core.config import BUILT_IN_CONFIGS
 from speedtrap.core.errors import UserError, require_known, unknown
 from speedtrap.core.run import Options, Plan
+from speedtrap.core.scripts import SCRIPTS_SUITE
 from speedtrap.core.suite import Entry
 from speedtrap.plan.catalog import Catalog
 from speedtrap.plan.selection import Selection, Source
@@ -37,7 +38,7 @@ def _file_entries(file: WorkloadFile, wanted: str, discover: ListWorkloads) -> l
     elif not names:
         raise UserError(
             f"{file.path} holds no workload. Give an nn.Module class a get_example_inputs() method, "
-            "or mark a function with @speedtrap.workload."
+            "or mark a function with @speedtrap.workload. To measure a script as it is, put -- python before it."
         )
     elif wanted and wanted not in names:
         raise unknown("workload", wanted, names)
@@ -59,8 +60,11 @@ def _suite_entries(source: Source, catalog: Catalog) -> list[Entry]:
 def chosen_entries(
     selection: Selection, device: str | None, catalog: Catalog, files: dict[str, WorkloadFile], discover: ListWorkloads
 ) -> dict[str, dict[str, Entry]]:
-    defaults = DASHBOARD_SUITES if selection.dashboard_tag else ("smoke",)
+    defaults = () if selection.command else DASHBOARD_SUITES if selection.dashboard_tag else ("smoke",)
     found: dict[str, dict[str, Entry]] = {}
+    if selection.command:
+        script = catalog.script(selection.command, "".join(selection.modes))
+        found[SCRIPTS_SUITE] = {script.name: script}
     origins: dict[str, str] = {}
     for source in selection.sources or map(Source.parse, defaults):
         if source.is_file:
@@ -87,12 +91,18 @@ def chosen_entries(
 def _columns(entry: Entry, selection: Selection, tagged: list[tuple[str, str, str]]) -> Iterator[tuple[str, str, str]]:
     """Mode, dtype and config, with the configs that share references side by side."""
     untagged = itertools.product(selection.modes or ["inference"], [""], selection.configs or entry.configs)
+    if entry.command:
+        modes = selection.modes or MODES
+        configs = (config for mode, _, config in tagged if mode in entry.modes) if tagged else selection.configs
+        if set(modes) & set(entry.modes):
+            yield from ((UNKNOWN, UNKNOWN, config) for config in configs or entry.configs)
+        return
     for mode, columns in itertools.groupby(tagged or untagged, key=lambda column: column[0]):
         if mode in entry.modes:
-            _, default_dtypes, configs = zip(*columns, strict=True)
+            _, default_dtypes, names = zip(*columns, strict=True)
             dtypes = selection.dtypes or entry.dtypes or (default_dtypes[0] or "float32",)
             allowed = [dtype for dtype in dtypes if (dtype in entry.dtypes if entry.dtypes else dtype != "int8")]
-            yield from itertools.product([mode], allowed, configs)
+            yield from itertools.product([mode], allowed, names)
 
 
 def make_plan(

@@ -1,10 +1,14 @@
-"""The tables of the settings: named plans, `report`, `cycle` and `workflows`."""
+"""The tables of the settings: named plans and scripts, `report`, `cycle` and `workflows`."""
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 
-from speedtrap.core.errors import UserError
+from speedtrap.core.cell import MODES
+from speedtrap.core.errors import UserError, require_known
+from speedtrap.core.scripts import is_python
 from speedtrap.plan.runners import MOST_SHARDS
 from speedtrap.plan.schedule import check_cron
 from speedtrap.plan.selection import Selection
@@ -67,6 +71,26 @@ class NamedPlan(Selection):
         alike = [known.name for known in fields(Selection) if known.name not in ("configs", "time_limit_minutes")]
         has_configs = set(self.configs) >= set(other.configs) if other.configs else not self.configs
         return has_configs and all(getattr(self, name) == getattr(other, name) for name in [*alike, "python"])
+
+
+@dataclass(frozen=True)
+class NamedScript:
+    command: str | tuple[str, ...] = ""
+    """A line that is split as a shell would, or its words."""
+    folder: str = "."
+    """Where it runs, from the settings' own folder."""
+    mode: str = ""
+
+    def __post_init__(self) -> None:
+        require_known("mode", [self.mode] if self.mode else [], MODES)
+        if self.words and is_python(self.words[0]) and "/" in self.words[0]:
+            raise UserError("begin the command with plain `python`. A plan's `python` chooses the environment.")
+        if operator := next((word for word in self.words if word in ("&&", "||", "|", ";", ">", ">>", "<")), None):
+            raise UserError(f"no shell runs the command, so {operator} has no meaning. Put it in a shell script.")
+
+    @property
+    def words(self) -> Sequence[str]:
+        return shlex.split(self.command) if isinstance(self.command, str) else self.command
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import dataclasses
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from speedtrap.core.cell import DTYPES, MODES
 from speedtrap.core.errors import UserError, require_known
@@ -42,6 +42,8 @@ class Selection:
 
     suites: tuple[str, ...] = ()
     """Suites and files, each as a `Source`."""
+    command: tuple[str, ...] = ()
+    """A script that is given on the command line."""
     select: tuple[str, ...] = ()
     """Regular expressions; a workload is kept if its name holds any."""
     exclude: tuple[str, ...] = ()
@@ -76,6 +78,8 @@ class Selection:
                 re.compile(pattern)
             except re.error as error:
                 raise UserError(f"{pattern!r} is not a regular expression ({error}). Write .* for any text.") from None
+        if self.command and (self.dtypes or self.batch_size or len(self.modes) > 1):
+            raise UserError("a script chooses its own dtype and batch size, and has one mode. Use its own options.")
         if not re.fullmatch(r"([^:]+(:\d+(,\d+)*)?)?", self.device):
             raise UserError(f"cannot read the device {self.device!r}. Write it like cpu, cuda, cuda:1 or cuda:0,1.")
 
@@ -98,7 +102,11 @@ class Selection:
         return (not self.select or matches(self.select)) and not matches(self.exclude)
 
     def overridden_by(self: _Self, other: Selection) -> _Self:
-        return dataclasses.replace(self, **{name: value for name, value in vars(other).items() if value})
+        given = {name: value for name, value in vars(other).items() if value}
+        of_suites: dict[str, Any] = (
+            {"suites": (), "modes": (), "dtypes": (), "batch_size": None} if other.command else {}
+        )
+        return dataclasses.replace(self, **of_suites | given)
 
     def relative_to(self: _Self, folder: Path) -> _Self:
         placed = (folder / text if Source.parse(text).is_file else text for text in self.suites)

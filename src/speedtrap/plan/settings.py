@@ -14,19 +14,22 @@ import msgspec
 
 from speedtrap.core.config import BUILT_IN_CONFIGS, Config
 from speedtrap.core.errors import UserError, unknown
-from speedtrap.plan.named import CycleSettings, NamedPlan, Slurm, WarningLimits, WorkflowSettings
+from speedtrap.core.scripts import script_entry
+from speedtrap.core.suite import Entry
+from speedtrap.plan.named import CycleSettings, NamedPlan, NamedScript, Slurm, WarningLimits, WorkflowSettings
 from speedtrap.plan.runners import is_hosted, most_minutes
 
 FILE_NAME = "speedtrap.toml"
 MAX_BYTES = 4 << 20
 _NOT_INHERITED = ("schedule", "tag", "extra_configs")
-_T = TypeVar("_T", Config, NamedPlan, Slurm, CycleSettings, WorkflowSettings, WarningLimits)
+_T = TypeVar("_T", Config, NamedPlan, NamedScript, Slurm, CycleSettings, WorkflowSettings, WarningLimits)
 
 
 @dataclass(frozen=True)
 class Settings:
     configs: dict[str, Config] = field(default_factory=dict)
     plans: dict[str, NamedPlan] = field(default_factory=dict)
+    scripts: dict[str, Entry] = field(default_factory=dict)
     report: WarningLimits = field(default_factory=WarningLimits)
     cycle: CycleSettings = field(default_factory=CycleSettings)
     workflows: WorkflowSettings = field(default_factory=WorkflowSettings)
@@ -81,12 +84,13 @@ def load_settings(path: Path | None = None) -> Settings:
 
 
 def _parse(document: dict[str, Any], file: Settings) -> Settings:
-    _refuse_unknown_keys(document, ["configs", "plans", "report", "cycle", "workflows"], file)
+    _refuse_unknown_keys(document, ["configs", "plans", "scripts", "report", "cycle", "workflows"], file)
     plans = _tables(document, "plans", file)
     settings = dataclasses.replace(
         file,
         configs={name: _config(name, table, file) for name, table in _tables(document, "configs", file).items()},
         plans={name: _plan(name, plans, file) for name in plans},
+        scripts={name: _script(name, table, file) for name, table in _tables(document, "scripts", file).items()},
         report=_convert(document.get("report", {}), WarningLimits, file, "report"),
         cycle=_convert(document.get("cycle", {}), CycleSettings, file, "cycle"),
         workflows=_convert(document.get("workflows", {}), WorkflowSettings, file, "workflows"),
@@ -105,11 +109,22 @@ def _config(name: str, table: dict[str, Any], file: Settings) -> Config:
     return dataclasses.replace(config, options=_dotted(config.options)) if config.backend == "inductor" else config
 
 
+def _script(name: str, table: dict[str, Any], file: Settings) -> Entry:
+    script = _convert(table, NamedScript, file, "scripts", name)
+    try:
+        return script_entry(name, script.words, (file.path.absolute().parent / script.folder).resolve(), script.mode)
+    except UserError as error:
+        raise file.mistake(error, "scripts", name, key="command") from None
+
+
 def _inherited(
     name: str, tables: dict[str, dict[str, Any]], file: Settings, extended_by: tuple[str, ...]
 ) -> dict[str, Any]:
     """A plan's keys, with those of the plans that it extends."""
     table = tables[name]
+    if "command" in table:
+        problem = 'give the command a [scripts.NAME] table, and write suites = ["scripts:NAME"] here.'
+        raise file.mistake(problem, "plans", name, key="command")
     if isinstance(table.get("slurm"), dict):
         _convert(table["slurm"], Slurm, file, "plans", name, "slurm")
     own = _convert(table, NamedPlan, file, "plans", name)

@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from speedtrap.core.cell import UNKNOWN, WALL_CLOCK, Cell, Outcome
+from speedtrap.core.cell import (
+    LATENCY_AT,
+    OUTSIDE_COMPILED,
+    RECOMPILE_STALL,
+    STEP_DEFINITION,
+    TAIL_LATENCY,
+    UNKNOWN,
+    WALL_CLOCK,
+    Cell,
+    Outcome,
+)
 from speedtrap.core.groups import distinct
 from speedtrap.core.metrics import describe, format_bytes, in_usual_order
 from speedtrap.core.run import Run
 from speedtrap.core.text import commas, plural
 from speedtrap.envs.checkouts import short
 from speedtrap.plan.selection import Source
+
+_MOST_SHAPES = 8
 
 
 def run_facts(run: Run) -> dict[str, str]:
@@ -44,6 +57,28 @@ def main_metrics(present: Collection[str], of_memory: str) -> list[str]:
     return [name for name in usual if name in present] or in_usual_order(present)
 
 
+def _step_remarks(outcome: Outcome) -> Iterator[str]:
+    evidence, latency = outcome.evidence, describe("latency_ms").format
+    if not outcome.ran or "latency_ms" not in outcome.metrics:
+        return
+    figures = {name: value for name, value in evidence.items() if isinstance(value, float)}
+    by_shape = [
+        f"{latency(value)} at {name.removeprefix(LATENCY_AT)}"
+        for name, value in figures.items()
+        if name.startswith(LATENCY_AT)
+    ]
+    tail = f"one step in twenty takes over {latency(figures[TAIL_LATENCY])}" if TAIL_LATENCY in figures else ""
+    if step := evidence.get(STEP_DEFINITION):
+        outside = figures.get(OUTSIDE_COMPILED)
+        share = "" if outside is None else f"{outside:.0%} of it is outside compiled code"
+        yield "; ".join(filter(None, [f"a step is {step}", share, "" if by_shape else tail]))
+    if by_shape:
+        yield "; ".join(filter(None, ["its latency is a mean over shapes", *by_shape[:_MOST_SHAPES], tail]))
+    if stall := figures.get(RECOMPILE_STALL):
+        count = plural(int(outcome.metrics.get("recompiles", 0)), "recompile")
+        yield f"{count} stalled it for {describe('compile_s').format(stall)}, which its compile time includes"
+
+
 def remarks(outcome: Outcome) -> Iterator[str]:
     for name, target in outcome.targets.items():
         metric = describe(name)
@@ -53,6 +88,7 @@ def remarks(outcome: Outcome) -> Iterator[str]:
             yield f"{metric.label} is {value}, {side} this device's target of {metric.format(target)}"
         elif name not in outcome.metrics and outcome.ran:
             yield f"it has a target for {name}, which was not measured"
+    yield from _step_remarks(outcome)
     busy = [WALL_CLOCK[name].replace("_", " ") for name in outcome.disturbed_metrics]
     # Older runs have these among their notes.
     yield from distinct([*outcome.notes, *(f"other work on the machine disturbed the {what}" for what in busy)])
@@ -70,20 +106,22 @@ def cell_facts(outcome: Outcome) -> Iterator[tuple[str, str]]:
 def workload_file(run: Run, cell: Cell) -> str | None:
     """`FILE.py:NAME`, for a workload that is in no suite."""
     entry = run.plan.entries.get(cell.suite, {}).get(cell.workload)
-    return entry.builder if entry and Source.parse(entry.builder).is_file else None
+    return entry.builder if entry and entry.path and not entry.command else None
 
 
 def reproduce_command(run: Run, cell: Cell, portable: bool = False) -> str:
     """`portable`: for other people, and so without this machine's paths. Empty for an import that says too little."""
-    if UNKNOWN in vars(cell).values():
+    entry = run.plan.entries.get(cell.suite, {}).get(cell.workload)
+    script = entry.command if entry else []
+    if UNKNOWN in vars(cell).values() and not script:
         return ""
     source, options = workload_file(run, cell) or f"{cell.suite}:{cell.workload}", run.plan.options
     if portable and Source.parse(source).is_file:
         source = os.path.relpath(source) if Path(source).is_relative_to(Path.cwd()) else Path(source).name
     values = {
         "--config": cell.config,
-        "--mode": cell.mode,
-        "--dtype": cell.dtype,
+        "--mode": entry.arguments.get("mode") if entry and script else cell.mode,
+        "--dtype": not script and cell.dtype,
         "--device": f"{cell.device}:{options.device_indices[0]}" if options.device_indices else cell.device,
         "--batch-size": options.batch_size,
         "--threads": options.threads,
@@ -97,4 +135,7 @@ def reproduce_command(run: Run, cell: Cell, portable: bool = False) -> str:
         for name, value in run.environment.variables.items()
         if not (portable and "/" in value)
     ]
-    return " ".join([*variables, shlex.join(["speedtrap", "run", source, *flags])])
+    if portable:
+        script = [re.sub(r"(^|=)/.*/", r"\1", word) for word in script]
+    words = [*flags, "--", *script] if script else [source, *flags]
+    return " ".join([*variables, shlex.join(["speedtrap", "run", *words])])

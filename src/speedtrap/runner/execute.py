@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 from speedtrap.core import jobs
-from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status
 from speedtrap.core.groups import grouped
 from speedtrap.core.run import Plan, Run
 from speedtrap.runner.worker_pool import Measured, WorkerPool
@@ -19,6 +19,7 @@ from speedtrap.store import Journal, Store
 
 # A scheduler ends a job by signalling all its processes, and a worker may die just before we do. That is no crash.
 _CRASH_DOUBT_S = 0.5
+_RECENT_RUNS = 30
 
 
 class RunObserver:
@@ -35,7 +36,8 @@ class RunObserver:
 
 def preparation(plan: Plan, cells: Sequence[Cell]) -> jobs.Prepare:
     imports = dict.fromkeys(name for cell in cells for name in plan.entry(cell).imports)
-    return jobs.Prepare(plan.cells[0].device, tuple(imports), warm_toolchain=True)
+    # A script compiles in a process of its own.
+    return jobs.Prepare(plan.cells[0].device, tuple(imports), not all(plan.entry(cell).command for cell in cells))
 
 
 class Execution:
@@ -43,6 +45,7 @@ class Execution:
         """`plan` is the run's own, with the limits of this attempt."""
         self._folder, self._journal, self._plan, self._observer = store.folder(run.name), journal, plan, observer
         self._numbers = {cell: number for number, cell in enumerate(plan.cells, 1)}
+        self._store = store
         self._lock = threading.Lock()
         self._finished: set[Cell] = set()
         # A run records one machine, and its shards may each have their own.
@@ -55,7 +58,7 @@ class Execution:
         runnable = []
         for cell in waiting:
             if reason := self._plan.skip_reason(cell):
-                self._finish(Measured(Outcome(cell, Status.SKIPPED, reason), ""))
+                self._finish(cell, Measured(Outcome(cell, Status.SKIPPED, reason), ""))
             else:
                 runnable.append(cell)
         self._preparation = preparation(self._plan, runnable)
@@ -85,7 +88,7 @@ class Execution:
                     if last and last.before_compiling:
                         # Eager would only hang or fail again.
                         repeat = dataclasses.replace(last.outcome, cell=cell, seconds={})
-                        self._finish(dataclasses.replace(last, outcome=repeat))
+                        self._finish(cell, dataclasses.replace(last, outcome=repeat))
                         continue
                     with self._lock:
                         self._observer.cell_started(cell)
@@ -96,20 +99,33 @@ class Execution:
                     last.outcome.seconds["total"] = round(time.perf_counter() - start, 3)
                     if last.outcome.status is Status.CRASH and pool.stop.wait(_CRASH_DOUBT_S):
                         return
-                    self._finish(last)
+                    self._finish(cell, last)
 
     def _file_name(self, cell: Cell) -> str:
         return f"{self._numbers[cell]}-" + re.sub(r"[^A-Za-z0-9_.-]+", "-", f"{cell.workload}-{cell.config}")[:100]
 
-    def _finish(self, measured: Measured) -> None:
+    def _labelled(self, cell: Cell) -> Cell:
+        """A script that failed before it showed its mode or dtype has those of its last run, and so its series."""
+        if UNKNOWN not in (cell.mode, cell.dtype):
+            return cell
+        with self._lock:
+            for run in reversed(self._store.runs()[-_RECENT_RUNS:]):
+                for known in (result.cell for result in self._store.results(run.name)):
+                    is_same = (known.suite, known.workload, known.device) == (cell.suite, cell.workload, cell.device)
+                    if is_same and known.dtype != UNKNOWN:
+                        return dataclasses.replace(known, config=cell.config)
+        return cell
+
+    def _finish(self, planned: Cell, measured: Measured) -> None:
         outcome = measured.outcome
+        outcome.cell = self._labelled(outcome.cell)
         outcome.evidence |= self._evidence
-        outcome.log = f"logs/{self._file_name(outcome.cell)}.log"
+        outcome.log = f"logs/{self._file_name(planned)}.log"
         path = self._folder / outcome.log
         path.parent.mkdir(exist_ok=True)
         verdict = f"speedtrap: {outcome.cell}: {outcome.status} {outcome.reason}".strip()
         path.write_text(f"{measured.log.rstrip()}\n{verdict}\n".lstrip("\n"), "utf-8")
         with self._lock:
             self._journal.append(outcome)
-            self._finished.add(outcome.cell)
+            self._finished.add(planned)
             self._observer.cell_finished(outcome)

@@ -11,6 +11,7 @@ from pathlib import Path
 from speedtrap.core.cell import Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import METHOD, Plan, Run
+from speedtrap.envs.interpreter import Interpreter
 from speedtrap.plan.cells import without
 from speedtrap.plan.durations import read_durations, recent_durations
 from speedtrap.plan.named import NamedPlan
@@ -53,10 +54,11 @@ class RunRequest:
 
     @property
     def says_what(self) -> bool:
-        return bool(self.plan_name or self.overrides.suites or self.overrides.dashboard_tag)
+        return bool(self.plan_name or self.overrides.suites or self.overrides.command or self.overrides.dashboard_tag)
 
     def session(self) -> Session:
-        return Session(self.selection, self.settings, self.python or self.named_plan.python)
+        python = self.python or self.named_plan.python or Interpreter.of_command(self.overrides.command)
+        return Session(self.selection, self.settings, python)
 
 
 def _whole_plan(session: Session, request: RunRequest) -> Plan:
@@ -158,7 +160,7 @@ def resume(store: Store, request: RunRequest, observer: RunObserver) -> Run:
     )
     with Session(selection, request.settings, request.python or selection.python or run.environment.python) as session:
         plan = _whole_plan(session, request) if request.says_what else None
-        if plan and set(plan.cells) != set(run.plan.cells):
+        if plan and set(plan.cells) != set(store.heading(run.name).plan.cells):
             raise UserError(
                 f"{run.name} planned other cells than these arguments give. Pass --resume alone to finish it, "
                 "or --name for another run."

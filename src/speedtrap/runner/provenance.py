@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import json
 import os
@@ -14,7 +13,6 @@ from speedtrap.core.environment import Project
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import USUAL_DEFAULT_BRANCHES, Plan, Run
 from speedtrap.core.suite import Entry
-from speedtrap.plan.selection import Source
 from speedtrap.system.git import git
 
 
@@ -59,31 +57,30 @@ def _project_at(folder: Path, commit: str) -> Project:
     return Project(branch, commit, dirty, default, merge_base)
 
 
-def find_project(workload_files: list[Path]) -> Project:
+def find_project(workload_folders: list[Path]) -> Project:
     """The checkout that holds the workloads, else the one that we were started in."""
-    for folder in (*(path.parent for path in workload_files), Path.cwd()):
+    for folder in (*workload_folders, Path.cwd()):
         if commit := _git(folder, "rev-parse", "--verify", "HEAD"):
             return _project_at(folder, commit)
     return Project()
 
 
-def _in_this_checkout(path: Path, commit: str) -> Path:
+def _in_this_checkout(commit: str, path: Path, is_folder: bool) -> Path:
     root = Path(_git(Path.cwd(), "rev-parse", "--show-toplevel"))
     if path.is_relative_to(root) or (path.exists() and _git(root, "rev-parse", "HEAD") != commit):
         return path
     tails = (Path(*path.parts[start:]) for start in range(1, len(path.parts)))
-    return next((root / tail for tail in tails if _git(root, "rev-parse", "--verify", "-q", f"{commit}:{tail}")), path)
+    found = (root / tail for tail in tails if _git(root, "rev-parse", "--verify", "-q", f"{commit}:{tail}"))
+    has_commit = _git(root, "rev-parse", "--verify", "-q", f"{commit}^{{commit}}")
+    return next(found, root if is_folder and has_commit else path)
 
 
 def plan_here(run: Run) -> Plan:
     """With its workload files in the checkout that we are in, if it ran in another clone, as each CI job does."""
-    moved = functools.cache(lambda place: _in_this_checkout(Path(place), run.project.commit))
+    moved = functools.cache(functools.partial(_in_this_checkout, run.project.commit))
 
     def here(entry: Entry) -> Entry:
-        source = Source.parse(entry.builder)
-        if not (source.is_file and run.project.commit):
-            return entry
-        return dataclasses.replace(entry, builder=str(Source(str(moved(source.place)), source.workload)))
+        return entry.moved_to(moved(entry.path, bool(entry.command))) if entry.path and run.project.commit else entry
 
     return run.plan.with_entries(here)
 

@@ -13,9 +13,9 @@ from speedtrap.core.environment import Environment
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Plan
 from speedtrap.core.suite import Entry
+from speedtrap.envs import script_checkouts
 from speedtrap.envs.checkouts import Repository
 from speedtrap.envs.interpreter import Interpreter
-from speedtrap.plan.selection import Source
 from speedtrap.runner.execute import preparation
 from speedtrap.runner.resources import Share, usable_memory
 from speedtrap.runner.worker_pool import Measured, Pairing, WorkerPool
@@ -71,6 +71,8 @@ class Rerunner:
 
     def bisect_compiler(self, cell: Cell) -> tuple[jobs.CompilerFault, str]:
         """Which backend, subsystem and pass make the cell wrong or fail, by torch's compiler bisector; and its log."""
+        if self.plan.entry(cell).command:
+            return jobs.CompilerFault(reason="torch's compiler bisector cannot be run inside a script"), ""
         if (method := self.plan.configs[cell.config].method) != "compile":
             return jobs.CompilerFault(
                 reason=f"torch's compiler bisector works on torch.compile, and not on {method}"
@@ -80,17 +82,20 @@ class Rerunner:
 
 def project_folder(plan: Plan, cell: Cell) -> Path:
     """The checkout that holds the cell's workload, else the folder that we are in."""
-    if (source := Source.parse(plan.entry(cell).builder)).is_file:
+    if folder := plan.entry(cell).folder:
         with contextlib.suppress(UserError):
-            return Repository.find(Path(source.place).parent).root
+            return Repository.find(folder).root
     return Path.cwd()
 
 
 def _located(entry: Entry, python: Interpreter) -> Entry:
-    if not (source := Source.parse(entry.builder)).is_file:
+    if not entry.path:
         return entry
-    python.take_along(Path(source.place))
-    path = python.locate(Path(source.place))
-    if not path.is_file():
+    if entry.command and python.overlay:
+        command = script_checkouts.command_in(python.overlay, entry.command, entry.path)
+        script_checkouts.link_data(python.overlay)
+        return replace(entry.moved_to(python.locate(entry.path)), arguments=entry.arguments | {"command": command})
+    python.take_along(entry.path)
+    if not (path := python.locate(entry.path)).exists():
         raise UserError(f"{entry.name} comes from {path}, which is not there. Run this where the project is.")
-    return replace(entry, builder=f"{path}:{source.workload}")
+    return entry.moved_to(path)

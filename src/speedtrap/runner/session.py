@@ -8,7 +8,6 @@ import functools
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from speedtrap.core import jobs
 from speedtrap.core.cell import Cell, Outcome, Status
@@ -20,7 +19,7 @@ from speedtrap.core.suite import Entry
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.plan.catalog import Catalog
 from speedtrap.plan.cells import chosen_entries, make_plan, options_for, workload_files
-from speedtrap.plan.selection import BUILT_IN_DEVICES, Selection, Source
+from speedtrap.plan.selection import BUILT_IN_DEVICES, Selection
 from speedtrap.plan.settings import Settings
 from speedtrap.plan.workload_file import WorkloadFile
 from speedtrap.runner import provenance, resources
@@ -191,14 +190,9 @@ class Session:
         return store.read(run.name)
 
 
-def _file_of(entry: Entry) -> Path | None:
-    source = Source.parse(entry.builder)
-    return Path(source.place) if source.is_file else None
-
-
 def _project(plan: Plan) -> Project:
-    files = (_file_of(entry) for entries in plan.entries.values() for entry in entries.values())
-    return provenance.find_project(distinct(filter(None, files)))
+    folders = (entry.folder for entries in plan.entries.values() for entry in entries.values())
+    return provenance.find_project(distinct(filter(None, folders)))
 
 
 def _entries_now(plan: Plan) -> dict[str, dict[str, Entry]]:
@@ -206,7 +200,7 @@ def _entries_now(plan: Plan) -> dict[str, dict[str, Entry]]:
     read = functools.cache(WorkloadFile)
 
     def now(entry: Entry) -> Entry:
-        path = _file_of(entry)
+        path = None if entry.command else entry.path
         return dataclasses.replace(entry, version=read(path).entry(entry.name).version) if path else entry
 
     return plan.with_entries(now).entries

@@ -36,9 +36,11 @@ def kill_descendants(root: psutil.Process, spare: int | None = None) -> None:
     """Repeats until none is left, since they may fork while they are being killed."""
     deadline = time.monotonic() + _PATIENCE_S
     while (processes := living_descendants(root, spare)) and time.monotonic() < deadline:
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        # All are frozen first: a script that saw its loader die would raise, and save a checkpoint on its way out.
+        for end in (psutil.Process.suspend, psutil.Process.kill):
+            for process in processes:
+                with contextlib.suppress(psutil.Error):
+                    end(process)
         time.sleep(0.005)
 
 

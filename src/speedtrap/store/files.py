@@ -280,14 +280,15 @@ class Files:
             raise DamagedRun(f"{folder} has journals but no {PLAN}. Copy that in, or move the folder out of the store.")
         run = decode_plan(folder / PLAN, (folder / PLAN).read_bytes())
         reported: dict[Cell, Outcome] = {}
-        damage: list[str] = []
+        planned, damage = set(run.plan.cells), list[str]()
         for journal in sorted(folder.glob("journal-*.jsonl")):
             outcomes, problems = read_journal(journal)
             damage += problems
             for outcome in outcomes:
+                cell = outcome.cell if outcome.cell in planned else outcome.cell.unlabelled
                 # A line that says `missing` only gives the reason, until the cell is measured.
-                if reported.setdefault(outcome.cell, outcome).status is Status.MISSING:
-                    reported[outcome.cell] = outcome
+                if reported.setdefault(cell, outcome).status is Status.MISSING:
+                    reported[cell] = outcome
         reason = f"never reported, or lost: {damage[0]}" if damage else "planned, but never reported"
         shard_of = {} if damage else dict(zip(run.plan.cells, run.plan.shards, strict=False))
 
@@ -296,8 +297,9 @@ class Files:
             return Outcome(cell, Status.MISSING, reason + by)
 
         outcomes = [reported.get(cell) or missing(cell) for cell in dict.fromkeys(run.plan.cells)]
-        if damage and not reported.keys() >= set(run.plan.cells):
+        if damage and not reported.keys() >= planned:
             _log.warning("In run %s, %s. `speedtrap run --resume` measures what is missing.", name, damage[0])
+        run.plan.cells = [reported[cell].cell if cell in reported else cell for cell in run.plan.cells]
         return dataclasses.replace(run, name=name, outcomes=outcomes)
 
     def decision_files(self, suffix: str = "json") -> list[Path]:

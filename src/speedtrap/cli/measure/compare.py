@@ -8,6 +8,7 @@ import click
 from speedtrap.cli.interrupts import exiting_on_signals
 from speedtrap.cli.measure import run
 from speedtrap.cli.options import (
+    TakesAScript,
     document_format_option,
     ignored_store_option,
     positive,
@@ -25,7 +26,7 @@ _AS_IN_RUN = (
 )
 
 
-@click.command("compare")
+@click.command("compare", cls=TakesAScript)
 @click.option("--base", metavar="SIDE", multiple=True, help="What you have; repeat it to combine kinds.")
 @click.option("--new", metavar="SIDE", multiple=True, help="What you might move to; likewise.")
 @click.option(
@@ -78,7 +79,7 @@ def command(
     \b
     Examples:
       speedtrap compare models.py --base torch==2.9.1 --new torch==2.14.1
-      speedtrap compare models.py --base git:main
+      speedtrap compare --base git:main -- python train.py
       speedtrap compare timm_models:resnet50 --new config:freezing
     """
     from speedtrap.cli.printing import print_document
@@ -86,6 +87,7 @@ def command(
     from speedtrap.compare.rounds import compare
     from speedtrap.compare.sides import SharedOptions, SideSpec
     from speedtrap.core.text import printable
+    from speedtrap.envs.interpreter import Interpreter
     from speedtrap.plan.selection import Selection
     from speedtrap.plan.settings import load_settings
     from speedtrap.report.github.posting import Destination, send
@@ -99,6 +101,7 @@ def command(
     if plan_name:
         plan = load_settings(shared.settings_path).plan(plan_name)
         shared = replace(shared, selection=plan.overridden_by(shared.selection), python=shared.python or plan.python)
+    shared = replace(shared, python=shared.python or Interpreter.of_command(shared.selection.command))
 
     def say(line: str) -> None:
         click.echo(printable(line), err=True)

@@ -9,7 +9,7 @@ import click
 
 from speedtrap.cli import completion
 from speedtrap.cli.interrupts import showing_progress
-from speedtrap.cli.options import format_option, python_option, settings_option, store_option, take
+from speedtrap.cli.options import TakesAScript, format_option, python_option, settings_option, store_option, take
 from speedtrap.core.errors import UserError
 
 if TYPE_CHECKING:
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from speedtrap.store import Store
 
 
-@click.command("run")
-@click.argument("suites", nargs=-1, metavar="[SUITE[:NAME] | FILE.py[:NAME]]...")
+@click.command("run", cls=TakesAScript)
+@click.argument("suites", nargs=-1, metavar="[SUITE[:NAME] | FILE.py[:NAME]]... [-- COMMAND...]")
 @click.option(
     "--config",
     "configs",
@@ -95,10 +95,12 @@ def command(
 ) -> None:
     """Compile workloads, check them against eager, and measure them.
 
-    With no argument it runs the smoke suite.
+    With no argument it runs the smoke suite. After -- comes a command of your own that calls torch.compile: it is
+    measured as it is, and stopped once enough is known.
 
     \b
     Examples:
+      speedtrap run -- python train.py
       speedtrap run models.py --config default --config freezing
       speedtrap run timm_models:resnet50 --mode training --dtype amp
       speedtrap run --plan nightly --shard 2/6 --name tonight

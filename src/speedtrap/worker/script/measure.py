@@ -61,6 +61,8 @@ class _ScriptMeasurement:
             outcome.evidence["warm_cache_hits"] = conclusion.evidence.get("cache_hits", 0)
             return
         self._take(conclusion)
+        if reason := job.config.skip_reason(outcome.cell.mode, outcome.cell.device):
+            raise Unavailable(reason)
         outcome.metrics["compile_s"] = seconds
         latency.record_stall(
             outcome, [step.stalled_s for step in timer.stalls if step.recompiled], timer.steady_seconds

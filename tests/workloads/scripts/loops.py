@@ -1,0 +1,168 @@
+"""Small scripts as people write them: `loops.py NAME`. Only one of them knows of speedtrap."""
+
+import atexit
+import itertools
+import os
+import random
+import sys
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+NAME = sys.argv[1]
+
+
+def network():
+    return nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 8))
+
+
+def batch(rows=4):
+    return torch.randn(rows, 8)
+
+
+def planted(change):
+    return lambda graph, _: lambda *inputs: [change(output) for output in graph(*inputs)]
+
+
+def train(model, steps=None, rows=lambda: 4):
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in itertools.islice(itertools.count(), steps):
+        model(batch(rows())).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def endless():
+    """A loader with a worker, an evaluation first, accumulation, and two ways of saving."""
+    model = torch.compile(network(), backend="aot_eager")
+    optimizer = torch.optim.AdamW(model.parameters())
+    loader = torch.utils.data.DataLoader(
+        batch(100_000), 4, num_workers=1, worker_init_fn=lambda _: Path("loader.pid").write_text(str(os.getpid()))
+    )
+    atexit.register(Path("saved-at-exit").touch)
+    try:
+        with torch.no_grad():
+            sum(model(batch()).sum() for _ in range(50))
+        for index, x in enumerate(loader):
+            model(x).square().mean().backward()
+            time.sleep(0.01)
+            if index % 3 == 2:
+                optimizer.step()
+                optimizer.zero_grad()
+    finally:
+        Path("saved-in-finally").touch()
+
+
+def wrong_gradient():
+    model = nn.Sequential(network(), network())
+    model[0].compile(backend="eager")
+    model[1].compile(backend=planted(lambda x: 2 * x - x.detach()))  # The faulty line.
+    train(model)
+
+
+def whole_step():
+    """Backward and the optimizer are inside the compiled function."""
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters())
+
+    @torch.compile(backend="eager")
+    def step(model, x):
+        loss = model(x).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    while True:
+        step(model, batch())
+
+
+class Cache:
+    def __init__(self):
+        self.keys, self.length = torch.zeros(4, 8), torch.zeros(1, dtype=torch.long)
+
+
+def rounds():
+    """Inference under autocast: one call to encode and four to decode, on a cache that each request fills."""
+    model = network()
+    encode = torch.compile(model, backend="eager")
+
+    @torch.compile(backend="eager")
+    def decode(x, cache):
+        cache.keys.index_copy_(0, cache.length, x.float())
+        cache.length += 1
+        return model(cache.keys).sum(0, keepdim=True)
+
+    with torch.inference_mode(), torch.autocast("cpu"):
+        while True:
+            x, cache = encode(batch(1)), Cache()
+            for _ in range(4):
+                x = decode(x, cache)
+                time.sleep(0.005)
+
+
+def marked():
+    import speedtrap
+
+    wave = torch.compile(torch.sin, backend="eager")
+    while True:
+        for _ in range(2):
+            wave(batch())
+            time.sleep(0.01)
+        speedtrap.step()
+
+
+def changing_shapes():
+    model = torch.compile(network(), backend="eager")
+    with torch.no_grad():
+        while True:
+            rows = random.choice([2, 12])
+            model(batch(rows))
+            time.sleep(rows / 1e3)
+
+
+def wrong_on_a_later_shape():
+    rows = itertools.chain([4] * 5, itertools.cycle([4, 6]))
+    train(torch.compile(network(), backend=planted(lambda x: x + (len(x) == 6))), rows=rows.__next__)
+
+
+def short():
+    train(torch.compile(network(), backend="eager"), steps=24)
+    Path("saved-by-short").touch()
+
+
+def too_short():
+    train(torch.compile(network(), backend="eager"), steps=3)
+
+
+def raises():
+    train(torch.compile(network(), backend="eager"), steps=3)
+    raise KeyError("no such batch")
+
+
+def does_not_compile():
+    train(torch.compile(network(), backend=lambda *_: 1 / 0))
+
+
+def forgets_the_compiled_model():
+    torch.compile(model := network())
+    train(model, steps=3)
+
+
+def ranks():
+    torch.distributed.init_process_group("gloo")
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(network(), nn.BatchNorm1d(8)))
+    model = torch.compile(model, backend="aot_eager")
+    optimizer = torch.optim.AdamW(model.parameters())
+    try:
+        while True:
+            model(batch()).square().mean().backward()
+            time.sleep(0.02 * torch.distributed.get_rank())
+            optimizer.step()
+    finally:
+        Path("saved-by-a-rank").touch()
+
+
+globals()[NAME]()

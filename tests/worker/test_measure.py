@@ -18,6 +18,7 @@ METRICS = {
     "peak_memory_bytes",
     "eager_peak_memory_bytes",
     "graph_breaks",
+    "recompiles",
 }
 
 

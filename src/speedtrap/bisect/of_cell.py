@@ -48,7 +48,10 @@ def bisect_workload(
     python_path: str | None,
     settings_path: Path | None,
 ) -> BisectResult:
-    python, settings = Interpreter.find(python_path), load_settings(settings_path)
+    python, settings = (
+        Interpreter.find(python_path or Interpreter.of_command(selection.command)),
+        load_settings(settings_path),
+    )
     metric = metric or (STATUS if request.kind == "functional" else "latency_ms")
     name = digest(selection, python, metric, request, Path.cwd())
     request = replace(request, kind="functional" if metric == STATUS else "performance")

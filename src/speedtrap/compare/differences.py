@@ -8,7 +8,7 @@ from speedtrap.compare.results import SIDES, CellPairs, LiveComparison
 from speedtrap.core.cell import Status
 from speedtrap.core.environment import EnvironmentChange, changes_between, diff
 
-_SETTINGS = ("threads", "inductor_options")
+_SETTINGS = ("threads", "inductor_options", "compile_arguments", "step")
 
 
 def _in_compiler(*sides: Mapping[str, object]) -> list[EnvironmentChange]:

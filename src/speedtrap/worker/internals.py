@@ -89,6 +89,20 @@ def counts() -> Counts:
     )
 
 
+@_may_move
+def leave_out_graph_breaks_of_ddp() -> None:
+    """Those in the wrapper's own code, with nothing of the model's on the stack."""
+    kind, home = _module("_dynamo.exc").Unsupported, str(torch.__path__[0])
+    count = kind.add_to_stats
+
+    def count_apart(error: Any, category: str = "unimplemented") -> None:
+        files = [frame.filename for frame in error.real_stack or ()]
+        is_in_ddp = any(file.startswith((f"{home}/nn/parallel/", f"{home}/distributed/")) for file in files)
+        count(error, "of_ddp" if is_in_ddp and all(file.startswith(home) for file in files) else category)
+
+    kind.add_to_stats = count_apart
+
+
 def has_folded_convolutions() -> bool:
     with contextlib.suppress(AttributeError, ImportError):
         return bool(_counters()["inductor"]["binary_folding"])
@@ -150,10 +164,21 @@ class CompileCall:
     proceed: Callable[[], Any]
     """Gives the decorator that it would have made."""
     backend: object
+    arguments: str
+    """In words that are the same in every process."""
     dynamic: bool | None
     is_disabled: bool
     is_operators: bool
     """It comes from one of torch's higher-order operators, which need Dynamo to run at all."""
+
+
+def _compile_arguments(backend: Any, options: dict[str, Any]) -> str:
+    name = getattr(backend, "compiler_name", None) or getattr(backend, "__name__", backend)
+    # Inductor's wrapper holds its mode as options.
+    given = {"backend": name, "fullgraph": options.get("nopython") or None, "dynamic": options.get("dynamic")}
+    given |= {**getattr(backend, "config", {}), **getattr(backend, "kwargs", {})}
+    text = " ".join(f"{key}={value}" for key, value in given.items() if value is not None)
+    return re.sub(r" at 0x[0-9a-f]+", "", without_secrets(text))[:300]
 
 
 @_may_move
@@ -169,6 +194,7 @@ def intercept_compiles(intercept: Callable[[CompileCall], Any]) -> None:
             CompileCall(
                 lambda: optimize(backend, **options),
                 getattr(backend, "compiler_fn", backend),
+                _compile_arguments(backend, options),
                 options.get("dynamic"),
                 bool(options.get("disable")),
                 caller.startswith(("torch._higher_order_ops", "torch.nn.attention")) and options.get("nopython", False),

@@ -151,9 +151,18 @@ def forgets_the_compiled_model():
     train(model, steps=3)
 
 
+class Normalised(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.norm = network(), nn.BatchNorm1d(8)
+
+    def forward(self, x):
+        return self.norm(self.inner(x))
+
+
 def ranks():
     torch.distributed.init_process_group("gloo")
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(network(), nn.BatchNorm1d(8)))
+    model = nn.parallel.DistributedDataParallel(Normalised())
     model = torch.compile(model, backend="aot_eager")
     optimizer = torch.optim.AdamW(model.parameters())
     try:

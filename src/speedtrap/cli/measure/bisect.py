@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +47,11 @@ if TYPE_CHECKING:
     help="The least change that counts.  [default: 10]",
 )
 @click.option("--workload", metavar="FILE.py:NAME|SUITE:NAME", help="Measure this, in place of a command.")
-@click.option("--metric", metavar="NAME", help="Of the workload: a metric, or status.  [default: latency_ms]")
+@click.option(
+    "--metric",
+    metavar="NAME",
+    help="A metric or status: of the workload, or of COMMAND measured as a script.  [default: latency_ms]",
+)
 @click.option("--config", metavar="NAME", help="Which cell of the workload, as are the five options below.")
 @click.option("--mode", metavar="MODE")
 @click.option("--dtype", metavar="DTYPE")
@@ -85,6 +90,7 @@ def command(finding: str | None, job_summary: bool, output_format: str, store_pa
       speedtrap bisect --repo . --good v1.2 --bad main --build make -- ./benchmark
       speedtrap bisect --package torch --good 2.5.1 --bad 2.9.1 -- python speed.py
       speedtrap bisect --package torch --good 2.6.0 --bad 2.9.1 --workload models.py:Mlp
+      speedtrap bisect --repo . --good v1.2 --bad main --metric latency_ms -- python train.py
       speedtrap bisect --finding 3fa9c2d1
     """
     from speedtrap.bisect.request import BisectRequest
@@ -97,8 +103,8 @@ def command(finding: str | None, job_summary: bool, output_format: str, store_pa
         write_files(result := latest)
 
     request = BisectRequest(store_path, lambda line: click.echo(line, err=True), keep, **take(BisectRequest, options))
-    if any(options.values()) and (finding or not options["workload"]):
-        raise UserError("--metric, --config, --python and the like go with --workload, and that not with --finding.")
+    if any(options.values()) and (finding or not (options["workload"] or options["metric"])):
+        raise UserError("--config, --python and the like go with --workload or --metric, and those not with --finding.")
     try:
         with exiting_on_signals(lambda: _show(result, output_format, job_summary)):
             _search(finding, request, options)
@@ -114,7 +120,7 @@ def command(finding: str | None, job_summary: bool, output_format: str, store_pa
 def _search(finding: str | None, request: BisectRequest, cell: dict[str, Any]) -> BisectResult:
     from speedtrap.bisect.of_command import bisect_command
 
-    if finding is None and not cell["workload"]:
+    if finding is None and not (cell["workload"] or cell["metric"]):
         return bisect_command(request)
     from speedtrap.analysis.findings.review import review
     from speedtrap.bisect.of_cell import bisect_finding, bisect_workload
@@ -122,7 +128,13 @@ def _search(finding: str | None, request: BisectRequest, cell: dict[str, Any]) -
 
     if finding is None:
         named: dict[str, Any] = {f"{name}s": (cell[name],) for name in ("config", "mode", "dtype") if cell[name]}
-        selection = Selection((cell["workload"],), **named, **take(Selection, cell))
+        if cell["workload"]:
+            named["suites"] = (cell["workload"],)
+        elif request.command:
+            named["command"], request = tuple(request.command), replace(request, command=())
+        else:
+            raise UserError("--metric is of a --workload, or of the script that follows --. Give one of them.")
+        selection = Selection(**named, **take(Selection, cell))
         return bisect_workload(selection, request, cell["metric"], cell["python"], cell["settings_path"])
     return bisect_finding(store := existing_store(request.store), review(store).finding(finding), request)
 

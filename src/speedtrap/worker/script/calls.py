@@ -72,8 +72,8 @@ def _place_of_caller() -> str:
 class CallSite:
     """One compiled function or module."""
 
-    def __init__(self, function: Callable[..., Any], compiled: Callable[..., Any]) -> None:
-        self.function, self.compiled = function, compiled
+    def __init__(self, function: Callable[..., Any], compiled: Callable[..., Any], arguments: str) -> None:
+        self.function, self.compiled, self.arguments = function, compiled, arguments
         owner = getattr(function, "__self__", None) or getattr(function, "__wrapped__", function)
         self.name = f"{getattr(owner, '__qualname__', type(owner).__name__)} (compiled at {_place_of_caller()})"
         self.steps_optimizer = False
@@ -130,7 +130,8 @@ class RecordedCall:
             **{place: None if place in self.objects else value for place, value in kwargs.items()},
         )
         self.inputs = inputs.not_counted(inputs.converted(data))
-        self.module = module_behind(functools.partial(site.function, *self.objects.values()))
+        modules = [value for value in self.objects.values() if isinstance(value, torch.nn.Module)]
+        self.module = module_behind(functools.partial(site.function, *modules) if modules else site.function)
         autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
         training = tuple(module.training for module in self.module.modules())
         self.modes = Modes(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast, training)

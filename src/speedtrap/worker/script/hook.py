@@ -78,6 +78,7 @@ class _Hook:
         self._thread = self._pid = 0
         self._is_watching, self._is_compiled, self._is_inside = True, True, False
         self._backward_may_compile = self._has_run_backward = False
+        self._recompiles, self._is_recompiling = 0, False
         self._first_optimizer_step = math.inf
         self._failure: tuple[BaseException, Callable[[], Any]] | None = None
         """The error of the last compiled call, and how to make that call again."""
@@ -106,6 +107,7 @@ class _Hook:
         internals.never_compiled(workload.step)
         internals.wrap_compiled_functions(self._wrap)
         internals.wrap_backward(self._wrap_backward)
+        internals.leave_out_graph_breaks_of_ddp()
 
     @property
     def _is_ours(self) -> bool:
@@ -130,7 +132,7 @@ class _Hook:
             internals.use_cache(self._job.cache_dir)
             if options := configs.apply_options(self._job.config, devices.find(self._job.cell.device), {}):
                 self._outcome.evidence["inductor_options"] = options
-        site = CallSite(function, compiled)
+        site = CallSite(function, compiled, self._compiles.last_arguments)
         self._compiles.backends.append(site)
 
         def watched(*args: Any, **kwargs: Any) -> Any:
@@ -163,6 +165,8 @@ class _Hook:
         finally:
             self._is_inside = False
         if has_compiled := self._is_compiled and self._activity() != before:
+            recompiles, self._recompiles = self._recompiles, internals.counts().recompiles
+            self._is_recompiling = self._recompiles > recompiles
             self._stall(start)
             self._backward_may_compile |= torch.is_grad_enabled()
         if recorded and site.keeps(recorded, has_compiled):
@@ -182,6 +186,7 @@ class _Hook:
             result = backward(*args, **kwargs)
             if self._is_compiled and (self._backward_may_compile or self._recordings() != before):
                 self._stall(start)
+                self._backward_may_compile = False
             return result
 
         return watched
@@ -192,7 +197,9 @@ class _Hook:
 
     def _stall(self, start: float) -> None:
         self._device.synchronize()
-        self._step.stalled_s += time.perf_counter() - start
+        seconds = time.perf_counter() - start
+        self._step.stalled_s += seconds
+        self._step.recompile_s += seconds if self._is_recompiling else 0
 
     def _connect(self) -> bool:
         try:
@@ -239,7 +246,6 @@ class _Hook:
         step.size, step.shapes = sum(math.prod(shape) for call in calls for shape in call), inputs.text_of(calls[0])
         if step.stalled_s:
             self._evidence.count_step()
-            step.recompiled = self._evidence.has_recompiled
         if probe := self._probe:
             self._probe, step.probed = None, probes.result(probe)
         return step
@@ -320,6 +326,7 @@ class _Hook:
             identity = repr((self._job.entry.version, sorted(weights.values())))
             self._outcome.workload_hash = hashlib.sha256(identity.encode()).hexdigest()[:16]
         self._outcome.evidence["compiled"] = ", ".join(dict.fromkeys(site.name for site in self._sites))[:1000]
+        self._outcome.evidence["compile_arguments"] = "; ".join(dict.fromkeys(site.arguments for site in self._sites))
         used = {tensor.device.type for call in calls for tensor in inputs.named(call.inputs).values()}
         used |= {weight.device.type for call in calls for weight in call.module.parameters()}
         if used and self._device.torch_type not in used:

@@ -65,7 +65,7 @@ class _ScriptMeasurement:
             raise Unavailable(reason)
         outcome.metrics["compile_s"] = seconds
         latency.record_stall(
-            outcome, [step.stalled_s for step in timer.stalls if step.recompiled], timer.steady_seconds
+            outcome, [step.recompile_s for step in timer.stalls if step.recompile_s], timer.steady_seconds
         )
         try:
             if job.turns_dir and "latency_ms" in outcome.metrics:

@@ -56,7 +56,8 @@ class StepReport:
     seconds: float = 0.0
     stalled_s: float = 0.0
     """In calls that compiled, or recorded a CUDA graph."""
-    recompiled: bool = False
+    recompile_s: float = 0.0
+    """The part of that in functions that had been compiled before."""
     size: int = 0
     """The elements that its compiled calls took."""
     shapes: str = ""

@@ -83,7 +83,7 @@ class ScriptTimer:
         step: StepReport = dataclasses.replace(
             max(steps, key=lambda step: step.seconds),
             stalled_s=max(step.stalled_s for step in steps),
-            recompiled=any(step.recompiled for step in steps),
+            recompile_s=max(step.recompile_s for step in steps),
             probed=[step.probed for step in steps],
         )
         if step.stalled_s:

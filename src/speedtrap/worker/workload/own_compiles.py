@@ -21,6 +21,7 @@ class OwnCompiles:
         self._is_our_call = False
         self.backends: list[object] = []
         """Those that the workload named. What they remember is not the model's state."""
+        self.last_arguments = ""
         self.operator_captures = 0
         """Calls of `torch.cond`, `flex_attention` and the like, which use Dynamo even in eager."""
         self._switch = internals.CompileSwitch()
@@ -60,4 +61,5 @@ class OwnCompiles:
             # Which shapes vary is a fact about the workload, so `dynamic` stays unless the config has its own.
             return functools.partial(self.compile, **{"dynamic": call.dynamic, **self._settings()})
         self.backends.append(call.backend)
+        self.last_arguments = call.arguments
         return self._switch.attach(call.proceed())

@@ -110,7 +110,7 @@ class ReplayedCalls(PreparedWorkload):
             fitting = [(x, gradient) for x, gradient in pairs if x is not None and x.shape == gradient.shape]
             if pairs and len(fitting) == len(pairs):
                 scale = _FLOAT16_HEADROOM if self.compute_dtype is torch.float16 else 1
-                terms = (_WithGradient.apply(x, gradient.to(x) / scale) for x, gradient in fitting)
+                terms: list[Tensor] = [_WithGradient.apply(x, gradient.to(x) / scale) for x, gradient in fitting]
                 return functools.reduce(torch.add, terms)
         return default_loss(output)
 
@@ -135,7 +135,7 @@ class _WithGradient(torch.autograd.Function):
         return torch.zeros((), device=output.device)
 
     @staticmethod
-    def backward(context: Any, _: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, _: Tensor) -> tuple[Tensor, None]:
         return context.gradient, None
 
 

@@ -214,7 +214,7 @@ class ScriptTimer:
 
     def record_spread(self, outcome: Outcome) -> None:
         steps = self.steady[True]
-        groups, by_shape = SizeGroups(steps), {}
+        groups, by_shape = SizeGroups(steps), dict[str, list[float]]()
         for _, alike in sorted(grouped(steps, groups.of).items()):
             ends = dict.fromkeys(end(alike, key=lambda step: step.size).shapes for end in (min, max))
             by_shape.setdefault(" to ".join(ends), []).extend(step.seconds for step in alike)

@@ -440,6 +440,17 @@ def test_init_starts_from_the_projects_own_workloads(tool, tmp_path):
     assert compared_cells(tool, tmp_path) == ("self-hosted", cells)
 
 
+def test_init_offers_scripts_and_pull_requests_compare_those_of_a_plan(tool, tmp_path):
+    loop, library = "model = torch.compile(model)\nwhile True: ...", "def fast(f): return torch.compile(f)"
+    write(tmp_path, {"tools/my train.py": loop, "library.py": library, "grep.py": "re.compile('')\nfor x in y: ..."})
+    (settings := tmp_path / "speedtrap.toml").unlink()
+    assert "names scripts:tools_my_train, which" in tool("init").stdout
+    assert "scripts" not in {suite for suite, *_ in compared_cells(tool, tmp_path)[1]}
+    text = settings.read_text()
+    settings.write_text(text.replace('suites = ["', 'suites = ["scripts", "', 1))
+    assert {suite for suite, *_ in compared_cells(tool, tmp_path)[1]} == {"scripts"}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("suites", "suite"), [('"timm_models", "models.py"', "models"), ('"timm_models"', "smoke")])
 def test_a_pull_request_is_compared_as_the_plan_measures(tool, tmp_path, suites, suite):

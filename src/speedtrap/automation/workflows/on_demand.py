@@ -10,6 +10,7 @@ from speedtrap.automation.workflows import steps
 from speedtrap.automation.workflows.steps import as_text, script
 from speedtrap.core.config import BUILT_IN_CONFIGS
 from speedtrap.core.groups import distinct
+from speedtrap.core.scripts import SCRIPTS_SUITE
 from speedtrap.plan.named import NamedPlan
 from speedtrap.plan.selection import Source
 from speedtrap.plan.settings import Settings
@@ -27,7 +28,9 @@ exec speedtrap bisect "$@" --type "$TYPE" --good "$GOOD" --bad "$BAD" --threshol
 
 
 def _own_files(plan: NamedPlan) -> list[str]:
-    return [str(Source(os.path.relpath(source.place), source.workload)) for source in plan.sources if source.is_file]
+    """And its scripts."""
+    own = (source for source in plan.sources if source.is_file or source.place == SCRIPTS_SUITE)
+    return [str(Source(os.path.relpath(source.place), source.workload)) for source in own]
 
 
 def _own_configs(plan: NamedPlan) -> list[str]:

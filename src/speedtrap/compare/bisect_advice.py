@@ -39,7 +39,12 @@ def bisect_command(comparison: LiveComparison, shared: SharedOptions) -> str:
         ("workload", not is_given and f"{place}:{cell.workload}"),
         ("metric", worst.overall.metric or (is_given and "status")),
         ("threshold", percent < _SMALL and f"{percent / 2:.2g}"),
-        *((name, getattr(cell, name)) for name in ("config", "mode", "dtype") if getattr(cell, name) != UNKNOWN),
+        *(
+            (name, getattr(cell, name))
+            for name in (
+                ("config",) if UNKNOWN in vars(worst.match.cells["new"]).values() else ("config", "mode", "dtype")
+            )
+        ),
         ("device", selection.device.partition(",")[0] or cell.device),
         ("batch-size", selection.batch_size),
         ("threads", selection.threads),

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from speedtrap.compare.sequential import CompareVerdict, Estimate, SequentialTest
 from speedtrap.compare.sides import PreparedSide
-from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status
 from speedtrap.core.jobs import Phase, Turn
 from speedtrap.core.text import plural
 
@@ -76,7 +76,11 @@ class CellPairs:
 
     @property
     def cell(self) -> Cell:
-        return self.cells.get("new") or self.cells["base"]
+        """A script's has its mode and dtype once it has run."""
+        planned = self.cells.get("new") or self.cells["base"]
+        seen = (sample.outcome.cell for side in reversed(SIDES) for sample in self.samples(side))
+        labelled = next((cell for cell in seen if cell.dtype != UNKNOWN), planned)
+        return replace(planned, mode=labelled.mode, dtype=labelled.dtype)
 
     def samples(self, side: str) -> list[Sample]:
         return [pair.samples[side] for pair in self.pairs if side in pair.samples]

@@ -30,7 +30,7 @@ def bisect_command(comparison: LiveComparison, shared: SharedOptions) -> str:
         return ""
     if not (ends := (_commits if base.commit or new.commit else _versions)(base, new, shared)):
         return ""
-    cell, selection = worst.match.cell, shared.selection
+    cell, selection = worst.match.cells["new"], shared.selection
     place = next((str(file) for file in shared.files if file.stem == cell.suite), cell.suite)
     is_given = selection.command and cell.suite == SCRIPTS_SUITE
     percent = _percent_worse(worst)
@@ -39,12 +39,7 @@ def bisect_command(comparison: LiveComparison, shared: SharedOptions) -> str:
         ("workload", not is_given and f"{place}:{cell.workload}"),
         ("metric", worst.overall.metric or (is_given and "status")),
         ("threshold", percent < _SMALL and f"{percent / 2:.2g}"),
-        *(
-            (name, getattr(cell, name))
-            for name in (
-                ("config",) if UNKNOWN in vars(worst.match.cells["new"]).values() else ("config", "mode", "dtype")
-            )
-        ),
+        *((name, value) for name in ("config", "mode", "dtype") if (value := getattr(cell, name)) != UNKNOWN),
         ("device", selection.device.partition(",")[0] or cell.device),
         ("batch-size", selection.batch_size),
         ("threads", selection.threads),

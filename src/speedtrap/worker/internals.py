@@ -91,14 +91,18 @@ def counts() -> Counts:
 
 @_may_move
 def leave_out_graph_breaks_of_ddp() -> None:
-    """Those in the wrapper's own code, with nothing of the model's on the stack."""
+    """Those in the wrapper's own code, or in what it calls short of the model."""
     kind, home = _module("_dynamo.exc").Unsupported, str(torch.__path__[0])
-    count = kind.add_to_stats
+    count, ddp = kind.add_to_stats, f"{home}/nn/parallel/"
+
+    between = (f"{home}/", contextlib.__file__, functools.__file__)
 
     def count_apart(error: Any, category: str = "unimplemented") -> None:
-        files = [frame.filename for frame in error.real_stack or ()]
-        is_in_ddp = any(file.startswith((f"{home}/nn/parallel/", f"{home}/distributed/")) for file in files)
-        count(error, "of_ddp" if is_in_ddp and all(file.startswith(home) for file in files) else category)
+        traced = [frame.filename for frame in reversed(error.real_stack or ())]
+        running = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        files = itertools.chain(traced, running)
+        innermost = next((file for file in files if file.startswith(ddp) or not file.startswith(between)), "")
+        count(error, "of_ddp" if innermost.startswith(ddp) else category)
 
     kind.add_to_stats = count_apart
 

@@ -19,6 +19,9 @@ from history_files import Tool, snapshot
 from nights import Nights
 
 from speedtrap import Status
+from speedtrap.core.cell import Cell
+from speedtrap.core.config import Config
+from speedtrap.core.run import Plan, Run
 from speedtrap.core.secrets import is_secret, without_secrets
 from speedtrap.envs.commands import execute
 from speedtrap.report.render import document as doc
@@ -158,6 +161,21 @@ def test_names_stay_whole_when_a_secret_is_spelled_like_one(tmp_path, monkeypatc
 @pytest.mark.parametrize("name", ["PATH", "PWD", "OLDPWD", "TOKENIZERS_PARALLELISM", "SSH_AUTH_SOCK", "CACHE_KEY"])
 def test_everyday_variables_are_no_secrets(name):
     assert not is_secret(name, "/some/long/value")
+
+
+@pytest.mark.parametrize("name", ["ACME_DISABLE_PASS", "TORCHINDUCTOR_POST_GRAD_PASS"])
+def test_a_compilers_pass_is_no_password(name):
+    assert not is_secret(name, "pattern_matcher")
+
+
+def test_a_stored_config_opens_whatever_counts_as_a_secret_now(tmp_path):
+    tool, cell = Tool(tmp_path / "store"), Cell("smoke", "gpt", "mine", "inference", "float32", "cpu")
+    configs = {"mine": Config("mine", environment={"A": "b" * 9})}
+    tool.store.create(Run("old", "2025-01-01", Plan([cell], configs=configs)))
+    plan = tool.store.folder("old") / "plan.json"
+    plan.write_text(plan.read_text().replace('"A"', '"ACME_LOWERING_PASS"'))
+    assert tool.store.names() == ["old"]
+    assert tool.store.read("old").plan.configs["mine"].environment == {"ACME_LOWERING_PASS": "b" * 9}
 
 
 def test_the_password_of_an_address_is_a_secret_by_itself(monkeypatch):

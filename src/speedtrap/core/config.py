@@ -35,13 +35,16 @@ class Config:
 
     def __post_init__(self) -> None:
         require_known("mode", self.modes, MODES)
+        if self.method != "compile" and "training" in self.modes:
+            raise UserError(f'the method {self.method!r} cannot train. Add modes = ["inference"].')
+
+    def refuse_secrets(self) -> None:
+        """For a new run only. One that is stored must still open when more names come to count as secrets."""
         for name, value in self.environment.items():
             if is_secret(name, value):
                 raise UserError(
                     f"a config is stored with each run, so it may not hold {name}. Export it in your shell."
                 )
-        if self.method != "compile" and "training" in self.modes:
-            raise UserError(f'the method {self.method!r} cannot train. Add modes = ["inference"].')
 
     @property
     def uses_inductor(self) -> bool:

@@ -20,8 +20,11 @@ _SECRET_NAME = re.compile(
     r"|(^|_)(PAT|JWT)(_|$)|_(KEY|PASS|PWD|AUTH|COOKIE|DSN)(_B(ASE)?64)?$",
     re.IGNORECASE,
 )
-# These keys name a thing, as BUILDKITE_STEP_KEY does, and open nothing.
-_PUBLIC_NAME = re.compile(r"(^|_)(STEP|GROUP|CACHE|PLAN|PROJECT|PUBLIC)_KEY$", re.IGNORECASE)
+# These name a thing, as BUILDKITE_STEP_KEY does, or a compiler's pass, and open nothing.
+_PUBLIC_NAME = re.compile(
+    r"(^|_)((STEP|GROUP|CACHE|PLAN|PROJECT|PUBLIC)_KEY|(ENABLED?|DISABLED?|SKIP|DUMP|CUSTOM|GRAD|GRAPH|FUSION)_PASS)$",
+    re.IGNORECASE,
+)
 _SECRET_VALUE = re.compile(r"gh[opsur]_\w{20}|github_pat_|glpat-|hf_[A-Za-z]{30}|xox[abp]-|-+BEGIN .*PRIVATE KEY")
 # Shorter values are switches, and would be found all over a log.
 _SHORTEST_SECRET = 8

@@ -128,6 +128,8 @@ def make_plan(
                 f"{source} has none of these modes or dtypes. `speedtrap list {source.place}` shows its own."
             )
     configs = {name: catalog.config(name) for name in dict.fromkeys(cell.config for cell in cells)}
+    for config in configs.values():
+        config.refuse_secrets()
     return Plan(list(cells), configs=configs, entries=entries, options=options_for(selection, Options()))
 
 

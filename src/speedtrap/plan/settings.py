@@ -106,6 +106,10 @@ def _config(name: str, table: dict[str, Any], file: Settings) -> Config:
     if "name" in table:
         raise file.mistake("a config takes its name from its heading. Remove this key.", "configs", name, key="name")
     config = _convert({"name": name, **table}, Config, file, "configs", name)
+    try:
+        config.refuse_secrets()
+    except UserError as error:
+        raise file.mistake(error, "configs", name, key="environment") from None
     return dataclasses.replace(config, options=_dotted(config.options)) if config.backend == "inductor" else config
 
 

@@ -116,6 +116,19 @@ def decode_parts(place: object, content: bytes) -> list[Part]:
     return decode(place, content, _ImportFile).parts
 
 
+def is_damaged(key: str, content: bytes) -> bool:
+    """Whether a reader would call it so. `key` is the path of a plan, an import, a decision or a removal."""
+    kinds: dict[str, type[_Versioned]] = {"runs": _ImportFile, "decisions": _DecisionFile, REMOVALS: Removal}
+    try:
+        if key.endswith(f"/{PLAN}"):
+            decode_plan(key, content)
+        else:
+            decode(key, content, kinds[key.partition("/")[0]])
+    except UserError as error:
+        return isinstance(error, DamagedRun)
+    return False
+
+
 def as_name(text: str) -> str:
     """The nearest text that can name a run or a file."""
     name = re.sub(r"[^\w.+=@-]+", "-", text).lstrip(".+=@-").rstrip("-").encode()[:160].decode(errors="ignore")

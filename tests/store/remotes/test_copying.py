@@ -278,6 +278,18 @@ def test_a_whole_copy_mends_a_damaged_one_and_never_the_other_way(one, other, tm
         assert path.read_bytes() == whole
 
 
+@pytest.mark.parametrize("pattern", ["*/ours/plan.json", "*/*/import-*", "decisions/*"])
+def test_damage_that_leaves_valid_json_is_mended_too(one, other, tmp_path, pattern):
+    add_run(one.store, "ours", [outcome("a")])
+    one("import", write(tmp_path / NIGHT, NIGHT_FILES))
+    one.store.decide(Decision(PINNED, "", "ours"))
+    one("store", "push", other.path)
+    (path,) = other.path.glob(pattern)
+    path.write_bytes((whole := path.read_bytes()).replace(b'"format"', b'"fo"'))
+    one("store", "push", other.path)
+    assert path.read_bytes() == whole
+
+
 def test_a_damaged_plan_is_not_mended_with_another_runs(one, other):
     add_run(one.store, "run", [outcome("a")])
     add_run(other.store, "run", [outcome("a", "crash")])

@@ -26,7 +26,7 @@ def mended(key: str, ours: bytes, theirs: bytes, is_same_run: bool) -> bytes | N
         our_lines, their_lines = _whole_lines(ours), _whole_lines(theirs)
         merged = b"".join(line + b"\n" for line in dict.fromkeys([*our_lines, *their_lines]))
         return None if set(our_lines) <= set(their_lines) else merged
-    if is_whole(theirs) or not is_whole(ours):
+    if ours == theirs or not files.is_damaged(key, theirs) or files.is_damaged(key, ours):
         return None
     # Every run has a file of this name, and one run's plan must not be put over another's journals.
     if key.endswith(f"/{PLAN}") and not is_same_run and files.decode_plan(key, ours).started.encode() not in theirs:

@@ -78,6 +78,36 @@ def test_edits_do_not_hide_the_scripts_own_history(cli):
     assert snapshot(repo) == before
 
 
+def test_edits_merge_into_a_file_that_ends_in_a_blank_line(cli):
+    made = Repo(repo := cli.folder / "repo")
+    for cost in (10, 15, 15):
+        made.commit({"run": f"unit=\n\n\necho {cost} $unit\n"})
+    commits = made.write()
+    (repo / "run").write_bytes((repo / "run").read_bytes().replace(b"unit=", b"unit=ms"))
+    result = search(cli, repo, "--", "sh", "run")
+    assert (result["culprits"], result["changes"][0]["after"]) == ([commits[1]], "15 ms")
+    assert result["notes"] == ["Each commit was given the uncommitted edits of run."]
+
+
+def test_edits_that_undo_the_culprit_do_not_clear_it(cli):
+    repo, _ = history(cli)
+    (repo / "run").write_bytes((repo / "run").read_bytes().replace(b"15", b"10"))
+    assert "edits of run undo" in search(cli, repo, "--", "sh", "run", code=2)["message"]
+
+
+def test_what_the_user_edits_during_a_search_reaches_no_commit_and_is_kept(cli):
+    repo, commits = history(cli, **{"bench.sh": "echo 1 ms"})
+    (repo / "bench.sh").write_text("sh run\n")
+    (repo / "local").mkdir()
+    (repo / "local/tool.py").write_text("# before")
+    (user := cli.folder / "user.sh").write_text(
+        f"echo 'echo 1 s' > {repo}/bench.sh; printf '# after' > {repo}/local/tool.py; ln -s {repo}/local local"
+    )
+    result = search(cli, repo, "--build", f"sh {user}", "--", "sh", "bench.sh", repo / "local/tool.py")
+    assert result["culprits"] == [commits[1]]
+    assert (repo / "local/tool.py").read_text() == "# after"
+
+
 def test_ends_that_agree_on_the_wrong_files_are_not_called_unchanged(cli):
     made = Repo(repo := cli.folder / "repo")
     for figure in (10, 15, 15):

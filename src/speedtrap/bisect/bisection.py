@@ -65,7 +65,7 @@ class Bisection:
         self._announce(chain)
         self._warn(chain.caveat(0, len(chain.revisions) - 1))
         result = self.result
-        result.notes += self.trials.files.left_out if self.trials.files else []
+        result.notes += self.trials.files.notes if self.trials.files else []
         result.good, result.bad = chain.revisions[0], chain.revisions[-1]
         kind = self._request.kind or self._guess_kind(chain)
         found, classifier = self._search_as(kind, chain)

@@ -22,6 +22,10 @@ def unlocated_variables() -> dict[str, str]:
 
 
 def git(folder: Path, *arguments: str) -> str:
+    return os.fsdecode(git_bytes(folder, *arguments)).rstrip("\n")
+
+
+def git_bytes(folder: Path, *arguments: str) -> bytes:
     command = ["git", "--no-optional-locks", "-c", f"core.hooksPath={os.devnull}", "-C", str(folder), *arguments]
     variables = unlocated_variables() | {"GIT_TERMINAL_PROMPT": "0"}
     try:
@@ -31,4 +35,4 @@ def git(folder: Path, *arguments: str) -> str:
     if result.returncode:
         said = without_secrets(result.stderr.decode(errors="replace").strip())
         raise GitError(said or f"git {arguments[0]} failed.")
-    return os.fsdecode(result.stdout).rstrip("\n")
+    return result.stdout

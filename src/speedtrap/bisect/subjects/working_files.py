@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from speedtrap.core.errors import UserError
 from speedtrap.envs.checkouts import PARTIAL, Repository
-from speedtrap.system.git import GitError, git
+from speedtrap.system.git import GitError, git, git_bytes
 
 
 class WorkingFiles:
@@ -27,11 +26,17 @@ class WorkingFiles:
         # A Python script that is named in full is the same at every commit.
         self._fixed = self._places([word for word in scripts if word.startswith("/") and word.endswith(".py")])
         edited = {place for place in self._places(files) - self._fixed if self._is_edited(place)}
+        # A search takes hours, in which the user goes on editing and committing.
+        self._today = {place: (repository.root / place).read_bytes() for place in self._scripts | edited}
+        self._modes = {place: (repository.root / place).stat().st_mode for place in self._today}
+        self._head = repository.resolve("HEAD") if edited else ""
         self._edited = {place for place in edited if None not in (self._with_edits(place, end) for end in ends)}
-        self.left_out = [
+        self._left_out = [
             f"The uncommitted edits of {place} conflict with its history, so they were left out."
             for place in sorted(edited - self._edited)
         ]
+        applied = [f"Each commit was given the uncommitted edits of {place}." for place in sorted(self._edited)]
+        self.notes = applied + self._left_out
 
     def _places(self, words: Collection[str]) -> set[Path]:
         places = filter(None, map(self._repository.place_of, words))
@@ -49,25 +54,28 @@ class WorkingFiles:
 
     def _with_edits(self, place: Path, commit: str) -> bytes | None:
         """The commit's file with the uncommitted edits, or today's if it has none. None if they conflict."""
-        today = self._repository.root / place
-        if not self._differs(place, "HEAD", commit):
-            return today.read_bytes()
+        if not self._differs(place, self._head, commit):
+            return self._today[place]
         with tempfile.TemporaryDirectory(prefix="speedtrap-") as folder, contextlib.suppress(GitError):
-            for name, revision in (("then", commit), ("now", "HEAD")):
-                text = self._repository.git("cat-file", "--filters", f"{revision}:{place}")
-                Path(folder, name).write_text(f"{text}\n", errors="surrogateescape")
-            git(Path(folder), "merge-file", "then", "now", str(today))
+            for name, revision in (("then", commit), ("now", self._head)):
+                content = git_bytes(self._repository.root, "cat-file", "--filters", f"{revision}:{place}")
+                Path(folder, name).write_bytes(content)
+            Path(folder, "edited").write_bytes(self._today[place])
+            git(Path(folder), "merge-file", "then", "now", "edited")
             return Path(folder, "then").read_bytes()
         return None
 
     def contents(self) -> list[bytes]:
-        return [(self._repository.root / place).read_bytes() for place in sorted(self._scripts | self._edited)]
+        return [self._today[place] for place in sorted(self._scripts | self._edited)]
 
     def copy_to(self, checkout: Path, commit: str) -> None:
         lacking = {place for place in self._scripts if not (checkout / place).exists()}
         for place in self._fixed | self._edited | lacking:
-            today, copy = self._repository.root / place, checkout / place
-            if (content := self._with_edits(place, commit) if place in self._edited else today.read_bytes()) is None:
+            copy = checkout / place
+            # A build may link a folder of the working copy into the checkout, and those files are the user's.
+            if not copy.parent.resolve().is_relative_to(checkout.resolve()):
+                continue
+            if (content := self._with_edits(place, commit) if place in self._edited else self._today[place]) is None:
                 raise UserError(f"the uncommitted edits of {place} conflict with it")
             for folder in reversed(copy.parents):
                 if not folder.exists():
@@ -76,12 +84,18 @@ class WorkingFiles:
             # It may be a link to somewhere else.
             copy.unlink(missing_ok=True)
             copy.write_bytes(content)
-            shutil.copymode(today, copy)
+            copy.chmod(self._modes[place])
 
     def check(self) -> None:
         """Once the ends have agreed: raises if that may only be for the files that they ran."""
-        if self.left_out:
-            raise UserError(f"the ends agree, but not with your files. {self.left_out[0]} Put them in a new file.")
+        if self._left_out:
+            raise UserError(f"the ends agree, but not with your files. {self._left_out[0]} Put them in a new file.")
+        for place in self._edited:
+            if self._differs(place, *self._ends) and len({self._with_edits(place, end) for end in self._ends}) == 1:
+                raise UserError(
+                    f"the ends agree, but the uncommitted edits of {place} undo what changed in it between them. "
+                    "To search without the edits, run `git stash` first."
+                )
         for place in self._fixed:
             if self._differs(place, *self._ends):
                 raise UserError(

@@ -61,6 +61,7 @@ class Finding:
     def decision(self, kind: str, note: str, latest_run: str, **details: Any) -> Decision:
         """For `Store.decide`. It holds what is needed to know this finding again, and all that is accepted."""
         details |= {"title": self.title, "base_run": self.base_run, "trait": self.trait, "continues": self.continues}
+        details["workloads"] = self.workloads
         cells = self.cells[:CELLS_NAMED]
         about = self.current if kind in (ACCEPTED, REOPENED) else self.regressions
         changes = [

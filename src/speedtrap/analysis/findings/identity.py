@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import math
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from speedtrap.analysis.findings.grouping import Calendar, Group, stands_alone, subject_of
@@ -28,13 +28,19 @@ class Case:
     aspect: str
     id: str = ""
     continues: str = ""
+    subject: Container[str] | None = None
+    """The workloads that it was first shown with, if it is remembered."""
     is_sudden: bool = False
     """It was confirmed by the very run in which it began, so it never had another id."""
 
+    @property
+    def lead(self) -> list[Regression]:
+        alike = (change for change in self.members if change.aspect.name == self.aspect)
+        return [change for change in alike if self.subject is None or change.cell.workload in self.subject]
+
     def founders(self, calendar: Calendar) -> list[Regression]:
-        """Those that opened it. They are its subject."""
-        lead = [change for change in self.members if change.aspect.name == self.aspect]
-        night = min(map(calendar.confirmed, lead))
+        """Those that opened it. It lasts as long as they do."""
+        night = min(map(calendar.confirmed, lead := self.lead))
         return [change for change in lead if calendar.confirmed(change) == night]
 
     def start(self, calendar: Calendar) -> Regression:
@@ -107,11 +113,10 @@ def _known_and_new(groups: Sequence[Group], records: Records) -> list[Case]:
     for known, members in grouped(owned, lambda change: records.owner[id(change)]).items():
         first, last = records.by_id[known][0], records.by_id[known][-1]
         trait, continues = (str(last.details.get(name, "")) for name in ("trait", "continues"))
-        lead = [change for change in members if change.aspect.name == first.aspect]
-        subject = {cell.workload for cell in (*first.cells, *(change.cell for change in first.changes))}
-        is_sure = any(change.confirmed for change in lead) or not records.was_confirmed(known)
-        if is_sure and any(change.cell.workload in subject for change in lead):
-            cases.append(Case(members, "config" if trait == "scattered" else trait, first.aspect, known, continues))
+        subject = set(first.details.get("workloads") or (cell.workload for cell in first.cells))
+        case = Case(members, "config" if trait == "scattered" else trait, first.aspect, known, continues, subject)
+        if any(change.confirmed or not records.was_confirmed(known) for change in case.lead):
+            cases.append(case)
         else:
             # Its subject is gone, and its id must not pass to what came with that.
             new += _apart(members, "config")

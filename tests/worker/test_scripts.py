@@ -1,6 +1,9 @@
 """Real scripts, measured as they are."""
 
+import os
 import shutil
+import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -17,7 +20,8 @@ EXPECTED = {
     "rounds": ("pass", "inference", ""),
     "marked": ("pass", "inference", ""),
     "changing_shapes": ("pass", "inference", ""),
-    "wrong_on_a_later_shape": ("wrong", "training", "of 6x8"),
+    "wrong_on_a_later_shape": ("wrong", "training", "of 1x8"),
+    "waits_for_its_loader": ("pass", "inference", ""),
     "short": ("pass", "training", ""),
     "too_short": ("unchecked", "training", "too soon to be timed"),
     "raises": ("eager_error", "training", "KeyError: 'no such batch'"),
@@ -67,6 +71,7 @@ def test_a_script_has_every_metric(scripts):
         ("rounds", "call of Sequential", 20),
         ("marked", "speedtrap.step()", 20),
         ("ranks", "step of AdamW", 20),
+        ("waits_for_its_loader", "call of", 30),
     ],
 )
 def test_a_step_is_what_its_author_would_call_one(scripts, name, step, slept_ms):
@@ -105,6 +110,18 @@ def test_a_config_replaces_its_arguments_and_a_failed_run_keeps_its_cell(cli):
     assert (sound["status"], broken["status"]) == ("pass", "eager_error")
     assert "No module named 'no_such_module'" in broken["reason"]
     assert broken["cell"] == sound["cell"]
+
+
+def test_a_command_that_reaches_another_torch_is_not_measured(cli):
+    where = subprocess.check_output([PYTHON_UNDER_TEST, "-c", "import torch; print(torch.__path__[0])"], text=True)
+    other = cli.folder / "other/torch"
+    other.mkdir(parents=True)
+    for path in Path(where.strip()).iterdir():
+        (shutil.copy if path.name == "__init__.py" else os.symlink)(path, other / path.name)
+    (cli.folder / "run.sh").write_text(f'PYTHONPATH="$PYTHONPATH:other" python {LOOPS} marked')
+    cli("run", "--device", "cpu", "--python", PYTHON_UNDER_TEST, "--", "sh", "run.sh")
+    [outcome] = cli.outcomes().values()
+    assert (outcome["status"], "not the one under test" in outcome["reason"]) == ("skipped", True)
 
 
 @pytest.mark.skipif(not (SHARED / "cases").is_dir(), reason="needs the shared cases")

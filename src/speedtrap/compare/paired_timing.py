@@ -183,9 +183,9 @@ def ratios(samples: Mapping[str, Sample], cold: bool) -> dict[str, float]:
         return {}
     base, new = samples["base"], samples["new"]
     before, after = base.outcome.metrics, new.outcome.metrics
-    metrics = (*new.turns, *(["compile_s"] if cold else []), "peak_memory_bytes")
+    metrics = ("latency_ms", *new.turns, *(["compile_s"] if cold else []), "peak_memory_bytes")
     found = {metric: after[metric] / before[metric] for metric in metrics if before.get(metric) and after.get(metric)}
-    for metric in found.keys() & new.turns.keys():
+    for metric in found.keys() & new.turns.keys() & base.turns.keys():
         # Sides that were timed apart have turns that do not match.
         if len(base.turns[metric]) == len(new.turns[metric]):
             found[metric] = statistics.median(_side_by_side(base.turns[metric], new.turns[metric]))

@@ -30,19 +30,27 @@ def name_of(command: Sequence[str]) -> str:
     return re.sub(r"[^\w.-]+", "_", name) or "script"
 
 
+def _holds_a_secret(command: Sequence[str]) -> bool:
+    """Also inside a word that a shell will split. A path, or a token such as `<|endoftext|>`, is none."""
+    line = " ".join(command)
+    pairs = itertools.pairwise(["", *re.split(r"""[\s="']+""", line)])
+    return without_secrets(line) != line or any(
+        is_secret(name.replace("-", "_") if name.startswith("-") or name.isupper() else "", value)
+        for name, value in pairs
+        if re.fullmatch(r"\w[\w+.:-]*", value) and not Path(value[:200]).exists()
+    )
+
+
 def script_entry(name: str, command: Sequence[str], folder: Path, mode: str = "") -> Entry:
     """Its version is that of the command alone, whichever Python runs it and wherever the project lies."""
     if not command:
         raise UserError("the command is empty. Write it like: python train.py")
     if re.fullmatch(r"\w+=.*", command[0]):
         raise UserError("set variables before speedtrap, or begin the command with env.")
-    for word, following in itertools.pairwise([*command, ""]):
-        option, _, value = word.partition("=")
-        named = is_secret(option.replace("-", "_"), value or following) and (value or option.startswith("--"))
-        if without_secrets(word) != word or (named and not (value or following).startswith("-")):
-            raise UserError(
-                "a command is stored with each run, and this one holds a secret. Pass that in a variable, or in a file."
-            )
+    if _holds_a_secret(command):
+        raise UserError(
+            "a command is stored with each run, and this one holds a secret. Pass that in a variable, or in a file."
+        )
     words = ["python" if is_python(command[0]) else command[0], *command[1:]]
     version = hashlib.sha256(shlex.join(words).replace(f"{folder}/", "").encode()).hexdigest()[:16]
     arguments = {"command": list(command), **({"mode": mode} if mode else {})}

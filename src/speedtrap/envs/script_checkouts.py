@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from speedtrap.system.git import git
 
 # What a revision may lack because it is older, or must build for itself.
 _CODE = (".py", ".pyc", ".so", ".pth", ".egg-info")
+# A folder with no code among so many files is a data set.
+_MOST_FILES_SEARCHED = 2000
 
 
 def command_in(overlay: Overlay, command: Sequence[str], folder: Path) -> list[str]:
@@ -29,6 +32,10 @@ def command_in(overlay: Overlay, command: Sequence[str], folder: Path) -> list[s
     return list(map(moved, command))
 
 
+def _holds_code(folder: Path) -> bool:
+    return any(path.name.endswith(_CODE) for path in itertools.islice(folder.rglob("*"), _MOST_FILES_SEARCHED))
+
+
 def link_data(overlay: Overlay) -> None:
     """A script reads files that git does not hold, such as its data. Not code, which both sides would then share."""
 
@@ -36,7 +43,7 @@ def link_data(overlay: Overlay) -> None:
         there = overlay.copy / path.relative_to(overlay.original)
         if path.name.endswith(_CODE) or path.name == "__pycache__" or path.name.startswith("."):
             return
-        if path.is_dir() and (there.is_dir() or any(child.name.endswith(_CODE) for child in path.iterdir())):
+        if path.is_dir() and (there.is_dir() or _holds_code(path)):
             for child in () if there.is_symlink() else path.iterdir():
                 link(child)
         elif not os.path.lexists(there) and not overlay.copy.is_relative_to(path):

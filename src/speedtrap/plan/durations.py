@@ -42,6 +42,8 @@ def recent_durations(store: Store) -> dict[Cell, float]:
         for result in results:
             if result.seconds is not None:
                 measured[result.cell] = result.seconds
+                if result.cell.suite == SCRIPTS_SUITE:
+                    measured[result.cell.unlabelled] = result.seconds
             elif (seconds := result.metrics.get("compile_s", 0)) > 0:
                 compiled[result.cell] = seconds
     return compiled | measured

@@ -113,7 +113,9 @@ class Execution:
                 for known in (result.cell for result in self._store.results(run.name)):
                     is_same = (known.suite, known.workload, known.device) == (cell.suite, cell.workload, cell.device)
                     if is_same and known.dtype != UNKNOWN:
-                        return dataclasses.replace(known, config=cell.config)
+                        return dataclasses.replace(
+                            cell, mode=known.mode if cell.mode == UNKNOWN else cell.mode, dtype=known.dtype
+                        )
         return cell
 
     def _finish(self, planned: Cell, measured: Measured) -> None:

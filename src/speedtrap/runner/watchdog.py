@@ -38,7 +38,8 @@ def kill_descendants(root: psutil.Process, spare: int | None = None) -> None:
     while (processes := living_descendants(root, spare)) and time.monotonic() < deadline:
         # All are frozen first: a script that saw its loader die would raise, and save a checkpoint on its way out.
         for end in (psutil.Process.suspend, psutil.Process.kill):
-            for process in processes:
+            # Children first, since the kernel wakes a frozen orphan.
+            for process in reversed(processes):
                 with contextlib.suppress(psutil.Error):
                     end(process)
         time.sleep(0.005)

@@ -70,6 +70,22 @@ def resident_bytes(address: int, size: int) -> int:
     return min(page * sum(flags & 1 for flags in pages.raw), size)
 
 
+def _status_of_processes() -> dict[int, list[str]]:
+    """The fields of each one's `stat`, from its state on."""
+    found = {
+        int(path.parent.name): _read(path).rpartition(")")[2].split() for path in Path("/proc").glob("[0-9]*/stat")
+    }
+    return {pid: fields for pid, fields in found.items() if fields}
+
+
+def descendants(root: int) -> list[int]:
+    """Parents first. Empty where the system does not say."""
+    parents, found = {pid: int(fields[1]) for pid, fields in _status_of_processes().items()}, [root]
+    for parent in found:
+        found += [pid for pid in parents if parents[pid] == parent]
+    return found[1:]
+
+
 class Neighbours:
     """Measures, from its creation, how much of our cores other work and the hypervisor took. Linux only."""
 
@@ -87,9 +103,8 @@ class Neighbours:
         counts = [[int(count) for count in row[1:9]] for row in rows if row[0] in our_cores]
         idle = sum(row[3] + row[4] for row in counts)
         session, ours = os.getsid(0), 0
-        for process in Path("/proc").glob("[0-9]*/stat"):
-            fields = _read(process).rpartition(")")[2].split()
-            if fields and int(fields[3]) == session:
+        for fields in _status_of_processes().values():
+            if int(fields[3]) == session:
                 ours += sum(map(int, fields[11:15]))
         return sum(map(sum, counts)) - idle - ours, idle
 

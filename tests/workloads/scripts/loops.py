@@ -3,8 +3,10 @@
 import atexit
 import itertools
 import os
+import queue
 import random
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -124,8 +126,13 @@ def changing_shapes():
 
 
 def wrong_on_a_later_shape():
-    rows = itertools.chain([4] * 5, itertools.cycle([4, 6]))
-    train(torch.compile(network(), backend=planted(lambda x: x + (len(x) == 6))), rows=rows.__next__)
+    """Once, after many other shapes; and the script then fails its own assertion."""
+    model = torch.compile(network(), backend=planted(lambda x: x + 9 * (len(x) == 1)))
+    rows = itertools.chain(range(2, 14), itertools.repeat(1))
+    while True:
+        loss = model(batch(next(rows))).square().mean()
+        loss.backward()
+        assert loss < 9
 
 
 def short():
@@ -143,7 +150,30 @@ def raises():
 
 
 def does_not_compile():
-    train(torch.compile(network(), backend=lambda *_: 1 / 0))
+    try:
+        train(torch.compile(network(), backend=lambda *_: 1 / 0))
+    finally:
+        Path("saved-after-a-compile-error").touch()
+
+
+def waits_for_its_loader():
+    """Eager is slower than the loader, which then fills its queue, and compiled is faster."""
+    batches = queue.Queue(8)
+
+    def load():
+        while True:
+            time.sleep(0.04)
+            batches.put(batch())
+
+    def forward(x):
+        if not torch.compiler.is_compiling():
+            time.sleep(0.15)
+        return x.sin()
+
+    threading.Thread(target=load, daemon=True).start()
+    forward = torch.compile(forward, backend="eager")
+    while True:
+        forward(batches.get())
 
 
 def forgets_the_compiled_model():

@@ -84,6 +84,10 @@ class AccuracyCheck:
 
     def conclude(self, compiled: Side, folded: bool, replays_graphs: bool) -> None:
         """Float64 comes last, so that the timed process is the same whether or not this cell had to compute it."""
+        self.examine_timed_code(compiled, folded, replays_graphs)
+        self.resolve_doubts(compiled)
+
+    def examine_timed_code(self, compiled: Side, folded: bool, replays_graphs: bool) -> None:
         self._phases.enter(Phase.CHECK)
         self._folded = folded
         checker, first = self.checker, self.references.first
@@ -99,6 +103,10 @@ class AccuracyCheck:
                 raise CellEnded(Status.UNCHECKED, reason)
         if checker.doubts and (checker.other_draws or self._drew_other_numbers):
             self._compare_distributions(compiled)
+
+    def resolve_doubts(self, compiled: Side) -> None:
+        """It may reset the compiler."""
+        checker, first = self.checker, self.references.first
         if checker.doubts:
             checker = self._check_random() if self._drew_other_numbers else self._check_rounding(compiled)
         if reason := nothing_to_compare(first.values, self._prepared.training, bool(self._prepared.workload.check)):

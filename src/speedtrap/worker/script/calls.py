@@ -81,27 +81,25 @@ class CallSite:
         """The calls that one check can cover: made in the same modes, on the same objects."""
         self.unrecorded = ""
         """Why a call could not be kept."""
-        self.is_owed_a_record = False
-        """It compiled in a call that was not recorded, so the next stands in for it."""
         self._recorded: collections.Counter[Hashable] = collections.Counter()
         self._tries_left = _MOST_TRIES
 
     def wants(self, shapes: Shapes) -> bool:
-        return self.is_owed_a_record or (self._tries_left > 0 and self._recorded[shapes, torch.is_grad_enabled()] < 2)
+        return self._tries_left > 0 and self._recorded[shapes, torch.is_grad_enabled()] < 2
 
-    def record(self, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Shapes, device: str) -> RecordedCall | None:
-        self._recorded[shapes, torch.is_grad_enabled()] += 1
+    def record(self, args: tuple[Any, ...], kwargs: dict[str, Any], device: str) -> RecordedCall | None:
+        self._recorded[shapes_of(args, kwargs), torch.is_grad_enabled()] += 1
         try:
             return RecordedCall(self, args, kwargs, device)
         except Exception as error:
             traceback.print_exc()
-            self.unrecorded, self._tries_left, self.is_owed_a_record = describe_error(error), 0, False
+            self.unrecorded, self._tries_left = describe_error(error), 0
             return None
 
     def keeps(self, call: RecordedCall, has_compiled: bool) -> bool:
         group = self.groups.get(call.key, [])
-        if has_compiled or self.is_owed_a_record:
-            self._tries_left, self.is_owed_a_record = _MOST_TRIES, False
+        if has_compiled:
+            self._tries_left = _MOST_TRIES
         elif not 0 < len(group) <= _MOST_OTHER_CALLS:
             self._tries_left -= 1
             return False
@@ -119,7 +117,7 @@ class Modes:
 
 
 class RecordedCall:
-    """Made just before the call."""
+    """Made just before the call, if it can be foreseen."""
 
     def __init__(self, site: CallSite, args: tuple[Any, ...], kwargs: dict[str, Any], device: str) -> None:
         given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]

@@ -30,7 +30,7 @@ from speedtrap.worker.compiler.cuda_graphs import counting_cuda_graph
 from speedtrap.worker.compiler.evidence import Evidence
 from speedtrap.worker.phases import CellEnded, Phases, describe_error
 from speedtrap.worker.script import messages, probes
-from speedtrap.worker.script.calls import CallSite, Shapes, shapes_of
+from speedtrap.worker.script.calls import CallSite, RecordedCall, Shapes, shapes_of
 from speedtrap.worker.script.messages import ScriptEnded, StepReport, TakeStep
 from speedtrap.worker.script.replay import ScriptCheck
 from speedtrap.worker.script.steps import StepFinder
@@ -78,7 +78,7 @@ class _Hook:
         self._thread = self._pid = 0
         self._is_watching, self._is_compiled, self._is_inside = True, True, False
         self._backward_may_compile = self._has_run_backward = False
-        self._recompiles, self._is_recompiling = 0, False
+        self._recompiles, self._is_recompiling, self._stalled_calls = 0, False, 0
         self._first_optimizer_step = math.inf
         self._failure: tuple[BaseException, Callable[[], Any]] | None = None
         """The error of the last compiled call, and how to make that call again."""
@@ -147,20 +147,16 @@ class _Hook:
         self._sites[site] = None
         if self._finder.call_begins(site, site.name):
             self._end_step()
-        shapes, recorded = shapes_of(args, kwargs), None
+        shapes = shapes_of(args, kwargs)
         self._shapes.setdefault(torch.is_grad_enabled(), []).append(shapes)
-        if self._is_compiled and self._job.warm_after is None and not self._probe and site.wants(shapes):
-            start = time.perf_counter()
-            recorded = site.record(args, kwargs, shapes, self._device.torch_type)
-            self._spend(time.perf_counter() - start)
+        is_wanted = self._is_compiled and not self._probe and site.wants(shapes)
+        recorded = self._record(site, args, kwargs) if is_wanted else None
         before, start, self._failure, self._is_inside = self._activity(), time.perf_counter(), None, True
         try:
             output = site.compiled(*args, **kwargs)
         except Exception as error:
             self._failure = error, functools.partial(site.compiled, *args, **kwargs)
-            if not self._is_compiled and self._device.is_out_of_memory(error):
-                # That is our doing, and must not reach the script's handlers.
-                self._stop(Status.OOM, f"its eager side does not fit in memory: {describe_error(error)}")
+            self._stop_if_our_doing(error)
             raise
         finally:
             self._is_inside = False
@@ -168,14 +164,28 @@ class _Hook:
             recompiles, self._recompiles = self._recompiles, internals.counts().recompiles
             self._is_recompiling = self._recompiles > recompiles
             self._stall(start)
+            self._stalled_calls += 1
             self._backward_may_compile |= torch.is_grad_enabled()
+            # Nothing foretold this compile, so its inputs are taken as it has left them.
+            recorded = recorded or self._record(site, args, kwargs)
         if recorded and site.keeps(recorded, has_compiled):
             recorded.after(output, self._spend)
-        elif has_compiled and not site.unrecorded:
-            site.is_owed_a_record = True
         site.steps_optimizer |= self._mailbox.optimizer is not None
         self._read_mailbox()
         return output
+
+    def _record(self, site: CallSite, args: tuple[Any, ...], kwargs: dict[str, Any]) -> RecordedCall | None:
+        start = time.perf_counter()
+        recorded = None if self._job.warm_after else site.record(args, kwargs, self._device.torch_type)
+        self._spend(time.perf_counter() - start)
+        return recorded
+
+    def _stop_if_our_doing(self, error: Exception) -> None:
+        """We chose the config, the torch and the eager steps. Their failures must not reach the script's handlers."""
+        if not self._is_compiled and self._device.is_out_of_memory(error):
+            self._stop(Status.OOM, f"its eager side does not fit in memory: {describe_error(error)}")
+        if internals.comes_from_the_compiler(error) and (failure := self._blame(error)):
+            self._stop(*failure)
 
     def _wrap_backward(self, backward: Callable[..., Any]) -> Callable[..., Any]:
         def watched(*args: Any, **kwargs: Any) -> Any:
@@ -183,7 +193,11 @@ class _Hook:
             if self._is_inside or not self._connection or not self._is_ours:
                 return backward(*args, **kwargs)
             before, start = self._recordings(), time.perf_counter()
-            result = backward(*args, **kwargs)
+            try:
+                result = backward(*args, **kwargs)
+            except Exception as error:
+                self._stop_if_our_doing(error)
+                raise
             if self._is_compiled and (self._backward_may_compile or self._recordings() != before):
                 self._stall(start)
                 self._backward_may_compile = False
@@ -211,8 +225,8 @@ class _Hook:
         self._thread, self._pid = threading.get_ident(), os.getpid()
         faulthandler.register(messages.STACK_SIGNAL, sys.__stderr__ or 2)
         is_ranked = torch.distributed.is_available() and torch.distributed.is_initialized()
-        ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or torch.distributed.get_world_size()) if is_ranked else 1
-        self._connection.send(messages.Hello(self._pid, ranks))
+        ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or (torch.distributed.get_world_size() if is_ranked else 1))
+        self._connection.send(messages.Hello(self._pid, ranks, sys.executable, torch.__file__))
         self._device = devices.find(self._job.cell.device)
         self._outcome.evidence["threads"] = torch.get_num_threads()
         self._step_start = time.perf_counter()
@@ -246,6 +260,7 @@ class _Hook:
         step.size, step.shapes = sum(math.prod(shape) for call in calls for shape in call), inputs.text_of(calls[0])
         if step.stalled_s:
             self._evidence.count_step()
+            step.stalled_share = self._stalled_calls / max(sum(map(len, self._shapes.values())), 1)
         if probe := self._probe:
             self._probe, step.probed = None, probes.result(probe)
         return step
@@ -268,7 +283,7 @@ class _Hook:
         self._compiles.turn(on=self._is_compiled)
         if self._is_watching and order.probe:
             self._probe = probes.start(order, self._job, self._device, self._compiles)
-        self._step, self._shapes, self._backward_may_compile = StepReport(), {}, False
+        self._step, self._shapes, self._backward_may_compile, self._stalled_calls = StepReport(), {}, False, 0
         self._step_start = time.perf_counter()
 
     def _stop(self, status: Status, reason: str) -> NoReturn:

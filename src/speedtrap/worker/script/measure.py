@@ -7,7 +7,7 @@ import dataclasses
 import statistics
 from pathlib import Path
 
-from speedtrap.core.cell import OUTSIDE_COMPILED, STEP_DEFINITION, Outcome, Status
+from speedtrap.core.cell import OUTSIDE_COMPILED, RECOMPILE_STALL, STEP_DEFINITION, Outcome, Status
 from speedtrap.core.jobs import Measure, Phase
 from speedtrap.core.workload import Unavailable
 from speedtrap.worker import host, internals
@@ -26,6 +26,8 @@ def measure_script(job: Measure, outcome: Outcome, phases: Phases) -> None:
     if job.config.dynamic_batch:
         # A script's batch cannot be told from its other dimensions.
         job = dataclasses.replace(job, config=dataclasses.replace(job.config, dynamic=True))
+    # Each process, and each rank, has calls of its own.
+    job = dataclasses.replace(job, references_dir=None)
     internals.use_cache(job.cache_dir)
     phases.enter(Phase.LOAD)
     with contextlib.ExitStack() as cleanup:
@@ -46,16 +48,19 @@ class _ScriptMeasurement:
             self._take_steps()
         except EndedEarly:
             pass
-        except CellEnded:
+        except CellEnded as ended:
             outcome.cell = dataclasses.replace(outcome.cell, mode=timer.mode or outcome.cell.mode)
+            # A wrong result may be what made it fail. Other ranks would not answer, as they wait for this one.
+            if ended.status is Status.EAGER_ERROR and timer.has_ended and len(self._processes.ranks) == 1:
+                self._end_if_wrong(self._conclude(check=True))
             raise
         conclusion = self._conclude(check=not job.warm_after)
         if timer.has_ended:
             self._processes.send(messages.Leave())
             if failure := self._processes.failure():
+                self._end_if_wrong(conclusion)
                 raise failure
-        stalls = [step.stalled_s for step in timer.stalls]
-        seconds = latency.beyond_steady(stalls, [timer.steady_seconds])
+        seconds = timer.compile_seconds(lambda step: step.stalled_s)
         if job.warm_after:
             outcome.metrics["warm_compile_s"] = seconds
             outcome.evidence["warm_cache_hits"] = conclusion.evidence.get("cache_hits", 0)
@@ -64,20 +69,21 @@ class _ScriptMeasurement:
         if reason := job.config.skip_reason(outcome.cell.mode, outcome.cell.device):
             raise Unavailable(reason)
         outcome.metrics["compile_s"] = seconds
-        latency.record_stall(
-            outcome, [step.recompile_s for step in timer.stalls if step.recompile_s], timer.steady_seconds
-        )
+        if any(step.recompile_s for step in timer.stalls):
+            outcome.evidence[RECOMPILE_STALL] = round(timer.compile_seconds(lambda step: step.recompile_s), 3)
         try:
-            if job.turns_dir and "latency_ms" in outcome.metrics:
-                timer.record_spread(outcome)
-            else:
-                timer.record_latency(outcome)
+            timer.record_latency(outcome, with_eager=not job.turns_dir)
         except CellEnded:
             if not conclusion.status.failed:
                 raise
         if conclusion.status is not Status.WRONG:
             evidence.require_eager(outcome, self._graphs_in_eager)
         outcome.status, outcome.reason = conclusion.status, conclusion.reason
+
+    def _end_if_wrong(self, conclusion: Outcome) -> None:
+        if conclusion.status is Status.WRONG:
+            self._take(conclusion)
+            raise CellEnded(Status.WRONG, conclusion.reason)
 
     def _neighbours_were_quiet(self, neighbours: host.Neighbours) -> bool | None:
         """A launcher gives each rank a session of its own, by which it would count as a neighbour."""
@@ -104,6 +110,7 @@ class _ScriptMeasurement:
         phases.enter(Phase.TIMING)
         neighbours = host.Neighbours()
         timer.take_rounds(job.options.least_rounds)
+        timer.check_against_a_plain_stretch()
         latency.record_quiet(outcome, "timing", self._neighbours_were_quiet(neighbours))
 
     def _take_turns(self, folder: Path) -> None:
@@ -111,8 +118,7 @@ class _ScriptMeasurement:
             shares = self._timer.probe(Probe.KERNELS, compiled=True)
             return {} if isinstance(shares, str) else dict(shares[0])
 
-        taken = paired.take_turns(folder, {"latency_ms": [self._timer.timer()]}, False, kernels)
-        latency.record_samples(self._outcome, "latency_ms", taken["latency_ms"])
+        paired.take_turns(folder, {"latency_ms": [self._timer.timer()]}, False, kernels)
 
     def _add_memory(self, metric: str, compiled: bool) -> None:
         self._outcome.not_measured[metric] = "the script ended first"

@@ -31,6 +31,8 @@ class Hello:
     pid: int
     ranks: int
     """On this machine."""
+    python: str
+    torch_file: str
 
 
 class Probe(str, Enum):
@@ -58,6 +60,8 @@ class StepReport:
     """In calls that compiled, or recorded a CUDA graph."""
     recompile_s: float = 0.0
     """The part of that in functions that had been compiled before."""
+    stalled_share: float = 0.0
+    """Of its compiled calls."""
     size: int = 0
     """The elements that its compiled calls took."""
     shapes: str = ""

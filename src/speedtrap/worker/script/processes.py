@@ -17,9 +17,12 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from speedtrap.core.cell import Status
 from speedtrap.core.jobs import Measure, Progress
 from speedtrap.core.scripts import is_python
+from speedtrap.worker import host
 from speedtrap.worker.phases import CellEnded
 from speedtrap.worker.script import messages
 
@@ -65,14 +68,12 @@ class ScriptProcesses:
 
     def _kill(self) -> None:
         """All are frozen first. A script that saw its loader or a peer die would raise, and run its handlers."""
-        groups = {self._process.pid}
-        for pid in self.ranks.values():
-            with contextlib.suppress(OSError):
-                groups.add(os.getpgid(pid))
+        # A launcher gives each rank a group of its own. Children come first: a frozen orphan is woken by the kernel.
+        pids = [*reversed(host.descendants(self._process.pid)), *self.ranks.values(), -self._process.pid]
         for how in (signal.SIGSTOP, signal.SIGKILL):
-            for group in groups:
+            for pid in pids:
                 with contextlib.suppress(OSError):
-                    os.killpg(group, how)
+                    os.kill(pid, how)
 
     def connect(self) -> None:
         """Waits for the first compiled call of each rank."""
@@ -82,6 +83,9 @@ class ScriptProcesses:
                 connection = Connection(self._listener.accept()[0].detach())
                 hello: messages.Hello = connection.recv()
                 self.ranks[connection], wanted = hello.pid, hello.ranks
+                if Path(hello.torch_file).resolve() != Path(torch.__file__).resolve():
+                    reason = f"it runs in {hello.python}, whose torch is not the one under test. Pass that as --python"
+                    raise CellEnded(Status.SKIPPED, f"{reason}, or let the command use the `python` on PATH")
                 deadline = time.monotonic() + _RANKS_PATIENCE_S
             elif self._process.poll() is not None:
                 raise self.failure() or self._never_compiled()

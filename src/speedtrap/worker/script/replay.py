@@ -220,12 +220,13 @@ class ScriptCheck:
             references = check.references
             for case in (*references.cases, *references.calls, *references.late_cases):
                 check.checker.compare(case, compiled.observe(case))
+            check.examine_timed_code(compiled, internals.has_folded_convolutions(), self.replays_graphs)
             checked = len(references.cases) + len(references.late_cases)
             self.outcome.evidence["inputs_checked"] = int(self.outcome.evidence.get("inputs_checked", 0)) + checked
 
         def conclude() -> None:
             with self._blaming(site), leaving_no_trace():
-                check.conclude(compiled, internals.has_folded_convolutions(), self.replays_graphs)
+                check.resolve_doubts(compiled)
 
         if check.checker.doubts:
             return [conclude]

@@ -5,14 +5,16 @@ from __future__ import annotations
 import bisect
 import collections
 import dataclasses
+import functools
+import itertools
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.groups import grouped
-from speedtrap.core.intervals import FEWEST_SAMPLES
+from speedtrap.core.intervals import FEWEST_SAMPLES, median_interval
 from speedtrap.worker.phases import CellEnded
 from speedtrap.worker.script.messages import Probe, ScriptEnded, StepReport, TakeStep
 from speedtrap.worker.script.processes import ScriptProcesses
@@ -26,6 +28,8 @@ _MOST_STEPS_TO_SETTLE = 200
 _MOST_SIZE_GROUPS = 8
 # The first step after a switch finds the caches cold and the heap changed, and a median of three sets it aside.
 _BLOCK_STEPS, _BLOCK_S, _SLOW_STEP_S = 3, 0.1, 0.3
+# Longer than a loader's queue, and the difference from which its figure is taken in place of the rounds'.
+_STRETCH_STEPS, _STRETCH_S, _STRETCH_MATTERS = 64, 4.0, 1.05
 _ATTEMPTS = 3
 
 Steps = Sequence[StepReport]
@@ -67,6 +71,7 @@ class ScriptTimer:
         self.definition = self.mode = ""
         self.count = 0
         self.has_ended = False
+        self.took_turns = True
         self.stalls: list[StepReport] = []
         self.steady: dict[bool, list[StepReport]] = {True: [], False: []}
         """By whether they were compiled."""
@@ -83,6 +88,7 @@ class ScriptTimer:
         step: StepReport = dataclasses.replace(
             max(steps, key=lambda step: step.seconds),
             stalled_s=max(step.stalled_s for step in steps),
+            stalled_share=max(step.stalled_share for step in steps),
             recompile_s=max(step.recompile_s for step in steps),
             probed=[step.probed for step in steps],
         )
@@ -169,21 +175,41 @@ class ScriptTimer:
             start -= sum(step.seconds for blocks in self._rounds for block in blocks for step in block)
             while (len(self.stalls), self.definition) == (stalls, definition):
                 if self._rounds and sampling.is_enough(self._samples(self._rounds), time.perf_counter() - start, least):
-                    self.watch_changing_shapes()
                     return
                 self._round(self._rounds, is_slow)
             self.settle()
 
-    def timer(self) -> sampling.Timer:
-        """For turns with another process: compiled steps, each as the mean would be if all ran like it."""
+    def _stretch(self, compiled: bool) -> list[Steps]:
+        """The second half of many steps in a row, as blocks. Empty if they are too slow, or compile."""
+        steps = list[StepReport]()
+        while len(steps) < _STRETCH_STEPS and sum(step.seconds for step in steps) < _STRETCH_S:
+            if (step := self.step(compiled)).stalled_s:
+                return []
+            steps.append(step)
+        return [[step] for step in steps[len(steps) // 2 :]] if len(steps) >= 2 * FEWEST_SAMPLES else []
+
+    def check_against_a_plain_stretch(self) -> None:
+        """Eager's steps may help or hinder compiled's: a loader catches up during them, and they rearrange the heap."""
+        if len(self._rounds) >= FEWEST_SAMPLES and not self._is_slow and (alone := self._stretch(compiled=True)):
+            in_turns, plain = (
+                self._samples(rounds)[1] for rounds in (self._rounds, list(zip(alone, alone, strict=True)))
+            )
+            lower, higher = sorted((in_turns, plain), key=statistics.median)
+            is_apart = median_interval(lower)[1] < median_interval(higher)[0]
+            if is_apart and statistics.median(higher) > _STRETCH_MATTERS * statistics.median(lower):
+                eager = self._stretch(compiled=False) or [block for block, _ in self._rounds]
+                self._rounds, self.took_turns = list(zip(itertools.cycle(eager), alone)), False
+        self.watch_changing_shapes()
+
+    def _sampler(self) -> Callable[[Steps], float]:
         groups = SizeGroups(self.steady[True])
         medians = groups.medians(self.steady[True])
-        mean = groups.mean(medians, medians)
+        return functools.partial(groups.sample, medians=medians, mean=groups.mean(medians, medians))
 
-        def next_block() -> float:
-            return groups.sample(self._block(True, self._is_slow) or self.steady[True][-1:], medians, mean)
-
-        return next_block
+    def timer(self) -> sampling.Timer:
+        """For turns with another process."""
+        sample = self._sampler()
+        return lambda: sample(self._block(True, self._is_slow) or self.steady[True][-1:])
 
     def _samples(self, rounds: Sequence[tuple[Steps, Steps]]) -> list[list[float]]:
         groups = SizeGroups([*self.steady[False], *self.steady[True]])
@@ -198,21 +224,33 @@ class ScriptTimer:
             [groups.sample(block, compiled, mean) for _, block in rounds],
         ]
 
-    @property
-    def steady_seconds(self) -> float:
-        return statistics.median(step.seconds for step in self.steady[True]) if self.steady[True] else 0.0
+    def compile_seconds(self, stall_of: Callable[[StepReport], float]) -> float:
+        """Less what the same calls take once they are steady."""
+        steady = statistics.median(step.seconds for step in self.steady[True]) if self.steady[True] else 0.0
+        stalled = [step for step in self.stalls if stall_of(step)]
+        return latency.beyond_steady(
+            list(map(stall_of, stalled)), [steady * step.stalled_share for step in stalled] or [0]
+        )
 
-    def record_latency(self, outcome: Outcome) -> None:
+    def record_latency(self, outcome: Outcome, with_eager: bool) -> None:
         rounds = self._rounds if len(self._rounds) >= FEWEST_SAMPLES else [*self._short_rounds, *self._rounds]
-        if len(rounds) < FEWEST_SAMPLES:
+        if len(rounds if with_eager else self.steady[True]) < FEWEST_SAMPLES:
             advice = (
                 "Let it run for 20 steps or more; where a step is not what you would call one, call speedtrap.step()"
             )
             raise CellEnded(Status.UNCHECKED, f"it ended in step {self.count + 1}, too soon to be timed. {advice}")
-        latency.record_rounds(outcome, *self._samples(rounds))
-        self.record_spread(outcome)
+        if with_eager:
+            latency.record_rounds(outcome, *self._samples(rounds))
+        else:
+            sample = self._sampler()
+            latency.record_samples(
+                outcome, "latency_ms", [sample([step]) for step in self.steady[True][-_STEPS_TO_WATCH:]]
+            )
+        if not self.took_turns:
+            outcome.notes.append("taking turns with eager changed its pace, so each side was timed in one long stretch")
+        self._record_spread(outcome)
 
-    def record_spread(self, outcome: Outcome) -> None:
+    def _record_spread(self, outcome: Outcome) -> None:
         steps = self.steady[True]
         groups, by_shape = SizeGroups(steps), dict[str, list[float]]()
         for _, alike in sorted(grouped(steps, groups.of).items()):

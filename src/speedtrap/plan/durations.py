@@ -11,6 +11,7 @@ import msgspec
 from speedtrap.core.cell import Cell, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Plan
+from speedtrap.core.scripts import SCRIPTS_SUITE
 from speedtrap.store import Store
 from speedtrap.store.results import Result
 

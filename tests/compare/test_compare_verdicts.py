@@ -309,6 +309,7 @@ def test_bad_input_is_refused(cli, arguments, message):
         (Config("mine", options={"coordinate_descent_tuning": True}), {}, True),
         (Config("mine", environment={"TORCHINDUCTOR_MAX_AUTOTUNE": "1"}), {}, True),
         (Config("mine"), {"inductor_options": "max_autotune=True"}, True),
+        (Config("mine"), {"compile_arguments": "mode='max-autotune'"}, True),
     ],
 )
 def test_autotuning_is_told_by_the_settings_and_not_by_the_description(config, evidence, tunes):

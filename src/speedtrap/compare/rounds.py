@@ -150,8 +150,8 @@ class Rounds:
 def _autotunes(config: Config, outcome: Outcome) -> bool:
     """Inductor has many settings that choose by timing, and more in each release, so they are known by their names."""
     variables = [name.lower() for name in (*os.environ, *config.environment) if name.startswith("TORCHINDUCTOR_")]
-    # The evidence also has the options that the workload brings.
-    settings = [config.mode or "", *config.options, *variables, str(outcome.evidence.get("inductor_options", ""))]
+    workloads_own = [str(outcome.evidence.get(name, "")) for name in ("inductor_options", "compile_arguments")]
+    settings = [config.mode or "", *config.options, *variables, *workloads_own]
     return any(word in setting for setting in settings for word in ("autotune", "tuning", "benchmark"))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from dataclasses import replace
 
 import pytest
 from conftest import SHARED, Cli
@@ -11,6 +12,7 @@ from speedtrap import Status, Store
 from speedtrap.analysis.findings.review import review
 from speedtrap.analysis.summary import summarise
 from speedtrap.core.environment import Project
+from speedtrap.report.views.findings_view import changes_table
 
 ARCHIVE = SHARED / "data/upstream/runner-archive-2023-a100-amp"
 
@@ -132,6 +134,14 @@ def test_a_wrong_answer_stays_open_through_other_failures_and_runs_without_a_che
         assert ("night009", "confirmed", ["gpt"]) in states(nights)
     nights.add()
     assert nights.open() == []
+
+
+def test_no_change_is_shown_beside_a_larger_smallest_detectable_one(nights):
+    nights.add(12)
+    nights.add(1, {"gpt default": 1.5})
+    change = nights.findings()[0].regressions[0]
+    table = changes_table([replace(change, smallest_change=least) for least in (0.2, 0.65)])
+    assert [row[-1] for row in table.rows] == ["20.0%", ""]
 
 
 def test_a_time_taken_on_a_busy_machine_is_only_suspected(nights):

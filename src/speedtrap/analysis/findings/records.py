@@ -194,7 +194,8 @@ class Records:
         if not (own := of_series or beside):
             return None
         last = own[-1][0]
-        return last if _is_within(change, max(size for record, _, size in own if record is last)) else None
+        # A cell's size is that of its largest change, since one metric's estimate may lag behind another's.
+        return last if _is_within(change, max(size for record, _, size in verdicts if record is last)) else None
 
     def extend_to(self, members: Sequence[Regression]) -> None:
         """A decision that names only its worst cells was also about those that began with them, and are no worse."""

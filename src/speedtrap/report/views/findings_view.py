@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -53,9 +54,15 @@ def changes_table(changes: Sequence[Regression], most: int | None = None) -> doc
         "before": before,
         "after": after,
         "change": [describe(change.metric).format_change(change.before, change.after) for change in shown],
-        DETECTABLE: [share(change.smallest_change) for change in shown],
+        DETECTABLE: [share(_detectable(change)) for change in shown],
     }
     return replace(cell_table(cells, fields, columns, 1), total=len(changes))
+
+
+def _detectable(change: Regression) -> float | None:
+    """That figure is of one series alone, in three runs. More runs, other cells or a rerun can show less."""
+    least = change.smallest_change
+    return least if least is not None and math.log1p(least) <= change.size else None
 
 
 def share(value: float | None) -> str:

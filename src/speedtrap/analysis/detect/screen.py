@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from speedtrap.analysis.detect.series_batches import Batch
-from speedtrap.analysis.detect.tracker import SETTLES, Cue
+from speedtrap.analysis.detect.tracker import PERSISTS, SETTLES, Cue
 
 _Array = NDArray[Any]
 WINDOW = 16
@@ -98,7 +98,8 @@ def _jumps(batch: Batch, gaps: _Array, least: _Array) -> Jumps:
     index, place = np.divmod(np.flatnonzero(gaps > least), gaps.shape[1])
     logs = batch.logs[index, place]
     size = logs - batch.logs[index, place - 1]
-    ends_a_spike = (place > 1) & (np.abs(logs - batch.logs[index, place - 2]) < np.abs(size) / 2)
+    earlier = place - np.arange(2, PERSISTS + 1)[:, None]
+    ends_a_spike = ((earlier >= 0) & (np.abs(logs - batch.logs[index, earlier]) < np.abs(size) / 2)).any(axis=0)
     return Jumps((index, place), batch.rows[index], batch.runs[index, place], size, ends_a_spike)
 
 

@@ -319,7 +319,9 @@ class Tracker:
         suspect = self._suspect() if has_just_moved else None
         if self._steps:
             last, end = self._steps[-1], suspect.start if suspect else len(self.points)
-            last.after = median(sorted(self.points[max(last.start, end - MEMORY) : end]))
+            # On a slope, only the latest points say where the series is.
+            first = max(last.start, end - (REVIEW if last.is_gradual else MEMORY))
+            last.after = median(sorted(self.points[first:end]))
         if not suspect:
             return self._steps
         suspect.after = suspect.first_after

@@ -200,6 +200,11 @@ def score(folder: Path) -> None:
         for window in (9, 15):
             noise = residuals(folder / file, window, held_out=True)
             print_scores(f"held out: {name}, less a running median of {window}", with_steps(noise, length))
+    # In their own order these hold real regressions of a few nights, which have no label.
+    draw, noise = np.random.default_rng(0), residuals(folder / "inductor_nightly.csv.gz", 9, held_out=True)
+    print_scores(
+        "held out: PyTorch, shuffled", with_steps(((name, draw.permutation(pool)) for name, pool in noise), 40)
+    )
 
 
 def planted(pools: list[tuple[str, np.ndarray]], seed: int) -> list[Series]:

@@ -62,8 +62,7 @@ class _Streaks:
         flaked[self.at[is_flake] + 1] = self._lengths[is_flake]
         flaked, first = flaked.cumsum(), np.flatnonzero(self._is_first)[self._is_first.cumsum()[self.at] - 1]
         past = flaked[self.at] - flaked[first], self.at - first, pooled[self._points.runs[self.at]]
-        of_length = (np.ones((len(self.at), length), bool) for length in range(1, _SUSPECT_RUNS))
-        chances = np.column_stack([*(noise_model.chance(down, *past) for down in of_length), np.zeros(len(self.at))])
+        chances = np.column_stack([noise_model.chances_of_streaks(_SUSPECT_RUNS - 1, *past), np.zeros(len(self.at))])
         # Only a cell that has flaked before is given longer than a flake lasts.
         chances[past[0] == 0, _FLAKE_RUNS:] = 0
         return chances

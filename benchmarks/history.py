@@ -3,9 +3,11 @@
     python benchmarks/history.py build STORE --nights 333 [--measured]
     python benchmarks/history.py time STORE
     python benchmarks/history.py archive FOLDER
+    python benchmarks/history.py edited STORE --nights 400
 
 `build` fills a store with made-up nights: upstream's CSV files, imported, or with --measured our own journals with
 their samples. `time` runs each operation in a process of its own, and leaves the store as it found it.
+`edited` fills one with 100 cells whose workloads change version every night, and times `findings` on it.
 """
 
 from __future__ import annotations
@@ -64,9 +66,10 @@ def upstream_night(parent: Path, night: int) -> Path:
     return folder
 
 
-def measured_night(store: Store, night: int) -> str:
+def measured_night(store: Store, night: int, count: int | None = None, version: str = "0123456789abcdef") -> str:
     draw = random.Random(night)
     cells = [Cell(suite, model, config, mode, "amp", "cuda") for suite, config, mode in COLUMNS for model in MODELS]
+    cells = cells[:count]
     samples = [round(draw.gauss(20, 0.4), 4) for _ in range(30)]
     outcomes = [
         Outcome(cell, Status.CRASH, "killed by SIGSEGV")
@@ -79,7 +82,7 @@ def measured_night(store: Store, night: int) -> str:
             intervals=dict.fromkeys(METRICS[:3], (19.9, 20.1)),
             accuracy=Accuracy("output", 0.01, "eager"),
             evidence={"graphs": 2, "captured_calls": 400, "cache_was_cold": True, "quiet_while_timing": True},
-            workload_hash="0123456789abcdef",
+            workload_hash=version,
             seconds={"load": 1.0, "eager": 1.0, "compile": 60.0, "timing": 3.0, "total": 65.0},
         )
         for cell in cells
@@ -151,7 +154,7 @@ def time_store(path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("action", choices=["build", "time", "archive"])
+    parser.add_argument("action", choices=["build", "time", "archive", "edited"])
     parser.add_argument("path", type=Path)
     parser.add_argument("--nights", type=int, default=333)
     parser.add_argument("--measured", action="store_true")
@@ -160,6 +163,11 @@ def main() -> None:
         build(given.path, given.nights, given.measured)
     elif given.action == "time":
         time_store(given.path)
+    elif given.action == "edited":
+        for night in range(len((store := Store(given.path)).fingerprints()), given.nights):
+            measured_night(store, night, 100, f"{night:016x}")
+        for label in ("index and findings", "findings"):
+            report_process(label, [*SPEEDTRAP, "--store", given.path, "findings"])
     else:
         for _ in range(3):
             with tempfile.TemporaryDirectory() as store:

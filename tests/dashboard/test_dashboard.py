@@ -16,13 +16,16 @@ import showcase
 from click.testing import CliRunner
 from dashboard_helpers import content_of, serving
 from history_files import Tool
+from nights import Nights
 
+from speedtrap.analysis.findings.review import review
 from speedtrap.cli import main
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.environment import Environment, Machine
 from speedtrap.core.errors import UserError
 from speedtrap.dashboard.encoding import file_id, script
 from speedtrap.dashboard.export import export_site
+from speedtrap.dashboard.lines import Lines
 from speedtrap.dashboard.privacy import without_paths
 from speedtrap.dashboard.site_data import SiteData
 from speedtrap.store import Store
@@ -278,3 +281,14 @@ def test_the_page_loads_every_asset_of_the_package_and_no_other(store, tmp_path)
     page = export_site(store, tmp_path / "site")
     named = {page.parent / path for path in re.findall(r'(?:src|href)="(?!data:|#)([^"]+)"', page.read_text())}
     assert named == {path for path in files_in(page.parent) if path != page and path.parent.name != "data"}
+
+
+def test_an_edited_workload_starts_a_new_line_with_its_own_band_and_changes(tmp_path):
+    nights = Nights(tmp_path, ["gpt"], ["default"])
+    nights.add(8)
+    nights.add(6, {"gpt": 2})
+    nights.add(7, {"gpt": 5}, workload_hash="v2")
+    old, new = Lines(review(nights.store)).of_tracks([0], "latency_ms")
+    assert (old["runs"].tolist(), new["runs"].tolist()) == (list(range(14)), list(range(14, 21)))
+    assert [[change["run"] for change in line["series"][0]["changes"]] for line in (old, new)] == [[8], []]
+    assert [[band[:2] for band in line["series"][0]["bands"]] for line in (old, new)] == [[(0, 7), (8, 13)], [(14, 20)]]

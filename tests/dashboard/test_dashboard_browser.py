@@ -244,21 +244,25 @@ def test_ticks_have_the_decimals_that_the_finest_needs(visit):
     assert page.evaluate("format.ticks('peak_memory_bytes', [5e8, 1.5e9])") == ["500\u00a0MB", "1.5\u00a0GB"]
 
 
-def test_unlike_machines_are_compared_only_if_asked(browser, tmp_path):
+@pytest.mark.parametrize(
+    ("second", "why"), [(("H100", "v1"), "another machine: A100, then H100"), (("A100", "v2"), "the workload changed")]
+)
+def test_unlike_cells_are_compared_only_if_asked(browser, tmp_path, second, why):
     store, cell = Store(tmp_path), Cell("suite", "model", "default", "inference", "amp", "cuda")
-    for day, (machine, latency) in enumerate([("A100", 20), ("H100", 10)], 1):
+    for day, (machine, version, latency) in enumerate([("A100", "v1", 20), (*second, 10)], 1):
         outcome = Outcome(
             cell,
             Status.PASS,
             metrics={"latency_ms": latency},
             intervals={"latency_ms": (0.99 * latency, 1.01 * latency)},
+            workload_hash=version,
         )
         showcase.add_run(
-            store, machine, f"2025-01-0{day}", [outcome], environment=Environment(Machine(accelerator=machine))
+            store, f"day{day}", f"2025-01-0{day}", [outcome], environment=Environment(Machine(accelerator=machine))
         )
     with visiting(browser, export_site(store, tmp_path / "site").as_uri()) as visit:
         visit.open("compare")
-        assert "1 cell: another machine: A100, then H100" in visit.text() and "2.0× lower" not in visit.text()
+        assert f"1 cell: {why}" in visit.text() and "2.0× lower" not in visit.text()
         visit.click("Compare them anyway")
         assert "Not comparable" in visit.text() and "2.0× lower to −49%" in visit.text()
 

@@ -217,14 +217,20 @@ def planted(pools: list[tuple[str, np.ndarray]], seed: int) -> list[Series]:
     return series
 
 
+def false_nights(review: Review) -> int:
+    """On which a confirmed regression is open. Later nights change none of its dates, so the last can tell them all."""
+    spans = (range(int(change.confirmed_run), int(change.closed_run or NIGHTS)) for change in confirmed_in(review))
+    return len(set().union(*spans))
+
+
 def nights(folder: Path, seeds: range) -> None:
     pools = list(residuals(folder / "inductor_nightly.csv.gz", 9))
     for seed in seeds:
         whole = reviewed(simulated(pools, seed))
-        states = [[each.state for each in whole.as_of(run.name).findings] for run in whole.history.runs]
-        alarms, suspects = sum("confirmed" in each for each in states), [each.count("suspected") for each in states]
+        alarms, sampled = false_nights(whole), (whole.as_of(run.name) for run in whole.history.runs[9::10])
+        suspects = [sum(finding.state == "suspected" for finding in then.findings) for then in sampled]
         print(f"seed {seed}: a confirmed finding is open on {alarms} of {NIGHTS} nights", end="; ")
-        print(f"suspects on the median night {np.median(suspects):g}, at most {max(suspects)}", flush=True)
+        print(f"suspects on every tenth: median {np.median(suspects):g}, at most {max(suspects)}", flush=True)
     series = planted(pools, seeds.stop)
     taken = delays(series, by_findings(series))
     metrics = np.array([one.metric for one in series if one.steps])
@@ -243,7 +249,7 @@ ABLATIONS = {
     "ODDS x 10": (tracker, "ODDS", tracker.ODDS * 10),
     "ODDS / 10": (tracker, "ODDS", tracker.ODDS / 10),
     "THIRD_NIGHT_ODDS = ODDS": (tracker, "THIRD_NIGHT_ODDS", tracker.ODDS),
-    "FEWEST_SERIES = 1": (tracker, "FEWEST_SERIES", 1),
+    "SERIES_PER_POINT = 0": (tracker, "SERIES_PER_POINT", 0),
     "NEAR = 1": (tracker, "NEAR", 1),
     "WILDEST = inf": (tracker, "WILDEST", math.inf),
     "SPARED: none": (tracker, "SPARED", 1000),
@@ -270,14 +276,11 @@ def ablate(folder: Path, seeds: range) -> None:
         with mock.patch.object(*patch) if patch else contextlib.nullcontext():
             found = by_findings(series)
             alone = (rises(one.logs, [change.index for change in find_changes(np.exp(one.logs))]) for one in series)
-            false_nights = sum(
-                len({night for one in alarms for night in range(int(one.confirmed_run), int(one.closed_run or NIGHTS))})
-                for alarms in (confirmed_in(Review(history, [])) for history in quiet)
-            )
+            alarms = sum(false_nights(Review(history, [])) for history in quiet)
             print(
                 f"{name:28}{f1_score(series, found)[2]:.3f}  {f1_score(series, alone)[2]:.3f}"
                 f"{f1_score(plateaus, by_findings(plateaus))[2]:10.3f}"
-                f"{false_nights / len(seeds) / NIGHTS:14.2%}{np.mean(delays(series, found) <= 3):13.0%}"
+                f"{alarms / len(seeds) / NIGHTS:14.2%}{np.mean(delays(series, found) <= 3):13.0%}"
                 f"{np.mean([len(places) == 1 for places in by_findings(slopes)]):11.0%}",
                 flush=True,
             )

@@ -33,6 +33,7 @@ def indexes(values):
     [
         ([(10, 80)], []),
         ([(10, 30), (11, 30)], [30]),
+        ([(10, 6), (12, 6)], [6]),
         ([(10, 30), (11, 8), (12, 30)], [30, 38]),
         ([(10, 20), (13, 10), (15.5, 20)], [20, 30]),
         ([(10, 20), (20, 5), (24, 20)], [20, 25]),
@@ -46,6 +47,10 @@ def indexes(values):
 )
 def test_steps_are_found_and_spikes_are_not(stretches, expected):
     assert indexes(series(*stretches)) == expected
+
+
+def test_a_step_after_only_five_points_is_found():
+    assert indexes([10] * 5 + [12] * 5) == indexes([10.1, 9.9, 10.0, 10.1, 10.0, 12.0, 12.1, 11.9, 12.0, 12.1]) == [5]
 
 
 def test_a_change_says_both_levels():

@@ -111,7 +111,10 @@ def screen(batch: Batch, least: _Array, thresholds: _Array) -> Screened:
     cues = _is_off(padded, np.maximum(noise, least * np.float32(0.7))).view(np.int8)
     _mark_drift(cues, padded[:, WINDOW + 1 :], noise, least)
     jumps = _jumps(batch, gaps, np.maximum(_JUMP_NOISES * noise, thresholds[:, None].astype(np.float32) / 2))
-    has_just_moved = cues[np.arange(len(cues)), batch.counts - 1] > 0
     index, place = jumps.at
+    # Within the first window the new points soon outnumber the old, and no score gets high.
+    is_early = ~jumps.ends_a_spike & (place < min(WINDOW, cues.shape[1] + 1 - PERSISTS))
+    cues[index[is_early], place[is_early] + PERSISTS - 1] = Cue.OFF
+    has_just_moved = cues[np.arange(len(cues)), batch.counts - 1] > 0
     has_just_moved[index[place > batch.counts[index] - SETTLES]] = True
     return Screened(cues, jumps, has_just_moved)

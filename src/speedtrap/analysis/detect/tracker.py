@@ -29,8 +29,8 @@ PERSISTS, SETTLES, REVIEW = 3, 5, 8
 SIZEABLE, HUGE = 0.08, 0.4
 ODDS, THIRD_NIGHT_ODDS, SUSPECT_ODDS = 0.0002, 0.01, 0.5
 """False alarms to expect in a run, over all its series. One on a third night is gone the next, so it costs less."""
-FEWEST_SERIES = 300
-"""Real noise comes in spells, which the odds know nothing of, so a small store is held to those of a larger one."""
+SERIES_PER_POINT = 2
+"""A long series has had many chances to mislead, so even alone it counts as this many for each of its points."""
 NEAR = 0.85
 """An earlier point is a precedent if it came this near."""
 WILDEST = 40
@@ -173,7 +173,7 @@ class Tracker:
     def _is_sure(self, step: Step, chance: float, now: int, cue: Cue) -> bool:
         count, size = now + 1 - step.start, abs(step.size)
         is_unheard_of = cue is Cue.UNHEARD_OF and size >= self.unheard_of[now]
-        alarms = chance * max(self.series_in_run[now], FEWEST_SERIES)
+        alarms = chance * max(self.series_in_run[now], SERIES_PER_POINT * min(now, MEMORY))
         if count >= SETTLES:
             return (alarms <= ODDS and (count >= REVIEW or size >= self._size)) or is_unheard_of or cue is Cue.SHARED
         if step.start in self.disturbed:

@@ -26,6 +26,7 @@ EXPECTED = {
     "too_short": ("unchecked", "training", "too soon to be timed"),
     "raises": ("eager_error", "training", "KeyError: 'no such batch'"),
     "does_not_compile": ("compile_error", "unknown", "ZeroDivisionError"),
+    "has_nothing_to_compile": ("not_compiled", "inference", "no graph"),
     "forgets_the_compiled_model": ("not_compiled", "unknown", "never called what torch.compile returned"),
     "ranks": ("pass", "training", ""),
 }

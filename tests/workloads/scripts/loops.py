@@ -58,7 +58,7 @@ def endless():
 
 
 def wrong_gradient():
-    model = nn.Sequential(network(), network())
+    model = nn.Sequential(Normalised(), Normalised())
     model[0].compile(backend="eager")
     model[1].compile(backend=planted(lambda x: 2 * x - x.detach()))  # The faulty line.
     train(model)
@@ -174,6 +174,12 @@ def waits_for_its_loader():
     forward = torch.compile(forward, backend="eager")
     while True:
         forward(batches.get())
+
+
+def has_nothing_to_compile():
+    count = torch.compile(lambda number: number + 1, backend="eager")
+    while True:
+        count(1)
 
 
 def forgets_the_compiled_model():

@@ -349,6 +349,8 @@ class _Hook:
 
     def _check(self, phases: Phases) -> None:
         phases.enter(Phase.CHECK)
+        # Also if no step ever compiled anything.
+        self._evidence.count_step()
         self._evidence.record_graphs()
         fallback = self._evidence.fallback()
         optimizers, replays = list(self._optimizers.values()), bool(self._recordings())

@@ -181,12 +181,15 @@ class ScriptTimer:
 
     def _stretch(self, compiled: bool) -> list[Steps]:
         """The second half of many steps in a row, as blocks. Empty if they are too slow, or compile."""
-        steps = list[StepReport]()
-        while len(steps) < _STRETCH_STEPS and sum(step.seconds for step in steps) < _STRETCH_S:
+        steps, start = list[StepReport](), time.perf_counter()
+        while time.perf_counter() - start < (_STRETCH_S if len(steps) < _STRETCH_STEPS else sampling.SHORTEST_S * 2):
             if (step := self.step(compiled)).stalled_s:
                 return []
             steps.append(step)
-        return [[step] for step in steps[len(steps) // 2 :]] if len(steps) >= 2 * FEWEST_SAMPLES else []
+        later = steps[len(steps) // 2 :]
+        size = max(len(later) // (2 * FEWEST_SAMPLES), 1)
+        blocks: list[Steps] = [later[index : index + size] for index in range(0, len(later), size)]
+        return blocks if len(blocks) >= FEWEST_SAMPLES else []
 
     def check_against_a_plain_stretch(self) -> None:
         """Eager's steps may help or hinder compiled's: a loader catches up during them, and they rearrange the heap."""

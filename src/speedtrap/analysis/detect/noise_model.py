@@ -26,7 +26,7 @@ def chances_of_streaks(longest: int, past_strays: Ints, past_points: Ints, poole
     """Series × length: of nothing but strays, where the borrowed draws have a rate that is known."""
     drawn = np.arange(longest)
     off = (past_strays + _BORROWED_DRAWS * pooled_rate)[:, None] + drawn
-    return np.cumprod(off / ((past_points + _BORROWED_DRAWS)[:, None] + drawn), axis=1)
+    return np.cumprod(off / ((past_points + _BORROWED_DRAWS)[:, None] + drawn), axis=1, dtype=np.float64)
 
 
 def chance_of_strays(strays: int, points: int, past_strays: int, past_points: int, noises: float) -> float:

@@ -15,11 +15,11 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 from conftest import WORKLOADS
-from history_files import Tool, snapshot
+from history_files import Tool, add_run, outcome, snapshot, write
 from nights import Nights
 
 from speedtrap import Status
-from speedtrap.core.cell import Cell
+from speedtrap.core.cell import Accuracy, Cell
 from speedtrap.core.config import Config
 from speedtrap.core.run import Plan, Run
 from speedtrap.core.secrets import is_secret, without_secrets
@@ -42,6 +42,8 @@ ENCODINGS = [
     lambda text: pprint.pformat(text, width=20),
     lambda text: "".join(text.splitlines()[1:2]),
     lambda text: base64.b64encode(f"{'user:'[: len(text) % 3]}{text}".encode()).decode(),
+    lambda text: base64.encodebytes(f"{'x' * (20 + len(text) % 37)}{text}".encode()).decode(),
+    lambda text: repr(base64.encodebytes(f"{'x' * 50}{text}".encode())),
     html.escape,
     shlex.quote,
     quote,
@@ -126,9 +128,11 @@ def test_no_file_or_request_that_we_write_has_a_secret_of_an_older_store(tmp_pat
 def test_a_workload_cannot_put_a_secret_in_the_store(cli):
     secrets = draw_secrets(random.Random(3))
     variables = secrets | {"LEAKED": " ".join(secrets), "HIP_VISIBLE_DEVICES": "0,1"}
+    variables["TORCHINDUCTOR_FLAGS"] = f"-DLOGIN={secrets['GH_PAT']}"
     outcomes = cli.measure(WORKLOADS / "leaky.py", "--config", "eager", code=1, env=variables)
     assert "cannot log in with {'DEPLOY_PRIVATE_KEY': '[DEPLOY_PRIVATE_KEY]" in outcomes["raises", "eager"]["reason"]
     assert outcomes["explains", "eager"]["evidence"]["tolerance"].endswith("'[RELEASE_BOT]'}, and GPUs -1")
+    assert "[GH_PAT]" in outcomes["names_its_output", "eager"]["accuracy"]["tensor"]
     assert traces(secrets, b"".join(snapshot(cli.store).values()).decode(errors="replace")) == []
 
 
@@ -189,3 +193,33 @@ def test_a_hostile_log_is_searched_quickly(monkeypatch):
     for text in ("\\" * 20_000, "\\'\\" + " " * 20_000, "\\'\\" + "\\n " * 5_000):
         assert without_secrets(f"{text}, password") == f"{text}, password"
     assert time.process_time() - start < 10
+
+
+def test_no_field_of_an_outcome_keeps_a_secret(tmp_path, monkeypatch):
+    token, tool = draw_secrets(random.Random(5))["GH_PAT"], Tool(tmp_path / "store")
+    leaky = outcome("a", **{token: 1.0})
+    leaky.accuracy, leaky.samples, leaky.intervals = Accuracy(token, 0.5, token), {token: [1.0]}, {token: (1.0, 1.0)}
+    leaky.evidence, leaky.not_measured, leaky.graph_break_reasons = {token: token}, {token: token}, {token: 1}
+    add_run(tool.store, "measured", [leaky])
+    tool("import", write(tmp_path, {"a.csv": f"dev,name,batch_size,accuracy\ncpu,a,4,failed {token}\n"}) / "a.csv")
+    runs = tool.store.names()
+    assert [token in repr(tool.store.read(name)) for name in runs] == [True, True]
+    monkeypatch.setenv("GH_PAT", token)
+    assert [token in repr(tool.store.read(name)) for name in runs] == [False, False]
+
+
+@pytest.mark.parametrize("escape", [r"\a", r"\n", r"\\", r"\0101", r"\x41", r"\e", r"\c", r"\t\b", "\\_"])
+def test_a_shell_that_interprets_a_backslash_does_not_give_a_secret_away(monkeypatch, tmp_path, escape):
+    monkeypatch.setenv("DB_PASSWORD", password := f"Front123{escape}q'\"_*Back4567")
+    script = 'echo $DB_PASSWORD; printf "%b\\n" "$DB_PASSWORD"; printenv DB_PASSWORD | { read x; echo "$x"; }'
+    for shell in ("sh", "bash"):
+        output = execute([shell, "-c", script], tmp_path, os.environ, tmp_path / "log", 60).output
+        assert output.split() and set(output.replace("][", "] [").split()) == {"[DB_PASSWORD]"}, password
+
+
+def test_a_token_in_the_users_place_of_an_address_is_a_secret_and_a_name_is_not(monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", "https://0123456789abcdefXYZ@example.org/simple")
+    monkeypatch.setenv("GIT_URL", "https://johnsmith@example.org/repo")
+    assert without_secrets("0123456789abcdefXYZ in /home/johnsmith") == "[PIP_INDEX_URL] in /home/johnsmith"
+    for escape in (quote, quote_plus):
+        assert without_secrets(escape("https://short@example.org/a@b")) == escape("https://example.org/a@b")

@@ -24,3 +24,9 @@ def explains():
     visible = os.environ.get("HIP_VISIBLE_DEVICES", os.environ["CUDA_VISIBLE_DEVICES"])
     tolerance = speedtrap.Tolerance(0.1, f"{SECRETS!r}, and GPUs {visible}")
     return speedtrap.Workload(torch.sin, torch.ones(4), tolerance=tolerance)
+
+
+@speedtrap.workload
+def names_its_output():
+    token = SECRETS["GH_PAT"]
+    return speedtrap.Workload(lambda x: {token: x * 2}, torch.ones(4))

@@ -8,10 +8,12 @@ import html
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 from urllib.parse import unquote
 
+from speedtrap.core.cell import Outcome
 from speedtrap.core.text import map_text
 
 _T = TypeVar("_T")
@@ -30,10 +32,15 @@ _SECRET_VALUE = re.compile(r"gh[opsur]_\w{20}|github_pat_|glpat-|hf_[A-Za-z]{30}
 _SHORTEST_SECRET = 8
 # A token may stand in the user's place. It stops at quotes and escapes, so that it cannot take in the next line.
 _LOGIN = re.compile(r"""://[^/\s"\\]+@""")
+_ESCAPED_LOGIN = re.compile(r"(%3A(?://|%2F%2F))(?:(?!%2F)[\w.~%+-])+%40")
 _PASSWORD = re.compile(r"://[^/\s:]*:([^/\s]+)@")
+# A shorter one is a person's name, which is also in the path of their home.
+_TOKEN_AS_USER = re.compile(r"https?://([^/\s:@]{16,})(?::[^/\s]*)?@")
+_SHELL_ESCAPES = re.compile(r"(?:\\+(?:[0-7]{1,4}|x[0-9A-Fa-f]{1,2}|[A-Za-z])?)+")
 # Each level of quoting doubles them. The bound keeps a log full of backslashes quick to search.
 _MOST_BACKSLASHES = 32
 _ESCAPE = rf"\\{{0,{_MOST_BACKSLASHES}}}"
+_LINE_BREAK = rf"(?:\s|\\{{1,{_MOST_BACKSLASHES}}}[nr]){{0,8}}"
 
 FREE_TEXT = frozenset(
     {"reason", "note", "notes", "message", "title", "error", "next_command"}
@@ -77,29 +84,64 @@ def _pattern_of(secret: str) -> str:
     return re.sub(r"(?P<backslashes>\\+)|(?P<space>\s+)|[^A-Za-z0-9]", piece, secret)
 
 
-def _in_base64(secret: str) -> list[str]:
-    """The digits that it alone decides, at each of the three places where it can start, as in a login's header."""
-    raw = os.fsencode(secret)
-    ends = [(shift, -(-shift * 4 // 3), (shift + len(raw)) * 4 // 3) for shift in range(3)]
-    return [base64.b64encode(bytes(shift) + raw).decode()[start:end] for shift, start, end in ends]
+def _longest_word(text: str) -> str:
+    return str(max(re.findall("[A-Za-z0-9]*", text), key=len))
 
 
+@dataclass
 class _Secret:
-    def __init__(self, name: str, text: str) -> None:
-        self.text, self._label, self._pattern = text, f"[{name}]", re.compile(_pattern_of(text))
-        # Every spelling has this in it, and it is much quicker to look for than the pattern.
-        self._longest_word = max(re.findall("[A-Za-z0-9]*", text), key=len)
+    name: str
+    pieces: Sequence[str]
+    signs: Sequence[str]
+    """Every spelling has one of these in it, and they are much quicker to look for than the pattern."""
+    between: str = ""
+    """A pattern for what may stand between its pieces."""
+
+    @functools.cached_property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    @functools.cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile(self.between.join(map(_pattern_of, self.pieces)), re.DOTALL)
 
     def removed_from(self, text: str) -> str:
-        return self._pattern.sub(lambda _: self._label, text) if self._longest_word in text else text
+        may_be_there = any(map(text.__contains__, self.signs))
+        return self._pattern.sub(lambda _: f"[{self.name}]", text) if may_be_there else text
+
+
+def _in_base64(name: str, value: str) -> list[_Secret]:
+    """The digits that it alone decides, at each of the three places where it can start, as in a login's header."""
+    raw = os.fsencode(value)
+    ends = [(shift, -(-shift * 4 // 3), (shift + len(raw)) * 4 // 3) for shift in range(3)]
+    forms = [base64.b64encode(bytes(shift) + raw).decode()[start:end] for shift, start, end in ends]
+    # Wrapped into lines, it keeps one half of its start whole.
+    halves = [(form[: (half := min(len(form) // 2, 16))], form[half : 2 * half]) for form in forms]
+    return [
+        _Secret(name, list(form), [*map(_longest_word, signs)], _LINE_BREAK)
+        for form, signs in zip(forms, halves, strict=True)
+    ]
+
+
+def _through_a_shell(name: str, value: str) -> list[_Secret]:
+    """Each shell's `echo` and `printf` make something else of a backslash and what follows, and stop at `\\c`."""
+    forms = (list(filter(None, _SHELL_ESCAPES.split(text))) for text in {value, value.partition("\\c")[0]})
+    return [_Secret(name, pieces, [_longest_word(" ".join(pieces))], ".{0,8}?") for pieces in forms]
 
 
 @functools.lru_cache(maxsize=1024)
 def _secrets_in(name: str, value: str) -> list[_Secret]:
-    """A key's lines count one by one, since a log may hold only some."""
-    texts = [value, *value.splitlines(), *_in_base64(value)] if is_secret(name, value) else []
-    texts += [form for password in _PASSWORD.findall(value) for form in (password, unquote(password))]
-    return [_Secret(name, text) for text in set(map(str.strip, texts)) if len(text) >= _SHORTEST_SECRET]
+    logins = [*_PASSWORD.findall(value), *_TOKEN_AS_USER.findall(value)]
+    texts, changed = [*logins, *map(unquote, logins)], []
+    if is_secret(name, value):
+        # A key's lines count one by one, since a log may hold only some.
+        texts += [value, *value.splitlines()]
+        changed = _in_base64(name, value) + (_through_a_shell(name, value.strip()) if "\\" in value else [])
+    whole = [_Secret(name, [text], [_longest_word(text)]) for text in set(map(str.strip, texts))]
+    # An escape takes two characters from a secret that was only just long enough.
+    return [secret for secret in whole if len(secret.text) >= _SHORTEST_SECRET] + [
+        secret for secret in changed if len(secret.text) >= _SHORTEST_SECRET - 2
+    ]
 
 
 def scrubber() -> Callable[[str], str]:
@@ -111,7 +153,7 @@ def scrubber() -> Callable[[str], str]:
     def scrub(text: str) -> str:
         for secret in secrets:
             text = secret.removed_from(text)
-        return _LOGIN.sub("://", text).encode(errors="replace").decode()
+        return _ESCAPED_LOGIN.sub(r"\1", _LOGIN.sub("://", text)).encode(errors="replace").decode()
 
     return scrub
 
@@ -124,3 +166,9 @@ def without_secrets(text: str) -> str:
 def with_scrubbed_text(record: _T) -> _T:
     """A copy of any nesting of records, without secrets in its free text."""
     return map_text(record, scrubber(), FREE_TEXT)
+
+
+def scrubbed_outcome(outcome: Outcome) -> Outcome:
+    """A workload's code has a say in nearly every field, so only those that come from the plan are spared."""
+    scrubbed = map_text(outcome, scrubber())
+    return replace(scrubbed, cell=outcome.cell, workload_hash=outcome.workload_hash, log=outcome.log)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FIELD_NAME = re.compile(r"[a-z]+\d{0,2}(_[a-z]+\d{0,2})*")
 
 
 def printable(text: str) -> str:
@@ -25,15 +26,18 @@ def ends_of(text: str, length: int) -> str:
 def map_text(content: _T, change: Callable[[str], str], fields: Collection[str] | None = None) -> _T:
     """A copy of any nesting of lists, dictionaries and dataclasses, with all its texts changed or those in `fields`."""
 
+    def mapped_key(key: Any, is_chosen: bool) -> Any:
+        """One that is not spelt as our fields are is a user's text, such as the reason for a graph break."""
+        return mapped(key, is_chosen and not _FIELD_NAME.fullmatch(str(key)))
+
     def mapped(item: Any, is_chosen: bool) -> Any:
         if type(item) is str:
             return change(item) if is_chosen else item
         if type(item) in (list, tuple):
             return type(item)(mapped(inner, is_chosen) for inner in item)
         if isinstance(item, dict):
-            # A key with a space in it is a sentence, such as the reason for a graph break, and not a name.
             return {
-                mapped(key, is_chosen and " " in str(key)): mapped(value, is_chosen or key in (fields or ()))
+                mapped_key(key, is_chosen): mapped(value, is_chosen or key in (fields or ()))
                 for key, value in item.items()
             }
         if dataclasses.is_dataclass(item):

@@ -16,7 +16,7 @@ from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Phase, Progress
 from speedtrap.core.run import Plan
-from speedtrap.core.secrets import with_scrubbed_text
+from speedtrap.core.secrets import scrubbed_outcome
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.runner import logs
 from speedtrap.runner.process import JobEnding, JobLimits, WorkerProcess
@@ -167,7 +167,7 @@ class WorkerPool:
                 outcome.samples, outcome.intervals = {}, {}
                 outcome.metrics = {name: value for name, value in outcome.metrics.items() if name == "graph_breaks"}
             before_compiling = outcome.status.failed and phase in (Phase.LOAD, Phase.EAGER)
-            return Measured(with_scrubbed_text(outcome), logs.read(log), before_compiling)
+            return Measured(scrubbed_outcome(outcome), logs.read(log), before_compiling)
 
     def _outcome_of(
         self, job: jobs.Measure, preparation: jobs.Prepare, log: Path, pairing: Pairing | None = None

@@ -23,7 +23,7 @@ import msgspec
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.run import Run
-from speedtrap.core.secrets import with_scrubbed_text
+from speedtrap.core.secrets import scrubbed_outcome, with_scrubbed_text, without_secrets
 from speedtrap.store.decision import LISTED, Decision
 from speedtrap.store.imported import Part, merge, merge_facts, repeated_cells
 from speedtrap.store.journal import Journal, read_journal
@@ -127,6 +127,13 @@ def is_damaged(key: str, content: bytes) -> bool:
     except UserError as error:
         return isinstance(error, DamagedRun)
     return False
+
+
+def _scrubbed(imported: Run, parts: Sequence[Part]) -> Run:
+    """Walking through every outcome is slow, and there is seldom a secret to find."""
+    if without_secrets(text := msgspec.json.encode(parts).decode()) != text:
+        imported.outcomes = list(map(scrubbed_outcome, imported.outcomes))
+    return imported
 
 
 def as_name(text: str) -> str:
@@ -286,7 +293,7 @@ class Files:
         folder = self.folder(name)
         if parts := self.parts(name):
             try:
-                return merge(name, parts)
+                return _scrubbed(merge(name, parts), parts)
             except UserError as error:
                 raise DamagedRun(f"{folder} mixes two runs: {error}. Move one import file out of it.") from None
         if not (folder / PLAN).exists():

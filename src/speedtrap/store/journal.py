@@ -13,7 +13,7 @@ import msgspec
 
 from speedtrap.core.cell import Outcome
 from speedtrap.core.errors import UserError
-from speedtrap.core.secrets import scrubber, with_scrubbed_text
+from speedtrap.core.secrets import scrubbed_outcome, scrubber
 
 _DECODER = msgspec.json.Decoder(Outcome)
 
@@ -58,7 +58,7 @@ def read_journal(path: Path) -> tuple[list[Outcome], list[str]]:
             try:
                 outcome, text = _DECODER.decode(line), line.decode()
                 # Its writer may not have known a secret for one. Walking through every outcome would be slow.
-                outcomes.append(outcome if scrub(text) == text else with_scrubbed_text(outcome))
+                outcomes.append(outcome if scrub(text) == text else scrubbed_outcome(outcome))
             except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
                 if line.endswith(b"\n") and line.strip():
                     damage.append(f"{path.name}, line {number}, is damaged ({error})")

@@ -16,7 +16,7 @@ import torch
 from speedtrap.core.environment import Environment, Machine
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Description
-from speedtrap.core.secrets import is_secret
+from speedtrap.core.secrets import is_secret, without_secrets
 from speedtrap.worker import devices, host, internals
 
 # Named families only: the rest of the environment may hold anything, secrets included.
@@ -39,7 +39,7 @@ def _cxx_version() -> str:
 
 def recorded_variables() -> dict[str, str]:
     return {
-        name: value
+        name: without_secrets(value)
         for name, value in os.environ.items()
         if _RECORDED.fullmatch(name) and not _NOT_RECORDED.search(name)
     }

@@ -440,6 +440,16 @@ def test_init_starts_from_the_projects_own_workloads(tool, tmp_path):
     assert compared_cells(tool, tmp_path) == ("self-hosted", cells)
 
 
+@pytest.mark.parametrize("naming", ["from speedtrap import workload as wl", "import speedtrap as s; wl = s.workload"])
+def test_init_knows_the_decorator_by_any_name(tool, tmp_path, naming):
+    write(
+        tmp_path, {"renamed.py": f"{naming}\n@wl\ndef marked(): ...\n", "cached.py": f"{naming}\n@cache\ndef f(): ..."}
+    )
+    (settings := tmp_path / "speedtrap.toml").unlink()
+    tool("init")
+    assert 'suites = ["renamed.py"]' in settings.read_text()
+
+
 def test_init_offers_scripts_and_pull_requests_compare_those_of_a_plan(tool, tmp_path):
     loop, library = "model = torch.compile(model)\nwhile True: ...", "def fast(f): return torch.compile(f)"
     write(tmp_path, {"tools/my train.py": loop, "library.py": library, "grep.py": "re.compile('')\nfor x in y: ..."})

@@ -196,7 +196,7 @@ def test_a_hostile_log_is_searched_quickly(monkeypatch):
 
 
 def test_no_field_of_an_outcome_keeps_a_secret(tmp_path, monkeypatch):
-    token, tool = draw_secrets(random.Random(5))["GH_PAT"], Tool(tmp_path / "store")
+    token, tool = draw_secrets(random.Random(5))["GH_PAT"].lower(), Tool(tmp_path / "store")
     leaky = outcome("a", **{token: 1.0})
     leaky.accuracy, leaky.samples, leaky.intervals = Accuracy(token, 0.5, token), {token: [1.0]}, {token: (1.0, 1.0)}
     leaky.evidence, leaky.not_measured, leaky.graph_break_reasons = {token: token}, {token: token}, {token: 1}

@@ -259,3 +259,11 @@ def test_help_imports_nothing_heavy():
     script = "import sys; from speedtrap.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "numpy", "pyarrow", "obstore", "sqlite3", "msgspec"} & set(modules)
+
+
+def test_a_mistyped_path_is_not_an_empty_store(tmp_path):
+    for read in (speedtrap.Store.runs, speedtrap.Store.results, lambda store: list(store.series())):
+        with pytest.raises(speedtrap.UserError, match="there is no store"):
+            read(speedtrap.Store(tmp_path / "typo"))
+    assert speedtrap.Store(tmp_path / "typo", may_be_absent=True).runs() == []
+    assert not (tmp_path / "typo").exists()

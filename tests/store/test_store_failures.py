@@ -60,7 +60,7 @@ def test_200_kills_lose_and_double_nothing(tmp_path):
 
     def work(acknowledgements):
         """Measure, import and index by turns without end, going on from wherever the last one was killed."""
-        store = Store(path)
+        store = Store(path, may_be_absent=True)
         while True:
             runs = [run for run in store.runs() if not run.imported]
             if not (name := next((run.name for run in runs if "missing" in run.statuses), None)):

@@ -56,7 +56,7 @@ class Tool:
     """The real command line on one store, without starting a process."""
 
     def __init__(self, path):
-        self.path, self.store = path, Store(path)
+        self.path, self.store = path, Store(path, may_be_absent=True)
 
     def __call__(self, *arguments, code=0):
         result = CliRunner().invoke(main, ["--store", str(self.path), *map(str, arguments)], catch_exceptions=False)

@@ -16,7 +16,8 @@ MODELS = ("resnet18", "resnet50", "bert", "gpt", "vit", "unet", "dlrm", "whisper
 
 class Nights:
     def __init__(self, path, models=MODELS, configs=("default", "cudagraphs"), noise=0.01):
-        self.store, self.count, self.noise, self._draw = Store(path), 0, noise, random.Random(1)
+        self.store = Store(path, may_be_absent=True)
+        self.count, self.noise, self._draw = 0, noise, random.Random(1)
         self.cells = [Cell("zoo", model, config, "inference", "amp", "cuda") for config in configs for model in models]
 
     def _outcome(self, cell, change, workload_hash):

@@ -4,10 +4,14 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from conftest import PYTHON_UNDER_TEST, SHARED, WORKLOADS
+
+from speedtrap.core.environment import visible_devices
+from speedtrap.core.run import Options
 
 pytestmark = pytest.mark.compiles
 
@@ -132,3 +136,19 @@ def test_an_ordinary_training_script_with_dropout(cli):
     [outcome] = cli.outcomes().values()
     assert (outcome["status"], outcome["cell"]["mode"]) == ("pass", "training")
     assert not (cli.folder / "weights.pt").exists()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{}, {"CUDA": "3,2"}, {"HIP": "5,4", "CUDA": "0"}, {"ROCR": "6,7"}, {"ROCR": "4,5,1", "HIP": "0,2"}],
+    ids=str,
+)
+def test_a_script_sees_only_the_gpu_that_was_locked_for_it(monkeypatch, tmp_path, given):
+    from speedtrap.worker.script.processes import _variables
+
+    others = {name: value for name, value in os.environ.items() if not name.endswith("_VISIBLE_DEVICES")}
+    monkeypatch.setattr(os, "environ", others | {f"{name}_VISIBLE_DEVICES": value for name, value in given.items()})
+    locked = (visible_devices("cuda") or ["0", "1"])[1]
+    job = SimpleNamespace(cell=SimpleNamespace(device="cuda"), device_index=1, options=Options())
+    monkeypatch.setattr(os, "environ", _variables(job, tmp_path))
+    assert visible_devices("cuda") == [locked]

@@ -147,6 +147,7 @@ class Cycle:
         known = len(self.problems)
         if history := self.settings.cycle.history:
             with self._step("Pulling the history"), contextlib.suppress(NoStore):
+                self.store.prepare()
                 remotes.pull(self.store.path, history, CopyOptions(logs=False)).refuse_conflicts()
         return len(self.problems) == known
 

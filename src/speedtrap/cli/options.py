@@ -45,7 +45,7 @@ def existing_store(store_path: Path) -> Store:
     """For a command that reads. A store that was named and is not there is a mistake, and not an empty store."""
     from speedtrap.store import Store
 
-    store = Store(store_path)
+    store = Store(store_path, may_be_absent=True)
     if store_path is not _USUAL_STORE and not store.exists():
         raise UserError(f"there is no store at {store.path}, and so no runs. Check --store and SPEEDTRAP_STORE.")
     return store

@@ -72,16 +72,26 @@ class WorkloadFile:
         libraries = tuple(module for name, module in _SLOW_IMPORTS.items() if name in self.imported)
         return None if shadowed or (prepares and libraries) else libraries
 
+    def _other_names_of_the_decorator(self) -> set[str]:
+        names = set()
+        for node in ast.walk(self._tree):
+            if isinstance(node, ast.ImportFrom):
+                names |= {alias.asname for alias in node.names if alias.name == "workload" and alias.asname}
+            elif isinstance(node, ast.Assign) and getattr(node.value, "attr", "") == "workload":
+                names |= set(map(ast.unparse, node.targets))
+        return names
+
     def apparent_names(self) -> list[str]:
         """Its workloads, as far as its text tells."""
         names: list[str] = []
+        marks = self._other_names_of_the_decorator()
         for node in self._tree.body:
             if isinstance(node, ast.ClassDef):
                 methods = [method.name for method in node.body if isinstance(method, ast.FunctionDef)]
                 if "get_example_inputs" in methods or any(ast.unparse(base) in names for base in node.bases):
                     names.append(node.name)
             elif isinstance(node, ast.FunctionDef) and any(
-                ast.unparse(decorator).endswith("workload") for decorator in node.decorator_list
+                text.endswith("workload") or text in marks for text in map(ast.unparse, node.decorator_list)
             ):
                 names.append(node.name)
         return [name for name in names if not name.startswith("_")]

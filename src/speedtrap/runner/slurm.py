@@ -64,7 +64,7 @@ def _measure_shard(store_path: Path, request: RunRequest) -> str:
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     os.environ[JOB_STARTED] = str(int(time.time()))
     try:
-        launch(Store(store_path), request, RunObserver())
+        launch(Store(store_path, may_be_absent=True), request, RunObserver())
     except UserError as error:
         return str(error)
     return ""

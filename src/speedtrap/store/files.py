@@ -70,6 +70,8 @@ class Removal(_Versioned):
     plan_digest: str
     files: list[str]
     """Its journals or import files, or a decision, by their paths from the store's root."""
+    was_damaged: bool = False
+    """Then only damaged copies go. A whole one stays, to mend the others."""
 
 
 _File = TypeVar("_File", bound=_Versioned)

@@ -26,14 +26,18 @@ _log = logging.getLogger(__name__)
 class Store(Files):
     """Every answer is up to date with the files, whoever wrote them. A run's name may be "latest"."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, may_be_absent: bool = False) -> None:
+        """Unless it `may_be_absent`, reading a folder that is not there is a mistake, and not an empty store."""
         super().__init__(path)
+        self._may_be_absent = may_be_absent
         self._index = Index(self)
         self.damage: list[str] = []
         """Why runs were left out of the last listing."""
 
     def runs(self) -> list[RunInfo]:
         """Oldest first; those without a date come before all others."""
+        if not (self._may_be_absent or self.path.exists()):
+            raise UserError(f"there is no store at {self.path}, and so no runs. Check the path.")
         indexed = self._index.runs()
         damage = [run.damage for run in indexed if run.damage]
         for problem in damage:

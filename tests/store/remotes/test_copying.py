@@ -140,8 +140,7 @@ def test_nothing_to_pull_and_a_dry_run(one, other, shared):
     add_run(one.store, "run", [outcome("a")])
     assert "Would copy 2 files" in one("store", "push", *shared, "--dry-run").stdout
     assert "there is no store" in other("store", "pull", *shared, code=2).stderr
-    # As a workflow goes on, on its first night.
-    other("store", "durations")
+    assert not other.path.exists()
 
 
 def test_a_newer_shared_store_is_left_alone(one, tmp_path):
@@ -312,3 +311,48 @@ def test_a_damaged_decision_stops_nothing_and_can_be_removed(one, other, shared,
     other("store", "remove", other.path / "decisions/1-ab.json")
     sync(shared, other, one)
     assert len(one.store.decision_files()) == len(other.store.decision_files()) == 1
+
+
+@pytest.mark.parametrize("pattern", ["decisions/*", "*/ours/plan.json", "*/*/import-*"])
+def test_removing_a_damaged_copy_spares_a_whole_one_which_mends_the_others(one, other, tmp_path, pattern):
+    add_run(one.store, "ours", [outcome("a")])
+    one("import", write(tmp_path / NIGHT, NIGHT_FILES))
+    one.store.decide(Decision(PINNED, "", "ours"))
+    one("store", "push", hub := tmp_path / "hub")
+    (path,) = hub.glob(pattern)
+    whole = path.read_bytes()
+    path.write_text("")
+    other("store", "pull", hub)
+    name = path.name if pattern.startswith("decisions") else path.parent.name
+    assert "Only damaged copies" in other("store", "remove", name).stdout
+    other("store", "push", hub)
+    assert not path.exists()
+    one("store", "pull", hub)
+    sync([hub], one, other)
+    assert {(store / path.relative_to(hub)).read_bytes() for store in (one.path, hub, other.path)} == {whole}
+    assert one.records() == other.records() and len(one.records()) == 6
+    other("store", "remove", name)
+    sync([hub], other, one)
+    assert not list(one.path.glob(pattern))
+
+
+def test_a_removal_takes_the_imports_that_others_added(one, other, shared, tmp_path):
+    for tool, name in ((one, "a"), (other, "b")):
+        write(tmp_path, {"part.csv": f"dev,name,batch_size,speedup\ncpu,{name},4,1.0\n"})
+        tool("import", tmp_path / "part.csv", "--name", "night")
+        tool("store", "push", *shared)
+    other("store", "pull", *shared)
+    one("store", "remove", "night")
+    sync(shared, one, other)
+    assert one.store.names() == other.store.names() == []
+
+
+@pytest.mark.parametrize("is_whole_there", [False, True])
+def test_the_removal_of_an_emptied_plan_spreads_or_says_why_not(one, other, is_whole_there):
+    plan_run(one.store, "run", [outcome("a").cell])
+    one("store", "push", other.path)
+    for tool in (one,) if is_whole_there else (one, other):
+        write(tool.store.folder("run"), {"plan.json": ""})
+    one("store", "remove", "run")
+    assert ("keeps run" if is_whole_there else "Deleted 1 file") in one("store", "push", other.path).stdout
+    assert other.store.has("run") == is_whole_there

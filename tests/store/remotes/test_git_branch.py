@@ -27,6 +27,8 @@ def store_with(path, name):
 def test_a_push_that_loses_a_race_goes_on_top_and_the_checkout_is_untouched(project, tmp_path, monkeypatch):
     one, other = store_with(tmp_path / "one", "first"), store_with(tmp_path / "other", "second")
     assert "no store" in other("store", "pull", "git:history", code=2).stderr
+    Tool(tmp_path / "typo")("store", "pull", "git:history", code=2)
+    assert not (tmp_path / "typo").exists()
     push = git_branch.GitBranch._push
 
     def overtaken(*arguments):

@@ -28,8 +28,12 @@ _SCHEDULED = "github.event_name == 'schedule'"
 _NOT_A_FORKS_SCHEDULE = "(github.event_name != 'schedule' || !github.event.repository.fork)"
 _TEMP = "${{ runner.temp }}"
 _READ_DURATIONS = """\
-speedtrap store pull "$HISTORY" --no-logs || echo "Without history, shards get equal numbers of cells."
-speedtrap store durations > "$RUNNER_TEMP/durations.jsonl"
+if speedtrap store pull "$HISTORY" --no-logs; then
+  speedtrap store durations > "$RUNNER_TEMP/durations.jsonl"
+else
+  echo "Without history, shards get equal numbers of cells."
+  touch "$RUNNER_TEMP/durations.jsonl"
+fi
 """
 _MERGE = 'exec speedtrap cycle --merge "$RUNNER_TEMP/shards" --name "$RUN" --history "$HISTORY"'
 # Slurm's nodes see neither a runner's checkout nor its temporary folder, so the job moves to one that they do.

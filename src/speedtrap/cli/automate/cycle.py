@@ -63,7 +63,7 @@ def command(
         raise UserError("--merge needs the --name that the shards ran under, and no --plan.")
     if name and not (plan_name or merge):
         raise UserError("a scheduled run is named after its plan and time. Add --plan to choose a --name.")
-    settings, store = load_settings(settings_path), Store(store_path)
+    settings, store = load_settings(settings_path), Store(store_path, may_be_absent=True)
     if history:
         settings = dataclasses.replace(settings, cycle=dataclasses.replace(settings.cycle, history=history))
     if plan_name:

@@ -36,7 +36,7 @@ def command(paths: tuple[Path, ...], store_path: Path, **options: str) -> None:
     from speedtrap.report.views import import_view
     from speedtrap.store import Store
 
-    store = Store(store_path)
+    store = Store(store_path, may_be_absent=True)
     report = Importer(store, Given.from_options(options)).run(paths)
     print_text(import_view.import_blocks(report, store))
     for earlier in report.superseded:

@@ -8,7 +8,7 @@ import click
 from speedtrap.cli import completion
 from speedtrap.cli.options import existing_store, store_option, together
 from speedtrap.core.metrics import format_bytes
-from speedtrap.core.text import plural, printable
+from speedtrap.core.text import listed, plural, printable
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 _sharing_options = together(
@@ -73,6 +73,11 @@ def _share(
     if transfer.removed:
         deleted = f"{plural(transfer.removed, 'file')} from {target}"
         click.echo(f"{'Would delete' if dry_run else 'Deleted'} {deleted}, as `store remove` asked.")
+    if transfer.kept and outward:
+        click.echo(
+            f"{target} keeps {printable(listed(transfer.kept))}: a whole copy of what was damaged here, or another run "
+            "of that name. To delete that too, pull it and remove it again."
+        )
     if transfer.files or not (transfer.conflicts or transfer.removed):
         verb = "Would copy" if dry_run else "Copied"
         click.echo(f"{verb} {copied} to {target}." if transfer.files else f"{target} is up to date.")
@@ -94,9 +99,11 @@ def remove(names: tuple[str, ...], dry_run: bool, store_path: Path) -> None:
     """
     from speedtrap.store.remotes import removals
 
-    removals.remove(existing_store(store_path), names, dry_run)
+    damaged = removals.remove(existing_store(store_path), names, dry_run)
     spreading = "To delete from a shared store too, and from all who pull it, run `speedtrap store push ADDRESS`."
     click.echo(printable(f"{'Would remove' if dry_run else 'Removed'} {', '.join(names)}. {spreading}"))
+    if damaged:
+        click.echo(printable(f"Only damaged copies of {listed(damaged)} go. A whole one comes back with a pull."))
 
 
 @command.command("durations")

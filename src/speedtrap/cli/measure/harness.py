@@ -81,7 +81,7 @@ def command(suite: str | None, python: str | None, store_path: Path, **flags: An
     from speedtrap.store import Store
 
     output = harness_flags.output_for(flags)
-    store, outcomes = Store(store_path), []
+    store, outcomes = Store(store_path, may_be_absent=True), []
     for device in dict.fromkeys(flags["devices"] or [""]):
         with showing_progress(store) as progress, harness_flags.session_for(suite, flags, device, python) as session:
             plan = harness_flags.plan_for(session, flags)

@@ -118,7 +118,7 @@ def command(
         raise UserError("give either --plan or --dashboard-tag.")
     if resume and dry_run:
         raise UserError("--resume measures, and --dry-run does not. `speedtrap show RUN` lists what is missing.")
-    store = Store(store_path)
+    store = Store(store_path, may_be_absent=True)
     request = launch.RunRequest(
         load_settings(settings_path),
         overrides=Selection(**take(Selection, chosen)),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import shutil
 from pathlib import Path
 
 from speedtrap.core.errors import UserError
@@ -9,7 +11,7 @@ from speedtrap.store.files import Files
 from speedtrap.store.remotes.bucket import Bucket
 from speedtrap.store.remotes.copying import CopyOptions, copy_store
 from speedtrap.store.remotes.directory import Directory
-from speedtrap.store.remotes.git_branch import GitBranch
+from speedtrap.store.remotes.git_branch import CLONES, GitBranch
 from speedtrap.store.remotes.remote import Remote, Transfer
 
 
@@ -31,8 +33,16 @@ def push(store_path: Path, address: str, options: CopyOptions, endpoint: str = "
 
 
 def pull(store_path: Path, address: str, options: CopyOptions, endpoint: str = "") -> Transfer:
-    """The local store exists afterwards even if the shared one does not yet, as on a project's first night."""
-    if not options.dry_run and not (local := Files(store_path)).exists():
-        local.prepare()
-    remote = kind_of(address)(address, store_path, endpoint)
-    return remote.exchange(lambda: copy_store(remote, Directory(str(store_path)), options), writes=False)
+    """One that fails makes no store, which a later command would take for an empty one."""
+    remote, local = kind_of(address)(address, store_path, endpoint), Files(store_path)
+    is_new = not store_path.exists()
+    try:
+        transfer = remote.exchange(lambda: copy_store(remote, Directory(str(store_path)), options), writes=False)
+        if not options.dry_run:
+            local.prepare()
+    finally:
+        if is_new and not local.exists():
+            shutil.rmtree(store_path / CLONES, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                store_path.rmdir()
+    return transfer

@@ -17,7 +17,7 @@ from speedtrap.store.files import MARKER, PLAN, PRUNED, DamagedRun
 from speedtrap.store.imported import Part, can_join
 from speedtrap.store.remotes.mending import is_whole, mended
 from speedtrap.store.remotes.remote import Remote, Transfer
-from speedtrap.store.remotes.removals import read_removals, removed_keys
+from speedtrap.store.remotes.removals import kept_names, read_removals, removed_keys
 
 _AT_ONCE = 8
 _log = logging.getLogger(__name__)
@@ -123,16 +123,17 @@ class _Copy:
             for remote in (source, target)
         )
 
-    def _remove(self) -> int:
+    def _remove(self) -> tuple[int, list[str]]:
         """Deletes from the target, and holds back from the source, what either knows to be removed."""
-        removals = read_removals(self._source, self._here) + read_removals(self._target, self._there)
+        ours = read_removals(self._source, self._here)
+        removals = ours + read_removals(self._target, self._there)
         for key in removed_keys(self._source, self._here, removals):
             del self._here[key]
         for key in (removed := removed_keys(self._target, self._there, removals)):
             del self._there[key]
             if not self._options.dry_run:
                 self._target.delete(key)
-        return len(removed)
+        return len(removed), kept_names(ours, self._here, self._there)
 
     def _mend(self, key: str) -> bool:
         """For a result or a decision that both have. Returns whether the target's copy lacked something."""
@@ -176,7 +177,7 @@ class _Copy:
         if not self._here and self._source.get(MARKER) is None:
             raise NoStore(f"there is no store at {self._source.address}. Check the path, or push one there first.")
         _share_marker(self._source, self._target, self._options.dry_run)
-        removed = self._remove()
+        removed, kept = self._remove()
         shared = sorted(filter(_SHARED.fullmatch, self._here))
         suspects, lacking = list(filter(self._may_differ, shared)), list(filter(self._is_lacking, shared))
         runs = sorted({_run_of(key) for key in lacking} - {""})
@@ -190,7 +191,7 @@ class _Copy:
                 list(pool.map(self._copy, [key for key in lacking if _is_result(key) == results]))
         keys = completed + lacking
         size, copied_runs = sum(self._here[key] for key in keys), set(map(_run_of, keys)) - {""}
-        return Transfer(self._target.address, len(keys), size, copied_runs, conflicts, removed)
+        return Transfer(self._target.address, len(keys), size, copied_runs, conflicts, removed, kept)
 
 
 def copy_store(source: Remote, target: Remote, options: CopyOptions) -> Transfer:

@@ -19,6 +19,7 @@ from speedtrap.system.disk import locked, publish
 from speedtrap.system.git import GitError, git
 from speedtrap.system.variables import with_variables
 
+CLONES = ".branches"
 _MOST_PUSHES = 8
 # By this the next fetch knows what it has already.
 _LATEST = "refs/remotes/latest"
@@ -64,7 +65,7 @@ class GitBranch(Directory):
             self._url = str(Path(self._url).resolve())
         digest = hashlib.sha256(f"{self._url}#{self._name}".encode()).hexdigest()[:16]
         super().__init__(f"the branch {self._name}")
-        self.path = store_path.absolute() / ".branches" / digest
+        self.path = store_path.absolute() / CLONES / digest
 
     def _git(self, *arguments: str) -> str:
         try:

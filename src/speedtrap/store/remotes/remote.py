@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from speedtrap.core.errors import UserError
@@ -24,6 +24,8 @@ class Transfer:
     """Names that stand for one run here and another there, with how those differ if there is more to say."""
     removed: int = 0
     """How many files the target deleted, because they had been removed."""
+    kept: list[str] = field(default_factory=list)
+    """What the source has removed and the target keeps, since its copy is whole or is another run."""
 
     def refuse_conflicts(self) -> None:
         if self.conflicts:

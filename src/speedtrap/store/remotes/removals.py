@@ -1,6 +1,7 @@
 """A removal is a file that is shared like any other, and makes each store that it reaches delete what it names.
 
-It names files and not a run's name, so that the name is free again, and another run of that name is safe.
+It names files and not a run's name, so that the name is free again, and another run of that name is safe. Removing
+what is damaged is a way to mend a store, so it never costs another store its whole copy.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from speedtrap.store.remotes.remote import Remote
 
 def _plan_digest(remote: Remote, run: str) -> str:
     plan = remote.get(f"runs/{run}/{PLAN}")
-    return hashlib.sha256(plan).hexdigest() if plan else ""
+    return hashlib.sha256(plan).hexdigest() if plan is not None else ""
 
 
 def read_removals(remote: Remote, keys: Iterable[str]) -> list[Removal]:
@@ -31,31 +32,57 @@ def read_removals(remote: Remote, keys: Iterable[str]) -> list[Removal]:
     return list(filter(None, found))
 
 
+def _is_damaged(remote: Remote, keys: Iterable[str]) -> bool:
+    """Of a run's files, or a decision. Journals cannot be read without a plan, but outlive a damaged line."""
+    records = [key for key in keys if not key.endswith(".jsonl")]
+    return not records or any(files.is_damaged(key, remote.get(key) or b"") for key in records)
+
+
+def _copy_of(removal: Removal, keys: Collection[str]) -> list[str]:
+    """The files that go by the name of what was removed."""
+    if removal.run:
+        return [key for key in keys if key.startswith(f"runs/{removal.run}/")]
+    return [key for key in removal.files if key in keys]
+
+
+def _covered(remote: Remote, keys: Collection[str], removal: Removal) -> list[str]:
+    """A run goes whole, with the shards, imports and logs that its remover never had."""
+    plan, named = f"runs/{removal.run}/{PLAN}", [key for key in removal.files if key in keys]
+    if not named and not (plan in keys and _plan_digest(remote, removal.run) == removal.plan_digest):
+        return []
+    copy = _copy_of(removal, keys)
+    results = [key for key in copy if not removal.run or files.RUN_FILE.fullmatch(key.split("/", 2)[2])]
+    # All emptied plans are alike, so one does not tell whose journals lie beside it.
+    if removal.was_damaged and not ((named or results == [plan]) and _is_damaged(remote, results)):
+        return []
+    return sorted(copy, key=lambda key: (key in named, key == plan))
+
+
 def removed_keys(remote: Remote, keys: Collection[str], removals: Iterable[Removal]) -> list[str]:
     """Those that a removal covers. What tells a run comes last, so that a deletion cut short is finished next time."""
-    covered: list[str] = []
-    for removal in removals:
-        folder, named = f"runs/{removal.run}/", [key for key in removal.files if key in keys]
-        digest = _plan_digest(remote, removal.run) if folder + PLAN in keys else ""
-        if (digest and digest == removal.plan_digest) or any(key.endswith(".jsonl") for key in named):
-            # A measured run goes whole, with the shards and logs that its remover never had.
-            others = {key for key in keys if key.startswith(folder)} - {*named}
-            covered += sorted(others, key=lambda key: key == folder + PLAN)
-        covered += named
-    return list(dict.fromkeys(covered))
+    return list(dict.fromkeys(key for removal in removals for key in _covered(remote, keys, removal)))
 
 
-def _remove(local: Directory, run: str, keys: list[str]) -> None:
+def kept_names(removals: Iterable[Removal], here: Collection[str], there: Collection[str]) -> list[str]:
+    """What was removed here, while something of its name stays there."""
+    kept = (removal for removal in removals if _copy_of(removal, there) and not _copy_of(removal, here))
+    return sorted({removal.run or removal.files[0] for removal in kept})
+
+
+def _remove(local: Directory, run: str, keys: list[str], is_damaged: bool) -> None:
     """`keys` are the files that tell it from any other. `run` is empty for a decision."""
     named = [key for key in keys if not key.endswith(f"/{PLAN}")]
-    removal = Removal(files.FORMAT_VERSION, run, _plan_digest(local, run), named)
+    removal = Removal(files.FORMAT_VERSION, run, _plan_digest(local, run), named, is_damaged)
     local.put(f"{REMOVALS}/{run or 'decision'}/{time.time_ns()}.json", msgspec.json.encode(removal) + b"\n")
     for key in keys:
         local.delete(key)
 
 
-def remove(store: Files, names: Sequence[str], dry_run: bool = False) -> None:
-    """Deletes these runs or decision files here, and records that for the other stores. One wrong name stops all."""
+def remove(store: Files, names: Sequence[str], dry_run: bool = False) -> list[str]:
+    """Deletes these runs or decision files here, and records that for the other stores. One wrong name stops all.
+
+    Returns those that were damaged.
+    """
     local, decisions = Directory(str(store.path)), {path.name for path in store.decision_files("*")}
     wanted = []
     with contextlib.ExitStack() as claims:
@@ -67,5 +94,10 @@ def remove(store: Files, names: Sequence[str], dry_run: bool = False) -> None:
                 wanted.append((name, [f"runs/{name}/{file.name}" for file in store.run_files(name)]))
             else:
                 raise unknown("run", name, store.fingerprints(), "Give a run's exact name, or a decision's file.")
-        for run, keys in () if dry_run else wanted:
-            _remove(local, run, keys)
+        damaged = []
+        for run, keys in wanted:
+            if is_damaged := _is_damaged(local, keys):
+                damaged.append(run or keys[0])
+            if not dry_run:
+                _remove(local, run, keys, is_damaged)
+    return damaged

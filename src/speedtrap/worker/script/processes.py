@@ -149,6 +149,9 @@ def _variables(job: Measure, folder: Path) -> dict[str, str]:
     if job.options.threads:
         variables["OMP_NUM_THREADS"] = variables["MKL_NUM_THREADS"] = str(job.options.threads)
     if job.cell.device == "cuda" and (job.device_index or job.options.device_indices):
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[job.device_index] if visible else str(job.device_index)
+        # HIP's wins over CUDA's. Both count within what ROCR_VISIBLE_DEVICES leaves, so that one stays as it is.
+        chooser = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
+        visible = os.environ.get(chooser)
+        own = visible.split(",")[job.device_index].strip() if visible else str(job.device_index)
+        variables[chooser] = variables["CUDA_VISIBLE_DEVICES"] = own
     return variables

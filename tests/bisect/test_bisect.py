@@ -327,7 +327,7 @@ def test_a_finished_search_is_never_answered_from_old_runs(cli):
     arguments = ["--repo", "repo", "--good", commits[0], "--bad", "main", "--", "sh", script]
     script.write_text("sh run")
     assert bisect(cli, *arguments)["verdict"] == "found"
-    script.write_text("true")
+    script.write_text("grep -q exit run")
     assert bisect(cli, *arguments)["verdict"] == "no_change"
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from repositories import Repo, bisect, git, invoke, linear, snapshot
@@ -169,3 +170,60 @@ def test_a_folder_of_the_users_in_the_store_keeps_its_ignore_file(cli):
     (cli.store / "bisect/.gitignore").write_text("mine")
     search(cli, history(cli)[0], "--", "sh", "run")
     assert (cli.store / "bisect/.gitignore").read_text() == "mine"
+
+
+@pytest.mark.parametrize("kind", ["performance", "functional"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cd {folder} && sh repo/b.sh",
+        "cd $ABOVE/repo && sh b.sh",
+        "sh {folder}/beside.sh",
+        "sh {folder}/calls.sh",
+        "sh {folder}/worktree/b.sh",
+        "sh outer.sh",
+    ],
+)
+def test_a_command_that_does_not_read_the_checkout_clears_nothing(cli, command, kind):
+    inner = {"outer.sh": "sh inner.sh", "inner.sh": f"sh {cli.folder}/repo/run"}
+    repo, _ = history(cli, **{"b.sh": BESIDE}, **inner)
+    git(repo, "worktree", "add", "--quiet", "--detach", cli.folder / "worktree")
+    (cli.folder / "beside.sh").write_text('cd "$(dirname "$0")/repo" && sh b.sh')
+    (cli.folder / "calls.sh").write_text(f"sh {cli.folder}/beside.sh")
+    before, words = snapshot(repo), ["--type", kind, "--", command.format(folder=cli.folder)]
+    result = search(cli, repo, *words, code=2, env={"ABOVE": str(cli.folder)})
+    assert (result["verdict"], "measured something else" in result["message"]) == ("inconclusive", True)
+    assert snapshot(repo) == before
+
+
+@pytest.mark.parametrize("build", ["true", "cp lib.py $VIRTUAL_ENV/lib/python*/site-packages/"])
+def test_a_command_that_reads_the_checkout_or_its_build_can_find_no_change(cli, build):
+    repo, _ = history(cli, **{"lib.py": "print('3 ms')"})
+    (cli.folder / "installed").mkdir()
+    shutil.copy(repo / "lib.py", cli.folder / "installed")
+    (repo / "run").write_text("edited, and never read")
+    # Were the checkout's copy gone, this one would do.
+    place = "'.'" if build == "true" else "'none'"
+    script = f"import sys; sys.path[:1] = [{place}]; sys.path.append('{cli.folder}/installed'); import lib"
+    linked = f"{build}; ln -s {cli.folder}/installed link; ln {cli.folder}/installed/lib.py hard-$$"
+    variables = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    result = search(cli, repo, "--build", linked, "--", "python", "-c", script, env=variables)
+    assert result["verdict"] == "no_change"
+    assert result["notes"] == ["Each commit ran without the uncommitted edits of run."]
+    assert (cli.folder / "installed/lib.py").read_bytes() == (repo / "lib.py").read_bytes()
+
+
+def test_edits_of_a_script_that_another_calls_are_not_passed_over(cli):
+    repo, commits = history(cli, **{"outer.sh": "sh inner.sh", "inner.sh": "echo 1 ms"})
+    (repo / "inner.sh").write_text("sh run\n")
+    assert "without your uncommitted edits of inner.sh" in search(cli, repo, "--", "sh", "outer.sh", code=2)["message"]
+    assert search(cli, repo, "--", "sh", "-c", "sh outer.sh # inner.sh")["culprits"] == [commits[1]]
+
+
+def test_notes_in_a_summary_outlast_the_next_search(cli):
+    (repo, _), logs = history(cli), cli.folder / "out"
+    for note in ("first", "second", "", ""):
+        search(cli, repo, "--logs", logs, "--", "sh", "run")
+        with (logs / "summary.md").open("a") as summary:
+            summary.write(note)
+    assert [path.read_text().split()[-1] for path in sorted(logs.glob("*.edited-*"))] == ["first", "second"]

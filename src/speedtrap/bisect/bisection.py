@@ -32,7 +32,7 @@ def bisecting(name: str, request: BisectRequest) -> Iterator[Bisection]:
     """However the block ends, `request.keep` gets a result that says so."""
     with Workspace(request.logs or default_logs(request.store, name), request.budget_s, not request.logs) as workspace:
         bisection = Bisection(workspace, request)
-        request.keep(bisection.result)
+        bisection.keep(bisection.result)
         try:
             yield bisection
         except UserError as error:
@@ -46,7 +46,7 @@ def bisecting(name: str, request: BisectRequest) -> Iterator[Bisection]:
             if not bisection.is_cut_short:
                 workspace.clear()
         finally:
-            request.keep(bisection.tally())
+            bisection.keep(bisection.tally())
         if bisection.trials.interrupted:
             raise KeyboardInterrupt
 
@@ -57,9 +57,21 @@ class Bisection:
         self.say: Callable[[str], None] = lambda line: request.say(printable(line))
         self.result = BisectResult(message=f"The search has not finished. {_GO_ON}", logs=str(workspace.logs))
         self.trials = Trials(workspace, self.say, request.timeout_s)
-        self.is_cut_short = False
+        self.is_cut_short = self.ends_agree = False
         self._classifier: Classifier | None = None
         self._searched: list[Chain] = []
+
+    def keep(self, result: BisectResult) -> None:
+        with self.workspace.rewriting_results(self.say):
+            self._request.keep(result)
+
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        """The answer stands only if the block ends well."""
+        answer = self.result.verdict, self.result.message
+        self.result.verdict, self.result.message = "inconclusive", "The search ended before its answer was checked."
+        yield
+        self.result.verdict, self.result.message = answer
 
     def search(self, chain: Chain) -> None:
         self._announce(chain)
@@ -111,7 +123,7 @@ class Bisection:
                 )
             if self.trials.files:
                 self.trials.files.check()
-            self.result.verdict = "no_change"
+            self.result.verdict, self.ends_agree = "no_change", found.ends.answer is Answer.SAME
         if is_figure and (failure := classifier.failures.get(self.result.bad)):
             self.result.notes.append(f"At times the bad end {failure}. To follow that, use --type functional.")
 

@@ -7,13 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from speedtrap.bisect.bisection import bisecting
+from speedtrap.bisect.dependence import check_dependence
 from speedtrap.bisect.request import BisectRequest
 from speedtrap.bisect.result import BisectResult
 from speedtrap.bisect.revisions.commits import Commits
 from speedtrap.bisect.subjects.commands import Command
 from speedtrap.bisect.workspace import digest
 from speedtrap.core.errors import UserError
-from speedtrap.envs.builds import PreparedRevision
+from speedtrap.envs.builds import CheckoutBuilder, PreparedRevision
 from speedtrap.envs.torch_requirements import name_of
 
 _DEEPER = (
@@ -38,13 +39,16 @@ def bisect_command(request: BisectRequest) -> BisectResult:
         bisection.trials.start(command, digest(name, ends, command.contents()), files)
         bisection.search(chain)
         if bisection.result.verdict == "no_change":
-            # A search that was resumed may not have built it.
-            chain.builder.build(ends[1], bisection.workspace.log(ends[1]))
-            with chain.builder.use(ends[1]) as prepared:
-                if request.package:
-                    _check_package(name_of(request.package), command, prepared)
-                else:
-                    command.check_files(prepared.folder)
+            with bisection.checking():
+                # A search that was resumed may not have built it.
+                chain.builder.build(ends[1], bisection.workspace.log(ends[1]))
+                with chain.builder.use(ends[1]) as prepared:
+                    if request.package:
+                        _check_package(name_of(request.package), command, prepared)
+                    else:
+                        command.check_files(prepared.folder)
+                if bisection.ends_agree and isinstance(chain.builder, CheckoutBuilder):
+                    check_dependence(bisection.trials, chain.builder, ends[1])
         if name_of(request.package or "") == "torch" and bisection.result.culprits and not request.source:
             bisection.result.notes.append(_DEEPER)
     return bisection.result

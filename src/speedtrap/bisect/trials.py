@@ -121,23 +121,38 @@ class Trials:
         longest = max((ran.seconds for ran in self.runs if ran.reading.ending == "passed"), default=math.inf)
         return self._timeout_s or max(_HANG_FACTOR * longest, _LEAST_HANG_S)
 
-    def _run(self, builder: Builder, revision: str) -> TrialResult:
+    def give_up_build(self, builder: Builder, revision: str) -> None:
+        """Before its files are spoilt. No later search will take it up."""
+        self._build(builder, revision)
+        self._workspace.forget()
+
+    def try_spoilt(self, builder: Builder, revision: str) -> TrialResult:
+        """It says nothing of the revision, so it is not counted. The answer hangs on it, so it outlasts the budget."""
+        append(log := self._workspace.log(revision), "=== a run with spoilt files, to see whether they are read")
+        reading = self._execute(builder, revision, log, math.inf).reading
+        append(log, f"=== {reading}")
+        return reading
+
+    def _execute(self, builder: Builder, revision: str, log: Path, deadline: float) -> Ran:
         assert self.subject
-        self._check_budget()
-        log, number = self._workspace.log(revision), len(self.runs) + 1
-        append(log, f"=== run {number}")
         # A kernel that another revision compiled would hide the change.
         cache = self._workspace.scratch / "caches" / revision
         private = {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TRITON_CACHE_DIR": str(cache / "triton")}
         with builder.use(revision) as prepared:
             prepared.variables.update(private)
             start = time.monotonic()
-            reading = self.subject.run(prepared, log, min(self._limit_s(), self._workspace.seconds_left()))
-            seconds = time.monotonic() - start
-        if reading.ending == "timed out":
+            reading = self.subject.run(prepared, log, min(self._limit_s(), deadline - start))
+            return Ran(revision, time.monotonic() - start, reading)
+
+    def _run(self, builder: Builder, revision: str) -> TrialResult:
+        self._check_budget()
+        log, number = self._workspace.log(revision), len(self.runs) + 1
+        append(log, f"=== run {number}")
+        ran = self._execute(builder, revision, log, self._workspace.deadline)
+        if ran.reading.ending == "timed out":
             self._check_budget()
-        self._record(Ran(revision, seconds, reading))
-        append(log, f"=== {self.describe(reading)}")
-        took = f", in {duration(seconds)}" if seconds >= 1 else ""
-        self._say(f"[run {number}] {short(revision)}: {self.describe(reading)}{took}")
-        return reading
+        self._record(ran)
+        append(log, f"=== {self.describe(ran.reading)}")
+        took = f", in {duration(ran.seconds)}" if ran.seconds >= 1 else ""
+        self._say(f"[run {number}] {short(revision)}: {self.describe(ran.reading)}{took}")
+        return ran.reading

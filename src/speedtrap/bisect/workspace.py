@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import hashlib
+import itertools
 import math
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -74,6 +75,18 @@ class Workspace(contextlib.ExitStack):
         with self._made.open("a") as file:
             file.writelines(f"{name}\n" for name in new)
 
+    @contextlib.contextmanager
+    def rewriting_results(self, say: Callable[[str], None]) -> Iterator[None]:
+        """One that is no longer as a search left it has the user's work in it, and is first given another name."""
+        paths, record = [self.logs / SUMMARY, self.logs / RESULT], self.logs / ".speedtrap-written"
+        for path in filter(Path.is_file, paths if record.exists() else []):
+            if digest(path.read_bytes()) not in record.read_text():
+                names = (path.with_stem(f"{path.stem}.edited-{number}") for number in itertools.count(1))
+                kept = path.rename(next(itertools.filterfalse(os.path.lexists, names)))
+                say(f"{path.name} was edited, so it is kept as {kept}.")
+        yield
+        record.write_text(" ".join(digest(path.read_bytes()) for path in filter(Path.is_file, paths)))
+
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
@@ -106,10 +119,13 @@ class Workspace(contextlib.ExitStack):
         with self._journal.open("ab") as file:
             file.write(b"\n" + msgspec.json.encode(entry))
 
-    def clear(self) -> None:
+    def forget(self) -> None:
         """Leaves nothing to resume."""
         for journal in self.logs.glob(".speedtrap-bisect-*"):
             journal.unlink()
+
+    def clear(self) -> None:
+        self.forget()
         shutil.rmtree(self.scratch, ignore_errors=True)
 
 

@@ -16,7 +16,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.envs.checkouts import Repository
 from speedtrap.envs.commands import execute, read_error
 from speedtrap.envs.interpreter import Interpreter, Overlay
-from speedtrap.envs.layers import has_own_packages, layer
+from speedtrap.envs.layers import layer, own_packages
 from speedtrap.system.git import unlocated_variables
 
 
@@ -75,7 +75,7 @@ class CheckoutBuilder(Builder):
         if self._command:
             if self._installation:
                 # A build may well install something, and neither the user's environment nor a cached one is ours.
-                layer(home / "environment", self._installation, first=self._own_folders(revision))
+                layer(self._private(revision).prefix, self._installation, first=self._own_folders(revision))
             try:
                 with self.use(revision) as prepared:
                     command = self._repository.redirect(self._command, prepared.folder)
@@ -88,13 +88,21 @@ class CheckoutBuilder(Builder):
     def _tree(self, revision: str) -> Path:
         return self._scratch / revision / "tree" / self._repository.root.name
 
+    def _private(self, revision: str) -> Interpreter:
+        return Interpreter.at(self._scratch / revision / "environment")
+
+    def products(self, revision: str) -> list[Path]:
+        """What is the revision's own: its checkout, and what its build installed."""
+        private = self._private(revision)
+        return [self._tree(revision), *(own_packages(private) if private.prefix.exists() else [])]
+
     def _own_folders(self, revision: str) -> list[Path]:
         """They must be imported first, or every commit would run the user's working copy."""
         return [self._tree(revision) / folder for folder in self._imported]
 
     @contextlib.contextmanager
     def use(self, revision: str) -> Iterator[PreparedRevision]:
-        tree, private = self._tree(revision), Interpreter.at(self._scratch / revision / "environment")
+        tree, private = self._tree(revision), self._private(revision)
         python, folders = Interpreter.find(self._python), self._own_folders(revision)
         # A home that is a repository still holds the user's caches.
         variables = {
@@ -108,7 +116,7 @@ class CheckoutBuilder(Builder):
             # What the build installed comes before its sources, which may lack the compiled parts.
             folders.insert(0, private.site_packages)
             # If it installed nothing, cells keep the Python whose toolchain is warm already.
-            python = private if has_own_packages(private) else python
+            python = private if own_packages(private) else python
         if self._imported and (variables.get("PYTHONPATH") or not private.prefix.exists()):
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, folders), variables.get("PYTHONPATH")]))
         yield PreparedRevision(

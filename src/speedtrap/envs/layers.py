@@ -31,10 +31,9 @@ def layer(folder: Path, *below: Installation, first: Sequence[Path] = ()) -> Int
     return made
 
 
-def has_own_packages(made: Interpreter) -> bool:
-    return any(
-        not path.name.startswith((_BELOW, "_virtualenv", "__pycache__")) for path in made.site_packages.iterdir()
-    )
+def own_packages(made: Interpreter) -> list[Path]:
+    paths = made.site_packages.iterdir()
+    return [path for path in paths if not path.name.startswith((_BELOW, "_virtualenv", "__pycache__"))]
 
 
 def _scripts(folder: Path) -> list[Path]:

@@ -59,7 +59,10 @@ class Command:
         return WorkingFiles(repository, ends, self._named, self._scripts(repository.root))
 
     def check_files(self, checkout: Path) -> None:
-        """Once the ends have agreed: raises if the command reaches past the checkout, into the working copy."""
+        """Once the ends have agreed: raises if the command reaches past the checkout, into the working copy.
+
+        It may read the checkout as well, and then spoiling that shows nothing amiss.
+        """
         assert self._repository
         for word, content in self._scripts(self._repository.root).items():
             text = re.sub(r"(?m)^\s*#.*", "", content.decode(errors="replace"))

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from speedtrap.core.errors import UserError
+from speedtrap.core.text import listed
 from speedtrap.envs.checkouts import PARTIAL, Repository
 from speedtrap.system.git import GitError, git, git_bytes
 
@@ -20,12 +21,13 @@ class WorkingFiles:
     ) -> None:
         """`scripts` are those of the `files` that are copied to a commit which lacks them."""
         self._repository, self._ends = repository, ends
-        if repository.root == repository.git_dir:
+        if is_bare := repository.root == repository.git_dir:
             files = scripts = ()
+        dirty = set() if is_bare else self._uncommitted()
         self._scripts = self._places(scripts)
         # A Python script that is named in full is the same at every commit.
         self._fixed = self._places([word for word in scripts if word.startswith("/") and word.endswith(".py")])
-        edited = {place for place in self._places(files) - self._fixed if self._is_edited(place)}
+        edited = (self._places(files) - self._fixed) & dirty
         # A search takes hours, in which the user goes on editing and committing.
         self._today = {place: (repository.root / place).read_bytes() for place in self._scripts | edited}
         self._modes = {place: (repository.root / place).stat().st_mode for place in self._today}
@@ -37,15 +39,31 @@ class WorkingFiles:
         ]
         applied = [f"Each commit was given the uncommitted edits of {place}." for place in sorted(self._edited)]
         self.notes = applied + self._left_out
+        self.not_taken = sorted(dirty - edited - self._fixed)
+        """The edited files that the search does not name."""
+        if names := listed([*map(str, self.not_taken)]):
+            self.notes.append(f"Each commit ran without the uncommitted edits of {names}.")
 
     def _places(self, words: Collection[str]) -> set[Path]:
         places = filter(None, map(self._repository.place_of, words))
         return {place for place in places if is_file(self._repository.root / place)}
 
-    def _is_edited(self, place: Path) -> bool:
+    def _entries(self, command: str, *arguments: str) -> list[str]:
+        return self._repository.git(command, "-z", *arguments).split("\0")[:-1]
+
+    def _uncommitted(self) -> set[Path]:
         # `git diff` would write to the repository's index.
-        status = self._repository.git("--literal-pathspecs", "status", "--porcelain", "--", str(place))
-        return status[:2] in (" M", "M ", "MM")
+        lines = self._entries("status", "--porcelain", "--no-renames", "--untracked-files=no", "--ignore-submodules")
+        return {Path(line[3:]) for line in lines if line[:2] in (" M", "M ", "MM")}
+
+    def changed(self) -> set[Path]:
+        """Between the ends."""
+        return set(map(Path, self._entries("diff-tree", "-r", "--name-only", *self._ends)))
+
+    def shared_scripts(self, changed: set[Path]) -> set[Path]:
+        """Of those that the search names and the repository's shell scripts, all that both ends ran alike."""
+        tracked = map(Path, self._entries("ls-tree", "-r", "--name-only", self._ends[-1]))
+        return (self._scripts | {place for place in tracked if place.suffix == ".sh"}) - changed
 
     def _differs(self, place: Path, *commits: str) -> bool:
         """Not if either commit lacks it."""

@@ -1,6 +1,10 @@
+import random
+
 import pytest
 
+from speedtrap.worker.script.messages import StepReport
 from speedtrap.worker.script.steps import StepFinder
+from speedtrap.worker.script.uneven_steps import period_of
 
 
 @pytest.mark.parametrize(
@@ -15,6 +19,7 @@ from speedtrap.worker.script.steps import StepFinder
         ("eeeeee" + "aO" * 3, "aO"),
         ("aOO" * 3, "OaO"),
         ("aOaOaObP" * 3, "aOaOaObP"),
+        ("bP" + "aOaObP" * 3, "aOaObP"),
         ("aOaO." * 3, "aOaO."),
     ],
 )
@@ -27,3 +32,13 @@ def test_where_steps_end(events, last_step):
         elif finder.marked() if event == "." else finder.optimizer_stepped(event, event):
             ends.append(index + 1)
     assert events[ends[-2] : ends[-1]] == last_step
+
+
+@pytest.mark.parametrize("period", [1, 2, 4, 7])
+def test_a_slow_step_that_comes_regularly_is_told_from_a_busy_machine(period):
+    draw = random.Random(period)
+
+    def seconds(index):
+        return draw.uniform(1, 1.2) + 5 * (period > 1 and index % period == 1) + 3 * (draw.random() < 0.05)
+
+    assert {period_of([StepReport(seconds(index)) for index in range(64)]) for _ in range(100)} == {period}

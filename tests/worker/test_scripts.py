@@ -20,6 +20,8 @@ FAULTY_LINE = next(number for number, line in enumerate(LOOPS.read_text().splitl
 EXPECTED = {
     "endless": ("pass", "training", ""),
     "wrong_gradient": ("wrong", "training", f"loops.py:{FAULTY_LINE}): gradient of"),
+    "wrong_under_checkpointing": ("wrong", "training", "gradient of"),
+    "slow_now_and_then": ("pass", "inference", ""),
     "whole_step": ("pass", "training", ""),
     "rounds": ("pass", "inference", ""),
     "marked": ("pass", "inference", ""),
@@ -75,6 +77,7 @@ def test_a_script_has_every_metric(scripts):
         ("whole_step", "step of Adam", 0),
         ("rounds", "call of Sequential", 20),
         ("marked", "speedtrap.step()", 20),
+        ("slow_now_and_then", "call of", 25),
         ("ranks", "step of AdamW", 20),
         ("waits_for_its_loader", "call of", 30),
     ],

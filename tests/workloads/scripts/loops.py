@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import torch
+import torch.utils.checkpoint
 from torch import nn
 
 NAME = sys.argv[1]
@@ -62,6 +63,21 @@ def wrong_gradient():
     model[0].compile(backend="eager")
     model[1].compile(backend=planted(lambda x: 2 * x - x.detach()))  # The faulty line.
     train(model)
+
+
+def wrong_under_checkpointing():
+    first, block = network(), torch.compile(Normalised(), backend=planted(lambda x: 2 * x - x.detach()))
+    optimizer = torch.optim.SGD(block.parameters())
+    while True:
+        torch.utils.checkpoint.checkpoint(block, first(batch()), use_reentrant=True).square().mean().backward()
+        optimizer.step()
+
+
+def slow_now_and_then():
+    wave = torch.compile(torch.sin, backend="eager")
+    for index in itertools.count():
+        wave(batch())
+        time.sleep(0.002 if index % 4 else 0.1)
 
 
 def whole_step():

@@ -13,6 +13,7 @@ import pickle
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Client, Connection
 from pathlib import Path
@@ -142,7 +143,9 @@ class _Hook:
         return watched
 
     def _call(self, site: CallSite, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not self._is_ours or internals.is_in_backward() or not (self._connection or self._connect()):
+        if internals.is_in_backward():
+            return self._recompute(site, args, kwargs)
+        if not self._is_ours or not (self._connection or self._connect()):
             return site.compiled(*args, **kwargs)
         self._sites[site] = None
         if self._finder.call_begins(site, site.name):
@@ -156,7 +159,7 @@ class _Hook:
             output = site.compiled(*args, **kwargs)
         except Exception as error:
             self._failure = error, functools.partial(site.compiled, *args, **kwargs)
-            self._stop_if_our_doing(error)
+            self._stop_if_our_doing(error, site.name)
             raise
         finally:
             self._is_inside = False
@@ -174,29 +177,43 @@ class _Hook:
         self._read_mailbox()
         return output
 
+    def _recompute(self, site: CallSite, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Under reentrant checkpointing only these calls have gradients. A GPU's come in autograd's own thread."""
+        before, self._is_inside = self._activity(), True
+        try:
+            output = site.compiled(*args, **kwargs)
+        finally:
+            self._is_inside = False
+        if self._is_watching and self._is_compiled and self._pid == os.getpid() and self._activity() != before:
+            self._backward_may_compile = True
+            if (recorded := self._record(site, args, kwargs)) and site.keeps(recorded, has_compiled=True):
+                recorded.after(output, self._spend)
+        return output
+
     def _record(self, site: CallSite, args: tuple[Any, ...], kwargs: dict[str, Any]) -> RecordedCall | None:
         start = time.perf_counter()
         recorded = None if self._job.warm_after else site.record(args, kwargs, self._device.torch_type)
         self._spend(time.perf_counter() - start)
         return recorded
 
-    def _stop_if_our_doing(self, error: Exception) -> None:
+    def _stop_if_our_doing(self, error: Exception, where: str) -> None:
         """We chose the config, the torch and the eager steps. Their failures must not reach the script's handlers."""
         if not self._is_compiled and self._device.is_out_of_memory(error):
             self._stop(Status.OOM, f"its eager side does not fit in memory: {describe_error(error)}")
         if internals.comes_from_the_compiler(error) and (failure := self._blame(error)):
-            self._stop(*failure)
+            traceback.print_exception(error)
+            self._stop(failure[0], f"{where}: {failure[1]}")
 
     def _wrap_backward(self, backward: Callable[..., Any]) -> Callable[..., Any]:
         def watched(*args: Any, **kwargs: Any) -> Any:
             self._has_run_backward = True
-            if self._is_inside or not self._connection or not self._is_ours:
+            if self._is_inside or not self._connection or not self._is_ours or internals.is_in_backward():
                 return backward(*args, **kwargs)
             before, start = self._recordings(), time.perf_counter()
             try:
                 result = backward(*args, **kwargs)
             except Exception as error:
-                self._stop_if_our_doing(error)
+                self._stop_if_our_doing(error, "backward")
                 raise
             if self._is_compiled and (self._backward_may_compile or self._recordings() != before):
                 self._stall(start)

@@ -101,6 +101,7 @@ class _ScriptMeasurement:
             return
         phases.enter(Phase.TIMING)
         if job.turns_dir:
+            timer.find_period()
             timer.watch_changing_shapes()
             self._add_memory("peak_memory_bytes", compiled=True)
             self._take_turns(Path(job.turns_dir))
@@ -110,7 +111,7 @@ class _ScriptMeasurement:
         phases.enter(Phase.TIMING)
         neighbours = host.Neighbours()
         timer.take_rounds(job.options.least_rounds)
-        timer.check_against_a_plain_stretch()
+        timer.check_against_a_plain_stretch(job.options.least_rounds)
         latency.record_quiet(outcome, "timing", self._neighbours_were_quiet(neighbours))
 
     def _take_turns(self, folder: Path) -> None:

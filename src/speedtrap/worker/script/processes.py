@@ -108,12 +108,10 @@ class ScriptProcesses:
             return CellEnded(Status.CRASH, f"it died of signal {-code} ({signal.strsignal(-code)})")
         with self._log.open("rb") as log:
             log.seek(max(self._log.stat().st_size - (1 << 16), 0))
-            errors = [
-                line for line in _ERROR_LINE.findall(log.read().decode(errors="replace")) if "ChildFailed" not in line
-            ]
-        return CellEnded(
-            Status.EAGER_ERROR, f"it exited with code {code}" + (f": {errors[-1][:400]}" if errors else "")
-        )
+            printed = log.read().decode(errors="replace").strip()
+        errors = [line for line in _ERROR_LINE.findall(printed) if "ChildFailed" not in line]
+        last = (errors or printed.splitlines() or ["it printed nothing"])[-1]
+        return CellEnded(Status.EAGER_ERROR, f"it exited with code {code}: {last[:400]}")
 
     def send(self, order: object) -> None:
         for connection in self.ranks:

@@ -17,7 +17,7 @@ class StepFinder:
 
     def __init__(self, expects_optimizer: Callable[[], bool], ignores_optimizers: bool) -> None:
         self.definition = ""
-        self.optimizers_stepped: set[Hashable] = set()
+        self._round_of_last_step: dict[Hashable, int] = {}
         self._expects_optimizer, self._ignores_optimizers = expects_optimizer, ignores_optimizers
         self._kind = _BY_CALLS
         self._boundary: Hashable = None
@@ -47,18 +47,20 @@ class StepFinder:
         return site == self._boundary
 
     def optimizer_stepped(self, optimizer: Hashable, name: str) -> bool:
-        """Of several, the last to appear is the last of a round, or the rarest."""
+        """Of several, the last to appear, or a rarer one whose steps enclose that one's."""
         if self._kind == _BY_HAND or self._ignores_optimizers or not self._calls:
             return False
-        if optimizer not in self.optimizers_stepped:
-            self.optimizers_stepped.add(optimizer)
-            which = f" (optimizer {count})" if (count := len(self.optimizers_stepped)) > 1 else ""
+        last = self._round_of_last_step.get(optimizer)
+        self._round_of_last_step[optimizer] = self._rounds
+        if last is None or (optimizer != self._boundary and 1 < self._rounds - last <= _LONGEST_ROUND):
+            number = list(self._round_of_last_step).index(optimizer) + 1
+            which = f" (optimizer {number})" if len(self._round_of_last_step) > 1 else ""
             self._kind, self._boundary = _BY_OPTIMIZER, optimizer
             self.definition = f"from one step of {name}{which} to the next"
         # A subclass's step and its base's both report.
         if optimizer != self._boundary or self._calls == self._calls_at_boundary:
             return False
-        self._calls_at_boundary = self._calls
+        self._calls_at_boundary, self._rounds = self._calls, self._rounds + 1
         return True
 
     def marked(self) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
-import collections
 import dataclasses
 import functools
 import itertools
@@ -18,6 +16,7 @@ from speedtrap.core.intervals import FEWEST_SAMPLES, median_interval
 from speedtrap.worker.phases import CellEnded
 from speedtrap.worker.script.messages import Probe, ScriptEnded, StepReport, TakeStep
 from speedtrap.worker.script.processes import ScriptProcesses
+from speedtrap.worker.script.uneven_steps import SizeGroups, Steps, averaged, period_of
 from speedtrap.worker.timing import latency, sampling
 
 # Steps without a compile before timing begins, where shapes stay and where they change.
@@ -25,44 +24,23 @@ _QUIET_STEPS, _QUIET_STEPS_OF_CHANGING_SHAPES = 2, 12
 # Changing shapes are then watched for so many compiled steps, within the budget, for recompiles and the tail.
 _STEPS_TO_WATCH = 100
 _MOST_STEPS_TO_SETTLE = 200
-_MOST_SIZE_GROUPS = 8
 # The first step after a switch finds the caches cold and the heap changed, and a median of three sets it aside.
 _BLOCK_STEPS, _BLOCK_S, _SLOW_STEP_S = 3, 0.1, 0.3
 # Longer than a loader's queue, and the difference from which its figure is taken in place of the rounds'.
-_STRETCH_STEPS, _STRETCH_S, _STRETCH_MATTERS = 64, 4.0, 1.05
+_STRETCH_STEPS, _SHORTEST_STRETCH_S, _STRETCH_S, _STRETCH_MATTERS = 64, 1.0, 4.0, 1.05
+_MEAN_MATTERS = 1.25
 _ATTEMPTS = 3
-
-Steps = Sequence[StepReport]
 
 
 class EndedEarly(Exception):
     """The script came to its own end."""
 
 
-class SizeGroups:
-    """Steps of other shapes take other times, and no two rounds hold the same. So each is set against its like."""
-
-    def __init__(self, steps: Steps) -> None:
-        sizes = sorted(step.size for step in steps)
-        self._starts = sorted(set(sizes))
-        if len(self._starts) > _MOST_SIZE_GROUPS:
-            count = max(min(_MOST_SIZE_GROUPS, len(sizes) // FEWEST_SAMPLES), 1)
-            self._starts = sorted({sizes[len(sizes) * index // count] for index in range(count)})
-        self.counts = collections.Counter(map(self.of, steps))
-
-    def of(self, step: StepReport) -> int:
-        return max(bisect.bisect_right(self._starts, step.size) - 1, 0)
-
-    def medians(self, steps: Steps) -> dict[int, float]:
-        return {group: statistics.median(s.seconds for s in alike) for group, alike in grouped(steps, self.of).items()}
-
-    def mean(self, medians: dict[int, float], among: Any) -> float:
-        """A step's seconds, over the script's own mix of these groups."""
-        return sum(self.counts[group] * medians[group] for group in among) / sum(self.counts[group] for group in among)
-
-    def sample(self, block: Steps, medians: dict[int, float], mean: float) -> float:
-        """What the mean would be, if all steps ran as these did."""
-        return mean * statistics.median(step.seconds / medians.get(self.of(step), step.seconds) for step in block)
+def _later_blocks(stretch: Steps) -> list[Steps]:
+    later = stretch[len(stretch) // 2 :]
+    size = max(len(later) // (2 * FEWEST_SAMPLES), 1)
+    blocks = [later[index : index + size] for index in range(0, len(later), size)]
+    return blocks if len(blocks) >= FEWEST_SAMPLES else []
 
 
 class ScriptTimer:
@@ -75,7 +53,7 @@ class ScriptTimer:
         self.stalls: list[StepReport] = []
         self.steady: dict[bool, list[StepReport]] = {True: [], False: []}
         """By whether they were compiled."""
-        self._quiet_steps = 0
+        self._quiet_steps, self._period = 0, 1
         self._short_rounds: list[tuple[Steps, Steps]] = []
         self._rounds: list[tuple[Steps, Steps]] = []
         """Eager's steps, and then compiled's."""
@@ -148,10 +126,10 @@ class ScriptTimer:
         return not self.steady[True] or statistics.median(step.seconds for step in self.steady[True]) > _SLOW_STEP_S
 
     def _block(self, compiled: bool, is_short: bool) -> list[StepReport]:
-        steps = [self.step(compiled)]
+        steps = [self.step(compiled) for _ in range(self._period)]
         while not is_short and (len(steps) < _BLOCK_STEPS or sum(step.seconds for step in steps) < _BLOCK_S):
-            steps.append(self.step(compiled))
-        return [step for step in steps if not step.stalled_s]
+            steps += [self.step(compiled) for _ in range(self._period)]
+        return averaged([step for step in steps if not step.stalled_s], self._period)
 
     def _round(self, rounds: list[tuple[Steps, Steps]], is_short: bool) -> None:
         eager, compiled = self._block(False, is_short), self._block(True, is_short)
@@ -179,28 +157,35 @@ class ScriptTimer:
                 self._round(self._rounds, is_slow)
             self.settle()
 
-    def _stretch(self, compiled: bool) -> list[Steps]:
-        """The second half of many steps in a row, as blocks. Empty if they are too slow, or compile."""
+    def _stretch(self, compiled: bool) -> Steps:
+        """Many steps in a row. Empty if they are too slow for that, or compile."""
         steps, start = list[StepReport](), time.perf_counter()
-        while time.perf_counter() - start < (_STRETCH_S if len(steps) < _STRETCH_STEPS else sampling.SHORTEST_S * 2):
+        seconds = 0 if self._is_slow else _STRETCH_S
+        while time.perf_counter() - start < (seconds if len(steps) < _STRETCH_STEPS else _SHORTEST_STRETCH_S):
             if (step := self.step(compiled)).stalled_s:
                 return []
             steps.append(step)
-        later = steps[len(steps) // 2 :]
-        size = max(len(later) // (2 * FEWEST_SAMPLES), 1)
-        blocks: list[Steps] = [later[index : index + size] for index in range(0, len(later), size)]
-        return blocks if len(blocks) >= FEWEST_SAMPLES else []
+        return steps
 
-    def check_against_a_plain_stretch(self) -> None:
+    def find_period(self) -> Steps:
+        """Returns the stretch that it took."""
+        steps = self._stretch(compiled=True)
+        self._period = 1 if self.shapes_change else period_of(steps)
+        return steps
+
+    def check_against_a_plain_stretch(self, least_rounds: int) -> None:
         """Eager's steps may help or hinder compiled's: a loader catches up during them, and they rearrange the heap."""
-        if len(self._rounds) >= FEWEST_SAMPLES and not self._is_slow and (alone := self._stretch(compiled=True)):
+        alone = _later_blocks(self.find_period())
+        if self._period > 1:
+            self.take_rounds(least_rounds)
+        elif alone and len(self._rounds) >= FEWEST_SAMPLES:
             in_turns, plain = (
                 self._samples(rounds)[1] for rounds in (self._rounds, list(zip(alone, alone, strict=True)))
             )
             lower, higher = sorted((in_turns, plain), key=statistics.median)
             is_apart = median_interval(lower)[1] < median_interval(higher)[0]
             if is_apart and statistics.median(higher) > _STRETCH_MATTERS * statistics.median(lower):
-                eager = self._stretch(compiled=False) or [block for block, _ in self._rounds]
+                eager = _later_blocks(self._stretch(compiled=False)) or [block for block, _ in self._rounds]
                 self._rounds, self.took_turns = list(zip(itertools.cycle(eager), alone)), False
         self.watch_changing_shapes()
 
@@ -247,8 +232,15 @@ class ScriptTimer:
         else:
             sample = self._sampler()
             latency.record_samples(
-                outcome, "latency_ms", [sample([step]) for step in self.steady[True][-_STEPS_TO_WATCH:]]
+                outcome,
+                "latency_ms",
+                [sample([step]) for step in averaged(self.steady[True], self._period)[-_STEPS_TO_WATCH:]],
             )
+        mean_ms = 1e3 * statistics.fmean(step.seconds for step in self.steady[True])
+        if self._period > 1:
+            outcome.notes.append(f"one step in {self._period} is slow, so its latency is the mean over so many")
+        elif mean_ms > _MEAN_MATTERS * outcome.metrics["latency_ms"] and outcome.evidence.get("quiet_while_timing"):
+            outcome.notes.append(f"a few slow steps, which its latency leaves out, bring the mean to {mean_ms:.3g} ms")
         if not self.took_turns:
             outcome.notes.append("taking turns with eager changed its pace, so each side was timed in one long stretch")
         self._record_spread(outcome)

@@ -69,7 +69,7 @@ class ProgressView(RunObserver):
 
     def cell_finished(self, outcome: Outcome) -> None:
         self._done += 1
-        self._waiting.discard(outcome.cell)
+        self._waiting.discard(outcome.cell if outcome.cell in self._waiting else outcome.cell.unlabelled)
         details = [METRICS["speedup"].format(outcome.metrics["speedup"])] if "speedup" in outcome.metrics else []
         if "total" in outcome.seconds:
             self._past[outcome.cell] = outcome.seconds["total"]

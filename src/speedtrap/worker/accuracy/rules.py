@@ -325,7 +325,7 @@ def nothing_to_compare(values: Values, training: bool, own_check: bool) -> str:
     if training:
         gradients = (value for name, value in values.items() if name.startswith(GRADIENT) and isinstance(value, Tensor))
         if not any((gradient.isfinite() & (gradient != 0)).any() for gradient in gradients):
-            return "eager gives no finite gradient other than zero: the model is dead, or is a function whose module we cannot find"
+            return "eager gives no finite gradient other than zero: the model is dead, or its module was not found"
     # A step that returns nothing is judged by what it changes.
     outputs = [value for name, value in values.items() if name.startswith(OUTPUT)] or values.values()
     return "" if own_check or any(map(has_content, outputs)) else "eager's output holds no finite number to compare"

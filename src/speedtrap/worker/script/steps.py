@@ -60,7 +60,8 @@ class StepFinder:
         # A subclass's step and its base's both report.
         if optimizer != self._boundary or self._calls == self._calls_at_boundary:
             return False
-        self._calls_at_boundary, self._rounds = self._calls, self._rounds + 1
+        self._calls_at_boundary = self._calls
+        self._round_of_last_step[optimizer] = self._rounds = self._rounds + 1
         return True
 
     def marked(self) -> bool:

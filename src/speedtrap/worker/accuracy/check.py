@@ -23,7 +23,7 @@ from speedtrap.worker.compiler import configs
 from speedtrap.worker.compiler.cuda_graphs import counting_cuda_graph
 from speedtrap.worker.phases import CellEnded, Phases, describe_error
 from speedtrap.worker.workload import inputs, randomness
-from speedtrap.worker.workload.observation import Values
+from speedtrap.worker.workload.observation import GRADIENT, Values
 from speedtrap.worker.workload.prepared import Case
 from speedtrap.worker.workload.side import Side
 
@@ -199,7 +199,10 @@ class AccuracyCheck:
         separate = self._separate_pass(batch_size, eagers_random_numbers=False)
         self._settle(separate)
         # That pass ran other code. The timed code must at least be as near to eager as its noise makes plausible.
-        self._require_only_rounding(checker, _largest(checker.noise, variation, separate.noise))
+        # A gradient is a sum over the batch, and eager's error in it grows with that.
+        growth = (self._prepared.batch_size or 1) / batch_size if batch_size else 1
+        noise = {name: error * (growth if name.startswith(GRADIENT) else 1) for name, error in separate.noise.items()}
+        self._require_only_rounding(checker, _largest(checker.noise, variation, noise))
         return separate
 
     @property
@@ -209,12 +212,22 @@ class AccuracyCheck:
         return bool(self.references.variation) or (in_float32 and self._prepared.device.rounds_float32())
 
     def _require_only_rounding(self, checker: Checker, noise: dict[str, float]) -> None:
+        unexplained = []
         for doubt in sorted(checker.doubts, key=lambda doubt: -doubt.agreement.margin):
             agreement, tolerances = doubt.agreement, checker.tolerances(doubt.case)
             if agreement.final or not isinstance(doubt.eager, Tensor):
                 self._wrong(doubt)
             if agreement.relative > tolerances.most_rounding(agreement.name, doubt.eager, noise.get(agreement.name)):
-                self._wrong(doubt)
+                # Eager's own 16-bit gradients can be off by any amount.
+                if agreement.rule != WITHOUT_FLOAT64 or math.isfinite(
+                    tolerances.most_rounding(agreement.name, doubt.eager)
+                ):
+                    self._wrong(doubt)
+                unexplained.append(doubt)
+        if unexplained:
+            raise CellEnded(
+                Status.UNCHECKED, f"{unexplained[0]}. Without float64, either side may be the one that is off"
+            )
 
     def _settle(self, checker: Checker) -> None:
         """Ends the cell if any doubt is left."""

@@ -152,7 +152,8 @@ def wrong_on_a_later_shape():
 
 
 def short():
-    train(torch.compile(network(), backend="eager"), steps=24)
+    """With dropout, which the check must compile again after the script has ended."""
+    train(torch.compile(nn.Sequential(network(), nn.Dropout(0.1))), steps=24)
     Path("saved-by-short").touch()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import dataclasses
 import faulthandler
@@ -42,10 +43,9 @@ from speedtrap.worker.workload import inputs
 _LONGEST_WITHOUT_COMPILING_S = 30
 
 
-def install() -> Callable[[], None]:
-    """Returns what must be called when the script ends."""
+def install() -> None:
     folder = Path(os.environ[messages.FOLDER_VARIABLE])
-    return _Hook(folder, pickle.loads((folder / messages.JOB).read_bytes())).script_ended
+    _Hook(folder, pickle.loads((folder / messages.JOB).read_bytes()))
 
 
 class _Mailbox:
@@ -240,6 +240,8 @@ class _Hook:
             self._is_watching = False
             return False
         self._thread, self._pid = threading.get_ident(), os.getpid()
+        # This late, so that it runs before torch's own handlers take its operators away.
+        atexit.register(self._script_ended)
         faulthandler.register(messages.STACK_SIGNAL, sys.__stderr__ or 2)
         is_ranked = torch.distributed.is_available() and torch.distributed.is_initialized()
         ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or (torch.distributed.get_world_size() if is_ranked else 1))
@@ -307,7 +309,7 @@ class _Hook:
         self._obey(ScriptEnded(self._finish_step(), (status, reason), self._mode))
         os._exit(1)
 
-    def script_ended(self) -> None:
+    def _script_ended(self) -> None:
         if not self._connection or not self._is_watching or self._pid != os.getpid():
             return
         self._is_watching = False

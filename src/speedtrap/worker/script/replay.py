@@ -1,4 +1,4 @@
-"""Checks a script's recorded calls as any workload is checked. The script never runs on after this."""
+"""Checks a script's recorded calls as any workload is checked. Its loop is over by then, and its weights stay."""
 
 from __future__ import annotations
 

@@ -1,16 +1,12 @@
 """Python imports this as each process of a measured command starts. It waits for the compiler to be imported."""
 
-import atexit
 import importlib
 import importlib.machinery
 import os
 import runpy
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-_at_exit: list[Callable[[], None]] = []
 
 
 class _AfterDynamo:
@@ -23,7 +19,7 @@ class _AfterDynamo:
 
             def execute_and_hook(module: Any) -> None:
                 execute(module)
-                _at_exit.append(importlib.import_module("speedtrap.worker.script.hook").install())
+                importlib.import_module("speedtrap.worker.script.hook").install()
 
             spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
         return spec
@@ -35,8 +31,6 @@ def _start() -> None:
     runpy.run_path(str(here.parents[1] / "boot.py"))["load_speedtrap"]()
     Path(os.environ["SPEEDTRAP_SCRIPT_DIR"], "started").touch()
     sys.meta_path.insert(0, _AfterDynamo())
-    # Registered first, so that it runs after the script's own handlers.
-    atexit.register(lambda: [finish() for finish in _at_exit])
     # The environment may have a file of this name itself.
     ours = sys.modules.pop(__name__)
     try:

@@ -13,6 +13,7 @@ from speedtrap.report.model import make_report
 
 LATENCIES = {"bert": 10, "gpt": 20, "vit": 35, "unet": 60, "dlrm": 100, "yolo": 170}
 WITHOUT_BERT = {name: latency for name, latency in LATENCIES.items() if name != "bert"}
+RENAMED = WITHOUT_BERT | {"bert_base": 3}
 
 
 def night(day, latencies=LATENCIES, name="", configs=("default",), **facts):
@@ -39,8 +40,13 @@ TWO, FEW = {"configs": ("default", "trial")}, {"bert": 10, "gpt": 20}
 NOT_PLANNED = {
     "a config of one night": nights_of(range(4)) + night(4, **TWO) + nights_of(range(5, 8)),
     "a config of the first night": night(0, **TWO) + nights_of(range(1, 4)),
-    "a like name": nights_of(range(4)) + nights_of(range(4, 7), WITHOUT_BERT | {"bert_base": 3}),
+    "a like name": nights_of(range(4)) + nights_of(range(4, 7), RENAMED),
     "like figures": nights_of(range(4)) + nights_of(range(4, 7), WITHOUT_BERT | {"encoder": 10.2}),
+    "a name that a branch had first": (
+        nights_of(range(4), branch="main")
+        + night(3, RENAMED, "pr", branch="rename")
+        + nights_of(range(4, 7), RENAMED, branch="main")
+    ),
     "a renamed config": nights_of(range(4), **TWO) + nights_of(range(4, 7), configs=("default", "tried")),
     "a retired machine": nights_of(range(4)) + nights_of(range(4, 7), FEW, machine="H100"),
     "a rerun of one model": nights_of(range(4)) + night(4, {"bert": 10}) + nights_of(range(5, 7)),
@@ -79,6 +85,18 @@ def test_an_outage_shows_in_every_view(cli, case):
     assert (finding.state, finding.serious, sorted(finding.workloads)) == ("confirmed", True, lost)
     assert (report.verdict, report.coverage["missing"]) == ("incomplete", len(lost))
     assert verdicts(store, whole, {})[-1]["text"].startswith("Incomplete")
+
+
+def test_a_model_that_was_back_for_one_night_is_missed_again(cli):
+    rows = nights_of(range(4)) + night(4, WITHOUT_BERT) + night(5) + nights_of([6, 7], WITHOUT_BERT)
+    found = review(imported(cli, rows)).findings
+    assert [(each.state, each.first_run) for each in found] == [("confirmed", "day06"), ("resolved", "day04")]
+
+
+def test_a_whole_run_of_a_branch_does_not_hide_that_days_outage(cli):
+    rows = nights_of(range(4), branch="main") + night(4, FEW, branch="main") + night(4, name="pr", branch="idea")
+    (finding,) = review(imported(cli, rows)).findings
+    assert (finding.first_run, sorted(finding.workloads)) == ("day04", ["dlrm", "unet", "vit", "yolo"])
 
 
 def test_a_model_that_stays_away_was_removed(cli):

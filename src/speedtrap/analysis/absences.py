@@ -43,7 +43,10 @@ class _Imports:
         self._workloads = numbers_of(track.cell.workload for track in history.tracks)
         self._scopes = scope_numbers(history)[1]
         self._machines = numbers_of((track.machine, track.method) for track in history.tracks)
-        self._first_run = history.planned.argmax(axis=1)
+        self._line = set(timeline.main_line(history.runs))
+        # A branch may have a new name before the main line does.
+        in_line = history.planned & np.isin(np.arange(len(history.runs)), list(self._line))
+        self._first_run = np.where(in_line.any(axis=1), in_line.argmax(axis=1), len(history.runs))
         self._of_day = grouped(range(len(history.runs)), lambda index: self._day(index) or index)
 
     def _day(self, index: int) -> str:
@@ -68,7 +71,8 @@ class _Imports:
             words = astuple(self._tracks[track].cell)
             return [(at, *words[:at], *words[at + 1 :]) for at in range(len(words))]
 
-        new = np.flatnonzero(self._first_run == index).tolist() if lost.any() else []
+        is_new = self._history.planned[:, index] & (self._first_run >= index)
+        new = np.flatnonzero(is_new).tolist() if lost.any() else []
         heirs = grouped(((key, track) for track in new for key in but_for_one_word(track)), lambda pair: pair[0])
         taken = set()
         for old in np.flatnonzero(lost).tolist() if new else ():
@@ -82,13 +86,15 @@ class _Imports:
         has = self._history.planned[:, index]
         if 2 * (has & expected).sum() > expected.sum():
             return False
-        of_day = self._history.planned[:, self._of_day[self._day(index) or index]].any(axis=1)
+        # What a branch measured that day does not make up for what the main line lost.
+        runs = [run for run in self._of_day[self._day(index) or index] if run in self._line or index not in self._line]
+        of_day = self._history.planned[:, runs].any(axis=1)
         is_lone = len(set(self._workloads[has])) == 1 and len(set(self._workloads[expected])) > 3
         return bool(2 * (of_day & expected).sum() > expected.sum() or (is_lone and not follows_rerun))
 
     def absent(self) -> Iterator[tuple[Ints, int]]:
         """The tracks that are missing in each run."""
-        runs, line = self._history.runs, set(timeline.main_line(self._history.runs))
+        runs, line = self._history.runs, self._line
         earlier: dict[str, list[_Import]] = {}
         rerun_days: dict[int, str] = {}
         for index in (index for index, run in enumerate(runs) if run.imported):
@@ -97,7 +103,7 @@ class _Imports:
             absences = np.zeros(len(has), np.int8)
             if related:
                 last = related[-1]
-                expected = last.has & related[0].has
+                expected = last.has & (related[0].has | (related[0].absences > 0))
                 if len(related) < 2 or index not in line:
                     # One night does not make a config part of the plan, and a branch may measure what it likes.
                     expected &= np.isin(self._scopes, self._scopes[has])

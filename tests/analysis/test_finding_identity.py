@@ -156,6 +156,38 @@ def test_accepting_covers_no_further_step_on_the_next_night(nights):
     assert [(each.state, each.workloads) for each in nights.open()] == [("confirmed", ["bert"])]
 
 
+def test_accepting_eagers_change_covers_none_of_the_compiled_side(nights):
+    nights.add(20)
+    nights.add(1, {"bert": {"eager_latency_ms": 1.6}})
+    accept(nights.store, nights.open()[0])
+    nights.add(8, {"bert": {"eager_latency_ms": 1.6, "latency_ms": 1.6}})
+    assert [(each.serious, each.title[:9]) for each in nights.open()] == [(True, "Latency +")]
+
+
+@pytest.mark.parametrize(("breaks", "still_open"), [(1, []), (40, ["bert"])])
+def test_accepting_a_first_graph_break_covers_no_more_of_them(nights, breaks, still_open):
+    nights.add(1, {"bert": {"graph_breaks": 0}})
+    nights.add(1, {"bert": {"graph_breaks": 1 / 2}})
+    accept(nights.store, nights.open()[0])
+    nights.add(8, {"bert": {"graph_breaks": breaks / 2}})
+    assert [workload for each in nights.open() for workload in each.workloads] == still_open
+
+
+def test_a_failure_that_a_rerun_confirmed_ends_only_when_its_cell_works(nights):
+    nights.add(3)
+    nights.add(1, {"vit": (Status.CRASH, "a flake")})
+    nights.add(6)
+    last = nights.add(1, {"bert default": (Status.CRASH, "SIGSEGV")})
+    (suspect,) = nights.open()
+    assert suspect.state == "suspected"
+    nights.store.decide(suspect.decision("confirmed", "", last))
+    nights.add(16, cells=[cell for cell in nights.cells if cell.workload != "bert"])
+    assert review(nights.store).finding(suspect.id).state == "confirmed"
+    last = nights.add()
+    ended = review(nights.store).finding(suspect.id)
+    assert (ended.resolved_run, ended.resolution) == (last, "it works again")
+
+
 def test_what_is_left_of_an_accepted_finding_is_accepted(nights):
     nights.add(15)
     nights.add(6, {"default": 5})

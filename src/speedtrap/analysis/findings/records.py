@@ -15,10 +15,11 @@ import numpy as np
 from speedtrap.analysis.findings.finding import CELLS_NAMED
 from speedtrap.analysis.findings.grouping import Calendar, kind_of
 from speedtrap.analysis.findings.metric_regressions import EDITED, RECOVERED, edited_at
+from speedtrap.analysis.findings.status_regressions import WORKS_AGAIN
 from speedtrap.analysis.regressions import Regression, in_thresholds, size_between
-from speedtrap.core.cell import Cell, Status
+from speedtrap.core.cell import STATUSES, Cell, Status
 from speedtrap.core.groups import grouped
-from speedtrap.core.metrics import ASPECTS, STATUS, describe
+from speedtrap.core.metrics import ASPECTS, OTHER, STATUS, describe
 from speedtrap.store import decision as kinds
 from speedtrap.store.decision import Decision, KnownChange
 from speedtrap.store.history import History
@@ -32,6 +33,13 @@ _GROWTH, _LEAST_GROWTH = 0.3, 0.5
 
 def _is_within(change: Regression, accepted: float) -> bool:
     return change.thresholds <= accepted + max(_LEAST_GROWTH, _GROWTH * accepted)
+
+
+def _is_graver(change: Regression, known: KnownChange) -> bool:
+    """Where sizes cannot tell: a wrong answer is graver than an error, and a count that left zero has no ratio."""
+    if change.aspect is STATUS:
+        return change.after == Status.WRONG != known.after
+    return known.before == 0 and float(change.after) > (1 + _GROWTH) * float(known.after)
 
 
 def _accepted_size(record: Decision, change: Regression, known: KnownChange | None) -> float:
@@ -62,6 +70,8 @@ class Records:
         self.once_in: dict[int, list[str]] = {}
         """By regression: every finding that it was known under, suspects too."""
         self._verdicts: dict[tuple[Cell, str], list[tuple[Decision, Regression, float]]] = {}
+        self._graver: set[tuple[int, str]] = set()
+        """Each regression that is graver than a decision knew, with that decision's time."""
         self._by_cell = grouped(self.regressions if records else (), lambda change: change.cell)
         for record in records:
             for change, known in self._matches(record) if record.changes else self._matches_by_cell(record):
@@ -86,9 +96,9 @@ class Records:
             self.owner[id(change)] = record.finding
         if record.kind in (kinds.ACCEPTED, kinds.REOPENED):
             size = _accepted_size(record, change, known)
-            # A wrong answer is graver than the error that was accepted.
-            if not (known and change.after == Status.WRONG != known.after):
-                self._verdicts.setdefault((change.cell, change.aspect.name), []).append((record, change, size))
+            self._verdicts.setdefault((change.cell, change.aspect.name), []).append((record, change, size))
+            if known and _is_graver(change, known):
+                self._graver.add((id(change), record.time))
         was_rerun = change.aspect.name == record.aspect and change.cell in record.cells
         if not change.confirmed and ((known and known.confirmed) or (was_rerun and record.kind == kinds.CONFIRMED)):
             change.confirmed, change.resolved_run, change.resolution = True, "", ""
@@ -145,18 +155,22 @@ class Records:
         aspects = ASPECTS[1 if record.details.get("trait") == "scattered" else rank :] if rank else (STATUS,)
         for cell in record.cells if record.run in self._order else ():
             of_cell = [change for change in self._by_cell.get(cell, ()) if change.aspect in aspects]
+            # That a result was lacking says nothing of a failure that came after it.
+            if str(record.details.get("title")).startswith("No result"):
+                of_cell = [change for change in of_cell if change.after == Status.MISSING]
             for alike in grouped(of_cell, lambda change: (change.machine, change.metric)).values():
                 if change := self._nearest(alike, str(record.details.get("base_run")), record.run, record):
                     yield change, None
 
     def _revived(self, known: KnownChange) -> Regression | None:
         """One that detection no longer finds stands for as long as its series is nearer its new level than its old."""
-        history, before, after = self._history, known.before, known.after
-        if isinstance(before, str) or isinstance(after, str) or known.base_run not in self._order:
-            return None
-        first = self._order[known.first_run]
+        history, before, after, first = self._history, known.before, known.after, self._order[known.first_run]
         track = self._calendar.track(known.cell, known.machine, known.first_run)
-        if track is None or (row := history.row(track, known.metric)) < 0:
+        if track is None or known.base_run not in self._order:
+            return None
+        if isinstance(before, str) or isinstance(after, str):
+            return self._revived_failure(known, track)
+        if (row := history.row(track, known.metric)) < 0:
             return None
         runs = np.flatnonzero(np.isfinite(history.values[row]))
         runs = runs[history.version(track, runs) == history.version(track, first)]
@@ -179,6 +193,32 @@ class Records:
             change.resolved_run, change.resolution = history.runs[edited].name, EDITED
         return change
 
+    def _revived_failure(self, known: KnownChange, track: int) -> Regression | None:
+        """One that a rerun confirmed, though the nights alone would take it for a flake. It stands until it works."""
+        history, first = self._history, self._order[known.first_run]
+        runs = first + np.flatnonzero(history.planned[track, first:])
+        statuses = [STATUSES[code] for code in history.statuses[track, runs]]
+        if kind_of(known.metric, known.after) != "status" or statuses[0] != known.after:
+            return None
+        ends = Status(known.before), statuses[0]
+        change = Regression(known.cell, known.machine, "status", *ends, known.base_run, known.first_run, True)
+        change.reason = history.reasons.get((track, known.first_run), "")
+        healed = {Status.PASS} if known.after == Status.WRONG else {Status.PASS, ends[0]}
+        if (end := next((run for run, now in zip(runs, statuses, strict=True) if now in healed), None)) is not None:
+            change.resolved_run, change.resolution = history.runs[end].name, WORKS_AGAIN
+        return change
+
+    def _is_told_by(self, change: Regression, other: Regression, record: Decision) -> bool:
+        """Whether it is only another metric's view of a change that was decided on."""
+        first = self._order[change.first_run]
+        if other.machine != change.machine or abs(self._order[other.first_run] - first) > _NEAR_RUNS:
+            return False
+        if describe(change.metric).own_figure == other.metric or describe(other.metric).own_figure == change.metric:
+            return True
+        # Imported metrics may have nothing in common, and eager's figures say nothing of the compiler's.
+        is_related = change.aspect is not OTHER and not other.metric.startswith("eager_")
+        return is_related and first <= self._order.get(record.latest_run, first)
+
     def verdict(self, change: Regression) -> Decision | None:
         """The last acceptance or reopening of its cell and aspect, if that was of this change and of no less."""
         verdicts = self._verdicts.get((change.cell, change.aspect.name), ())
@@ -188,14 +228,14 @@ class Records:
         beside = [
             (record, other, size)
             for record, other, size in verdicts
-            if (other.machine == change.machine and record.time not in of_metric)
-            and abs(self._order[other.first_run] - self._order[change.first_run]) <= _NEAR_RUNS
+            if record.time not in of_metric and self._is_told_by(change, other, record)
         ]
         if not (own := of_series or beside):
             return None
         last = own[-1][0]
         # A cell's size is that of its largest change, since one metric's estimate may lag behind another's.
-        return last if _is_within(change, max(size for record, _, size in verdicts if record is last)) else None
+        accepted = max(size for record, other, size in verdicts if record is last and other.machine == change.machine)
+        return last if _is_within(change, accepted) and (id(change), last.time) not in self._graver else None
 
     def extend_to(self, members: Sequence[Regression]) -> None:
         """A decision that names only its worst cells was also about those that began with them, and are no worse."""

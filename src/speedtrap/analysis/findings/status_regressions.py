@@ -16,6 +16,7 @@ from speedtrap.analysis.regressions import Regression, together
 from speedtrap.core.cell import STATUSES, Status
 from speedtrap.store.history import Floats, History, Ints, Mask
 
+WORKS_AGAIN = "it works again"
 _FLAKE_RUNS = 2
 _SUSPECT_RUNS = 5
 _KNOWN_FLAKY_CHANCE = 0.2
@@ -115,7 +116,7 @@ def _failures(history: History, points: _Points) -> Iterator[Regression]:
     awaits_pass = is_import & points.follow(passes, passes) & points.follow(~passes, ~unchecked)
     telling = ~(unchecked & (is_wrong | awaits_pass))
     points, worked, is_wrong = points[telling], (passes | unchecked)[telling], is_wrong[telling]
-    yield from _Streaks(history, points, ~worked).regressions("it works again")
+    yield from _Streaks(history, points, ~worked).regressions(WORKS_AGAIN)
     # A wrong answer is graver than the error that came before it, which may have been accepted.
     streaks = _Streaks(history, points, is_wrong)
     yield from streaks.regressions("it passes again", ~worked[streaks.at - 1])

@@ -54,7 +54,8 @@ def main() -> None:
         metrics = outcome["metrics"]
         print(
             f"{outcome['status']}; step {metrics['latency_ms']:.3g} ms,",
-            f"{metrics['latency_ms'] / 1e3 / step_s:.3f} of its own clock; compile {metrics['compile_s']:.3g} s, {metrics['compile_s'] / compile_s:.3f};",
+            f"{metrics['latency_ms'] / 1e3 / step_s:.3f} of its own clock;",
+            f"compile {metrics['compile_s']:.3g} s, {metrics['compile_s'] / compile_s:.3f};",
             f"answered in {seconds:.0f} s, where twice its start and compile plus 30 s is {2 * ready_s + 30:.0f} s",
         )
 

@@ -123,6 +123,7 @@ def test_inductors_cpu_kernel_is_named_and_a_spent_budget_is_inconclusive(cli, g
     kernels = {kernel["name"]: kernel for kernel in cell["kernels"]}
     assert kernels["cpp_fused_tanh"]["new_ms"] > kernels["cpp_fused_tanh"]["base_ms"] == 0
     assert kernels["aten::tanh"]["base_ms"] > kernels["aten::tanh"]["new_ms"] == 0
+    assert (cell["base"]["code_hash"], len(cell["new"]["code_hash"])) == (None, 16)
 
 
 def test_sides_that_do_not_fit_in_memory_together_are_not_called_broken(cli):

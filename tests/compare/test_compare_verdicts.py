@@ -12,13 +12,14 @@ import pytest
 from repositories import linear, snapshot
 
 from speedtrap.cli.measure import bisect
-from speedtrap.compare import differences, paired_timing, rounds
+from speedtrap.compare import differences, json_output, paired_timing, rounds
 from speedtrap.compare.bisect_advice import bisect_command
 from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample
 from speedtrap.compare.sequential import CompareVerdict, SequentialTest, critical_t
 from speedtrap.compare.sides import PreparedSide, SharedOptions, SideSpec, prepare_sides
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.config import Config
+from speedtrap.core.diagnostics import Diagnostics, Place, Recompile
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Turn
 from speedtrap.envs.interpreter import Interpreter
@@ -165,6 +166,41 @@ def test_a_new_graph_break_fails_and_heads_the_comparison(before, after, failed)
     assert (
         "Regressed: net. 1 new graph break in net." in click.unstyle(to_plain(compare_view.document(comparison)))
     ) == failed
+
+
+def test_a_new_recompile_fails_and_is_placed_but_its_guard_is_not_posted():
+    again = Recompile(Place("net.py", 7, "forward"), "prompt == 'private'", 2)
+    base = reading(metrics={"recompiles": 0}, diagnostics=Diagnostics(), code_hash="a")
+    new = reading(metrics={"recompiles": 2}, diagnostics=Diagnostics(recompiles=[again]), code_hash="a")
+    comparison = comparison_of(*[{"base": base, "new": new}] * 3)
+    text = to_plain(compare_view.document(comparison))
+    assert comparison.failed
+    for shown in ("2 new recompiles in net.", "at net.py:7 in forward", "The generated code is unchanged."):
+        assert shown in text
+    assert "private" not in text
+    assert json_output.record(comparison)["cells"][0]["new_recompiles"] == [again]
+
+
+def test_a_slower_compile_names_its_phase():
+    base, new = (
+        reading(metrics={"compile_s": 4 + dynamo}, diagnostics=Diagnostics(phases_s={"Inductor": 4, "Dynamo": dynamo}))
+        for dynamo in (1, 9)
+    )
+    text = to_plain(compare_view.document(comparison_of(*[{"base": base, "new": new}] * 3)))
+    assert "In the compile, Dynamo went from 1.00 s to 9.00 s." in text
+
+
+@pytest.mark.parametrize(("loaded", "listed"), [(["PIL"], {"pillow", "mkl"}), ([], {"pillow", "mkl", "flask"})])
+def test_only_packages_that_were_loaded_are_listed_and_unlike_builds_are_flagged(loaded, listed):
+    sample = reading(diagnostics=Diagnostics(modules=loaded))
+    comparison = comparison_of({"base": sample, "new": sample})
+    for version, side in enumerate(comparison.sides.values()):
+        side.environment.packages = dict.fromkeys(("pillow", "flask", "mkl"), str(version))
+        side.modules_by_package = {"pillow": ["PIL"], "flask": ["flask"]}
+    assert {change.name for change in differences.packages(comparison)} == listed
+    assert "build of torch" not in to_plain(compare_view.document(comparison))
+    comparison.sides["new"].environment.toolchain = {"cuda": "13.0"}
+    assert "a CPU build of torch and the new side a CUDA build" in to_plain(compare_view.document(comparison))
 
 
 def partly_compiled(latency):

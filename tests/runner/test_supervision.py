@@ -74,6 +74,7 @@ def test_status_and_reason(faults, name):
 def test_a_deadline_ends_daemons_too_and_the_log_says_where_it_hung(faults, module_cli):
     assert is_gone(int((module_cli.folder / "daemon.pid").read_text()))
     assert "faults.py" in module_cli("show", "latest", "Hangs", "--log").stdout
+    assert "It hung at faults.py:34 in forward (" in module_cli("explain", "latest", "Hangs").stdout
 
 
 def test_junk_cannot_command_the_terminal(faults, module_cli):

@@ -22,6 +22,19 @@ def as_it_is():
 def branches():
     return speedtrap.Workload(lambda x: x.sin() if x.abs().sum() > 0 else x.cos(), torch.ones(1000))
 
+def loop(x):
+    for _ in range(2):
+        x = twice(x)
+        torch._dynamo.graph_break()
+    return x
+
+def twice(x):
+    return 2 * x
+
+@speedtrap.workload
+def breaks_in_a_loop():
+    return speedtrap.Workload(loop, torch.ones(1000))
+
 @speedtrap.workload
 def counters_moved():
     real = internals._module
@@ -43,7 +56,11 @@ def outcomes(module_cli):
 
 def test_every_metric_is_read_from_this_torch(outcomes):
     outcome = outcomes["as_it_is"]
-    assert outcome["not_measured"] == {}
+    assert outcome["not_measured"] == outcome["diagnostics"]["not_measured"] == {}
+    assert outcome["diagnostics"]["phases_s"]["Dynamo"] > 0
+    assert {"aten::sin", "aten::cos"} == set(outcome["diagnostics"]["kernels_ms"])
+    [found] = outcome["diagnostics"]["graph_breaks"]
+    assert found["place"] == {"file": "moves.py", "line": 7, "function": "model"}
     assert (outcome["evidence"]["graphs"], outcome["evidence"]["captured_calls"]) == (2, 2)
     assert outcome["metrics"]["graph_breaks"] == 1
     assert 12_000 <= outcome["metrics"]["eager_peak_memory_bytes"] < 13_000
@@ -51,6 +68,19 @@ def test_every_metric_is_read_from_this_torch(outcomes):
 
 def test_a_branch_on_data_is_a_graph_break(outcomes):
     assert outcomes["branches"]["graph_break_reasons"] == {"Data-dependent branching": 1}
+    [found] = outcomes["branches"]["diagnostics"]["graph_breaks"]
+    assert (found["place"]["line"], found["reason"].partition(":")[0]) == (17, "Data-dependent branching")
+
+
+def test_a_break_that_leaves_a_function_to_eager_is_placed_though_dynamo_does_not_count_it(outcomes, module_cli):
+    if module_cli("show", "latest").stdout.count("torch 2.5."):
+        pytest.skip("this torch does not mark the error for which it skips a function")
+    [found] = outcomes["breaks_in_a_loop"]["diagnostics"]["graph_breaks"]
+    assert (found["place"]["function"], found["skips_function"]) == ("loop", True)
+
+
+def test_what_cannot_be_recorded_reads_not_measured(outcomes, module_cli):
+    assert "compile phases not measured: torch" in module_cli("explain", "latest", "counters_moved").stdout
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,12 @@ def test_warm_compile_and_explain(cli):
     assert json.loads((folder / "compiled.trace.json").read_text())["traceEvents"]
     assert any("cpp_fused" in path.read_text() for path in (folder / "code").glob("*.py"))
 
+    assert outcome["diagnostics"]["cache_misses"] == {}
+    assert any(name.startswith("cpp_fused") for name in json.loads((folder / "kernels.json").read_text()))
+    [trace] = folder.glob("tlparse/*.log")
+    assert '{"dynamo_start": ' in trace.read_text()
+    assert f"tlparse {trace}" in cli("explain", "one", "gpt").stdout
+
     shown = cli("show", "one", "gpt").stdout
     command = next(line for line in shown.splitlines() if line.startswith("reproduce:"))
     [again] = cli.planned(*command.partition("speedtrap run")[2].split())

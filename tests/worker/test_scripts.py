@@ -67,6 +67,9 @@ def test_a_script_has_every_metric(scripts):
     evidence = scripts["endless"]["evidence"]
     assert evidence["compiled_graphs_in_eager"] == 0
     assert evidence["outside_compiled"] > 0.5
+    found = scripts["endless"]["diagnostics"]
+    assert ("Dynamo" in found["phases_s"], found["not_measured"]) == (True, {})
+    assert found["kernels_ms"] and found["eager_kernels_ms"]
     assert scripts["rounds"]["cell"]["dtype"] == "amp"
 
 
@@ -98,6 +101,8 @@ def test_changing_shapes(scripts, module_cli):
     assert 0 < evidence["recompile_s"] < metrics["compile_s"]
     assert evidence["latency_ms at 2x8"] < metrics["latency_ms"] < evidence["p95_latency_ms"]
     assert "1 recompile stalled it" in module_cli("show", "latest", "changing_shapes").stdout
+    [recompile] = scripts["changing_shapes"]["diagnostics"]["recompiles"]
+    assert "size mismatch" in recompile["guard"]
 
 
 def test_ranks_are_one_cell_without_the_wrappers_graph_breaks(scripts):

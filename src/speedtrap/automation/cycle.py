@@ -203,7 +203,7 @@ class Cycle:
     def _review(self, name: str) -> Review:
         """The runs up to this one, but every decision: another plan's run may have started while this one lasted."""
         whole = review(self.store)
-        return Review(whole.as_of(name).everything, whole.decisions)
+        return Review(whole.as_of(name).everything, whole.decisions, whole.read_outcomes)
 
     def _publish(self, name: str) -> RunReport | None:
         report = None

@@ -11,7 +11,7 @@ from speedtrap import __version__
 from speedtrap.cli.automate import cycle, init, workflows
 from speedtrap.cli.data import export, import_, store
 from speedtrap.cli.measure import bisect, compare, doctor, harness, list_, run
-from speedtrap.cli.read import check, dashboard, findings, report, show
+from speedtrap.cli.read import check, dashboard, explain, findings, report, show
 from speedtrap.core.errors import UserError
 
 
@@ -51,6 +51,6 @@ def main(store: str | None) -> None:
     """
 
 
-_MEASURE, _READ = (run, compare, list_, doctor, harness), (show, report, findings, check, dashboard)
+_MEASURE, _READ = (run, compare, list_, doctor, harness), (show, explain, report, findings, check, dashboard)
 for _module in (*_MEASURE, *_READ, bisect, import_, export, store, init, workflows, cycle):
     main.add_command(_module.command)

@@ -6,17 +6,18 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from speedtrap.core.errors import UserError
+from speedtrap.core.errors import UserError, require_known
 
 if TYPE_CHECKING:
     from speedtrap.store import Store
 
+_T = TypeVar("_T")
 _Command = TypeVar("_Command", bound=Callable[..., object])
 _USUAL_STORE = Path(".speedtrap")
 
@@ -110,3 +111,10 @@ posting_options = together(
     click.option("--job-summary", is_flag=True, help="Add it to the summary of this GitHub Actions job."),
     click.option("--dry-run", is_flag=True, help="Show what would be sent; send and write nothing."),
 )
+
+
+def only(items: Sequence[_T], kind: str, wanted: str | None, name_of: Callable[[_T], str]) -> list[_T]:
+    """Those with the name that is wanted, if one is."""
+    if wanted:
+        require_known(kind, [wanted], set(map(name_of, items)))
+    return [item for item in items if not wanted or name_of(item) == wanted]

@@ -6,7 +6,7 @@ import math
 import os
 import shlex
 
-from speedtrap.compare.results import SIDES, CellResult, LiveComparison
+from speedtrap.compare.results import COUNTS, SIDES, CellResult, LiveComparison
 from speedtrap.compare.sides import PreparedSide, SharedOptions
 from speedtrap.core.cell import UNKNOWN
 from speedtrap.core.scripts import SCRIPTS_SUITE
@@ -53,8 +53,8 @@ def bisect_command(comparison: LiveComparison, shared: SharedOptions) -> str:
 def _percent_worse(result: CellResult) -> float:
     """In the metric that decided it. Infinite for a failure, and for a count that leaves zero."""
     base, metric = result.match.outcome("base"), result.overall.metric
-    if metric == "graph_breaks" and base and base.metrics[metric]:
-        return 100 * result.match.added_graph_breaks / base.metrics[metric]
+    if metric in COUNTS and base and base.metrics[metric]:
+        return 100 * result.match.added(metric) / base.metrics[metric]
     return next((100 * (figure.estimate.ratio - 1) for figure in result.metrics if figure.metric == metric), math.inf)
 
 

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from speedtrap.compare.results import SIDES, CellPairs, LiveComparison
+from speedtrap.analysis.explanation import changes as explained
+from speedtrap.analysis.explanation.causes import recorded
+from speedtrap.analysis.explanation.generated_code import CodeChange, code_change
+from speedtrap.compare.results import SIDES, CellPairs, CellResult, LiveComparison
+from speedtrap.compare.sequential import CompareVerdict
 from speedtrap.core.cell import Status
+from speedtrap.core.diagnostics import GraphBreak, Recompile
 from speedtrap.core.environment import EnvironmentChange, changes_between, diff
 
 _SETTINGS = ("threads", "inductor_options", "compile_arguments", "step")
@@ -17,9 +22,49 @@ def _in_compiler(*sides: Mapping[str, object]) -> list[EnvironmentChange]:
     return sorted(changes, key=lambda change: not change.is_on_both_sides)
 
 
+def _unused_packages(comparison: LiveComparison) -> set[str]:
+    """Those that no cell loaded on either side. There are none if a cell cannot say, as when an import failed."""
+    samples = [sample for match in comparison.matches for side in SIDES for sample in match.samples(side)]
+    loaded = [recorded(sample.outcome).modules for sample in samples if sample.outcome.status is not Status.SKIPPED]
+    if not loaded or not all(loaded):
+        return set()
+    used = {module for modules in loaded for module in modules}
+    provided = [entry for side in comparison.sides.values() for entry in side.modules_by_package.items()]
+    return {name for name, _ in provided} - {name for name, modules in provided if used.intersection(modules)}
+
+
 def packages(comparison: LiveComparison) -> list[EnvironmentChange]:
+    unused = _unused_packages(comparison)
     changes = diff(comparison.sides["base"].environment, comparison.sides["new"].environment)
+    changes = [change for change in changes if change.kind != "package" or change.name not in unused]
     return sorted(changes, key=lambda one: (not one.is_on_both_sides, not one.name.startswith(("torch", "triton"))))
+
+
+def generated_code(match: CellPairs) -> CodeChange | None:
+    """None also where a side's own processes generated different code, as autotuning makes them."""
+    hashes = [{sample.outcome.code_hash for sample in match.samples(side) if not sample.failed} for side in SIDES]
+    base, new = map(match.outcome, SIDES)
+    return code_change(base, new) if base and new and all(len(own) == 1 for own in hashes) else None
+
+
+def compile_phase(result: CellResult) -> str:
+    """The phase behind a change in compile time, by the pair of processes whose change is the median."""
+    figure = next((figure for figure in result.metrics if figure.metric == "compile_s"), None)
+    if not figure or figure.estimate.verdict not in (CompareVerdict.WORSE, CompareVerdict.BETTER):
+        return ""
+    cold = [pair for pair in result.match.pairs if "compile_s" in pair.ratios]
+    samples = sorted(cold, key=lambda pair: pair.ratios["compile_s"])[len(cold) // 2].samples
+    return explained.phase_behind(samples["base"].outcome, samples["new"].outcome, figure.estimate.ratio > 1)
+
+
+def new_graph_breaks(match: CellPairs) -> list[GraphBreak]:
+    base, new = map(match.outcome, SIDES)
+    return explained.new_graph_breaks(base, new) if base and new and match.comparable else []
+
+
+def new_recompiles(match: CellPairs) -> list[Recompile]:
+    base, new = map(match.outcome, SIDES)
+    return explained.new_recompiles(base, new) if base and new and match.comparable else []
 
 
 def compiler_defaults(comparison: LiveComparison) -> list[EnvironmentChange]:

@@ -35,6 +35,8 @@ def _cell_side(match: CellPairs, side: str) -> dict[str, Any] | None:
         "status": outcome.status.value,
         "reason": outcome.reason,
         "graph_breaks": outcome.metrics.get("graph_breaks"),
+        "recompiles": outcome.metrics.get("recompiles"),
+        "code_hash": outcome.code_hash or None,
         "log": next((failure.log for failure in match.failures(side)), None),
     }
 
@@ -56,6 +58,10 @@ def _cell(result: CellResult) -> dict[str, Any]:
         },
         "kernels": [kernel._asdict() for kernel in match.kernels()[:_MOST_KERNELS]],
         "graph_breaks": _changes(differences.graph_breaks(match)),
+        "new_graph_breaks": differences.new_graph_breaks(match),
+        "new_recompiles": differences.new_recompiles(match),
+        "generated_code": differences.generated_code(match),
+        "compile_phase": differences.compile_phase(result) or None,
         "notes": differences.notes(match),
     }
 

@@ -48,6 +48,7 @@ def _start(side: PreparedSide, session: Session) -> Rerunner:
         raise UserError(f"on the side {side.spec.label}: {error}") from None
     side.environment = session.description.environment
     side.compiler_defaults = workers.attempt(jobs.ListDefaults()) or {}
+    side.modules_by_package = workers.attempt(jobs.ListModules()) or {}
     return Rerunner(plan, side.python, workers)
 
 

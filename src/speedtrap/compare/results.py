@@ -10,11 +10,13 @@ from typing import NamedTuple
 from speedtrap.compare.sequential import CompareVerdict, Estimate, SequentialTest
 from speedtrap.compare.sides import PreparedSide
 from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status
+from speedtrap.core.diagnostics import OUTSIDE_KERNELS
 from speedtrap.core.jobs import Phase, Turn
 from speedtrap.core.text import plural
 
 SIDES = ("base", "new")
-OUTSIDE_KERNELS = "(outside named kernels)"
+COUNTS = {"graph_breaks": "graph break", "recompiles": "recompile"}
+"""The metrics that may not rise at all, and what each counts."""
 # One failure may be the machine's.
 _FAILURES_THAT_COUNT = 2
 
@@ -109,12 +111,11 @@ class CellPairs:
         failed = [side for side, sample in latest.items() if sample.failed]
         return any(len(self.failures(side)) < _FAILURES_THAT_COUNT for side in failed)
 
-    @property
-    def added_graph_breaks(self) -> int:
+    def added(self, count: str) -> int:
         """A count has no noise, so one process of each side decides it."""
         # Where Dynamo gave up on a part of the model, that part's breaks were never counted.
         whole = [outcome for outcome in map(self.outcome, SIDES) if outcome and outcome.status.worked]
-        counts = [outcome.metrics["graph_breaks"] for outcome in whole if "graph_breaks" in outcome.metrics]
+        counts = [outcome.metrics[count] for outcome in whole if count in outcome.metrics]
         return int(counts[1] - counts[0]) if len(counts) == len(SIDES) else 0
 
     def ratios(self) -> dict[str, list[float]]:
@@ -206,10 +207,9 @@ def _cell_verdict(match: CellPairs, metric_results: Sequence[MetricResult]) -> C
         verdicts.append(CellVerdict(CompareVerdict.INCONCLUSIVE, "its results could be checked on the base only"))
     elif base.status.failed and not both_partly_compiled:
         verdicts.append(CellVerdict(CompareVerdict.BETTER, f"it passes now; the base has {_told(base)}"))
-    if (added := match.added_graph_breaks) > 0:
-        verdicts.append(
-            CellVerdict(CompareVerdict.WORSE, f"it has {plural(added, 'new graph break')}", True, "graph_breaks")
-        )
+    for count, noun in COUNTS.items():
+        if (added := match.added(count)) > 0:
+            verdicts.append(CellVerdict(CompareVerdict.WORSE, f"it has {plural(added, f'new {noun}')}", True, count))
     nothing = CellVerdict(CompareVerdict.SAME, "both sides run it, and there are no figures to compare")
     return min(verdicts, key=lambda one: one.verdict.rank, default=nothing)
 

@@ -85,7 +85,8 @@ class PreparedSide:
     """What the workloads import and the user has not installed."""
     environment: Environment = field(default_factory=Environment)
     compiler_defaults: dict[str, str] = field(default_factory=dict)
-    """Both are known once torch has started."""
+    modules_by_package: dict[str, list[str]] = field(default_factory=dict)
+    """All three are known once torch has started."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
+from speedtrap.core.diagnostics import Diagnostics
 from speedtrap.core.metrics import describe
 
 MODES = ("inference", "training")
@@ -149,6 +150,9 @@ class Outcome:
     """The log's path, relative to the run's folder."""
     rows: list[Row] = field(default_factory=list)
     """What it was imported from."""
+    code_hash: str = ""
+    """Of the code that Inductor generated for the steady state."""
+    diagnostics: Diagnostics | None = None
 
     @property
     def disturbed_metrics(self) -> list[str]:

@@ -150,6 +150,20 @@ def diff(
     return [change for change in changes if both_are_whole or change.is_on_both_sides]
 
 
+def unlike_builds(before: Environment, after: Environment) -> str:
+    """A warning if torch was built for different accelerators, as by two package indexes."""
+
+    def build(environment: Environment) -> str:
+        return next((name for key, name in (("cuda", "CUDA"), ("hip", "ROCm")) if key in environment.toolchain), "CPU")
+
+    if not (before.packages and after.packages) or build(before) == build(after):
+        return ""
+    return (
+        f"The base has a {build(before)} build of torch and the new side a {build(after)} build. "
+        "They link other libraries, so their speed can differ even on the CPU."
+    )
+
+
 def _listed_in(variable: str) -> list[str] | None:
     """Drivers stop at the first entry that is empty or negative."""
     if variable not in os.environ:

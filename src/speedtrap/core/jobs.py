@@ -67,6 +67,11 @@ class ListDefaults:
 
 
 @dataclass(frozen=True)
+class ListModules:
+    """Answered by the top-level modules of each installed package."""
+
+
+@dataclass(frozen=True)
 class CheckSetup:
     """Call these `module:function` names. Answered by True."""
 
@@ -98,6 +103,8 @@ class Measure:
     """If given, time the compiled side alone, by the orders that come through the pipes in this folder."""
 
 
+TRACE = "tlparse"
+"""In a job's temporary folder, and then in its `explain_dir`: the folder of torch's structured trace."""
 ORDERS, REPLIES = "orders", "replies"
 
 
@@ -178,7 +185,7 @@ class Refusal:
     message: str
 
 
-Job = Describe | Prepare | Discover | ListBackends | ListDefaults | CheckSetup | Measure | BisectCompiler
+Job = Describe | Prepare | Discover | ListBackends | ListDefaults | ListModules | CheckSetup | Measure | BisectCompiler
 
 
 @dataclass(frozen=True)

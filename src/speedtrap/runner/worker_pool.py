@@ -16,7 +16,7 @@ from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Phase, Progress
 from speedtrap.core.run import Plan
-from speedtrap.core.secrets import scrubbed_outcome
+from speedtrap.core.secrets import scrubbed_outcome, without_secrets
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.runner import logs
 from speedtrap.runner.process import JobEnding, JobLimits, WorkerProcess
@@ -162,6 +162,7 @@ class WorkerPool:
                 outcome = warm
             if plan.options.explain:
                 _copy_generated_code(Path(job.cache_dir), Path(job.explain_dir, "code"))
+                _copy_trace(Path(job.temporary_dir, jobs.TRACE), Path(job.explain_dir, jobs.TRACE))
             if not outcome.ran:
                 # The speed of a wrong answer is not a result.
                 outcome.samples, outcome.intervals = {}, {}
@@ -195,3 +196,10 @@ def _copy_generated_code(cache: Path, folder: Path) -> None:
         if source.suffix in _GENERATED_CODE:
             folder.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, folder / source.name)
+
+
+def _copy_trace(written: Path, folder: Path) -> None:
+    """It quotes variables of the environment, and values of the workload's."""
+    for trace in written.glob("*.log"):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / trace.name).write_text(without_secrets(trace.read_text("utf-8", "replace")), "utf-8")

@@ -14,7 +14,7 @@ import re
 import secrets
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
@@ -163,6 +163,11 @@ class Files:
         path, runs = self.folder(name) / outcome.log, self.folder(name).parent.resolve()
         return path if path.is_file() and path.resolve().is_relative_to(runs / name) else None
 
+    def explain_folder(self, name: str, outcome: Outcome) -> Path | None:
+        """Where a run with --explain kept the cell's traces and generated code."""
+        path = self.folder(name) / "explain" / PurePosixPath(outcome.log).stem
+        return path if outcome.log and path.is_dir() else None
+
     def exists(self) -> bool:
         return (self.path / MARKER).exists() or (self.path / "runs").is_dir()
 
@@ -289,6 +294,26 @@ class Files:
             publish(self.folder(name) / f"import-{file_id}.json", content)
         return True
 
+    def _reported(
+        self, name: str, planned: Collection[Cell], only_these: bool = False
+    ) -> tuple[dict[Cell, Outcome], list[str]]:
+        reported: dict[Cell, Outcome] = {}
+        damage: list[str] = []
+        for journal in sorted(self.folder(name).glob("journal-*.jsonl")):
+            outcomes, problems = read_journal(journal, {cell.workload for cell in planned} if only_these else None)
+            damage += problems
+            for outcome in outcomes:
+                cell = outcome.cell if outcome.cell in planned else outcome.cell.unlabelled
+                # A line that says `missing` only gives the reason, until the cell is measured.
+                if reported.setdefault(cell, outcome).status is Status.MISSING:
+                    reported[cell] = outcome
+        return reported, damage
+
+    def outcomes_of(self, name: str, cells: Collection[Cell]) -> dict[Cell, Outcome]:
+        """Those of these cells that a measured run reported. Much quicker than reading all of it."""
+        reported, _ = self._reported(name, cells, only_these=True)
+        return {cell: reported[cell] for cell in cells if cell in reported}
+
     def read_files(self, name: str) -> Run:
         """A run with one outcome for each planned cell; a cell that never reported is `missing`."""
         self.check_version()
@@ -301,16 +326,8 @@ class Files:
         if not (folder / PLAN).exists():
             raise DamagedRun(f"{folder} has journals but no {PLAN}. Copy that in, or move the folder out of the store.")
         run = decode_plan(folder / PLAN, (folder / PLAN).read_bytes())
-        reported: dict[Cell, Outcome] = {}
-        planned, damage = set(run.plan.cells), list[str]()
-        for journal in sorted(folder.glob("journal-*.jsonl")):
-            outcomes, problems = read_journal(journal)
-            damage += problems
-            for outcome in outcomes:
-                cell = outcome.cell if outcome.cell in planned else outcome.cell.unlabelled
-                # A line that says `missing` only gives the reason, until the cell is measured.
-                if reported.setdefault(cell, outcome).status is Status.MISSING:
-                    reported[cell] = outcome
+        planned = set(run.plan.cells)
+        reported, damage = self._reported(name, planned)
         reason = f"never reported, or lost: {damage[0]}" if damage else "planned, but never reported"
         shard_of = {} if damage else dict(zip(run.plan.cells, run.plan.shards, strict=False))
 

@@ -7,6 +7,8 @@ import dataclasses
 import io
 import math
 import os
+import re
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
@@ -16,6 +18,7 @@ from speedtrap.core.errors import UserError
 from speedtrap.core.secrets import scrubbed_outcome, scrubber
 
 _DECODER = msgspec.json.Decoder(Outcome)
+_WORKLOAD = re.compile(rb'"workload":("[^"\\]*")')
 
 
 class Journal:
@@ -50,11 +53,14 @@ def _finite(outcome: Outcome) -> Outcome:
     )
 
 
-def read_journal(path: Path) -> tuple[list[Outcome], list[str]]:
+def read_journal(path: Path, workloads: Collection[str] | None = None) -> tuple[list[Outcome], list[str]]:
     """Its outcomes, and where it is damaged. An unfinished last line is no damage: its writer is at work or killed."""
     outcomes, damage, scrub = [], [], scrubber()
+    wanted = None if workloads is None else set(map(msgspec.json.encode, workloads))
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
+            if wanted is not None and (named := _WORKLOAD.search(line)) and named[1] not in wanted:
+                continue
             try:
                 outcome, text = _DECODER.decode(line), line.decode()
                 # Its writer may not have known a secret for one. Walking through every outcome would be slow.

@@ -83,15 +83,41 @@ def describe(device_name: str | None, index: int) -> Description:
     return Description(environment, device.name, count, device.fork_safe and sys.platform == "linux")
 
 
-def compiler_defaults() -> dict[str, str]:
-    """The plain settings. Paths and functions differ between any two environments, and texts may hold anything."""
-    try:
-        settings = internals.compiler_defaults()
-    except NotImplementedError:
-        return {}
+def _plain(settings: dict[str, object]) -> dict[str, str]:
+    """Paths and functions differ between any two environments, and texts may hold anything."""
     return {
         name: repr(value)
         for name, value in settings.items()
         if isinstance(value, bool | int | float | None)
         or (isinstance(value, str) and re.fullmatch(r"[\w+-]{0,30}", value) and not is_secret(name, value))
     }
+
+
+def compiler_defaults() -> dict[str, str]:
+    try:
+        return _plain(internals.compiler_defaults())
+    except NotImplementedError:
+        return {}
+
+
+def changed_settings() -> dict[str, str]:
+    """A custom pass or other function goes by its name."""
+    changed = internals.changed_settings()
+    functions = {name: getattr(f, "__name__", type(f).__name__) for name, f in changed.items() if callable(f)}
+    return _plain(changed) | functions
+
+
+def loaded_modules() -> list[str]:
+    """Also a package that was never imported, and whose shared library is in use."""
+    maps = Path("/proc/self/maps")
+    libraries = re.findall(r"-packages/([\w.]+)/", maps.read_text(errors="replace")) if maps.exists() else []
+    return sorted({name.partition(".")[0] for name in (*list(sys.modules), *libraries)})
+
+
+def modules_by_package() -> dict[str, list[str]]:
+    """Top-level ones. A package of libraries or programs alone is absent."""
+    found: dict[str, list[str]] = {}
+    for module, packages in metadata.packages_distributions().items():
+        for package in packages if module.isidentifier() else ():
+            found.setdefault(str(package).lower(), []).append(module)
+    return found

@@ -13,11 +13,13 @@ import operator
 import os
 import re
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ParamSpec, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
 
@@ -27,6 +29,7 @@ from speedtrap.worker.stepping import where_steps_run
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_BRANCH_ON_DATA = "Data-dependent branching"
 
 
 def _may_move(function: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -74,11 +77,11 @@ def counts() -> Counts:
     counters = _counters()
     breaks: collections.Counter[str] = collections.Counter()
     for message, count in (+counters["graph_break"]).items():
-        breaks[_break_reason(message)] += count
+        breaks[break_reason(message)] += count
     # Dynamo's counter leaves out the commonest break of all.
     for cause in _module("_dynamo.utils").graph_break_reasons:
         if cause.reason.startswith("generic_jump"):
-            breaks["Data-dependent branching"] += 1
+            breaks[_BRANCH_ON_DATA] += 1
     return Counts(
         graphs=counters["stats"]["unique_graphs"],
         captured_calls=counters["stats"]["calls_captured"],
@@ -115,10 +118,10 @@ def has_folded_convolutions() -> bool:
 
 def reasons_for_skipping() -> list[str]:
     """Why Dynamo left whole functions to eager."""
-    return [_break_reason(message) for message in _counters()["unimplemented"]]
+    return [break_reason(message) for message in _counters()["unimplemented"]]
 
 
-def _break_reason(message: str) -> str:
+def break_reason(message: str) -> str:
     """The cause and its explanation, without the hints, links and addresses that differ between runs."""
     explanation = re.search(r"Explanation: (.+)", message)
     reason = message.strip().partition("\n")[0] + (f": {explanation[1]}" if explanation else "")
@@ -159,6 +162,119 @@ class RecompileLimit:
             short = (re.sub(r"\(/[^()]*/", "(", line).partition(" # ")[0].strip() for line in lines)
             self.message = ", ".join(short)[:400]
         warn(text, *arguments, **options)
+
+
+@_may_move
+def watch_graph_breaks() -> list[dict[str, Any]]:
+    """Grows by the attributes of each error that Dynamo may break a graph for. The error itself would hold tensors."""
+    kind, seen = _module("_dynamo.exc").Unsupported, []
+
+    def create(subclass: Any, *arguments: object, **_: object) -> Any:
+        error = BaseException.__new__(subclass, *arguments)
+        seen.append(vars(error))
+        return error
+
+    kind.__new__ = staticmethod(create)
+    return seen
+
+
+class RawBreak(NamedTuple):
+    message: str
+    stack: list[traceback.FrameSummary]
+    skips_function: bool
+
+
+def graph_breaks_among(errors: list[dict[str, Any]]) -> list[RawBreak]:
+    """Dynamo recovers from the others unseen. Only newer releases mark the errors for which they skip a function."""
+    return [
+        RawBreak(error["msg"], list(error["real_stack"]), bool(error.get("skip_frame")))
+        for error in errors
+        if error.get("real_stack")
+        and error.get("category") != "of_ddp"
+        and (error.get("logged") or error.get("category") == "graph_break")
+    ]
+
+
+@_may_move
+def branches_on_data() -> list[RawBreak]:
+    """Older releases raise no error for them."""
+    causes = _module("_dynamo.utils").graph_break_reasons
+    jumps = (cause for cause in causes if cause.reason.startswith("generic_jump"))
+    return [RawBreak(_BRANCH_ON_DATA, jump.user_stack, False) for jump in jumps]
+
+
+@_may_move
+def watch_recompiles() -> list[tuple[traceback.FrameSummary, str]]:
+    """Grows by each recompiled function, with the guard that failed for the code that it ran last."""
+    frames, seen = _module("_dynamo.convert_frame"), []
+    name = "get_and_maybe_log_recompilation_reason"
+    name += "" if hasattr(frames, name) else "s"
+    explain = getattr(frames, name)
+
+    def watched(entries: Any, frame: Any, *arguments: Any, **options: Any) -> Any:
+        code, reasons = frame.f_code, explain(entries, frame, *arguments, **options)
+        function = traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name, lookup_line=False)
+        seen.append((function, str(reasons[0]) if reasons else ""))
+        return reasons
+
+    setattr(frames, name, watched)
+    return seen
+
+
+class CompileEvent(NamedTuple):
+    kind: str
+    """`start`, `end` or `instant`."""
+    name: str
+    seconds: float
+    thread: int
+    bypass_reason: str
+
+
+@_may_move
+def watch_compile_events() -> Callable[[], list[CompileEvent]]:
+    """The events of the compiler's own timeline, which it makes whether or not a trace is kept."""
+    logger = _module("_dynamo.utils").ChromiumEventLogger
+    seen: list[tuple[str, str, float, int, str]] = []
+
+    def watch(kind: str, method: str) -> None:
+        log = getattr(logger, method)
+
+        # It calls no Python of ours, which Dynamo would try to compile.
+        def watched(self: Any, event_name: str, *arguments: Any, **options: Any) -> Any:
+            facts = options.get("metadata") or (arguments[1] if len(arguments) > 1 else None)
+            reason = facts.get("cache_bypass_reason") if isinstance(facts, dict) else ""
+            seen.append((kind, event_name, time.perf_counter(), threading.get_ident(), str(reason or "")))
+            return log(self, event_name, *arguments, **options)
+
+        setattr(logger, method, never_compiled(watched))
+
+    for kind, method in (("start", "log_event_start"), ("end", "log_event_end"), ("instant", "log_instant_event")):
+        watch(kind, method)
+    return lambda: list(map(CompileEvent._make, seen))
+
+
+@_may_move
+def generated_modules() -> list[Any]:
+    """All that Inductor has loaded in this process. Asking does not import it."""
+    if not (codecache := sys.modules.get("torch._inductor.codecache")):
+        return []
+    cache = codecache.PyCodeCache
+    return list(dict.fromkeys(cache.modules if hasattr(cache, "modules") else cache.cache.values()))
+
+
+def graph_source(module: Any) -> str:
+    """Empty for a module that is one kernel, or a candidate in autotuning."""
+    source = Path(module.__file__).read_text("utf-8") if hasattr(module, "call") else ""
+    return source if "# AOT ID: ['" in source else ""
+
+
+@_may_move
+def keep_structured_trace(folder: Path) -> None:
+    """As TORCH_TRACE does, which torch has read already."""
+    logs = _module("_logging._internal")
+    handler = logs.LazyTraceHandler(str(folder))
+    handler.setFormatter(logs.TorchLogsFormatter(trace=True))
+    logs.trace_log.addHandler(handler)
 
 
 @dataclass(frozen=True)
@@ -392,8 +508,8 @@ def compile_ahead_of_time(program: Any) -> Callable[..., Any]:
     return loaded
 
 
-def _profiled_events(step: Callable[[], object]) -> list[Any]:
-    with where_steps_run(torch.autograd.profiler.profile(profile_memory=True, use_kineto=True)) as profile:
+def _profiled_events(step: Callable[[], object], **options: Any) -> list[Any]:
+    with where_steps_run(torch.autograd.profiler.profile(use_kineto=True, **options)) as profile:
         step()
     return list(_raw_events(profile))
 
@@ -406,7 +522,7 @@ def _raw_events(profile: Any) -> Any:
 
 def peak_cpu_allocation(step: Callable[[], object]) -> int:
     """The most that torch's CPU allocator held during the step, beyond what it held before."""
-    return _peak_of(_profiled_events(step))
+    return _peak_of(_profiled_events(step, profile_memory=True))
 
 
 @_may_move
@@ -416,29 +532,60 @@ def _peak_of(events: list[Any]) -> int:
     return int(max(itertools.accumulate((event.nbytes() for event in on_cpu), initial=0)))
 
 
-def compiled_regions_run(step: Callable[[], object]) -> int:
-    return sum(event.name().startswith("Torch-Compiled Region") for event in _profiled_events(step))
+class ProfiledEvent(NamedTuple):
+    name: str
+    on_cpu: bool
+    thread: int
+    start_ns: int
+    duration_ns: int
+
+
+def profile(step: Callable[[], object], device_type: str) -> list[ProfiledEvent]:
+    """Much quicker than the profiler's public list, which builds a tree."""
+    return _as_profiled(_profiled_events(step, use_device=device_type if device_type in ("cuda", "xpu") else None))
+
+
+def events_of(public_profile: Any) -> list[ProfiledEvent]:
+    return _as_profiled(_raw_events(public_profile.profiler))
+
+
+@_may_move
+def _as_profiled(events: list[Any]) -> list[ProfiledEvent]:
+    cpu = _module("autograd").DeviceType.CPU
+    return [
+        ProfiledEvent(event.name(), on_cpu, event.start_thread_id(), event.start_ns(), event.duration_ns())
+        for event in events
+        # A device's timeline repeats the named regions around its kernels.
+        if (on_cpu := event.device_type() == cpu) or not getattr(event, "is_user_annotation", bool)()
+    ]
 
 
 @contextlib.contextmanager
 def naming_cpu_kernels() -> Iterator[None]:
-    """Shows Inductor's C++ kernels to the profiler. Its own option for that would compile other code."""
+    """Shows Inductor's C++ kernels and custom operators to the profiler. Inductor's option would compile other code."""
+    # The public one takes longer than a small kernel does.
+    region = getattr(torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function)
 
     def named(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            with torch.profiler.record_function(name):
+            with region(name):
                 return kernel(*arguments)
 
         return call
 
     with contextlib.ExitStack() as undo:
-        with contextlib.suppress(AttributeError, ImportError):
-            cache = _module("_inductor.codecache").PyCodeCache
-            for module in set(cache.modules if hasattr(cache, "modules") else cache.cache.values()):
+        with contextlib.suppress(NotImplementedError):
+            for module in generated_modules():
                 for name, kernel in list(vars(module).items()):
                     if name.startswith("cpp_") and callable(kernel):
                         undo.callback(setattr, module, name, kernel)
                         setattr(module, name, named(name, kernel))
+        # Newer releases call a custom operator by a shortcut that the profiler does not see.
+        with contextlib.suppress(AttributeError, ImportError):
+            for definition in list(_module("_library.custom_ops").OPDEFS.values()):
+                if (overload := definition._opoverload)._is_pyobj_dispatcher_enabled():
+                    undo.callback(overload._enable_pyobj_dispatch, True)
+                    overload._enable_pyobj_dispatch(False)
         yield
 
 
@@ -451,6 +598,22 @@ def compiler_defaults() -> dict[str, Any]:
         for name in config._config:
             settings[f"{part}.{name}"] = config.__getattr__(name)
     return settings
+
+
+@_may_move
+def changed_settings() -> dict[str, Any]:
+    """Those of `compiler_defaults` that the process has set to something else."""
+    changed: dict[str, Any] = {}
+    for part in ("dynamo", "functorch", "inductor"):
+        if config := sys.modules.get(f"torch._{part}.config"):
+            defaults = vars(config).get("_default") or {
+                name: entry.default
+                for name, entry in config._config.items()
+                if not (getattr(entry, "alias", None) or getattr(entry, "deprecated", False))
+            }
+            values = {name: config.__getattr__(name) for name in defaults}
+            changed |= {f"{part}.{name}": value for name, value in values.items() if value != defaults[name]}
+    return changed
 
 
 def bisector_pass_names() -> dict[int, str]:

@@ -17,7 +17,7 @@ from speedtrap.worker import devices, environment, host, internals
 from speedtrap.worker.accuracy.check import AccuracyCheck
 from speedtrap.worker.accuracy.checker import Checker
 from speedtrap.worker.accuracy.references import References, consecutive_calls
-from speedtrap.worker.compiler import configs, toolchain
+from speedtrap.worker.compiler import configs, diagnostics, toolchain
 from speedtrap.worker.compiler.cuda_graphs import counting_cuda_graph
 from speedtrap.worker.compiler.evidence import Evidence, require_eager
 from speedtrap.worker.phases import CellEnded, Phases, describe_error
@@ -118,6 +118,9 @@ class _Measurement:
         self._record_what_is_checked(check)
 
         compiled, unsteady = self._settle([*references.cases, *references.calls], check.compiles_itself, checker)
+        self.phases.enter(Phase.EXPLAIN)
+        evidence.recorder.record_compile()
+        self.phases.enter(Phase.CHECK)
         if self.config.method == "compile":
             evidence.record_graphs()
         else:
@@ -196,6 +199,7 @@ class _Measurement:
             [*cases, *consecutive_calls(cases, [first])], "own_compiles" in outcome.evidence, None
         )
         outcome.metrics["warm_compile_s"] = latency.beyond_steady(unsteady, [outcome.metrics["latency_ms"] / 1e3])
+        self.evidence.recorder.record_caches()
         if self.evidence.counts:
             outcome.evidence["warm_cache_hits"] = self.evidence.counts.cache_hits
 
@@ -215,6 +219,7 @@ class _Measurement:
         self.phases.enter(Phase.COMPILE)
         # Operators such as `torch.cond` use Dynamo in eager, and that says nothing of this config.
         internals.reset_compiler()
+        self.evidence.recorder.begin_compile(self.job)
         prepared.restore(cases[0])
         # Or packed weights would land on pages that eager has used, and seem to hold them.
         allocator.release_freed_memory()
@@ -260,6 +265,7 @@ class _Measurement:
                 seconds = latency.measure_latency(
                     outcome, self.eager, compiled, changes_inputs, self.activity, job.options.least_rounds
                 )
+                self._profile_kernels(compiled)
         outcome.metrics["compile_s"] = latency.beyond_steady(unsteady, seconds)
         latency.record_stall(outcome, self.recompiling, statistics.fmean(seconds))
         self.phases.enter(Phase.MEMORY)
@@ -273,6 +279,14 @@ class _Measurement:
         self.phases.enter(Phase.TIMING)
         if not job.turns_dir:
             latency.add_rates(outcome, self.prepared, seconds, job.worker_dir)
+
+    def _profile_kernels(self, compiled: Side) -> None:
+        """Straight after the timing, and so with the same heap and warm caches."""
+        self.phases.enter(Phase.EXPLAIN)
+        with diagnostics.unless_unavailable(self.outcome, "kernels"):
+            profile, sets = profiles.fastest_profile(compiled.every_step(), self.device), self.prepared.timed_inputs
+            kernels_s = {name: seconds / len(sets) for name, seconds in profile.kernels_s.items()}
+            self.evidence.recorder.record_kernels(kernels_s)
 
     def _try_another_batch_size(self, compiled: Side, check: AccuracyCheck) -> CellEnded | None:
         """Returns how the cell must end if that cannot run on the code already compiled."""

@@ -124,6 +124,10 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
         from speedtrap.worker.environment import compiler_defaults
 
         answer(compiler_defaults())
+    elif isinstance(job, jobs.ListModules):
+        from speedtrap.worker.environment import modules_by_package
+
+        answer(modules_by_package())
     elif isinstance(job, jobs.BisectCompiler):
         from speedtrap.worker.compiler.bisector import find_fault
         from speedtrap.worker.measure import measure

@@ -11,6 +11,7 @@ from speedtrap.analysis import absences, timeline, two_runs
 from speedtrap.analysis.detect.change_points import Detection
 from speedtrap.analysis.findings import metric_regressions
 from speedtrap.analysis.findings.assembly import make_findings
+from speedtrap.analysis.findings.code_notes import ReadOutcomes, code_notes
 from speedtrap.analysis.findings.finding import Finding
 from speedtrap.analysis.findings.status_regressions import status_regressions
 from speedtrap.analysis.findings.suspects import without_idle_suspects
@@ -25,6 +26,8 @@ class Review:
     everything: History
     """With branch and manual runs."""
     decisions: Sequence[Decision]
+    read_outcomes: ReadOutcomes | None = None
+    """For what only the runs' own files hold."""
 
     @functools.cached_property
     def history(self) -> History:
@@ -53,7 +56,11 @@ class Review:
             told = {(change.cell, change.metric) for change in from_pin}
             found = [change for change in found if not (change.is_drift and (change.cell, change.metric) in told)]
             found += from_pin
-        return make_findings(history, self.limits, without_idle_suspects(history, found), self.decisions)
+        findings, past = make_findings(history, self.limits, without_idle_suspects(history, found), self.decisions)
+        if self.read_outcomes:
+            for finding in (finding for finding in findings if finding.is_open):
+                finding.notes += code_notes(finding, self.read_outcomes)
+        return findings, past
 
     @property
     def findings(self) -> list[Finding]:
@@ -80,12 +87,12 @@ class Review:
         count = names.index(run) + 1
         later = set(names[count:])
         known = [decision for decision in self.decisions if later.isdisjoint((decision.run, decision.latest_run))]
-        return self if count == len(names) else Review(self.everything.only(range(count)), known)
+        return self if count == len(names) else Review(self.everything.only(range(count)), known, self.read_outcomes)
 
 
 def review(store: Store, as_of: str | None = None) -> Review:
     decisions = sorted([*store.listings(), *store.decisions()], key=lambda decision: decision.time)
-    whole = Review(absences.with_absences(store.history()), decisions)
+    whole = Review(absences.with_absences(store.history()), decisions, store.outcomes_of)
     return whole.as_of(store.resolve(as_of)) if as_of else whole
 
 

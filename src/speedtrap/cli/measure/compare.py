@@ -74,7 +74,7 @@ def command(
       git:REVISION             a revision of your project
       config:NAME              a config or Dynamo backend
 
-    Exits 1 on a regression, such as a wrong result, a slowdown or a new graph break.
+    Exits 1 on a regression, such as a wrong result, a slowdown or a new graph break or recompile.
 
     \b
     Examples:

@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     "--memory-cap", "memory_cap_gb", type=float, metavar="GB", help="For each cell.  [default: 90% of what is free]"
 )
 @click.option("--warm-compile", is_flag=True, help="Also time a compile on the filled cache.")
-@click.option("--explain", is_flag=True, help="Also keep profiler traces and the generated code.")
+@click.option("--explain", is_flag=True, help="Also keep traces, for the profiler and tlparse, and all generated code.")
 @click.option(
     "--time-limit", "time_limit_minutes", type=float, metavar="MINUTES", help="Stop in time, and keep what is done."
 )

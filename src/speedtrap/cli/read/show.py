@@ -1,13 +1,12 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
 from speedtrap.cli import completion
-from speedtrap.cli.options import existing_store, format_option, store_option
+from speedtrap.cli.options import existing_store, format_option, only, store_option
 from speedtrap.core.errors import UserError, require_known, unknown
 from speedtrap.core.text import printable
 
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from speedtrap.core.run import Run
     from speedtrap.store import Store
 
-_T = TypeVar("_T")
 _EVERY_RUN = "all"
 _RECENT_RUNS = 10
 
@@ -53,8 +51,8 @@ def command(
         run_name, workload = _EVERY_RUN, run_name
     if run_name and (is_run or run_name != _EVERY_RUN):
         run = store.read(run_name)
-        run.outcomes = _only(run.outcomes, "workload", workload, lambda outcome: outcome.cell.workload)
-        run.outcomes = _only(run.outcomes, "config", config, lambda outcome: outcome.cell.config)
+        run.outcomes = only(run.outcomes, "workload", workload, lambda outcome: outcome.cell.workload)
+        run.outcomes = only(run.outcomes, "config", config, lambda outcome: outcome.cell.config)
         run.plan.cells = [outcome.cell for outcome in run.outcomes]
         if log:
             _show_logs(store, run)
@@ -79,21 +77,14 @@ def _list_runs(store: Store, output_format: str) -> None:
         click.echo(f"No runs in {store.path}. Start one with `speedtrap run`, or bring some with `speedtrap import`.")
 
 
-def _only(items: Sequence[_T], kind: str, wanted: str | None, name_of: Callable[[_T], str]) -> list[_T]:
-    """Those with the name that is wanted, if one is."""
-    if wanted:
-        require_known(kind, [wanted], set(map(name_of, items)))
-    return [item for item in items if not wanted or name_of(item) == wanted]
-
-
 def _show_history(store: Store, workload: str, config: str | None, metric: str | None, output_format: str) -> None:
     from speedtrap.cli.printing import print_document
     from speedtrap.report.views.history_view import history_blocks
 
     if not (found := list(store.series(workload))):
         raise unknown("workload", workload, store.workloads())
-    found = _only(found, "config", config, lambda series: series.cell.config)
-    found = _only(found, "metric", None if metric == "all" else metric, lambda series: series.metric)
+    found = only(found, "config", config, lambda series: series.cell.config)
+    found = only(found, "metric", None if metric == "all" else metric, lambda series: series.metric)
     rows = [vars(series) | {"runs": [run.name for run in series.runs]} for series in found]
     print_document(output_format, rows, lambda: list(history_blocks(found, None, every_metric=bool(metric))))
 

@@ -43,6 +43,7 @@ def records(run: Run) -> Iterator[dict[str, Any]]:
     for outcome in run.outcomes:
         always = planned_record(run.name, outcome.cell) | {"status": outcome.status.value, "metrics": outcome.metrics}
         version = {"workload_hash": outcome.workload_hash, "batch_size": outcome.batch_size}
+        version["code_hash"] = outcome.code_hash
         yield always | {name: value for name, value in {"reason": outcome.reason, **of_run, **version}.items() if value}
 
 

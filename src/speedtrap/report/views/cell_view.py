@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from speedtrap.core.cell import Outcome
 from speedtrap.core.metrics import describe, in_usual_order
@@ -38,10 +37,10 @@ def cell_blocks(store: Store, run: Run, outcome: Outcome) -> Iterator[doc.Block]
         ("seconds", ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in outcome.seconds.items())),
     ]
     yield doc.facts(rows)
-    log, explained = store.log_path(run.name, outcome), store.folder(run.name) / "explain" / Path(outcome.log).stem
+    log, explained = store.log_path(run.name, outcome), store.explain_folder(run.name, outcome)
     places = {
         "reproduce": reproduce_command(run, outcome.cell),
-        "traces and generated code": explained if outcome.log and explained.is_dir() else "",
+        "traces and generated code": explained,
         "log": log,
     }
     yield doc.Bullets([f"{label}: {place}" for label, place in places.items() if place], "")

@@ -6,17 +6,17 @@ import collections
 from collections.abc import Iterator, Sequence
 
 from speedtrap.compare import differences
-from speedtrap.compare.results import SIDES, CellPairs, CellResult, LiveComparison, MetricResult
+from speedtrap.compare.results import COUNTS, SIDES, CellPairs, CellResult, LiveComparison, MetricResult
 from speedtrap.compare.sequential import FALSE_ALARM_RATE, FEWEST_PAIRS, CompareVerdict
 from speedtrap.compare.sides import PreparedSide
-from speedtrap.core.environment import EnvironmentChange
+from speedtrap.core.environment import EnvironmentChange, unlike_builds
 from speedtrap.core.metrics import describe
 from speedtrap.core.text import duration, format_ratio, listed, plural
 from speedtrap.envs.checkouts import short
 from speedtrap.report.render import document as doc
 from speedtrap.report.views.run_view import label, varying_fields
 
-_MOST_KERNELS = 5
+_MOST_KERNELS = _MOST_PLACES = 5
 # Of the change in a step's time; smaller parts are the profiler's noise.
 _KERNEL_SHARE_SHOWN = 0.05
 _MOST_DIFFERENCES = 25
@@ -50,12 +50,16 @@ def _side(side: PreparedSide) -> str:
     return f"{side.spec.label} (torch {side.environment.torch_version}{commit})"
 
 
+def _new_counts(results: Sequence[CellResult], fields: list[str]) -> Iterator[str]:
+    for count, noun in COUNTS.items():
+        if added := {result.match.cell: more for result in results if (more := result.match.added(count)) > 0}:
+            yield f" {plural(sum(added.values()), f'new {noun}')} in {listed([label(cell, fields) for cell in added])}."
+
+
 def _headline(comparison: LiveComparison, results: Sequence[CellResult]) -> doc.Line:
     """Counts of cells that could not be compared are never left out, since no regression is no news of them."""
     fields = _fields(comparison)
     regressed = [label(result.match.cell, fields) for result in results if result.overall.regression]
-    with_new_breaks = [label(result.match.cell, fields) for result in results if result.match.added_graph_breaks > 0]
-    new_breaks = sum(max(result.match.added_graph_breaks, 0) for result in results)
     missing = sum(not result.match.comparable for result in results)
     counts = collections.Counter(figure.estimate.verdict for result in results for figure in result.metrics)
     if regressed:
@@ -69,7 +73,7 @@ def _headline(comparison: LiveComparison, results: Sequence[CellResult]) -> doc.
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in CompareVerdict if counts[verdict])
     return [
         answer,
-        f" {plural(new_breaks, 'new graph break')} in {listed(with_new_breaks)}." if new_breaks else "",
+        *_new_counts(results, fields),
         f" Of {plural(counts.total(), 'figure')}: {tally}." if counts else "",
         f" {missing} of {plural(len(results), 'cell')} did not run on both sides." if missing else "",
     ]
@@ -85,10 +89,11 @@ def _row(name: str, figure: MetricResult) -> list[doc.Span]:
 def _rows(name: str, result: CellResult) -> list[list[doc.Span]]:
     rows = [_row(name, figure) for figure in result.metrics]
     outcomes, pairs = list(map(result.match.outcome, SIDES)), str(len(result.match.pairs))
-    if added := result.match.added_graph_breaks:
-        counts = [f"{outcome.metrics['graph_breaks']:.0f}" for outcome in outcomes if outcome]
-        verdict = _verdict(CompareVerdict.WORSE if added > 0 else CompareVerdict.BETTER)
-        rows.insert(0, [name, "graph breaks", verdict, *counts, f"{added:+}", "", pairs])
+    for count in reversed(COUNTS):
+        if added := result.match.added(count):
+            counts = [f"{outcome.metrics[count]:.0f}" for outcome in outcomes if outcome]
+            verdict = _verdict(CompareVerdict.WORSE if added > 0 else CompareVerdict.BETTER)
+            rows.insert(0, [name, describe(count).label, verdict, *counts, f"{added:+}", "", pairs])
     if result.overall.metric == "status":
         statuses = [outcome.status.value if outcome else "none" for outcome in outcomes]
         rows.insert(0, [name, "status", _verdict(result.overall.verdict), *statuses, "", "", pairs])
@@ -113,10 +118,25 @@ def _kernel_table(result: CellResult) -> Iterator[doc.Block]:
                 yield doc.Table(["kernel", *SIDES, "change"], rows, numbers_from=1)
 
 
+def _causes(result: CellResult) -> Iterator[str]:
+    """This may be posted, so it has no guard, which quotes the user's values, and no line of code."""
+    match = result.match
+    yield from (f"A new graph break at {one.place}." for one in differences.new_graph_breaks(match)[:_MOST_PLACES])
+    for again in differences.new_recompiles(match)[:_MOST_PLACES]:
+        yield f"{plural(again.count, 'new recompile')} at {again.place}; --format json has the guard that failed."
+    code = differences.generated_code(match)
+    if code and (not code.is_same or result.overall.verdict is not CompareVerdict.SAME):
+        yield str(code)
+    if phase := differences.compile_phase(result):
+        yield f"In the compile, {phase}."
+
+
 def _explanation(result: CellResult) -> Iterator[doc.Block]:
     match = result.match
     if result.overall.reason:
         yield doc.Paragraph(result.overall.reason)
+    if causes := list(_causes(result)):
+        yield doc.Bullets(causes)
     yield from _kernel_table(result)
     if breaks := differences.graph_breaks(match):
         yield _difference_table("graph break", breaks, absent="0")
@@ -156,10 +176,11 @@ def document(comparison: LiveComparison) -> list[doc.Block]:
     results, fields = comparison.results(), _fields(comparison)
     base, new = (comparison.sides[side] for side in SIDES)
     rows = [row for result in results for row in _rows(label(result.match.cell, fields), result)]
+    builds = unlike_builds(base.environment, new.environment)
     blocks: list[doc.Block] = [
         doc.Heading(f"{new.spec.label} against {base.spec.label}"),
         doc.Paragraph(_headline(comparison, results)),
-        doc.Bullets([f"base: {_side(base)}", f"new: {_side(new)}", *base.notes, *new.notes]),
+        doc.Bullets([f"base: {_side(base)}", f"new: {_side(new)}", *base.notes, *new.notes, *filter(None, [builds])]),
         doc.Table(["workload", "metric", "verdict", *SIDES, "change", "95% interval", "pairs"], rows, numbers_from=3),
         doc.Paragraph(_method(comparison, results)),
     ]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.worker import internals
+from speedtrap.worker.compiler import diagnostics
+from speedtrap.worker.devices import Device, Step
 from speedtrap.worker.phases import CellEnded
+from speedtrap.worker.timing import profiles
 from speedtrap.worker.workload.observation import Observation
 from speedtrap.worker.workload.own_compiles import OwnCompiles
 from speedtrap.worker.workload.prepared import Case
@@ -15,10 +16,11 @@ from speedtrap.worker.workload.side import Side
 _OF_EAGER = ("speedup", "eager_latency_ms", "eager_peak_memory_bytes")
 
 
-def compiled_graphs_run(step: Callable[[], object], compiles: OwnCompiles) -> int:
-    """By the profiler, which sees them whichever way they came to be there."""
+def profile_eager(step: Step, device: Device, compiles: OwnCompiles) -> profiles.StepProfile:
+    """The profiler sees compiled graphs whichever way they came to be there. Those of torch's operators are eager's."""
     captures = compiles.operator_captures
-    return max(internals.compiled_regions_run(step) - compiles.operator_captures + captures, 0)
+    profile = profiles.profile_step(step, device)
+    return profile._replace(compiled_regions=max(profile.compiled_regions - compiles.operator_captures + captures, 0))
 
 
 def require_eager(outcome: Outcome, compiled_graphs_in_eager: int) -> None:
@@ -34,6 +36,7 @@ class Evidence:
     def __init__(self, outcome: Outcome) -> None:
         self._outcome = outcome
         self._recompile_limit = internals.RecompileLimit()
+        self.recorder = diagnostics.Recorder(outcome)
         self._last_read = internals.Counts()
         self.has_recompiled = False
         """In the step that was counted last."""
@@ -49,9 +52,11 @@ class Evidence:
 
     def observe(self, side: Side, case: Case) -> Observation:
         self._last_read = self._read() or self._last_read
+        self.recorder.begin_step()
         return side.observe(case, before_update=self.count_step)
 
     def count_step(self) -> None:
+        self.recorder.end_step()
         if now := self._read():
             self.counts = (self.counts or internals.Counts()).plus(now, minus=self._last_read)
             self.has_recompiled, self._last_read = now.recompiles > self._last_read.recompiles, now
@@ -83,12 +88,15 @@ class Evidence:
 
     def compiled_graphs_in_eager(self, eager: Side) -> int:
         try:
-            count = compiled_graphs_run(eager.first_step(), eager.prepared.compiles)
+            profile = profile_eager(eager.first_step(), eager.prepared.device, eager.prepared.compiles)
         except NotImplementedError as error:
             self._outcome.not_measured["compiled_graphs_in_eager"] = str(error)
             return 0
-        self._outcome.evidence["compiled_graphs_in_eager"] = count
-        return count
+        self._outcome.evidence["compiled_graphs_in_eager"] = profile.compiled_regions
+        # With several input sets, one step is not what the latency is the time of.
+        if len(eager.prepared.timed_inputs) == 1:
+            diagnostics.of(self._outcome).eager_kernels_ms = diagnostics.longest_kernels(profile.kernels_s)
+        return profile.compiled_regions
 
     def record_cuda_graphs(self, replays: int, wanted: bool) -> None:
         if replays or wanted:

@@ -10,12 +10,12 @@ import time
 import traceback
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from speedtrap.core.diagnostics import short_path
 from speedtrap.core.workload import Inputs
 from speedtrap.worker import internals, tensors
 from speedtrap.worker.phases import describe_error
@@ -63,9 +63,7 @@ def _place_of_caller() -> str:
     """Of `torch.compile`, without the folders of this machine."""
     for frame, line in traceback.walk_stack(None):
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "speedtrap", "copy"):
-            path, here = Path(frame.f_code.co_filename).absolute(), Path.cwd()
-            inside = str(path).rpartition("-packages/")
-            return f"{inside[2] if inside[1] else path.relative_to(here) if here in path.parents else path.name}:{line}"
+            return f"{short_path(frame.f_code.co_filename)}:{line}"
     return "an unknown place"
 
 

@@ -131,6 +131,7 @@ class _Hook:
             (self._folder / messages.COMPILE_CALLED).touch()
             # The script may have named a cache of its own.
             internals.use_cache(self._job.cache_dir)
+            self._evidence.recorder.begin_compile(self._job)
             if options := configs.apply_options(self._job.config, devices.find(self._job.cell.device), {}):
                 self._outcome.evidence["inductor_options"] = options
         site = CallSite(function, compiled, self._compiles.last_arguments)
@@ -293,7 +294,7 @@ class _Hook:
         try:
             self._connection.send(report)
             while isinstance(order := self._connection.recv(), messages.Conclude):
-                self._connection.send(self._conclude(order.check))
+                self._connection.send(self._conclude(order))
         except (EOFError, OSError):
             # Nobody is measuring any more. An exception would run the script's handlers.
             os._exit(1)
@@ -336,7 +337,7 @@ class _Hook:
             return Status.COMPILE_ERROR, describe_error(error)
         return (Status.EAGER_ERROR, f"the script raised {describe_error(error)}") if uncaught else None
 
-    def _conclude(self, check: bool) -> messages.Conclusion:
+    def _conclude(self, order: messages.Conclude) -> messages.Conclusion:
         assert self._connection
         outcome, self._is_watching = self._outcome, False
         self._compiles.turn(on=False)
@@ -346,8 +347,12 @@ class _Hook:
             self._identify()
             if self._evidence.counts:
                 outcome.evidence["cache_hits"] = self._evidence.counts.cache_hits
-            if check:
+            if order.check:
+                self._evidence.recorder.record_compile()
+                self._evidence.recorder.record_kernels(order.kernels_s)
                 self._check(phases)
+            else:
+                self._evidence.recorder.record_caches()
         except Exception as error:
             phases.fail(error, self._device)
         return messages.Conclusion(outcome)

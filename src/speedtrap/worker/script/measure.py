@@ -11,7 +11,7 @@ from speedtrap.core.cell import OUTSIDE_COMPILED, RECOMPILE_STALL, STEP_DEFINITI
 from speedtrap.core.jobs import Measure, Phase
 from speedtrap.core.workload import Unavailable
 from speedtrap.worker import host, internals
-from speedtrap.worker.compiler import evidence
+from speedtrap.worker.compiler import diagnostics, evidence
 from speedtrap.worker.phases import CellEnded, Phases
 from speedtrap.worker.script import messages
 from speedtrap.worker.script.messages import Probe
@@ -41,6 +41,8 @@ class _ScriptMeasurement:
         self._job, self._outcome, self._phases, self._processes = job, outcome, phases, processes
         self._timer = ScriptTimer(processes)
         self._graphs_in_eager = 0
+        self._kernels_s: dict[str, float] = {}
+        self._eager_kernels_s: dict[str, float] = {}
 
     def run(self) -> None:
         job, outcome, timer = self._job, self._outcome, self._timer
@@ -64,6 +66,7 @@ class _ScriptMeasurement:
         if job.warm_after:
             outcome.metrics["warm_compile_s"] = seconds
             outcome.evidence["warm_cache_hits"] = conclusion.evidence.get("cache_hits", 0)
+            diagnostics.of(outcome).cache_misses = diagnostics.of(conclusion).cache_misses
             return
         self._take(conclusion)
         if reason := job.config.skip_reason(outcome.cell.mode, outcome.cell.device):
@@ -132,10 +135,13 @@ class _ScriptMeasurement:
         self._phases.enter(Phase.MEMORY)
         self._add_memory("peak_memory_bytes", compiled=True)
         self._add_memory("eager_peak_memory_bytes", compiled=False)
-        if not isinstance(counts := timer.probe(Probe.COMPILED_GRAPHS, compiled=False), str):
-            self._graphs_in_eager = outcome.evidence["compiled_graphs_in_eager"] = max(counts)
-        if not isinstance(shares := timer.probe(Probe.COMPILED_SHARE, compiled=True), str):
-            outcome.evidence[OUTSIDE_COMPILED] = round(1 - statistics.fmean(shares), 2)
+        if not isinstance(ranks := timer.probe(Probe.COMPILED_GRAPHS, compiled=False), str):
+            self._graphs_in_eager = max(profile.compiled_regions for profile in ranks)
+            outcome.evidence["compiled_graphs_in_eager"] = self._graphs_in_eager
+            self._eager_kernels_s = ranks[0].kernels_s
+        if not isinstance(ranks := timer.probe(Probe.COMPILED_SHARE, compiled=True), str):
+            outcome.evidence[OUTSIDE_COMPILED] = round(1 - statistics.fmean(share for share, _ in ranks), 2)
+            self._kernels_s = ranks[0][1].kernels_s
         if self._job.options.explain:
             self._phases.enter(Phase.EXPLAIN)
             for compiled in (False, True):
@@ -144,7 +150,7 @@ class _ScriptMeasurement:
     def _conclude(self, check: bool) -> Outcome:
         """The worst of the ranks'."""
         self._phases.enter(Phase.CHECK)
-        self._processes.send(messages.Conclude(check))
+        self._processes.send(messages.Conclude(check, self._kernels_s))
         outcomes: list[Outcome] = [answer.outcome for answer in self._processes.answers()]
         return min(outcomes, key=lambda own: (own.status is not Status.WRONG, not own.status.failed, not own.reason))
 
@@ -156,6 +162,8 @@ class _ScriptMeasurement:
             conclusion.accuracy,
         )
         outcome.graph_break_reasons = conclusion.graph_break_reasons
+        outcome.code_hash, outcome.diagnostics = conclusion.code_hash, conclusion.diagnostics
+        diagnostics.of(outcome).eager_kernels_ms = diagnostics.longest_kernels(self._eager_kernels_s)
         outcome.metrics |= conclusion.metrics
         outcome.not_measured |= conclusion.not_measured
         outcome.notes += conclusion.notes

@@ -85,6 +85,8 @@ class Conclude:
     """Answered by a `Progress` for each phase, and then by `Conclusion`."""
 
     check: bool
+    kernels_s: dict[str, float]
+    """Of a compiled step, if one was profiled."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from speedtrap.core.jobs import Measure
-from speedtrap.worker.compiler.evidence import compiled_graphs_run
+from speedtrap.worker.compiler.evidence import profile_eager
 from speedtrap.worker.devices import Device, Step
 from speedtrap.worker.phases import describe_error
 from speedtrap.worker.script.messages import Probe, TakeStep
@@ -23,7 +23,7 @@ def start(order: TakeStep, job: Measure, device: Device, compiles: OwnCompiles) 
     side = "compiled" if order.compiled else "eager"
     work: dict[Probe | None, Callable[[Step], Any]] = {
         Probe.MEMORY: device.peak_memory,
-        Probe.COMPILED_GRAPHS: lambda step: compiled_graphs_run(step, compiles),
+        Probe.COMPILED_GRAPHS: lambda step: profile_eager(step, device, compiles),
         Probe.COMPILED_SHARE: lambda step: profiles.compiled_share(step, device),
         Probe.KERNELS: lambda step: profiles.kernel_shares(step, device, most_steps=1),
         Probe.TRACE: lambda step: profiles.write_trace(side, step, device, Path(job.explain_dir)),

@@ -1,0 +1,1 @@
+"""Why a cell is as it is, and why it changed, from what it recorded."""

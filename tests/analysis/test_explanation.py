@@ -1,0 +1,112 @@
+"""Explanations of made-up outcomes. test_planted_causes.py has real ones."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from history_files import Tool, add_run, outcome
+
+from speedtrap.analysis.explanation.causes import causes
+from speedtrap.analysis.explanation.changes import changes
+from speedtrap.analysis.explanation.hangs import where_it_hung
+from speedtrap.analysis.findings.review import review
+from speedtrap.core.diagnostics import OTHER_KERNELS, Diagnostics, KernelCode, pack_code
+
+TORCH = "/venv/lib/python3.11/site-packages/torch"
+
+
+def measured(latency=10.0, eager=10.0, source="a", compile_s=10.0, workload="net", **found):
+    code = pack_code({"cpp_fused_tanh": KernelCode(source, 1, f"load\n{source}\nstore")})
+    figures = {"latency_ms": latency, "eager_latency_ms": eager, "speedup": eager / latency, "compile_s": compile_s}
+    return replace(outcome(workload, **figures), code_hash=source, diagnostics=Diagnostics(packed_code=code, **found))
+
+
+@pytest.mark.parametrize(
+    ("latency", "eager", "kernel", "answer"),
+    [
+        (10, 5, 9, "the kernel cpp_fused_tanh takes 9.00 ms, where eager's aten::tanh took 5.00 ms"),
+        (10, 5, 5.5, "4.50 ms of a step is outside kernels, in guards and wrappers"),
+        # The profiler's own cost is most of so short a kernel.
+        (0.012, 0.004, 0.02, "it pays for guards and wrappers"),
+        (2, 5, 1.5, "faster than eager (2.50x, 2.00 ms against 5.00 ms). 75% of a step is in cpp_fused_tanh"),
+    ],
+)
+def test_the_answer_names_where_the_time_went(latency, eager, kernel, answer):
+    found = measured(latency, eager, kernels_ms={"cpp_fused_tanh": kernel}, eager_kernels_ms={"aten::tanh": eager})
+    assert answer in next(causes(found)).text
+
+
+def test_the_machine_is_blamed_only_if_it_became_busy_and_eager_moved_too_and_the_code_is_unchanged():
+    def kinds(new, *busy):
+        sides = [measured(), new]
+        for side in busy:
+            sides[side].evidence["quiet_while_timing"] = False
+        return [cause.kind for cause in changes(*sides)]
+
+    assert kinds(measured(20, 20), 1) == ["machine", "code"]
+    assert kinds(measured(20, 20)) == kinds(measured(20, 20), 0, 1) == ["library", "code"]
+    assert kinds(measured(20, 20, "b"), 1) == kinds(measured(20, 10), 1) == ["kernel", "code"]
+
+
+@pytest.mark.parametrize(("before", "code"), [({"recompiles": 0}, 1), ({"recompiles": 1}, 0), ({}, 0)])
+def test_a_gate_fails_on_a_new_recompile(cli, before, code):
+    tool = Tool(cli.store)
+    add_run(tool.store, "old", [outcome("net", speedup=2, **before)])
+    add_run(tool.store, "new", [outcome("net", speedup=2, recompiles=1)])
+    assert ("recompiles" in tool("check", "new", "--base", "old", code=code).stdout) == bool(code)
+
+
+def test_a_kernel_that_only_just_came_among_the_longest_is_not_blamed():
+    base = measured(10, kernels_ms={"a": 3, "b": 2, OTHER_KERNELS: 5})
+    new = measured(11.5, kernels_ms={"a": 4.5, "c": 1.9, OTHER_KERNELS: 5.1})
+    assert "a went from 3.00 ms to 4.50 ms" in next(changes(base, new)).text
+
+
+@pytest.mark.parametrize(
+    ("frames", "place"),
+    [
+        (["/home/me/net.py", f"{TORCH}/_dynamo/eval_frame.py"], "at net.py:7 in f"),
+        (
+            ["/usr/lib/python3.11/subprocess.py", f"{TORCH}/_inductor/cpp_builder.py", "/home/me/net.py"],
+            "in the C++ or Triton compiler, at subprocess.py:7 in f, under net.py:7 in f",
+        ),
+        (["/home/me/passes.py", f"{TORCH}/_inductor/fx_passes/post_grad.py"], "in Inductor, at passes.py:7 in f"),
+        ([], ""),
+    ],
+)
+def test_where_it_hung(frames, place):
+    idle = 'Thread 0x1 (most recent call first):\n  File "/home/me/loader.py", line 1 in wait\n\n'
+    stack = "".join(f'  File "{file}", line 7 in f\n' for file in frames)
+    assert where_it_hung(f"{idle}Current thread 0x2 (most recent call first):\n{stack}") == place
+
+
+def test_the_changed_lines_are_shown_and_a_cell_that_the_base_lacks_is_explained_alone(cli):
+    tool = Tool(cli.store)
+    add_run(tool.store, "old", [measured()])
+    add_run(tool.store, "new", [measured(20, source="b"), measured(workload="other")])
+    assert "  -a\n  +b\n" in tool("explain", "new", "net", "--base", "old").stdout
+    assert "old does not have this cell" in tool("explain", "new", "other", "--base", "old").stdout
+    assert "net" in tool("explain", "new", "nett", code=2).stderr
+
+
+def test_a_run_of_format_1_reads_not_measured(cli):
+    shutil.copytree(Path(__file__).parents[1] / "stores/format-1", cli.store)
+    assert "not measured: an older speedtrap measured it" in Tool(cli.store)("explain", "measured", "a").stdout
+
+
+@pytest.mark.parametrize(
+    ("after", "note"),
+    [
+        ({"latency": 30}, "The generated code is unchanged."),
+        ({"latency": 30, "source": "b"}, "The generated code changed: cpp_fused_tanh changed."),
+        ({"compile_s": 30, "phases_s": {"Dynamo": 22, "Inductor": 8}}, "In net, Dynamo went from 2.00 s to 22.0 s."),
+    ],
+)
+def test_a_finding_says_what_the_diagnostics_show(cli, after, note):
+    store = Tool(cli.store).store
+    for day in range(1, 14):
+        given = {"phases_s": {"Dynamo": 2, "Inductor": 8}} | (after if day > 9 else {})
+        add_run(store, f"night{day}", [measured(**given), measured(workload="bert")], started=f"2025-01-{day:02}")
+    [finding] = review(store).findings
+    assert note in finding.notes

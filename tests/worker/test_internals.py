@@ -37,8 +37,9 @@ def breaks_in_a_loop():
 
 @speedtrap.workload
 def counters_moved():
-    real = internals._module
-    internals._module = lambda name: real("_dynamo.elsewhere" if name == "_dynamo.utils" else name)
+    import importlib, types
+    moved = lambda name: importlib.import_module("torch._dynamo.elsewhere" if name == "torch._dynamo.utils" else name)
+    internals.access.importlib = types.SimpleNamespace(import_module=moved)
     return speedtrap.Workload(model, torch.ones(1000))
 
 @speedtrap.workload

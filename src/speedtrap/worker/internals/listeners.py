@@ -1,0 +1,127 @@
+"""Listens to a compile: its graph breaks, failed guards, timeline and generated code."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from speedtrap.worker.internals.access import may_move, never_compiled, torch_module
+from speedtrap.worker.internals.counters import BRANCH_ON_DATA
+
+
+@may_move
+def watch_graph_breaks() -> list[dict[str, Any]]:
+    """Grows by the attributes of each error that Dynamo may break a graph for. The error itself would hold tensors."""
+    kind, seen = torch_module("_dynamo.exc").Unsupported, []
+
+    def create(subclass: Any, *arguments: object, **_: object) -> Any:
+        error = BaseException.__new__(subclass, *arguments)
+        seen.append(vars(error))
+        return error
+
+    kind.__new__ = staticmethod(create)
+    return seen
+
+
+class RawBreak(NamedTuple):
+    message: str
+    stack: list[traceback.FrameSummary]
+    skips_function: bool
+
+
+def graph_breaks_among(errors: list[dict[str, Any]]) -> list[RawBreak]:
+    """Dynamo recovers from the others unseen. Only newer releases mark the errors for which they skip a function."""
+    return [
+        RawBreak(error["msg"], list(error["real_stack"]), bool(error.get("skip_frame")))
+        for error in errors
+        if error.get("real_stack")
+        and error.get("category") != "of_ddp"
+        and (error.get("logged") or error.get("category") == "graph_break")
+    ]
+
+
+@may_move
+def branches_on_data() -> list[RawBreak]:
+    """Older releases raise no error for them."""
+    causes = torch_module("_dynamo.utils").graph_break_reasons
+    jumps = (cause for cause in causes if cause.reason.startswith("generic_jump"))
+    return [RawBreak(BRANCH_ON_DATA, jump.user_stack, False) for jump in jumps]
+
+
+@may_move
+def watch_recompiles() -> list[tuple[traceback.FrameSummary, str]]:
+    """Grows by each recompiled function, with the guard that failed for the code that it ran last."""
+    frames, seen = torch_module("_dynamo.convert_frame"), []
+    name = "get_and_maybe_log_recompilation_reason"
+    name += "" if hasattr(frames, name) else "s"
+    explain = getattr(frames, name)
+
+    def watched(entries: Any, frame: Any, *arguments: Any, **options: Any) -> Any:
+        code, reasons = frame.f_code, explain(entries, frame, *arguments, **options)
+        function = traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name, lookup_line=False)
+        seen.append((function, str(reasons[0]) if reasons else ""))
+        return reasons
+
+    setattr(frames, name, watched)
+    return seen
+
+
+class CompileEvent(NamedTuple):
+    kind: str
+    """`start`, `end` or `instant`."""
+    name: str
+    seconds: float
+    thread: int
+    bypass_reason: str
+
+
+@may_move
+def watch_compile_events() -> Callable[[], list[CompileEvent]]:
+    """The events of the compiler's own timeline, which it makes whether or not a trace is kept."""
+    logger = torch_module("_dynamo.utils").ChromiumEventLogger
+    seen: list[tuple[str, str, float, int, str]] = []
+
+    def watch(kind: str, method: str) -> None:
+        log = getattr(logger, method)
+
+        # It calls no Python of ours, which Dynamo would try to compile.
+        def watched(self: Any, event_name: str, *arguments: Any, **options: Any) -> Any:
+            facts = options.get("metadata") or (arguments[1] if len(arguments) > 1 else None)
+            reason = facts.get("cache_bypass_reason") if isinstance(facts, dict) else ""
+            seen.append((kind, event_name, time.perf_counter(), threading.get_ident(), str(reason or "")))
+            return log(self, event_name, *arguments, **options)
+
+        setattr(logger, method, never_compiled(watched))
+
+    for kind, method in (("start", "log_event_start"), ("end", "log_event_end"), ("instant", "log_instant_event")):
+        watch(kind, method)
+    return lambda: list(map(CompileEvent._make, seen))
+
+
+@may_move
+def generated_modules() -> list[Any]:
+    """All that Inductor has loaded in this process. Asking does not import it."""
+    if not (codecache := sys.modules.get("torch._inductor.codecache")):
+        return []
+    cache = codecache.PyCodeCache
+    return list(dict.fromkeys(cache.modules if hasattr(cache, "modules") else cache.cache.values()))
+
+
+def graph_source(module: Any) -> str:
+    """Empty for a module that is one kernel, or a candidate in autotuning."""
+    source = Path(module.__file__).read_text("utf-8") if hasattr(module, "call") else ""
+    return source if "# AOT ID: ['" in source else ""
+
+
+@may_move
+def keep_structured_trace(folder: Path) -> None:
+    """As TORCH_TRACE does, which torch has read already."""
+    logs = torch_module("_logging._internal")
+    handler = logs.LazyTraceHandler(str(folder))
+    handler.setFormatter(logs.TorchLogsFormatter(trace=True))
+    logs.trace_log.addHandler(handler)

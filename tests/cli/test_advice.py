@@ -122,6 +122,12 @@ def test_after_a_mistake_with_a_blank_to_fill(terminal):
     assert "gemv" in terminal.follow("plan/cells.py: list", said, SUITE="micro")
 
 
+def test_from_a_cell_to_its_explanation(terminal):
+    add_run(store_of(terminal), "first", [replace(outcome("a net", "timeout"), reason="timed out after 9 s")])
+    said = terminal("speedtrap show first 'a net'")
+    assert "Its status is timeout" in terminal.follow("report/views/cell_view.py: explain", said)
+
+
 def test_durations_that_cannot_be_read(terminal, nights):
     nights.add(1)
     (terminal.folder / "durations.jsonl").write_text("resnet50,12")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 
-from speedtrap.core.cell import Outcome
+from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.metrics import describe, in_usual_order
 from speedtrap.core.run import Run
 from speedtrap.core.text import plural
@@ -38,7 +39,9 @@ def cell_blocks(store: Store, run: Run, outcome: Outcome) -> Iterator[doc.Block]
     ]
     yield doc.facts(rows)
     log, explained = store.log_path(run.name, outcome), store.explain_folder(run.name, outcome)
+    why = ["speedtrap", "explain", run.name, outcome.cell.workload, "--config", outcome.cell.config]
     places = {
+        "why": shlex.join(why) if outcome.diagnostics or outcome.status is Status.TIMEOUT else "",
         "reproduce": reproduce_command(run, outcome.cell),
         "traces and generated code": explained,
         "log": log,

@@ -8,10 +8,10 @@ import pytest
 from history_files import Tool, add_run, outcome
 
 from speedtrap.analysis.explanation.causes import causes
-from speedtrap.analysis.explanation.changes import changes
+from speedtrap.analysis.explanation.changes import changes, new_graph_breaks
 from speedtrap.analysis.explanation.hangs import where_it_hung
 from speedtrap.analysis.findings.review import review
-from speedtrap.core.diagnostics import OTHER_KERNELS, Diagnostics, KernelCode, pack_code
+from speedtrap.core.diagnostics import OTHER_KERNELS, Diagnostics, GraphBreak, KernelCode, Place, pack_code
 
 TORCH = "/venv/lib/python3.11/site-packages/torch"
 
@@ -35,6 +35,33 @@ def measured(latency=10.0, eager=10.0, source="a", compile_s=10.0, workload="net
 def test_the_answer_names_where_the_time_went(latency, eager, kernel, answer):
     found = measured(latency, eager, kernels_ms={"cpp_fused_tanh": kernel}, eager_kernels_ms={"aten::tanh": eager})
     assert answer in next(causes(found)).text
+
+
+@pytest.mark.parametrize(
+    ("addmm", "tanh", "answer"),
+    [
+        (8, 3, "the kernel cpp_fused_tanh takes 3.00 ms"),
+        (8, 1, "outside kernels"),
+        (10, 1, "the kernel aten::addmm takes 10.0 ms, where eager's aten::linear took 8.00 ms"),
+    ],
+)
+def test_a_kernel_is_not_blamed_for_having_another_name_in_eager(addmm, tanh, answer):
+    own, eager = {"aten::addmm": addmm, "cpp_fused_tanh": tanh}, {"aten::linear": 8, "aten::tanh": 1}
+    assert answer in next(causes(measured(11, 9, kernels_ms=own, eager_kernels_ms=eager))).text
+
+
+def test_a_phase_that_hardly_moved_is_not_blamed():
+    base, new = measured(phases_s={"Dynamo": 2}), measured(compile_s=30, phases_s={"Dynamo": 2.1})
+    assert "Dynamo" not in next(changes(base, new)).text
+
+
+def test_a_graph_break_is_not_new_for_being_reworded_or_unrecorded():
+    old, added = (GraphBreak(Place("net.py", line, "f"), f"reason {line}") for line in (1, 2))
+    new = measured(graph_breaks=[replace(old, reason="reworded"), added])
+    assert new_graph_breaks(measured(graph_breaks=[old]), new) == [added]
+    above, shifted = replace(added, place=old.place), replace(old, place=added.place)
+    assert new_graph_breaks(measured(graph_breaks=[old]), measured(graph_breaks=[above, shifted])) == [above]
+    assert new_graph_breaks(measured(not_measured={"graph breaks": "moved"}), new) == []
 
 
 def test_the_machine_is_blamed_only_if_it_became_busy_and_eager_moved_too_and_the_code_is_unchanged():

@@ -181,6 +181,11 @@ def test_a_new_recompile_fails_and_is_placed_but_its_guard_is_not_posted():
     assert json_output.record(comparison)["cells"][0]["new_recompiles"] == [again]
 
 
+def test_recompiles_that_differ_between_one_side_s_own_processes_raise_no_alarm():
+    one, two = (reading(metrics={"recompiles": count}) for count in (1, 2))
+    assert not comparison_of({"base": one, "new": two}, {"base": two, "new": two}, {"base": one, "new": one}).failed
+
+
 def test_a_slower_compile_names_its_phase():
     base, new = (
         reading(metrics={"compile_s": 4 + dynamo}, diagnostics=Diagnostics(phases_s={"Inductor": 4, "Dynamo": dynamo}))

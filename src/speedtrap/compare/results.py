@@ -112,11 +112,15 @@ class CellPairs:
         return any(len(self.failures(side)) < _FAILURES_THAT_COUNT for side in failed)
 
     def added(self, count: str) -> int:
-        """A count has no noise, so one process of each side decides it."""
+        """Nothing unless every process agrees on the direction: a script's random shapes can move a count."""
         # Where Dynamo gave up on a part of the model, that part's breaks were never counted.
         whole = [outcome for outcome in map(self.outcome, SIDES) if outcome and outcome.status.worked]
         counts = [outcome.metrics[count] for outcome in whole if count in outcome.metrics]
-        return int(counts[1] - counts[0]) if len(counts) == len(SIDES) else 0
+        if len(counts) < len(SIDES):
+            return 0
+        worked = ([one.outcome for one in self.samples(side) if one.outcome.status.worked] for side in SIDES)
+        base, new = ([outcome.metrics[count] for outcome in side if count in outcome.metrics] for side in worked)
+        return int(counts[1] - counts[0]) if min(new) > max(base) or max(new) < min(base) else 0
 
     def ratios(self) -> dict[str, list[float]]:
         found: dict[str, list[float]] = {}

@@ -1,4 +1,4 @@
-"""What a cell records so that it can be explained later. It holds no line of source, and no absolute path."""
+"""What a cell records so that it can be explained later. Its places hold no source, and no absolute path."""
 
 from __future__ import annotations
 

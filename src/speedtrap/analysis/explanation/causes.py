@@ -61,6 +61,18 @@ def counterparts(kernel: str, eager: Mapping[str, float]) -> list[str]:
     return [name for name in eager if name == kernel or f"_{name.partition('::')[2].strip('_') or '?'}_" in fused]
 
 
+def _matched(own: Mapping[str, float], eager: Mapping[str, float]) -> list[tuple[list[str], list[str]]]:
+    """Kernels, and what they replaced. Names can differ, as `addmm` and `linear` do, so the rest go together."""
+    found = {name: others for name in own if name != OTHER_KERNELS and (others := counterparts(name, eager))}
+    claimed = {other for others in found.values() for other in others}
+    rest = [name for name in own if name not in found], [name for name in eager if name not in claimed]
+    return [*(([name], others) for name, others in found.items()), rest]
+
+
+def _total(kernels: Mapping[str, float], names: list[str]) -> float:
+    return sum(kernels[name] for name in names)
+
+
 def graph_break(one: GraphBreak, opening: str = "A graph break") -> Cause:
     skipped = " It leaves the whole function to eager." if one.skips_function else ""
     advice = one.hint or "Move that line out of the compiled code, or rewrite it with tensor operations."
@@ -119,18 +131,14 @@ def _speed(outcome: Outcome) -> Cause:
         name = max(sorted(own.keys() - {OTHER_KERNELS}), key=own.__getitem__)
         where = "outside kernels" if name == OUTSIDE_KERNELS else f"in {name}"
         return Cause("speed", f"{opening}. {own[name] / metrics['latency_ms']:.0%} of a step is {where}.")
-    replaced = {name: counterparts(name, eager) for name in own if name != OTHER_KERNELS}
-    # What it replaced may be among the operators that eager's profile does not name.
-    lost = {
-        name: own[name] - sum(eager.get(other, 0) for other in others or [OTHER_KERNELS])
-        for name, others in replaced.items()
-    }
-    name = max(lost, key=lost.__getitem__)
-    if name == OUTSIDE_KERNELS or lost[name] < _PROFILER_RESOLUTION_MS:
+    kernels, replaced = max(_matched(own, eager), key=lambda match: _total(own, match[0]) - _total(eager, match[1]))
+    taken, before = _total(own, kernels), _total(eager, replaced)
+    if kernels == [OUTSIDE_KERNELS] or taken - before < _PROFILER_RESOLUTION_MS:
         return _overhead(outcome, opening, own[OUTSIDE_KERNELS])
-    text = f"{opening}: the kernel {name} takes {milliseconds(own[name])}"
-    if replaced[name]:
-        text += f", where eager's {listed(replaced[name])} took {milliseconds(own[name] - lost[name])}"
+    named = f"the kernels {listed(kernels)} take" if kernels[1:] else f"the kernel {kernels[0]} takes"
+    text = f"{opening}: {named} {milliseconds(taken)}"
+    if replaced:
+        text += f", where eager's {listed(replaced)} took {milliseconds(before)}"
     advice = "Try --config max_autotune, or leave those operators to eager with torch.compiler.disable."
     return Cause("kernel", f"{text}.", advice)
 

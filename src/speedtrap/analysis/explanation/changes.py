@@ -21,6 +21,8 @@ _NEAR = 1.5
 _BOTH = "both runs"
 # A compile of a second or so is moved further than its threshold by one slow import.
 _LEAST_COMPILE_CHANGE_S = 0.5
+# Some phase always moves a little, also when the change lies outside them all.
+_LEAST_SHARE_OF_CHANGE = 0.1
 
 
 class Part(NamedTuple):
@@ -50,30 +52,34 @@ def _largest(found: Sequence[Part], rose: bool) -> Part | None:
     return next((part for part in found if part.new != part.base and (part.new > part.base) == rose), None)
 
 
+def _has_recorded(outcome: Outcome, what: str) -> bool:
+    return outcome.diagnostics is not None and what not in outcome.diagnostics.not_measured
+
+
 def new_graph_breaks(base: Outcome, new: Outcome) -> list[GraphBreak]:
     """Lines shift and releases reword reasons, so only a rise in their number counts."""
     before, after = recorded(base).graph_breaks, recorded(new).graph_breaks
     has_more = new.metrics.get("graph_breaks", 0) > base.metrics.get("graph_breaks", 0) or len(after) > len(before)
-    if not (has_more and base.diagnostics):
+    if not (has_more and _has_recorded(base, "graph breaks")):
         return []
-    known = {(one.place.function, one.reason) for one in before}
+    known, places = {(one.place.function, one.reason) for one in before}, {one.place for one in before}
     unknown = [one for one in after if (one.place.function, one.reason) not in known]
-    return unknown or [one for one in after if one not in before]
+    return [one for one in unknown if one.place not in places] or unknown or [one for one in after if one not in before]
 
 
 def new_recompiles(base: Outcome, new: Outcome) -> list[Recompile]:
     def kind(one: Recompile) -> tuple[str, str]:
         return one.place.function, re.sub(r"[\d.]+", "", one.guard)
 
-    if not base.diagnostics or new.metrics.get("recompiles", 0) <= base.metrics.get("recompiles", 0):
+    if not _has_recorded(base, "guards") or new.metrics.get("recompiles", 0) <= base.metrics.get("recompiles", 0):
         return []
-    known = {kind(one): one.count for one in base.diagnostics.recompiles}
+    known = {kind(one): one.count for one in recorded(base).recompiles}
     added = (replace(one, count=one.count - known.get(kind(one), 0)) for one in recorded(new).recompiles)
     return [one for one in added if one.count > 0]
 
 
 def changed_settings(base: Outcome, new: Outcome) -> list[str]:
-    if not all(one.diagnostics and "settings" not in one.diagnostics.not_measured for one in (base, new)):
+    if not all(_has_recorded(one, "settings") for one in (base, new)):
         return []
     before, after = recorded(base).settings, recorded(new).settings
     return [
@@ -87,6 +93,9 @@ def phase_behind(base: Outcome, new: Outcome, rose: bool) -> str:
     """The phase that moved compile time most in that direction, and the pass in it that did, if one stands out."""
     before, after = recorded(base), recorded(new)
     if not (phase := _largest(parts(before.phases_s, after.phases_s), rose)):
+        return ""
+    whole = abs(new.metrics.get("compile_s", 0) - base.metrics.get("compile_s", 0))
+    if abs(phase.new - phase.base) < _LEAST_SHARE_OF_CHANGE * whole:
         return ""
     text = f"{phase.name} went from {seconds(phase.base)} to {seconds(phase.new)}"
     slow, fast = (after, before) if rose else (before, after)

@@ -48,7 +48,9 @@ class ProfiledEvent(NamedTuple):
 
 def profile(step: Callable[[], object], device_type: str) -> list[ProfiledEvent]:
     """Much quicker than the profiler's public list, which builds a tree."""
-    return _as_profiled(_profiled_events(step, use_device=device_type if device_type in ("cuda", "xpu") else None))
+    # The profiler refuses a device that its build cannot trace.
+    traceable = {"cuda", "xpu"} & {activity.name.lower() for activity in torch.profiler.supported_activities()}
+    return _as_profiled(_profiled_events(step, use_device=device_type if device_type in traceable else None))
 
 
 def events_of(public_profile: Any) -> list[ProfiledEvent]:

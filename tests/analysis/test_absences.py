@@ -124,12 +124,12 @@ def test_a_night_without_accuracy_files_resolves_nothing_and_is_a_finding(cli, s
     assert [(each.state, each.resolved_run) for each in whole.findings] == [("resolved", "day10")] * 2
 
 
-@pytest.mark.parametrize("days_on_main", [[0], range(20), [60]], ids=["one old", "many old", "one new"])
+@pytest.mark.parametrize("days_on_main", [[0], range(20), range(20, 45), [60]], ids=["one", "old", "many", "new"])
 def test_runs_of_main_do_not_hide_a_history_on_another_branch(cli, days_on_main):
     rows = nights_of(range(30, 50), branch="nightly") + nights_of(
         range(50, 56), LATENCIES | {"gpt": 60}, branch="nightly"
     )
-    imported(cli, rows + nights_of(days_on_main, branch="main"))
+    imported(cli, rows + nights_of(days_on_main, name="m", branch="main"))
     listing = cli("findings").stdout
     assert f"1 confirmed, in 26 runs up to day55, leaving out {len(days_on_main)} run" in listing
 

@@ -27,6 +27,8 @@ _GRACE = timedelta(days=1)
 _RETIRED = timedelta(days=90)
 # A branch that was measured on this many days may hold the history, and the recent days decide between several.
 _LASTING_DAYS, _RECENT_DAYS = 4, 30
+# One that none of so many latest days measured holds it no longer, however many old runs it has. Over a week.
+_LIVE_DAYS = 8
 
 
 def start_of(run: RunInfo) -> datetime:
@@ -45,9 +47,8 @@ def _main_branch(runs: Sequence[RunInfo]) -> str:
     days = {name: {run.started[:10] or run.name for run in of} for name, of in grouped(own, _branch).items()}
     if lasting := [name for name in days if len(days[name]) >= _LASTING_DAYS]:
         recent = sorted(set().union(*(days[name] for name in lasting)))[-_RECENT_DAYS:]
-        return max(
-            lasting, key=lambda name: len(days[name].intersection(recent)) * (1 + (name in USUAL_DEFAULT_BRANCHES))
-        )
+        live = [name for name in lasting if not days[name].isdisjoint(recent[-_LIVE_DAYS:])]
+        return max(live, key=lambda name: len(days[name].intersection(recent)) * (1 + (name in USUAL_DEFAULT_BRANCHES)))
     counts = collections.Counter(filter(None, map(_branch, runs)))
     return next(
         (name for name in USUAL_DEFAULT_BRANCHES if name in counts), max(counts, key=counts.__getitem__, default="")

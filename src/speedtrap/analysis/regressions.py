@@ -15,6 +15,9 @@ from speedtrap.core.groups import distinct, numbered
 from speedtrap.core.metrics import STATUS, Aspect, describe
 from speedtrap.store.history import Floats, History, Ints, Mask
 
+LEAST_TOLD = math.log1p(0.015)
+"""The size from which a regression may be a finding by itself."""
+
 
 @dataclass
 class Regression:

@@ -29,12 +29,16 @@ PERSISTS, SETTLES, REVIEW = 3, 5, 8
 SIZEABLE, HUGE = 0.08, 0.4
 ODDS, THIRD_NIGHT_ODDS, SUSPECT_ODDS = 0.0002, 0.01, 0.5
 """False alarms to expect in a run, over all its series. One on a third night is gone the next, so it costs less."""
+OPENING_ODDS = 0.02
+"""Likewise for a step just after a series' first points, which has this one chance to mislead."""
 SERIES_PER_POINT = 2
 """A long series has had many chances to mislead, so even alone it counts as this many for each of its points."""
 NEAR = 0.85
 """An earlier point is a precedent if it came this near."""
 WILDEST = 40
 """Beyond so many times the noise, a stray that is larger may raise more doubt, but confirms no sooner."""
+CLEAR_NOISES = 12
+"""A jump this large is no part of a slope, and needs shorter odds if it cleanly follows a series' first few points."""
 SPARED = 5
 """One new point in so many may fall short."""
 SLOPE_LEEWAY = 4
@@ -170,12 +174,22 @@ class Tracker:
             chance = max(chance, self._chance(old, new, after, -side, wildest))
         return Step(start, before, after, noise), chance
 
+    def _is_clear_from_the_start(self, step: Step, now: int) -> bool:
+        """So few old points never give long odds, however many follow. One alone may always have been a stray."""
+        size = abs(step.size)
+        if not 1 < step.start < SETTLES or not max(self.threshold, CLEAR_NOISES * step.noise) <= size < HUGE:
+            return False
+        old, new = self.points[: step.start], self.points[step.start : now + 1]
+        return max(max(old) - min(old), max(new) - min(new)) < size / 4
+
     def _is_sure(self, step: Step, chance: float, now: int, cue: Cue) -> bool:
         count, size = now + 1 - step.start, abs(step.size)
         is_unheard_of = cue is Cue.UNHEARD_OF and size >= self.unheard_of[now]
         alarms = chance * max(self.series_in_run[now], SERIES_PER_POINT * min(now, MEMORY))
         if count >= SETTLES:
-            return (alarms <= ODDS and (count >= REVIEW or size >= self._size)) or is_unheard_of or cue is Cue.SHARED
+            is_unlikely = alarms <= ODDS and (count >= REVIEW or size >= self._size)
+            is_unlikely |= alarms <= OPENING_ODDS and self._is_clear_from_the_start(step, now)
+            return is_unlikely or is_unheard_of or cue is Cue.SHARED
         if step.start in self.disturbed:
             return False
         if (is_unheard_of and step.start >= PERSISTS) or (cue is Cue.SHARED and size >= self.threshold):
@@ -222,6 +236,10 @@ class Tracker:
     def _goes_on(self, step: Step, now: int) -> bool:
         """Whether it is more of the last step: a slope fits their points about as well as two levels do."""
         if not self._steps or step.size * (last := self._steps[-1]).size < 0:
+            return False
+        jump = self.points[last.start] - self.points[last.start - 1]
+        if not last.is_gradual and jump / last.size > 2 / 3 and abs(jump) > CLEAR_NOISES * last.noise:
+            # It came overnight, so a slope that follows has another cause.
             return False
         first = max(last.start, step.start - MEMORY)
         points, middle = self.points[first : now + 1], (step.start - 1 - first) / 2

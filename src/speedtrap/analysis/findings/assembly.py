@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from speedtrap.analysis import absences
@@ -72,6 +72,14 @@ def _finding(case: Case, calendar: Calendar, records: Records) -> Finding:
     return finding
 
 
+def _why_reopened(finding: Finding, records: Records) -> Iterator[str]:
+    last = finding.last(kinds.ACCEPTED, kinds.REOPENED)
+    if finding.is_open and last and last.kind == kinds.ACCEPTED:
+        beyond = [change for change in finding.current if not records.verdict(change)] or finding.current
+        accepted = last.details.get("title") or "less"
+        yield f"It is open again, having outgrown its acceptance. Accepted: {accepted}. Now: {titles.title(beyond)}."
+
+
 def _decided(records: Iterable[Decision]) -> list[Decision]:
     return [replace(record, changes=[]) for record in records if record.kind != kinds.LISTED]
 
@@ -117,7 +125,7 @@ def make_findings(
     successors: dict[str, str] = {}
     for case in identify(group(records.regressions, calendar), calendar, records):
         findings.append(finding := _finding(case, calendar, records))
-        finding.notes = notes.on(finding)
+        finding.notes = [*_why_reopened(finding, records), *notes.on(finding)]
         if finding.state != "resolved":
             last = max(calendar.last_point(change)[1] for change in finding.current)
             if absences.has_lapsed(history, last, len(history.runs) - 1):

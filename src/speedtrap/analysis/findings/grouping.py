@@ -15,7 +15,7 @@ from typing import Literal
 
 import numpy as np
 
-from speedtrap.analysis.regressions import Regression, in_thresholds, is_widespread, scope_numbers
+from speedtrap.analysis.regressions import LEAST_TOLD, Regression, in_thresholds, is_widespread, scope_numbers
 from speedtrap.core.cell import WALL_CLOCK, Cell, Status
 from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import ASPECTS, COMPILE, GRAPHS, STATUS
@@ -24,7 +24,7 @@ from speedtrap.store.history import History
 Trait = Literal["widespread", "error", "config", "family", "drift", "rest"]
 # Changes that differ by more than this factor are taken to have different causes.
 _UNLIKE = 4
-_LEAST_SIZE, _LEAST_SIDE_SIZE = math.log1p(0.015), math.log1p(0.05)
+_LEAST_SIDE_SIZE = math.log1p(0.05)
 # A change that took some runs to confirm may have begun as many runs off, up to these.
 _VAGUE_IN_SUITE, _VAGUE_IN_WORKLOAD = 2, 10
 
@@ -61,7 +61,7 @@ def stands_alone(change: Regression, size: float) -> bool:
     is_aside = change.metric.startswith("eager_") or (change.aspect is COMPILE and change.metric in WALL_CLOCK)
     if not change.confirmed:
         return size >= math.log1p(change.aspect.threshold / 2)
-    return size >= (_LEAST_SIDE_SIZE if is_aside else _LEAST_SIZE)
+    return size >= (_LEAST_SIDE_SIZE if is_aside else LEAST_TOLD)
 
 
 class Calendar:

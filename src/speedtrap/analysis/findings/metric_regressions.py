@@ -14,7 +14,7 @@ import numpy as np
 from speedtrap.analysis.detect.change_points import Circumstances, Course, Detection, detect
 from speedtrap.analysis.detect.series_batches import value_of
 from speedtrap.analysis.detect.tracker import LARGE, PERSISTS, PLAIN_NOISES, SETTLES, SIZE, Step
-from speedtrap.analysis.regressions import Regression, together, worse_sides
+from speedtrap.analysis.regressions import LEAST_TOLD, Regression, together, worse_sides
 from speedtrap.core.cell import WALL_CLOCK
 from speedtrap.core.metrics import describe
 from speedtrap.store.history import Floats, History, Ints, Mask, last_true
@@ -55,6 +55,8 @@ class _Loss:
     is_drift: bool = False
     ended: tuple[int, int] | None = None
     """The first place that was back, and the one that showed it."""
+    left: float | None = None
+    """Its level when a later loss began. What lies beyond that is the later one's."""
 
     def meet(self, step: Step, threshold: float) -> None:
         """A later step may undo it, or a part of it. What is left counts unless it is too slight to tell."""
@@ -65,25 +67,20 @@ class _Loss:
             if (level - self.before) / whole * abs(whole) <= slack:
                 self.ended, self.after = (step.start, place), self.worst
                 return
-        self.after = step.after if (step.after - self.before) / whole < _MOST else self.worst
+        most = self.worst if self.left is None else self.left
+        self.after = step.after if (step.after - self.before) / whole < _MOST * (most - self.before) / whole else most
 
 
 def _losses(steps: list[Step], side: float, threshold: float) -> list[_Loss]:
     losses: list[_Loss] = []
     open_losses: list[_Loss] = []
-    previous, latest, was_recovery = None, None, False
+    # Whether the step before undid a loss, and whether it undid a part of one.
+    previous, latest, was_recovery, was_relief = None, None, False, False
     for step in steps:
         before, going_on, latest = step.before, latest, None
-        if step.confirmed is not None:
-            if step.is_return and going_on and going_on.step is previous:
-                going_on.ended = step.start, step.confirmed
-            for loss in open_losses:
-                if not loss.ended:
-                    loss.meet(step, threshold)
-        follows_brief_gain = (
-            previous and previous.size * side < 0 and (step.is_return or step.start - previous.start <= SETTLES)
-        )
-        if previous and follows_brief_gain and not was_recovery:
+        lasted = step.start - (previous.start if previous else 0)
+        follows_brief_gain = previous and previous.size * side < 0 and (step.is_return or lasted <= SETTLES)
+        if previous and follows_brief_gain and not was_recovery and not (was_relief and lasted >= PERSISTS):
             # While something is broken another figure may look better. What follows is compared with the level before.
             before = previous.before
         is_loss = step.size * side > 0
@@ -91,6 +88,16 @@ def _losses(steps: list[Step], side: float, threshold: float) -> list[_Loss]:
             is_loss &= not step.is_return and (step.first_after - before) * side > max(
                 threshold / 2, PLAIN_NOISES * step.noise
             )
+        levels = [loss.after for loss in open_losses]
+        if step.confirmed is not None:
+            if step.is_return and going_on and going_on.step is previous:
+                going_on.ended = step.start, step.confirmed
+            for loss in open_losses:
+                if is_loss and loss is not going_on:
+                    loss.left = loss.after
+                if not loss.ended:
+                    loss.meet(step, threshold)
+        was_relief = levels != [loss.after for loss in open_losses]
         if is_loss:
             latest = _go_on(going_on, step) or _Loss(step, before, step.after, step.after)
             if latest is not going_on:
@@ -108,20 +115,22 @@ def _go_on(loss: _Loss | None, step: Step) -> _Loss | None:
     was_slight = abs(loss.step.first_after - loss.before) < SIZE
     if not step.is_gradual and not ((was_slight or loss.is_drift) and abs(step.size) < SIZE):
         return None
-    if was_slight:
-        # It may have been too slight for a finding, so the sum is told afresh.
+    if max(abs(level - loss.before) for level in (loss.step.first_after, loss.after)) < LEAST_TOLD:
+        # It was too slight for a finding, so the sum is told afresh.
         return _Loss(step, loss.before, step.after, step.after, is_drift=True)
     loss.worst, loss.after, loss.is_drift = step.after, step.after, True
     return loss
 
 
-def edited_at(history: History, track: int, run: int) -> int | None:
-    """The run from which only other versions of the workload were measured than this run's."""
+def end_if_edited(change: Regression, history: History, track: int, run: int) -> None:
+    """Once this run's version of the workload has stayed away. A night or two at another batch size may be a trial."""
     if history.versions is None:
-        return None
+        return
     planned = np.flatnonzero(history.planned[track])
     later = planned[np.flatnonzero(history.versions[track, planned] == history.versions[track, run])[-1] + 1 :]
-    return int(later[0]) if len(later) else None
+    if len(later) >= (needed := PERSISTS if change.confirmed else 1):
+        change.resolved_run, change.closed_run = (history.runs[later[at]].name for at in (0, needed - 1))
+        change.resolution = EDITED
 
 
 def _regressions(history: History, detection: Detection, course: Course, side: float) -> Iterator[Regression]:
@@ -143,9 +152,8 @@ def _regressions(history: History, detection: Detection, course: Course, side: f
         if loss.ended:
             found.resolved_run, found.closed_run = (history.runs[runs[place]].name for place in loss.ended)
             found.resolution = RECOVERED
-        elif (edited := edited_at(history, number, runs[0])) is not None:
-            found.resolved_run = found.closed_run = history.runs[edited].name
-            found.resolution = EDITED
+        else:
+            end_if_edited(found, history, number, runs[0])
         if found.confirmed or not found.resolved_run:
             yield found
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from speedtrap.analysis.findings.finding import CELLS_NAMED
 from speedtrap.analysis.findings.grouping import Calendar, kind_of
-from speedtrap.analysis.findings.metric_regressions import EDITED, RECOVERED, edited_at
+from speedtrap.analysis.findings.metric_regressions import RECOVERED, end_if_edited
 from speedtrap.analysis.findings.status_regressions import WORKS_AGAIN
 from speedtrap.analysis.regressions import Regression, in_thresholds, size_between
 from speedtrap.core.cell import STATUSES, Cell, Status
@@ -189,8 +189,8 @@ class Records:
         if (end := next(back, None)) is not None:
             change.resolved_run, change.resolution = history.runs[runs[end]].name, RECOVERED
             change.closed_run = history.runs[runs[end + _POINTS_OF_A_LEVEL - 1]].name
-        elif (edited := edited_at(history, track, first)) is not None:
-            change.resolved_run, change.resolution = history.runs[edited].name, EDITED
+        else:
+            end_if_edited(change, history, track, first)
         return change
 
     def _revived_failure(self, known: KnownChange, track: int) -> Regression | None:

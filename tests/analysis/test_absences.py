@@ -106,6 +106,23 @@ def test_a_model_that_stays_away_was_removed(cli):
     assert [(each.id, each.state) for each in whole.as_of("day10").findings] == [(finding.id, "confirmed")]
 
 
+@pytest.mark.parametrize("kept", [2, 3])
+def test_half_of_the_models_or_more_are_removed_after_seven_runs_too(cli, kept):
+    whole = review(imported(cli, nights_of(range(4)) + nights_of(range(4, 13), dict([*LATENCIES.items()][:kept]))))
+    assert [(each.state, each.resolved_run) for each in whole.findings] == [("resolved", "day11")]
+
+
+@pytest.mark.parametrize("rerun", [["vit"], ["vit", "unet"], ["bert", "vit", "unet"]])
+def test_a_rerun_of_a_part_of_an_outage_leaves_the_rest_open(cli, rerun):
+    imported(cli, nights_of(range(4)) + night(4, FEW))
+    (before,) = json.loads(cli("findings", "--format", "json").stdout)
+    store = imported(cli, night(4, {name: LATENCIES[name] for name in rerun}, "b"))
+    (after,) = review(store).findings
+    assert (after.id, after.state, {*after.workloads}) == (before["id"], "confirmed", LATENCIES.keys() - {*FEW, *rerun})
+    assert make_report(store, "day04").verdict in ("regressed", "incomplete")
+    assert [each.state for each in review(imported(cli, night(5))).findings] == ["resolved"]
+
+
 def test_what_a_retired_machine_lost_last_is_not_open_for_ever(cli):
     rows = nights_of(range(4)) + night(4, WITHOUT_BERT) + nights_of(range(5, 21), machine="H100")
     assert [each.resolution for each in review(imported(cli, rows)).findings] == ["it is no longer planned"]

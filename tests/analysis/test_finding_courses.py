@@ -3,6 +3,7 @@
 import pytest
 from nights import Nights
 
+from speedtrap import Status
 from speedtrap.analysis.findings.review import remember, review
 
 
@@ -86,3 +87,29 @@ def test_a_gentle_slope_is_one_finding_that_says_why_it_is_open_again(nights):
     (finding,) = look(nights)
     assert (finding.id, finding.state) == (accepted.id, "confirmed")
     assert finding.notes[0].endswith(f"Accepted: {accepted.title}. Now: {finding.title.partition(': ')[2]}.")
+
+
+WRONG = {"bert": (Status.WRONG, "")}
+
+
+@pytest.mark.parametrize("pattern", ["x.", "xxx.", "x..xx."])
+def test_a_wrong_answer_that_comes_and_goes_is_one_finding_until_five_passes(nights, pattern):
+    nights.add(15)
+    for night, mark in enumerate((pattern * 9)[:18].rstrip(".")):
+        nights.add(1, WRONG if mark == "x" else {})
+        (finding,) = look(nights)
+        assert finding.state == "confirmed" or night < pattern.index(".") + 2
+    assert (finding.first_run, finding.title) == ("night016", "Intermittent: bert (default), at times wrong")
+    for count, state in ((4, "confirmed"), (1, "resolved")):
+        nights.add(count)
+        assert [(each.id, each.state) for each in look(nights)] == [(finding.id, state)]
+
+
+def test_a_failure_that_comes_back_is_accepted_only_if_that_was_known(nights):
+    nights.add(15)
+    nights.add(3, WRONG)
+    for state in ("confirmed", "accepted"):
+        accept(nights)
+        nights.add()
+        nights.add(1, WRONG)
+        assert [each.state for each in look(nights)] == [state]

@@ -274,7 +274,8 @@ def test_a_model_that_often_fails_for_a_night_is_not_confirmed_each_time(nights)
     for _ in range(6):
         nights.add(3)
         nights.add(1, {"yolo default": (Status.WRONG, "output differs")})
-    assert "confirmed" not in [each.state for each in nights.findings()]
+    assert [each.title for each in nights.open()] == ["Intermittent: yolo (default), at times wrong"]
+    assert len(nights.findings()) == 2
 
 
 def test_an_edited_workload_starts_a_new_series_but_must_still_work(nights):

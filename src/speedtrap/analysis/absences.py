@@ -81,23 +81,22 @@ class _Imports:
                 taken.add(heir)
                 yield old
 
-    def _is_rerun(self, index: int, expected: Mask, follows_rerun: bool) -> bool:
-        """A few cells measured again: on a day that has the whole, or one workload of several, once."""
-        has = self._history.planned[:, index]
-        if 2 * (has & expected).sum() > expected.sum():
-            return False
+    def _parts_of_night(self, index: int, expected: Mask) -> list[int]:
+        """For an import with half of the cells or fewer, it and the others of its day that have any. Else none."""
+        planned = self._history.planned
+        if 2 * (planned[:, index] & expected).sum() > expected.sum():
+            return []
         # What a branch measured that day does not make up for what the main line lost.
         runs = [run for run in self._of_day[self._day(index) or index] if run in self._line or index not in self._line]
-        of_day = self._history.planned[:, runs].any(axis=1)
-        is_lone = len(set(self._workloads[has])) == 1 and len(set(self._workloads[expected])) > 3
-        return bool(2 * (of_day & expected).sum() > expected.sum() or (is_lone and not follows_rerun))
+        return [run for run in runs if run == index or (planned[:, run] & expected).any()]
 
     def absent(self) -> Iterator[tuple[Ints, int]]:
         """The tracks that are missing in each run."""
         runs, line = self._history.runs, self._line
         earlier: dict[str, list[_Import]] = {}
         rerun_days: dict[int, str] = {}
-        for index in (index for index, run in enumerate(runs) if run.imported):
+        answered: set[int] = set()
+        for index in (index for index, run in enumerate(runs) if run.imported and index not in answered):
             has, of_plan = self._history.planned[:, index], earlier.setdefault(runs[index].plan, [])
             related = [one for one in of_plan[-_RUNS_SEARCHED:] if (one.has & has).any()][-2:]
             absences = np.zeros(len(has), np.int8)
@@ -107,9 +106,17 @@ class _Imports:
                 if len(related) < 2 or index not in line:
                     # One night does not make a config part of the plan, and a branch may measure what it likes.
                     expected &= np.isin(self._scopes, self._scopes[has])
-                if self._is_rerun(index, expected, rerun_days.get(last.index, self._day(index)) != self._day(index)):
-                    rerun_days[last.index] = self._day(index)
-                    continue
+                if parts := self._parts_of_night(index, expected):
+                    of_parts = self._history.planned[:, parts] & expected[:, None]
+                    has = has | of_parts.any(axis=1)
+                    is_lone = len(set(self._workloads[has])) == 1 and len(set(self._workloads[expected])) > 3
+                    follows_rerun = rerun_days.get(last.index, self._day(index)) != self._day(index)
+                    if 2 * of_parts.sum(axis=0).max() > expected.sum() or (is_lone and not follows_rerun):
+                        # A few cells measured again: on a day that has the whole, or one workload of several, once.
+                        rerun_days[last.index] = self._day(index)
+                        continue
+                    # Shards and reruns make up one night, and the first of them answers for what they all lack.
+                    answered.update(run for run in parts if runs[run].plan == runs[index].plan and index in line)
                 expected[list(self._renamed(expected & ~has, last.index, index))] = False
                 expected |= (last.absences > 0) & (last.absences < HELD_RUNS) & (index in line)
                 absences = (last.absences + 1) * (expected & ~has & np.isin(self._machines, self._machines[has]))
@@ -152,9 +159,14 @@ def incomplete(history: History) -> Mask:
 def dropped_at(history: History, track: int, start: int, end: int) -> int | None:
     """The first of these runs which shows that a cell is no longer planned: its plan ran on without it, or lapsed."""
     runs, planned = history.runs, history.planned
-    for last, following in itertools.pairwise([*(start + np.flatnonzero(planned[track, start:end])).tolist(), end]):
+    own = (start + np.flatnonzero(planned[track, start:end])).tolist()
+    for count, (last, following) in enumerate(itertools.pairwise([*own, end]), 1):
+        plan = planned[:, last]
+        if runs[last].imported and count >= HELD_RUNS:
+            # What an import has lacked for so long is no part of its plan, however much of it that was.
+            plan = plan & (history.statuses[:, last] != _MISSING)
         for index in range(last + 1, following):
-            is_whole = 2 * (planned[:, index] & planned[:, last]).sum() > planned[:, last].sum()
+            is_whole = 2 * (planned[:, index] & plan).sum() > plan.sum()
             if (is_whole and runs[index].plan == runs[last].plan) or has_lapsed(history, last, index):
                 return index
     return None

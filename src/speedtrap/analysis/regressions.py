@@ -44,6 +44,10 @@ class Regression:
     """The run that showed it to be over, if `resolved_run` alone did not."""
     resolution: str = ""
     """Why it is over, as a clause."""
+    relapsed_run: str = ""
+    """The run in which a failure first came back."""
+    is_intermittent: bool = False
+    """It came back, and has not stayed."""
 
     @functools.cached_property
     def aspect(self) -> Aspect:

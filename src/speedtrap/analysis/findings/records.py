@@ -97,7 +97,8 @@ class Records:
         if record.kind in (kinds.ACCEPTED, kinds.REOPENED):
             size = _accepted_size(record, change, known)
             self._verdicts.setdefault((change.cell, change.aspect.name), []).append((record, change, size))
-            if known and _is_graver(change, known):
+            has_relapsed = self._order.get(change.relapsed_run, -1) > self._order.get(record.latest_run, math.inf)
+            if has_relapsed or (known and _is_graver(change, known)):
                 self._graver.add((id(change), record.time))
         was_rerun = change.aspect.name == record.aspect and change.cell in record.cells
         if not change.confirmed and ((known and known.confirmed) or (was_rerun and record.kind == kinds.CONFIRMED)):

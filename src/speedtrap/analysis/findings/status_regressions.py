@@ -19,6 +19,8 @@ from speedtrap.store.history import Floats, History, Ints, Mask
 WORKS_AGAIN = "it works again"
 _FLAKE_RUNS = 2
 _SUSPECT_RUNS = 5
+# A failure is intermittent from its third spell, and over after this many runs without it.
+_SPELLS, _CALM_RUNS = 3, 5
 _KNOWN_FLAKY_CHANCE = 0.2
 _RAREST_FLAKE = 1e-7
 
@@ -68,6 +70,43 @@ class _Streaks:
         chances[past[0] == 0, _FLAKE_RUNS:] = 0
         return chances
 
+    def _episodes(self, streaks: Ints, confirmed: Mask, apart: Mask) -> list[list[int]]:
+        """A cell's streaks that are one failure coming and going. Those `apart` have a cause beyond the cell."""
+        episodes: list[list[int]] = []
+        latest: dict[tuple[int, bool], list[int]] = {}
+        tracks, is_wrong = self._points.tracks[self.at], self._points[self.at].are(Status.WRONG)
+        for streak in streaks.tolist():
+            if apart[streak]:
+                episodes.append([streak])
+                continue
+            so_far = latest.get(key := (tracks[streak], is_wrong[streak]), [])
+            calm = self.at[streak] - self.at[so_far[-1]] - self._lengths[so_far[-1]] if so_far else _CALM_RUNS
+            if so_far and confirmed[so_far[0]]:
+                goes_on = calm < _CALM_RUNS if len(so_far) > 1 else calm <= _FLAKE_RUNS
+            else:
+                # A lasting failure does not begin at a flake that came before it.
+                goes_on = calm < _CALM_RUNS and (len(so_far) + 1 >= _SPELLS or not confirmed[streak])
+            if goes_on:
+                so_far.append(streak)
+            else:
+                latest[key] = [streak]
+                episodes.append(latest[key])
+        # Two flakes are still only flakes.
+        return [one if confirmed[one[0]] or len(one) >= _SPELLS else one[-1:] for one in episodes]
+
+    def _come_and_go(self, change: Regression, episode: list[int], names: list[str]) -> None:
+        """Carries its first streak's regression on through the others."""
+        points, last = self._points, episode[-1]
+        change.relapsed_run = names[points.runs[self.at[episode[1]]]]
+        change.is_intermittent = bool(self._lengths[last] < _CALM_RUNS)
+        if not change.confirmed:
+            change.confirmed, change.confirmed_run = True, names[points.runs[self.at[episode[_SPELLS - 1]]]]
+        calm = self.at[last] + self._lengths[last] + _CALM_RUNS - 1
+        if calm < len(points.runs) and points.tracks[calm] == points.tracks[self.at[last]]:
+            change.resolved_run, change.closed_run = names[self._ends[last]], names[points.runs[calm]]
+        else:
+            change.resolved_run = change.resolution = ""
+
     def regressions(self, resolution: str, chosen: Mask | bool = True, are_sure: bool = False) -> Iterator[Regression]:
         if not len(self.at):
             return
@@ -80,20 +119,26 @@ class _Streaks:
         confirmed = waits < self._lengths
         is_odd = chances[np.arange(len(waits)), np.minimum(self._lengths, _SUSPECT_RUNS) - 1] <= _KNOWN_FLAKY_CHANCE
         names = [*(run.name for run in history.runs), ""]
-        for streak in np.flatnonzero(chosen & (confirmed | (~self._healed & is_odd))):
+        is_told = confirmed | (~self._healed & is_odd)
+        for episode in self._episodes(np.flatnonzero(np.broadcast_to(chosen, waits.shape)), confirmed, at_once):
+            if not is_told[streak := episode[0]] and len(episode) == 1:
+                continue
             at = self.at[streak]
             before, after = (STATUSES[code] for code in points.codes[at - 1 : at + 1])
             track, (base, run) = (
                 history.tracks[points.tracks[at]],
                 (names[index] for index in points.runs[[at - 1, at]]),
             )
-            yield Regression(
+            change = Regression(
                 *(track.cell, track.machine, "status", before, after, base, run, bool(confirmed[streak])),
                 resolved_run=names[self._ends[streak]],
                 reason=history.reasons.get((int(points.tracks[at]), run), ""),
                 confirmed_run=names[points.runs[at + waits[streak]]] if confirmed[streak] else "",
                 resolution=resolution if self._healed[streak] else "",
             )
+            if len(episode) > 1:
+                self._come_and_go(change, episode, names)
+            yield change
 
 
 def _lost(history: History, points: _Points) -> Iterator[Regression]:

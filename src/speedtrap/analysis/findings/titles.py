@@ -78,6 +78,8 @@ def title(regressions: Sequence[Regression]) -> str:
         if statuses == [Status.MISSING]:
             return f"No result for {_where(lead)}"
         what = "Lost the accuracy check" if statuses == [Status.UNCHECKED] else "Stopped passing"
+        if all(change.is_intermittent for change in lead):
+            return f"Intermittent: {_where(lead)}, at times {listed(statuses)}"
         return f"{what}: {_where(lead)}, now {listed(statuses)}"
     label = describe(lead[0].metric).label
     others = {change.cell.workload for change in regressions} - {change.cell.workload for change in lead}

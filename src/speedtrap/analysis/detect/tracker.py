@@ -29,7 +29,7 @@ PERSISTS, SETTLES, REVIEW = 3, 5, 8
 SIZEABLE, HUGE = 0.08, 0.4
 ODDS, THIRD_NIGHT_ODDS, SUSPECT_ODDS = 0.0002, 0.01, 0.5
 """False alarms to expect in a run, over all its series. One on a third night is gone the next, so it costs less."""
-OPENING_ODDS = 0.02
+OPENING_ODDS = 0.05
 """Likewise for a step just after a series' first points, which has this one chance to mislead."""
 SERIES_PER_POINT = 2
 """A long series has had many chances to mislead, so even alone it counts as this many for each of its points."""

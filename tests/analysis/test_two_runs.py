@@ -48,6 +48,17 @@ def test_a_partly_compiled_cell_is_still_gated(status, metrics, counts):
     assert (len(difference.newly_failing), len(difference.worse)) == counts
 
 
+@pytest.mark.parametrize(("suite", "regressions"), [("models", 1), ("scripts", 0)])
+def test_one_more_recompile_is_no_regression_in_a_script_that_may_have_got_further(suite, regressions):
+    cell = Cell(suite, "model", "default", "training", "float32", "cpu")
+    base, new = (
+        Result(cell, "machine", "method", Status.PASS, "", "", None, {"recompiles": count}) for count in (1, 2)
+    )
+    difference = RunDifference("base", "new")
+    difference.add(ResultPair(base, new), {})
+    assert len(difference.worse) == regressions
+
+
 def test_a_note_does_not_deny_a_move_that_is_small_beside_the_finding(nights):
     nights.add(20)
     nights.add(6, {"vit default": {"latency_ms": 10, "eager_latency_ms": 1.3}})

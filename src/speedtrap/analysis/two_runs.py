@@ -14,6 +14,7 @@ from speedtrap.analysis.detect.tracker import SETTLES
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Status
 from speedtrap.core.metrics import describe, ratio_of
+from speedtrap.core.scripts import SCRIPTS_SUITE
 from speedtrap.store.history import Floats, History
 from speedtrap.store.results import Result, RunInfo
 
@@ -143,6 +144,9 @@ class RunDifference:
         elif new.ran:
             self.compared += 1
         differences = pair.differences
+        if new.cell.suite == SCRIPTS_SUITE:
+            # They depend on its data and on how far it got, so two single runs cannot be held to them.
+            differences.pop("recompiles", None)
         for metric, difference in differences.items():
             limit, ends = limit_of.get(metric, describe(metric).aspect.threshold), (difference.base, difference.new)
             # A speedup also falls when eager gets faster, and that is no regression.

@@ -5,10 +5,11 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from speedtrap.analysis.best_config import BestConfig, Choice, best_configs
 from speedtrap.core.cell import LAYOUT, UNKNOWN, UNTUNED_LATENCY, Cell, Outcome, Status, count_statuses
 from speedtrap.core.metrics import describe
 from speedtrap.core.run import Plan, Run
-from speedtrap.core.text import commas, duration, plural, printable, tally
+from speedtrap.core.text import commas, duration, listed, plural, printable, tally
 from speedtrap.report.facts import remarks
 from speedtrap.report.render import document as doc
 
@@ -20,6 +21,7 @@ _MODEL_COLUMNS = {
     "compile_s": "compile",
     "warm_compile_s": "warm",
     "peak_memory_bytes": "memory",
+    "eager_peak_memory_bytes": "in eager",
     "graph_breaks": "breaks",
 }
 _RATE_METRICS = ("tokens_s", "first_token_ms", "bandwidth_gb_s", "peak_bandwidth_share", "flop_s", "peak_flop_share")
@@ -80,6 +82,25 @@ def _remark_lines(outcomes: Sequence[Outcome], fields: Sequence[str]) -> Iterato
         yield doc.Strong(label(affected[0], fields) + others), ": ", remark
 
 
+def _choice_name(choice: Choice) -> str:
+    if not choice.outcome:
+        # Plain "eager" is the name of a config.
+        return "eager (no compile)"
+    return choice.outcome.cell.config + (" (unchecked)" if choice.outcome.status is Status.UNCHECKED else "")
+
+
+def _best_line(best: BestConfig, fields: Sequence[str]) -> doc.Line:
+    names, fastest = [*map(_choice_name, best.choices)], best.choices[0]
+    if len(names) > 1:
+        text = f"{listed(names, len(names))} cannot be told apart"
+    else:
+        text = f"{names[0]} is fastest" + (f", at {fastest.speedup:.2f}x" if fastest.outcome else "")
+    if repaid := best.soonest_repaid:
+        whose = f"{_choice_name(repaid)} repays" if len(names) > 1 else "it repays"
+        text += f"; {whose} its compile after {plural(repaid.calls or 1, 'call')}"
+    return doc.Strong(label(best.cell, [name for name in fields if name != "config"])), ": ", text
+
+
 def run_blocks(run: Run) -> Iterator[doc.Block]:
     cells, version = run.plan.cells, run.environment.torch_version
     fields = varying_fields(cells)
@@ -93,6 +114,7 @@ def run_blocks(run: Run) -> Iterator[doc.Block]:
     counts = count_statuses(outcome.status for outcome in run.outcomes)
     idle = " Nothing was measured." if counts.keys() <= {Status.SKIPPED} else ""
     yield doc.Paragraph(f"{plural(len(cells), 'cell')}: {tally(counts)}.{idle}")
+    yield doc.Bullets([_best_line(best, fields) for best in best_configs(run.outcomes)], "")
 
 
 def expected_seconds(cells: Sequence[Cell], past: Mapping[Cell, float]) -> float | None:

@@ -52,4 +52,5 @@ def test_the_table_shows_eagers_memory_within_a_terminal():
     head, row, *_ = shown([timed("default", 2, **memory), timed("max_autotune", 3, **memory)])[2:]
     assert head.endswith("memory  in eager  breaks")
     assert row.split()[-5:] == ["4.49", "MB", "7.03", "MB", "0"]
-    assert len(head) <= 80
+    assert len(shown([timed("default", 2, **memory), timed("freezing", 3, **memory)])[2]) <= 80
+    assert len(shown([timed("default", 2), timed("freezing_cudagraphs", 3, warm_compile_s=1.5, **memory)])[2]) <= 100

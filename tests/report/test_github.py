@@ -193,6 +193,19 @@ def test_an_issue_is_filed_once(cli, nights, github):
     assert "Owner: @ada" in issue["body"]
 
 
+def test_a_script_is_attached_only_when_asked_and_only_whole(cli, nights, github):
+    nights.add(12)
+    nights.add(1, {"default": 3})
+    command, script = ("findings", "file", nights.findings()[0].id), cli.folder / "bug.py"
+    script.write_text("import torch\n" * 1000)
+    assert "import torch" not in cli(*command, "--dry-run").stdout
+    assert "8,000 characters" in cli(*command, "--attach", script, env=github.env, code=2).stderr
+    script.write_text("import torch\n# ``` @ada\n")
+    cli(*command, "--attach", script, env=github.env)
+    (issue,) = github.issues
+    assert "````python\nimport torch\n# ``` @ada\n````" in issue["body"]
+
+
 def test_a_finding_that_outgrows_its_acceptance_notifies_again(nights, github, waits):
     nights.add(12)
     nights.add(1, {"default": 3})

@@ -10,7 +10,7 @@ import click
 from speedtrap import __version__
 from speedtrap.cli.automate import cycle, init, workflows
 from speedtrap.cli.data import export, import_, store
-from speedtrap.cli.measure import bisect, compare, doctor, harness, list_, run
+from speedtrap.cli.measure import bisect, compare, doctor, harness, list_, reproduce, run
 from speedtrap.cli.read import check, dashboard, explain, findings, report, show
 from speedtrap.core.errors import UserError
 
@@ -52,5 +52,5 @@ def main(store: str | None) -> None:
 
 
 _MEASURE, _READ = (run, compare, list_, doctor, harness), (show, explain, report, findings, check, dashboard)
-for _module in (*_MEASURE, *_READ, bisect, import_, export, store, init, workflows, cycle):
+for _module in (*_MEASURE, *_READ, bisect, reproduce, import_, export, store, init, workflows, cycle):
     main.add_command(_module.command)

@@ -101,6 +101,8 @@ class Measure:
     """If not, only compile and check."""
     turns_dir: str | None = None
     """If given, time the compiled side alone, by the orders that come through the pipes in this folder."""
+    graphs_dir: str | None = None
+    """If given, leave there each graph that is compiled, as a pickled `Graph` in a `.graph` file."""
 
 
 TRACE = "tlparse"

@@ -140,6 +140,15 @@ class WorkerPool:
             ending = self._run(self._worker(variables), job, folder / "log", limits)
             return ending.answer or jobs.CompilerFault(reason=f"the search {ending.reason}"), logs.read(folder / "log")
 
+    def check(
+        self, plan: Plan, cell: Cell, preparation: jobs.Prepare, cache: Path, graphs: Path | None = None
+    ) -> Outcome:
+        """Compile and check, and time nothing. The cache need not be empty."""
+        with self.folder() as folder:
+            changes: dict[str, Any] = {"timed": False, "cache_dir": str(cache), "graphs_dir": graphs and str(graphs)}
+            job = dataclasses.replace(self._job(plan, cell, folder), **changes)
+            return scrubbed_outcome(self._outcome_of(job, preparation, folder / "log")[0])
+
     def measure(
         self,
         plan: Plan,

@@ -138,6 +138,10 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
         from speedtrap.worker.measure import measure
 
         _settle_in(job)
+        if job.graphs_dir:
+            from speedtrap.worker.reproduce.recording import record_graphs
+
+            record_graphs(job.graphs_dir, job.cell.device)
         measure(job, answer)
 
 

@@ -139,9 +139,22 @@ def accept(finding_id: str, note: str, undo: bool, store_path: Path) -> None:
 @_id_argument
 @repository_option
 @click.option("--owner", "owners", metavar="NAME", multiple=True, help="Who is told.  [default: the plan's owners]")
+@click.option(
+    "--attach",
+    metavar="FILE.py",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Put this script, as `reproduce` writes one, in the issue.",
+)
 @click.option("--dry-run", is_flag=True, help="Print the draft, and send nothing.")
 @store_option
-def file(finding_id: str, repository: str | None, owners: tuple[str, ...], dry_run: bool, store_path: Path) -> None:
+def file(
+    finding_id: str,
+    repository: str | None,
+    owners: tuple[str, ...],
+    attach: Path | None,
+    dry_run: bool,
+    store_path: Path,
+) -> None:
     """File a GitHub issue for a finding, once.
 
     \b
@@ -151,7 +164,7 @@ def file(finding_id: str, repository: str | None, owners: tuple[str, ...], dry_r
     from speedtrap.report.github.issues import draft_issue, file_issue
 
     store, reviewed, finding = _open(store_path, finding_id)
-    draft = draft_issue(store, reviewed, finding, owners)
+    draft = draft_issue(store, reviewed, finding, owners, attach)
     click.echo(
         f"{draft['title']}\n\n{draft['body']}" if dry_run else file_issue(store, reviewed, finding, draft, repository)
     )

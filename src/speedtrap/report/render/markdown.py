@@ -13,7 +13,7 @@ from speedtrap.core.text import map_text, printable
 from speedtrap.report.render import document as doc
 
 _LONGEST_TEXT = 1000
-_LONGEST_CODE = 8000
+LONGEST_CODE = 8000
 _FEWEST_ROWS = 5
 _CUT = "*The rest does not fit here.*"
 # An underscore inside a word is no emphasis, and names are easier to search for without a backslash.
@@ -89,7 +89,7 @@ def _block(block: doc.Block, most_rows: int | None) -> str:
         case doc.Table():
             return _table(block, most_rows)
         case doc.Code(text, language):
-            return f"{_fence(text, 3)}{language}\n{_short(text, _LONGEST_CODE).rstrip()}\n{_fence(text, 3)}"
+            return f"{_fence(text, 3)}{language}\n{_short(text, LONGEST_CODE).rstrip()}\n{_fence(text, 3)}"
         case doc.Image(description, path):
             return f"![{_escaped(description)}]({quote(path)})"
         case doc.Details(summary, blocks):

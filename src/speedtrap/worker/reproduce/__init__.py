@@ -1,0 +1,1 @@
+"""Records the graphs that a failing cell compiles, and makes workloads of parts of them."""

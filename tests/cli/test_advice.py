@@ -89,7 +89,7 @@ def browser():
 
 
 def store_of(terminal):
-    return Store(terminal.folder / ".speedtrap")
+    return Store(terminal.folder / ".speedtrap", may_be_absent=True)
 
 
 @pytest.mark.parametrize(

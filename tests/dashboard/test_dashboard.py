@@ -111,7 +111,7 @@ def test_a_damaged_run_is_named_and_the_others_still_show(store):
 
 @pytest.mark.slow
 def test_twenty_readers_during_an_import_see_no_error_and_then_the_new_runs(cli):
-    store, nights = Store(cli.store), 8
+    store, nights = Store(cli.store, may_be_absent=True), 8
     for night in range(nights):
         (
             folder := cli.folder

@@ -87,7 +87,7 @@ def test_a_slowdown_in_the_projects_package_is_found_and_its_kernel_named(agains
     latency = cells["slowed"]["metrics"]["latency_ms"]
     assert record["regression"] and latency["verdict"] == "worse"
     assert 1 < latency["interval"][0] < latency["ratio"] < latency["interval"][1]
-    assert cells["slowed"]["kernels"][0]["name"] == "aten::mm"
+    assert cells["slowed"]["kernels"][0]["name"] == "aten::matmul"
     assert cells["slowed"]["metrics"]["peak_memory_bytes"]["verdict"] == "same"
 
 

@@ -19,7 +19,7 @@ from speedtrap.envs.interpreter import Interpreter
 from speedtrap.reproduce.reproduction import InNoGraph, NotReproduced, Reducer
 from speedtrap.reproduce.script import script_text
 from speedtrap.reproduce.symptoms import Symptom
-from speedtrap.reproduce.trials import Trials
+from speedtrap.reproduce.trials import ReductionTrials
 from speedtrap.runner.rerun import Rerunner
 from speedtrap.runner.resources import Share
 from speedtrap.runner.worker_pool import WorkerPool
@@ -67,7 +67,7 @@ def reducer_for(tmp_path_factory):
 
     def make(plan, status, deadline=math.inf):
         stored = Outcome(plan.cells[0], Status(status))
-        trials = Trials(Rerunner(plan, python, workers), stored, tmp_path_factory.mktemp("trials"))
+        trials = ReductionTrials(Rerunner(plan, python, workers), stored, tmp_path_factory.mktemp("trials"))
         return Reducer(trials, deadline, print), stored
 
     yield make

@@ -58,7 +58,7 @@ class Graph:
         return tuple(statement.name for statement in self.statements if statement.name in wanted)
 
 
-class Values(Enum):
+class InputValues(Enum):
     """What an input holds."""
 
     REAL = "real"
@@ -77,7 +77,7 @@ class Cut:
     gradients: bool
     dynamic: bool = True
     unreturned: tuple[str, ...] = ()
-    values: Values = Values.REAL
+    values: InputValues = InputValues.REAL
     real: tuple[str, ...] = ()
     """The inputs that keep their real values all the same."""
     seed: int = 0

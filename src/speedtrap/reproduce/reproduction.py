@@ -21,7 +21,7 @@ from speedtrap.reproduce import search
 from speedtrap.reproduce.python_code import SIMPLE_BACKENDS, python_script
 from speedtrap.reproduce.script import script_text, with_header
 from speedtrap.reproduce.symptoms import Symptom
-from speedtrap.reproduce.trials import Trial, Trials
+from speedtrap.reproduce.trials import ReductionTrials, Trial
 from speedtrap.runner.device_lock import turn
 from speedtrap.runner.provenance import plan_here
 from speedtrap.runner.rerun import Rerunner
@@ -71,7 +71,7 @@ def reproduce(
         tempfile.TemporaryDirectory(prefix="speedtrap-") as folder,
     ):
         where = f"torch {rerunner.check_device().torch_version}, on {cell.device}"
-        reducer = Reducer(Trials(rerunner, stored, Path(folder)), time.monotonic() + time_limit_s, say)
+        reducer = Reducer(ReductionTrials(rerunner, stored, Path(folder)), time.monotonic() + time_limit_s, say)
         file = rerunner.plan.entry(cell).path
         try:
             whole = reducer.failing_graph(stored, str(file) if file and file.stem.isidentifier() else "")
@@ -81,7 +81,7 @@ def reproduce(
 
 
 class Reducer:
-    def __init__(self, trials: Trials, deadline: float, say: Callable[[str], None]) -> None:
+    def __init__(self, trials: ReductionTrials, deadline: float, say: Callable[[str], None]) -> None:
         self._trials, self._deadline, self._say = trials, deadline, say
         self._ran_out_of_time = False
 

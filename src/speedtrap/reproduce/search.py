@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from speedtrap.core.graphs import Cut, Values
+from speedtrap.core.graphs import Cut, InputValues
 
 Fails = Callable[[Cut], bool]
 _T = TypeVar("_T")
 # A fault that shows on most values may still miss a few small random ones.
-_MADE_UP = ((Values.RANDOM, 0), (Values.RANDOM, 1), (Values.SCALED, 0), (Values.SCALED, 1))
+_MADE_UP = ((InputValues.RANDOM, 0), (InputValues.RANDOM, 1), (InputValues.SCALED, 0), (InputValues.SCALED, 1))
 
 
 def fewest(
@@ -60,5 +60,5 @@ def with_least_data(cut: Cut, fails: Fails) -> Cut:
     made_up = (replace(cut, values=values, seed=seed) for values, seed in _MADE_UP)
     if found := next(filter(fails, made_up), None):
         return found
-    mixed, tensors = replace(cut, values=Values.SCALED), list(filter(cut.graph.is_tensor, cut.inputs))
+    mixed, tensors = replace(cut, values=InputValues.SCALED), list(filter(cut.graph.is_tensor, cut.inputs))
     return replace(mixed, real=fewest(tensors, lambda real: fails(replace(mixed, real=real)), tuple))

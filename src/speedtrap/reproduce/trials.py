@@ -29,7 +29,7 @@ class Trial:
     """None if it ended before the cut was written."""
 
 
-class Trials:
+class ReductionTrials:
     def __init__(self, rerunner: Rerunner, stored: Outcome, folder: Path) -> None:
         self._rerunner, self._stored, self._folder = rerunner, stored, folder
         options = rerunner.plan.options

@@ -41,7 +41,7 @@ class _Planted:
     config: Config
     mode: str
     expected: Status
-    read: Callable[[Outcome], readings.Answer]
+    read: Callable[[Outcome], readings.SelfTestAnswer]
     """For an outcome of the expected status."""
 
 

@@ -9,7 +9,7 @@ from speedtrap.core.metrics import describe, format_bytes
 from speedtrap.core.text import format_ratio, plural
 from speedtrap.suites.planted.catalog import ALLOCATED_BYTES
 
-Answer = tuple[bool | None, str]
+SelfTestAnswer = tuple[bool | None, str]
 """None for what the device does not offer."""
 
 # The two times are of the same work. A launch alone takes a small part of that, and noise moves it by far less.
@@ -23,23 +23,23 @@ def status_line(outcome: Outcome) -> str:
     return f"read as {outcome.status}" + (f": {outcome.reason}" if outcome.reason else "")
 
 
-def right_result(outcome: Outcome) -> Answer:
+def right_result(outcome: Outcome) -> SelfTestAnswer:
     return True, status_line(outcome)
 
 
-def wrong_output(outcome: Outcome) -> Answer:
+def wrong_output(outcome: Outcome) -> SelfTestAnswer:
     return bool(outcome.accuracy and outcome.accuracy.tensor == "output"), status_line(outcome)
 
 
-def wrong_gradient(outcome: Outcome) -> Answer:
+def wrong_gradient(outcome: Outcome) -> SelfTestAnswer:
     return bool(outcome.accuracy and "grad" in outcome.accuracy.tensor), status_line(outcome)
 
 
-def out_of_memory(outcome: Outcome) -> Answer:
+def out_of_memory(outcome: Outcome) -> SelfTestAnswer:
     return True, f"read as {Status.OOM}"
 
 
-def timer(outcome: Outcome) -> Answer:
+def timer(outcome: Outcome) -> SelfTestAnswer:
     """The eager side is timed by the device's own means, and the compiled side reads its result back."""
     timed, waited = outcome.metrics["eager_latency_ms"], outcome.metrics["latency_ms"]
     show = describe("latency_ms").format
@@ -49,7 +49,7 @@ def timer(outcome: Outcome) -> Answer:
     return timed <= _TIMES_AGREE * waited, seen
 
 
-def allocation(outcome: Outcome) -> Answer:
+def allocation(outcome: Outcome) -> SelfTestAnswer:
     if why := outcome.not_measured.get("peak_memory_bytes"):
         return None, why
     more = outcome.metrics["peak_memory_bytes"] - outcome.metrics["eager_peak_memory_bytes"]
@@ -57,12 +57,12 @@ def allocation(outcome: Outcome) -> Answer:
     return abs(more / ALLOCATED_BYTES - 1) <= _MEMORY_AGREES, seen
 
 
-def graph_replay(outcome: Outcome) -> Answer:
+def graph_replay(outcome: Outcome) -> SelfTestAnswer:
     replays = int(outcome.evidence.get("cuda_graph_replays", 0))
     return replays > 0, f"{status_line(outcome)}, with {plural(replays, 'CUDA graph replay')} in a step"
 
 
-def paired(result: CellResult, planted_ratio: float) -> Answer:
+def paired(result: CellResult, planted_ratio: float) -> SelfTestAnswer:
     if not result.metrics:
         return False, result.overall.reason
     (latency,) = result.metrics

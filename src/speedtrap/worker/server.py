@@ -148,7 +148,10 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
 def _settle_in(job: jobs.Measure) -> None:
     gc.enable()
     # A child ends without tidying up, so what it and the compiler leave must lie where the runner will remove it.
-    tempfile.tempdir = os.environ["TMPDIR"] = job.temporary_dir
+    tempfile.tempdir = job.temporary_dir
+    # A script keeps its own, where Inductor has the precompiled headers that a plain run would find.
+    if not job.entry.command:
+        os.environ["TMPDIR"] = job.temporary_dir
     # If the machine runs out of memory, the kernel should take this process and not the run.
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")

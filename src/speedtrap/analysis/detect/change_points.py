@@ -16,7 +16,7 @@ from speedtrap.analysis.detect.screen import screen
 from speedtrap.analysis.detect.series_batches import Batch, batches
 from speedtrap.analysis.detect.tracker import LARGE as LARGE
 from speedtrap.analysis.detect.tracker import PERSISTS as PERSISTS
-from speedtrap.analysis.detect.tracker import Cue, Step, Tracker
+from speedtrap.analysis.detect.tracker import Cue, DetectedStep, Tracker
 
 if TYPE_CHECKING:
     from speedtrap.store.history import Floats, Ints, Mask
@@ -46,7 +46,7 @@ class Course:
     row: int
     runs: list[int]
     """Of its points, by the places that the steps count."""
-    steps: list[Step]
+    steps: list[DetectedStep]
 
 
 @dataclass(frozen=True)

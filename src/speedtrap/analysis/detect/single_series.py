@@ -11,7 +11,7 @@ import numpy as np
 
 from speedtrap.analysis.detect.change_points import LEAST_SIZE, steps_of
 from speedtrap.analysis.detect.series_batches import value_of
-from speedtrap.analysis.detect.tracker import PERSISTS, REVIEW, Step
+from speedtrap.analysis.detect.tracker import PERSISTS, REVIEW, DetectedStep
 from speedtrap.core.errors import UserError
 from speedtrap.core.metrics import SPEED, ratio_of
 
@@ -42,7 +42,7 @@ def _as_array(values: Iterable[float | None]) -> Floats:
     return array
 
 
-def _in_hindsight(steps: list[Step], threshold: float) -> list[tuple[int, float, float]]:
+def _in_hindsight(steps: list[DetectedStep], threshold: float) -> list[tuple[int, float, float]]:
     """Findings keep what they once confirmed. Here a spike, or a modest rise that did not hold, is left out."""
     kept: list[tuple[int, float, float]] = []
     for step in steps:

@@ -66,7 +66,7 @@ class Cue(enum.IntEnum):
 
 
 @dataclass
-class Step:
+class DetectedStep:
     """Places count a series' points, and levels are logarithms."""
 
     start: int
@@ -111,7 +111,7 @@ class Tracker:
     """The places that were measured on a busy machine."""
 
     def __post_init__(self) -> None:
-        self._steps: list[Step] = []
+        self._steps: list[DetectedStep] = []
         self._size, self._noise = max(min(SIZE, self.threshold), self.least), LEAST_NOISE
         # Where the present level began, and the sorted distances of the points before that from their own levels.
         self._first = 0
@@ -161,7 +161,7 @@ class Tracker:
             chance = min(chance, chance_of_strays(count - spared, count, precedents, known, noises))
         return chance
 
-    def _weigh(self, start: int, now: int, side: int, wildest: float = math.inf) -> tuple[Step, float] | None:
+    def _weigh(self, start: int, now: int, side: int, wildest: float = math.inf) -> tuple[DetectedStep, float] | None:
         """A step with its chance, if it is large enough to tell."""
         old, new, noise = self._level_until(start), sorted(self.points[start : now + 1]), self._noise
         before, after = median(old), median(new)
@@ -172,9 +172,9 @@ class Tracker:
         if len(old) < len(new):
             # The fewer points may be the strays, however many follow them.
             chance = max(chance, self._chance(old, new, after, -side, wildest))
-        return Step(start, before, after, noise), chance
+        return DetectedStep(start, before, after, noise), chance
 
-    def _is_clear_from_the_start(self, step: Step, now: int) -> bool:
+    def _is_clear_from_the_start(self, step: DetectedStep, now: int) -> bool:
         """So few old points never give long odds, however many follow. One alone may always have been a stray."""
         size = abs(step.size)
         if not 1 < step.start < SETTLES or not max(self.threshold, CLEAR_NOISES * step.noise) <= size < HUGE:
@@ -182,7 +182,7 @@ class Tracker:
         old, new = self.points[: step.start], self.points[step.start : now + 1]
         return max(max(old) - min(old), max(new) - min(new)) < size / 4
 
-    def _is_sure(self, step: Step, chance: float, now: int, cue: Cue) -> bool:
+    def _is_sure(self, step: DetectedStep, chance: float, now: int, cue: Cue) -> bool:
         count, size = now + 1 - step.start, abs(step.size)
         is_unheard_of = cue is Cue.UNHEARD_OF and size >= self.unheard_of[now]
         alarms = chance * max(self.series_in_run[now], SERIES_PER_POINT * min(now, MEMORY))
@@ -198,7 +198,7 @@ class Tracker:
         odds = THIRD_NIGHT_ODDS if count == PERSISTS and size < HUGE else ODDS
         return count >= PERSISTS and size >= min(SIZEABLE, self.threshold) and alarms <= odds
 
-    def _step(self, since: int, now: int, level: float, side: int, cue: Cue) -> Step | None:
+    def _step(self, since: int, now: int, level: float, side: int, cue: Cue) -> DetectedStep | None:
         """The points have leant to one side since `since`, where they had this cue."""
         guess = median(sorted(self.points[(since + now + 1) // 2 : now + 1]))
         if side * (guess - level) <= 0:
@@ -212,7 +212,7 @@ class Tracker:
         weighed = self._weigh(start, now, side, WILDEST)
         return weighed[0] if weighed and self._is_sure(*weighed, now, cue) else None
 
-    def _return(self, last: Step, now: int) -> Step | None:
+    def _return(self, last: DetectedStep, now: int) -> DetectedStep | None:
         """Going back is one guess rather than one of thousands, so while a step is new it needs less evidence."""
         assert last.confirmed is not None
         band = max(min(self.threshold, abs(last.size) / 5), PLAIN_NOISES * self._noise)
@@ -230,10 +230,10 @@ class Tracker:
                 return None
         start = self._locate(now, last.first_after, last.before)
         after = median(sorted(self.points[start : now + 1]))
-        step = Step(start, median(self._level_until(start)), after, self._noise, is_return=True)
+        step = DetectedStep(start, median(self._level_until(start)), after, self._noise, is_return=True)
         return step if abs(after - last.before) < band and step.size * last.size < 0 else None
 
-    def _goes_on(self, step: Step, now: int) -> bool:
+    def _goes_on(self, step: DetectedStep, now: int) -> bool:
         """Whether it is more of the last step: a slope fits their points about as well as two levels do."""
         if not self._steps or step.size * (last := self._steps[-1]).size < 0:
             return False
@@ -249,7 +249,7 @@ class Tracker:
         worse_by = sum(map(abs, map(sub, points, line))) - sum(map(abs, map(sub, points, levels)))
         return bool(worse_by < (2 if last.is_gradual else 1) * SLOPE_LEEWAY * self._noise)
 
-    def _take(self, step: Step, now: int) -> None:
+    def _take(self, step: DetectedStep, now: int) -> None:
         step.confirmed, step.is_gradual = now, self._goes_on(step, now)
         if self._steps:
             self._steps[-1].after = step.before
@@ -307,7 +307,7 @@ class Tracker:
                 return now
         return len(points)
 
-    def _suspect(self) -> Step | None:
+    def _suspect(self) -> DetectedStep | None:
         """The likeliest step among the last few points, if it is worth a doubt. No later verdict depends on it."""
         now = len(self.points) - 1
         starts = range(max(len(self.points) - SETTLES, self._steps[-1].start if self._steps else 0) + 1, now + 1)
@@ -328,7 +328,7 @@ class Tracker:
         is_plain = abs(step.size) >= PLAIN_NOISES * self._noise and not self._goes_on(step, now)
         return step if is_plain and chance * self.series_in_run[now] <= SUSPECT_ODDS else None
 
-    def follow(self, cues: Mapping[int, Cue], has_just_moved: bool) -> list[Step]:
+    def follow(self, cues: Mapping[int, Cue], has_just_moved: bool) -> list[DetectedStep]:
         """The confirmed steps, and last of all perhaps a suspect. `cues` are by place, in order."""
         seen = 0
         for place in cues:

@@ -25,19 +25,19 @@ _LEAST_COMPILE_CHANGE_S = 0.5
 _LEAST_SHARE_OF_CHANGE = 0.1
 
 
-class Part(NamedTuple):
+class ChangedPart(NamedTuple):
     name: str
     base: float
     new: float
 
 
-def parts(base: Mapping[str, float], new: Mapping[str, float]) -> list[Part]:
+def parts(base: Mapping[str, float], new: Mapping[str, float]) -> list[ChangedPart]:
     """Kernels or phases on both sides, the most changed first. Empty unless both sides have some."""
-    found = [Part(name, base.get(name, 0), new.get(name, 0)) for name in {**base, **new}] if base and new else []
+    found = [ChangedPart(name, base.get(name, 0), new.get(name, 0)) for name in {**base, **new}] if base and new else []
     return sorted(found, key=lambda part: -abs(part.new - part.base))
 
 
-def kernel_parts(base: Outcome, new: Outcome) -> list[Part]:
+def kernel_parts(base: Outcome, new: Outcome) -> list[ChangedPart]:
     """A kernel that only one side names may be among the other's unnamed ones, and take up to their least."""
     sides = [kernels_ms(base), kernels_ms(new)]
     for own, other in (sides, sides[::-1]):
@@ -48,7 +48,7 @@ def kernel_parts(base: Outcome, new: Outcome) -> list[Part]:
     return parts(*sides)
 
 
-def _largest(found: Sequence[Part], rose: bool) -> Part | None:
+def _largest(found: Sequence[ChangedPart], rose: bool) -> ChangedPart | None:
     return next((part for part in found if part.new != part.base and (part.new > part.base) == rose), None)
 
 
@@ -133,7 +133,7 @@ def _busy_in(base: Outcome, new: Outcome, metric: str, ratio: float) -> str:
     return _BOTH if metric in faster.disturbed_metrics else "this run" if ratio > 1 else "the base"
 
 
-def _kernel_behind(part: Part) -> str:
+def _kernel_behind(part: ChangedPart) -> str:
     name = "the time outside kernels" if part.name == OUTSIDE_KERNELS else part.name
     if part.base and part.new:
         return f"{name} went from {milliseconds(part.base)} to {milliseconds(part.new)}"

@@ -45,7 +45,7 @@ class Explanation:
     causes: list[Cause]
     new: Recorded
     base: Recorded | None = None
-    kernels: list[changes.Part] = field(default_factory=list)
+    kernels: list[changes.ChangedPart] = field(default_factory=list)
     code_diff: str | None = None
     """None unless the code changed. Empty if the runs did not keep the source that did."""
     environment: list[EnvironmentChange] = field(default_factory=list)

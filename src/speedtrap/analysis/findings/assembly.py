@@ -11,7 +11,7 @@ from speedtrap.analysis import absences
 from speedtrap.analysis.findings import titles
 from speedtrap.analysis.findings.finding import Finding, State, weight
 from speedtrap.analysis.findings.grouping import Calendar, group
-from speedtrap.analysis.findings.identity import Case, identify
+from speedtrap.analysis.findings.identity import RawFinding, identify
 from speedtrap.analysis.findings.records import REFUTED, Records
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Status
@@ -23,7 +23,7 @@ from speedtrap.store.history import Floats, History
 _STATE_RANKS = {"confirmed": 0, "suspected": 0, "accepted": 1, "resolved": 2}
 
 
-def _is_serious(case: Case, current: Sequence[Regression]) -> bool:
+def _is_serious(case: RawFinding, current: Sequence[Regression]) -> bool:
     sizes = sorted(change.thresholds for change in current if change.confirmed)
     is_wide = case.trait == "widespread" and 4 * len(sizes) >= len(current) and sizes[len(sizes) // 2] >= 1 / 5
     return is_wide or max(sizes, default=0) >= 1 / 2
@@ -37,7 +37,7 @@ def _state(current: Sequence[Regression], acceptances: Sequence[Decision | None]
     return "confirmed" if any(change.confirmed for change in current) else "suspected"
 
 
-def _finding(case: Case, calendar: Calendar, records: Records) -> Finding:
+def _finding(case: RawFinding, calendar: Calendar, records: Records) -> Finding:
     start, is_over = case.start(calendar), case.end(calendar) < math.inf
 
     def place(one: Regression) -> tuple[object, ...]:

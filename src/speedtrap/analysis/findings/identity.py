@@ -20,7 +20,7 @@ _MOSTLY = 0.7
 
 
 @dataclass
-class Case:
+class RawFinding:
     """A finding before it is put into words."""
 
     members: list[Regression]
@@ -59,11 +59,11 @@ def _id(*words: str) -> str:
     return hashlib.sha256("\0".join(words).encode()).hexdigest()[:8]
 
 
-def _apart(changes: Iterable[Regression], trait: str, continues: str = "") -> Iterator[Case]:
+def _apart(changes: Iterable[Regression], trait: str, continues: str = "") -> Iterator[RawFinding]:
     """For what a finding cannot hold."""
     for alike in grouped(sorted(changes, key=lambda change: ASPECTS.index(change.aspect)), subject_of).values():
         if any(stands_alone(change, max(change.first_size, change.size)) for change in alike):
-            yield Case(alike, trait, alike[0].aspect.name, continues=continues)
+            yield RawFinding(alike, trait, alike[0].aspect.name, continues=continues)
 
 
 class _Naming:
@@ -71,7 +71,7 @@ class _Naming:
         self._calendar, self._records = calendar, records
         self._taken = {known for known in records.by_id if records.is_firm(known)}
 
-    def _choices(self, case: Case) -> Iterator[str]:
+    def _choices(self, case: RawFinding) -> Iterator[str]:
         """The id that it had as a suspect; else one made of its subject, so that no other can come by it."""
         founders = case.founders(self._calendar)
         earlier = collections.Counter(
@@ -86,14 +86,14 @@ class _Naming:
         yield _id(*stem)
         yield from (_id(*stem, str(cell), str(number)) for number in itertools.count())
 
-    def name(self, case: Case) -> None:
+    def name(self, case: RawFinding) -> None:
         case.id = case.id or next(choice for choice in self._choices(case) if choice not in self._taken)
         self._taken.add(case.id)
 
 
-def _known_and_new(groups: Sequence[Group], records: Records) -> list[Case]:
+def _known_and_new(groups: Sequence[Group], records: Records) -> list[RawFinding]:
     """A remembered finding keeps its regressions, and takes the others of their group unless it was accepted."""
-    new: list[Case] = []
+    new: list[RawFinding] = []
     for found in groups:
         records.extend_to(found.members)
         for change in found.members:
@@ -107,14 +107,16 @@ def _known_and_new(groups: Sequence[Group], records: Records) -> list[Case]:
         elif alike or not any(change is found.seed for change in free):
             new += _apart(free, found.trait)
         else:
-            new.append(Case(free, found.trait, aspect, is_sudden=found.seed.confirmed_run == found.seed.first_run))
+            new.append(
+                RawFinding(free, found.trait, aspect, is_sudden=found.seed.confirmed_run == found.seed.first_run)
+            )
     cases = []
     owned = (change for change in records.regressions if id(change) in records.owner)
     for known, members in grouped(owned, lambda change: records.owner[id(change)]).items():
         first, last = records.by_id[known][0], records.by_id[known][-1]
         trait, continues = (str(last.details.get(name, "")) for name in ("trait", "continues"))
         subject = set(first.details.get("workloads") or (cell.workload for cell in first.cells))
-        case = Case(members, "config" if trait == "scattered" else trait, first.aspect, known, continues, subject)
+        case = RawFinding(members, "config" if trait == "scattered" else trait, first.aspect, known, continues, subject)
         if any(change.confirmed or not records.was_confirmed(known) for change in case.lead):
             cases.append(case)
         else:
@@ -123,7 +125,7 @@ def _known_and_new(groups: Sequence[Group], records: Records) -> list[Case]:
     return [*cases, *new]
 
 
-def identify(groups: Sequence[Group], calendar: Calendar, records: Records) -> Iterator[Case]:
+def identify(groups: Sequence[Group], calendar: Calendar, records: Records) -> Iterator[RawFinding]:
     """When a finding ends, what has not come back with the rest has a cause of its own, and goes on as another."""
     naming, waiting = _Naming(calendar, records), collections.deque(_known_and_new(groups, records))
     while waiting:

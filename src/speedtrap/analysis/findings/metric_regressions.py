@@ -13,7 +13,7 @@ import numpy as np
 
 from speedtrap.analysis.detect.change_points import Circumstances, Course, Detection, detect
 from speedtrap.analysis.detect.series_batches import value_of
-from speedtrap.analysis.detect.tracker import LARGE, PERSISTS, PLAIN_NOISES, SETTLES, SIZE, Step
+from speedtrap.analysis.detect.tracker import LARGE, PERSISTS, PLAIN_NOISES, SETTLES, SIZE, DetectedStep
 from speedtrap.analysis.regressions import LEAST_TOLD, Regression, together, worse_sides
 from speedtrap.core.cell import WALL_CLOCK
 from speedtrap.core.metrics import describe
@@ -48,7 +48,7 @@ def detect_in(history: History) -> Detection:
 class _Loss:
     """Levels are logarithms, and places count the series' points."""
 
-    step: Step
+    step: DetectedStep
     before: float
     worst: float
     after: float
@@ -58,7 +58,7 @@ class _Loss:
     left: float | None = None
     """Its level when a later loss began. What lies beyond that is the later one's."""
 
-    def meet(self, step: Step, threshold: float) -> None:
+    def meet(self, step: DetectedStep, threshold: float) -> None:
         """A later step may undo it, or a part of it. What is left counts unless it is too slight to tell."""
         assert step.confirmed is not None
         whole = self.worst - self.before
@@ -71,7 +71,7 @@ class _Loss:
         self.after = step.after if (step.after - self.before) / whole < _MOST * (most - self.before) / whole else most
 
 
-def _losses(steps: list[Step], side: float, threshold: float) -> list[_Loss]:
+def _losses(steps: list[DetectedStep], side: float, threshold: float) -> list[_Loss]:
     losses: list[_Loss] = []
     open_losses: list[_Loss] = []
     # Whether the step before undid a loss, and whether it undid a part of one.
@@ -108,7 +108,7 @@ def _losses(steps: list[Step], side: float, threshold: float) -> list[_Loss]:
     return losses
 
 
-def _go_on(loss: _Loss | None, step: Step) -> _Loss | None:
+def _go_on(loss: _Loss | None, step: DetectedStep) -> _Loss | None:
     """The loss that this step continues: a slope is one, and so are slight steps in a row."""
     if not loss or step.confirmed is None:
         return None

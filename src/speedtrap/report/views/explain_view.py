@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from speedtrap.analysis.explanation.causes import MOST_NAMED, milliseconds, seconds
-from speedtrap.analysis.explanation.changes import Part, parts
+from speedtrap.analysis.explanation.changes import ChangedPart, parts
 from speedtrap.analysis.explanation.of_cell import Explanation, Recorded
 from speedtrap.core.groups import distinct
 from speedtrap.envs.checkouts import short
@@ -23,7 +23,7 @@ def _shares(heading: str, values: Mapping[str, float], show: Callable[[float], s
         yield doc.Table([heading, "time", "share"], rows, numbers_from=1)
 
 
-def _parts_table(heading: str, found: Sequence[Part], show: Callable[[float], str]) -> Iterator[doc.Block]:
+def _parts_table(heading: str, found: Sequence[ChangedPart], show: Callable[[float], str]) -> Iterator[doc.Block]:
     rows = [
         [name, show(base) if base else "none", show(new) if new else "none", "+-"[new < base] + show(abs(new - base))]
         for name, base, new in found

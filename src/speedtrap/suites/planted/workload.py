@@ -12,7 +12,7 @@ from speedtrap.suites.planted.catalog import PRODUCTS
 _CPU_WIDTH, _ACCELERATOR_WIDTH = 256, 2048
 
 
-class Chain(nn.Module):
+class LayerChain(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(width, width) * width**-0.5)
@@ -25,4 +25,4 @@ class Chain(nn.Module):
 
 def chain(context: Context) -> Workload:
     width = _CPU_WIDTH if context.device == "cpu" else _ACCELERATOR_WIDTH
-    return Workload(Chain(width), lambda: torch.randn(width, width), optimizer=None)
+    return Workload(LayerChain(width), lambda: torch.randn(width, width), optimizer=None)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from speedtrap.core.graphs import Cut, Values
+from speedtrap.core.graphs import Cut, InputValues
 from speedtrap.worker import memory_sharing
 from speedtrap.worker.reproduce.statements import Unwritable
 
@@ -74,8 +74,8 @@ class ArgumentWriter:
         placed = "" if memory.device.type == "cpu" else f".to({memory.device.type!r})"
         if not memory.numel():
             return f"torch.empty({shape}, dtype={memory.dtype}){placed}"
-        if self.cut.values is not Values.REAL and not set(names) & set(self.cut.real):
-            return _random(memory, self.cut.values is Values.SCALED) + placed
+        if self.cut.values is not InputValues.REAL and not set(names) & set(self.cut.real):
+            return _random(memory, self.cut.values is InputValues.SCALED) + placed
         self.real += [name for name in names if name not in self.real]
         memory = memory.cpu()
         if not self.cut.embedded:

@@ -70,7 +70,9 @@ def run_upstream(harness: Path, model: str, flags: list[str], scratch: Path) -> 
     command = [sys.executable, str(harness / "timm_models.py"), "--float32", "-dcpu", "--backend", "inductor"]
     command += ["--disable-cudagraphs", "--only", model, "--output", str(output), *flags]
     seconds, _ = timed(command, {"TMPDIR": str(scratch)})
-    return seconds, next(csv.DictReader(output.read_text().splitlines())) if output.exists() else {}
+    if not output.exists():
+        sys.exit(f"The harness wrote no result. Run it alone to see why: {' '.join(command)}")
+    return seconds, next(csv.DictReader(output.read_text().splitlines()))
 
 
 def both_spellings(arguments: argparse.Namespace, scratch: Path) -> dict[str, tuple[str, str]]:

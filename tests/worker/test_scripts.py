@@ -21,6 +21,7 @@ EXPECTED = {
     "endless": ("pass", "training", ""),
     "wrong_gradient": ("wrong", "training", f"loops.py:{FAULTY_LINE}): gradient of"),
     "wrong_under_checkpointing": ("wrong", "training", "gradient of"),
+    "backward_draws_again": ("wrong", "training", "does not fit the compiled forward pass"),
     "slow_now_and_then": ("pass", "inference", ""),
     "whole_step": ("pass", "training", ""),
     "rounds": ("pass", "inference", ""),

@@ -73,6 +73,19 @@ def wrong_under_checkpointing():
         optimizer.step()
 
 
+def backward_draws_again():
+    def backend(graph, _):
+        def run(*inputs):
+            torch.rand(1)  # Out of step with eager's generator, as Inductor is.
+            [seen], [other] = graph(*inputs), graph(*inputs)
+            return [seen.detach() + other - other.detach()]
+
+        return run
+
+    model = nn.Sequential(nn.Linear(8, 512), nn.Tanh(), nn.Dropout(0.8), nn.Linear(512, 8))
+    train(torch.compile(model, backend=backend))
+
+
 def slow_now_and_then():
     wave = torch.compile(torch.sin, backend="eager")
     for index in itertools.count():

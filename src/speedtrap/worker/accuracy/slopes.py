@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from speedtrap.worker.workload.observation import GRADIENT, LOSS
+from speedtrap.worker.workload.observation import GRADIENT
 from speedtrap.worker.workload.prepared import Case
 from speedtrap.worker.workload.side import Side
 
@@ -18,13 +18,20 @@ _STRAIGHT, _ASTRAY = 0.05, 0.2
 _SEEDS = 3
 
 
+def _loss(side: Side, case: Case) -> tuple[float, float]:
+    """Of one forward pass; and its size, which is larger where its terms cancel each other."""
+    terms = [term.detach() for term in side.prepared.loss_terms(side.output_for(case.inputs))]
+    return sum(float(term.sum()) for term in terms), sum(float(term.abs().sum()) for term in terms)
+
+
 def _slope(side: Side, case: Case) -> float:
     """How much the loss changes along the gradient, as a share of what the gradient promises. NaN if it cannot say."""
     prepared, values = side.prepared, side.observe(case).values
     found = {name: values.get(GRADIENT + name) for name in prepared.parameters}
     gradients = {name: value for name, value in found.items() if isinstance(value, Tensor)}
     squares = sum(float(torch.linalg.vector_norm(gradient)) ** 2 for gradient in gradients.values())
-    move = _MOVE * abs(float(values[LOSS]))
+    prepared.restore(case)
+    move = _MOVE * _loss(side, case)[1]
     if not 0 < squares * move < math.inf:
         return math.nan
     losses = []
@@ -34,7 +41,7 @@ def _slope(side: Side, case: Case) -> float:
             for name, gradient in gradients.items():
                 parameter = prepared.parameters[name]
                 parameter.add_(gradient.to(parameter.device), alpha=sign * move / squares)
-        losses.append(float(side.loss(side.output_for(case.inputs)).detach()))
+        losses.append(_loss(side, case)[0])
     return (losses[0] - losses[1]) / (2 * move)
 
 

@@ -102,17 +102,29 @@ class ReplayedCalls(PreparedWorkload):
             **{place: first.objects.get(place, value) for place, value in given.kwargs.items()},
         )
 
-    def _loss(self, output: Any) -> Tensor:
-        """Zero, with the gradients that the script's own loss gave these outputs."""
+    def _with_gradients(self, output: Any) -> list[tuple[Tensor, Tensor]]:
+        """Each output with the gradient that the script's own loss gave it. Empty if no recorded call fits."""
         outputs = tensors.named_tensors(output)
         for call in self._calls:
             pairs = [(outputs.get(name), gradient) for name, gradient in call.output_gradients.items()]
             fitting = [(x, gradient) for x, gradient in pairs if x is not None and x.shape == gradient.shape]
             if pairs and len(fitting) == len(pairs):
                 scale = _FLOAT16_HEADROOM if self.compute_dtype is torch.float16 else 1
-                terms: list[Tensor] = [_WithGradient.apply(x, gradient.to(x) / scale) for x, gradient in fitting]
-                return functools.reduce(torch.add, terms)
-        return default_loss(output)
+                return [(x, gradient.to(x) / scale) for x, gradient in fitting]
+        return []
+
+    def _loss(self, output: Any) -> Tensor:
+        """Zero, with those gradients. Their terms cancel each other, so that a true sum could not be compared."""
+        terms: list[Tensor] = [_WithGradient.apply(*pair) for pair in self._with_gradients(output)]
+        return functools.reduce(torch.add, terms) if terms else default_loss(output)
+
+    def loss_terms(self, output: Any) -> list[Tensor]:
+        # A masked logit is infinite, and has no gradient.
+        terms = [
+            (x.detach().to(torch.promote_types(x.dtype, torch.float32)).where(gradient != 0, 0) * gradient.conj()).real
+            for x, gradient in self._with_gradients(output)
+        ]
+        return terms or super().loss_terms(output)
 
     def find_inner_autocast(self, eager: Side) -> str:
         """Returns the cell's dtype."""

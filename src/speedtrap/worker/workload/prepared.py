@@ -123,6 +123,14 @@ class PreparedWorkload:
     def autocast(self) -> contextlib.AbstractContextManager[Any]:
         return torch.autocast(self.device.torch_type, self.amp_dtype) if self.amp_dtype else contextlib.nullcontext()
 
+    def loss(self, output: Any) -> Any:
+        with self.autocast():
+            return (self.workload.loss or default_loss)(output)
+
+    def loss_terms(self, output: Any) -> list[Tensor]:
+        """What the gradients are the slope of: the sum of all their elements."""
+        return [self.loss(output)]
+
     def restore(self, case: Case) -> None:
         self.clear_gradients()
         self.state = (case.is_unbuilt and self._built_state.unbuilt) or self._built_state

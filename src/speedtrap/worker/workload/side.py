@@ -14,7 +14,7 @@ from speedtrap.core.workload import Inputs
 from speedtrap.worker import memory_sharing, tensors
 from speedtrap.worker.workload import inputs
 from speedtrap.worker.workload.observation import GRADIENT, LOSS, HeldOutputs, Observation
-from speedtrap.worker.workload.prepared import Case, PreparedWorkload, default_loss
+from speedtrap.worker.workload.prepared import Case, PreparedWorkload
 from speedtrap.worker.workload.python_state import Reachable
 from speedtrap.worker.workload.state import Changes
 
@@ -61,7 +61,7 @@ class Side:
         trained_inputs = [tensor for tensor in inputs.named(given).values() if tensor.requires_grad]
 
         def train() -> None:
-            self.loss(self._forward(given)).backward()
+            self.prepared.loss(self._forward(given)).backward()
             if self.update:
                 self.update()
             self.prepared.clear_gradients()
@@ -105,10 +105,6 @@ class Side:
         with self.prepared.autocast():
             return self.forward(*given.args, **given.kwargs)
 
-    def loss(self, output: Any) -> Any:
-        with self.prepared.autocast():
-            return (self.prepared.workload.loss or default_loss)(output)
-
     def output_for(self, given: Inputs) -> Any:
         """A forward pass alone, from whatever state there is."""
         with self.active():
@@ -146,7 +142,7 @@ class Side:
             outputs = seen.add_output(output)
         trains = prepared.training and not case.call
         if trains:
-            loss = timed(lambda: self.loss(output))
+            loss = timed(lambda: self.prepared.loss(output))
             seen.values[LOSS] = tensors.keep(loss)
             timed(loss.backward)
         # A script's compiled function may run backward itself.

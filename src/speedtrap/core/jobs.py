@@ -30,6 +30,7 @@ class Description:
     device: str
     device_count: int
     fork_safe: bool
+    is_shareable: bool
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,61 @@ class Measure:
     """If given, time the compiled side alone, by the orders that come through the pipes in this folder."""
     graphs_dir: str | None = None
     """If given, leave there each graph that is compiled, as a pickled `Graph` in a `.graph` file."""
+    compile_cores: tuple[int, ...] = ()
+    """The logical processors that it starts on, and as many as it compiles on. Empty for all of them."""
+
+
+@dataclass(frozen=True)
+class WantCores:
+    """A running job waits for cores of its own. Answered by their logical processors; none stands for all."""
+
+    to_compile: bool
+    """If not, more cores than a compile's are welcome, since nothing is being timed."""
+
+
+@dataclass(frozen=True)
+class WantMachine:
+    """A running job waits until nothing else runs."""
+
+    shares_eager: bool
+    """Whether it can be timed in turns with the other configs of its workload."""
+
+
+@dataclass(frozen=True)
+class WantDevice:
+    """A running job waits until no other uses the accelerator, or lets go of it."""
+
+    holds: bool
+    free_bytes: int
+
+
+@dataclass(frozen=True)
+class Gather:
+    """Lets each job that is timed with this one come as far. Answered by this one's place, and all their values."""
+
+    value: object
+
+
+@dataclass(frozen=True)
+class Expect:
+    """A running job has seen how long its steps are, and needs at least this much longer."""
+
+    seconds: float
+
+
+Ask = WantCores | WantMachine | WantDevice | Gather | Expect
+
+
+@dataclass(frozen=True)
+class Started:
+    """The process below which the job runs."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class Exited:
+    code: int
 
 
 TRACE = "tlparse"
@@ -192,6 +248,8 @@ Job = Describe | Prepare | Discover | ListBackends | ListDefaults | ListModules 
 
 @dataclass(frozen=True)
 class Request:
+    """A socket follows it. That carries `Started`, each `Ask` and its answer, and `Exited`."""
+
     job: Job
     log_path: str
     answer_path: str

@@ -87,6 +87,7 @@ METRICS = {
         Metric("latency_ms", "latency", False, "plain", "ms", SPEED),
         Metric("eager_latency_ms", "eager latency", False, "plain", "ms", SPEED),
         Metric("compile_s", "compile time", False, "plain", "s", COMPILE),
+        Metric("compile_cpu_s", "compile CPU time", False, "plain", "s", COMPILE),
         Metric("warm_compile_s", "warm compile", False, "plain", "s", COMPILE),
         Metric("peak_memory_bytes", "memory", False, "scaled", "B", MEMORY),
         Metric("eager_peak_memory_bytes", "eager memory", False, "scaled", "B", MEMORY),

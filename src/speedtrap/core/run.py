@@ -36,6 +36,8 @@ class Options:
     """Which of several devices to use, if that was chosen."""
     least_rounds: int = 0
     """Time at least this many rounds, however tight the interval is."""
+    compile_cores: int | None = None
+    """How many cores each compile has. None for all of them."""
 
 
 @dataclass

@@ -158,6 +158,7 @@ def options_for(selection: Selection, defaults: Options) -> Options:
         "timeout_s": selection.timeout,
         "memory_cap_bytes": selection.memory_cap_gb and int(selection.memory_cap_gb * 1e9),
         "threads": selection.threads,
+        "compile_cores": selection.compile_cores,
         "batch_size": selection.batch_size,
         "warm_compile": selection.warm_compile,
         "no_skip": selection.no_skip,

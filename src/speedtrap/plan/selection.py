@@ -56,6 +56,7 @@ class Selection:
     batch_size: int | None = None
     threads: int | None = None
     workers: int | None = None
+    compile_cores: int | None = None
     timeout: float | None = None
     memory_cap_gb: float | None = None
     warm_compile: bool = False
@@ -70,7 +71,15 @@ class Selection:
             object.__setattr__(self, "device", self.device.lower())
         require_known("mode", self.modes, MODES)
         require_known("dtype", self.dtypes, (*DTYPES, "int8"))
-        for name in ("batch_size", "threads", "workers", "timeout", "memory_cap_gb", "time_limit_minutes"):
+        for name in (
+            "batch_size",
+            "threads",
+            "workers",
+            "compile_cores",
+            "timeout",
+            "memory_cap_gb",
+            "time_limit_minutes",
+        ):
             if (value := getattr(self, name)) is not None and not 0 < value < 1e9:
                 raise UserError(f"{name.replace('_', ' ')} must be above 0 and below 1e9, and is {value}.")
         for pattern in (*self.select, *self.exclude):

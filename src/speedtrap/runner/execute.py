@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import re
 import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from pathlib import Path
 
 from speedtrap.core import jobs
 from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status
 from speedtrap.core.groups import grouped
 from speedtrap.core.run import Plan, Run
+from speedtrap.runner import resources
+from speedtrap.runner.scheduler import Scheduler, Task, Ticket
 from speedtrap.runner.worker_pool import Measured, WorkerPool
 from speedtrap.store import Journal, Store
 
 # A scheduler ends a job by signalling all its processes, and a worker may die just before we do. That is no crash.
 _CRASH_DOUBT_S = 0.5
 _RECENT_RUNS = 30
+_FOR_LACK_OF_MEMORY = (Status.OOM, Status.CRASH, Status.EAGER_ERROR, Status.COMPILE_ERROR, Status.UNCHECKED)
 
 
 class RunObserver:
@@ -31,6 +37,9 @@ class RunObserver:
 
     def cell_started(self, cell: Cell) -> None: ...
 
+    def cell_expects(self, cell: Cell, seconds: float) -> None:
+        """It has seen its own steps, and needs at least so much longer."""
+
     def cell_finished(self, outcome: Outcome) -> None: ...
 
 
@@ -38,6 +47,24 @@ def preparation(plan: Plan, cells: Sequence[Cell]) -> jobs.Prepare:
     imports = dict.fromkeys(name for cell in cells for name in plan.entry(cell).imports)
     # A script compiles in a process of its own.
     return jobs.Prepare(plan.cells[0].device, tuple(imports), not all(plan.entry(cell).command for cell in cells))
+
+
+@dataclasses.dataclass
+class _Configs:
+    """What the cells of one workload share."""
+
+    left: set[Cell]
+    references: Path | None
+    cleanup: contextlib.ExitStack
+    failure_of_eager: Measured | None = None
+    """Eager would only hang or fail again."""
+
+
+def _may_be_the_others_doing(outcome: Outcome, ticket: Ticket) -> bool:
+    """We watch the host's memory. An accelerator's we cannot, and its libraries report a lack of it in many ways."""
+    if ticket.was_crowded_out or not ticket.had_company:
+        return ticket.was_crowded_out
+    return outcome.status in _FOR_LACK_OF_MEMORY and outcome.cell.device != "cpu"
 
 
 class Execution:
@@ -63,12 +90,20 @@ class Execution:
                 runnable.append(cell)
         self._preparation = preparation(self._plan, runnable)
         siblings = itertools.groupby(runnable, key=lambda cell: dataclasses.replace(cell, config=""))
+        workloads = [
+            alike
+            for _, cells in siblings
+            # A config's variables could change eager itself.
+            for alike in grouped(cells, lambda cell: repr(self._plan.configs[cell.config].environment)).values()
+        ]
         # A list's iterator hands each item to one thread.
-        groups = iter([list(cells) for _, cells in siblings])
+        shared, deadline = iter(workloads), None if seconds is None else time.monotonic() + seconds
 
         def work(pool: WorkerPool) -> None:
-            while not stop.is_set() and (cells := next(groups, None)):
-                self._measure_configs(pool, cells)
+            size, memory = self._plan.options.compile_cores, resources.usable_memory() // len(pools)
+            scheduler = Scheduler(resources.compile_slots(pool.share, size) if size else [], memory, stop)
+            scheduler.most_cells = scheduler.most_cells if pool.fork_safe else 1
+            scheduler.run((self._tasks(pool, cells) for cells in shared), deadline)
 
         with ThreadPoolExecutor(len(pools)) as threads:
             try:
@@ -79,27 +114,44 @@ class Execution:
                 stop.set()
         return [cell for cell in waiting if cell not in self._finished]
 
-    def _measure_configs(self, pool: WorkerPool, cells: list[Cell]) -> None:
-        """The cells of one workload that differ only in config. A config's variables could change eager itself."""
-        for alike in grouped(cells, lambda cell: repr(self._plan.configs[cell.config].environment)).values():
-            with pool.folder() as references:
-                last: Measured | None = None
-                for cell in alike:
-                    if last and last.before_compiling:
-                        # Eager would only hang or fail again.
-                        repeat = dataclasses.replace(last.outcome, cell=cell, seconds={})
-                        self._finish(cell, dataclasses.replace(last, outcome=repeat))
-                        continue
-                    with self._lock:
-                        self._observer.cell_started(cell)
-                    start = time.perf_counter()
-                    shared = references if len(alike) > 1 else None
-                    explain_dir = self._folder / "explain" / self._file_name(cell)
-                    last = pool.measure(self._plan, cell, self._preparation, shared, explain_dir)
-                    last.outcome.seconds["total"] = round(time.perf_counter() - start, 3)
-                    if last.outcome.status is Status.CRASH and pool.stop.wait(_CRASH_DOUBT_S):
-                        return
-                    self._finish(cell, last)
+    def _tasks(self, pool: WorkerPool, cells: list[Cell]) -> list[Task]:
+        """Of the cells of one workload that differ only in config."""
+        cleanup = contextlib.ExitStack()
+        configs = _Configs(set(cells), cleanup.enter_context(pool.folder()) if len(cells) > 1 else None, cleanup)
+        tasks: list[Task] = []
+        for cell in cells:
+            # A script is measured as it runs for its user, on all cores.
+            is_script = bool(self._plan.entry(cell).command)
+            tasks.append(
+                Task(functools.partial(self._measure, pool, configs, cell), is_script, next(iter(tasks), None))
+            )
+        return tasks
+
+    def _measure(self, pool: WorkerPool, configs: _Configs, cell: Cell, ticket: Ticket) -> None:
+        if failure := configs.failure_of_eager:
+            measured = dataclasses.replace(failure, outcome=dataclasses.replace(failure.outcome, cell=cell, seconds={}))
+        else:
+            with self._lock:
+                self._observer.cell_started(cell)
+            ticket.on_expect = functools.partial(self._expect, cell)
+            start, explain_dir = time.perf_counter(), self._folder / "explain" / self._file_name(cell)
+            measured = pool.measure(self._plan, cell, self._preparation, configs.references, explain_dir, host=ticket)
+            measured.outcome.seconds["total"] = round(time.perf_counter() - start - ticket.waited_s, 3)
+            if measured.outcome.status is Status.CRASH and pool.stop.wait(_CRASH_DOUBT_S):
+                return
+            if _may_be_the_others_doing(measured.outcome, ticket):
+                ticket.scheduler.run_again_alone(ticket)
+                return
+            if measured.before_compiling:
+                configs.failure_of_eager = measured
+        self._finish(cell, measured)
+        configs.left.discard(cell)
+        if not configs.left:
+            configs.cleanup.close()
+
+    def _expect(self, cell: Cell, seconds: float) -> None:
+        with self._lock:
+            self._observer.cell_expects(cell, seconds)
 
     def _file_name(self, cell: Cell) -> str:
         return f"{self._numbers[cell]}-" + re.sub(r"[^A-Za-z0-9_.-]+", "-", f"{cell.workload}-{cell.config}")[:100]

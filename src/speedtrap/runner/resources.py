@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
+import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,6 +63,32 @@ def divide(device: str, device_count: int, indices: list[int], workers: int | No
         Share(index, tuple(processor for core in cores[n * size : (n + 1) * size] for processor in core), size)
         for n, index in enumerate(indices[:workers])
     ]
+
+
+def usual_compile_cores(share: Share) -> int:
+    """Few, since most of a compile is one thread's work; and the same whatever the plan, as compile time must be."""
+    count = len(_cores_of(share))
+    return 1 if count < 4 else 2 if count < 32 else 4
+
+
+def _cores_of(share: Share) -> list[list[int]]:
+    return [core for core in physical_cores() if not share.cores or core[0] in share.cores]
+
+
+def compile_slots(share: Share | None = None, size: int | None = None) -> list[tuple[int, ...]]:
+    """The logical processors of each compile that can run at once, with `size` cores each. None off Linux."""
+    if not hasattr(os, "sched_getaffinity"):
+        return []
+    cores, size = _cores_of(share or Share()), size or usual_compile_cores(share or Share())
+    if size > len(cores):
+        raise UserError(f"a compile cannot have {size} cores, as there are {len(cores)}. Lower --compile-cores.")
+    return [tuple(itertools.chain(*cores[first : first + size])) for first in range(0, len(cores) - size + 1, size)]
+
+
+def idlest(slots: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    """Since this thread last asked. A compile cannot move away from other work that has settled on its cores."""
+    busy = dict(enumerate(psutil.cpu_percent(percpu=True)))
+    return min(slots, key=lambda slot: (sum(busy.get(processor, 0) for processor in slot), random.random()))
 
 
 def _memory_limit_files() -> Iterator[Path]:

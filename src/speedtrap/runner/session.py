@@ -31,6 +31,8 @@ from speedtrap.store import Journal, Store
 COMPILER_ADVICE = "Install one (`apt install g++`, with the Python headers), or name yours in the variable CXX."
 # Importing a file may be slow, and a short deadline meant for its cells should not hide their names.
 _LEAST_IMPORT_TIMEOUT_S = 10
+# Moving a cell from core to core would undo what these ask for.
+_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 
 class Session:
@@ -103,7 +105,8 @@ class Session:
         with self._turn(self._selection.workers, observer):
             started = provenance.now()
             pools = self.set_up(plan, plan.cells_of(shard), self._selection.workers)
-            plan.options = dataclasses.replace(plan.options, threads=plan.options.threads or pools[0].share.threads)
+            threads, compile_cores = plan.options.threads or pools[0].share.threads, self.compile_cores(plan, pools[0])
+            plan.options = dataclasses.replace(plan.options, threads=threads, compile_cores=compile_cores)
             run = Run(
                 name or store.free_name(started.strftime("%Y-%m-%d_%H%M%S")),
                 started.isoformat(timespec="microseconds"),
@@ -142,9 +145,23 @@ class Session:
             self._waited_s += time.monotonic() - asked
             yield
 
+    def compile_cores(self, plan: Plan, pool: WorkerPool) -> int | None:
+        """None where cells cannot run side by side, so that each has all cores."""
+        variables = [self.description.environment.variables, *(config.environment for config in plan.configs.values())]
+        binds_threads = any(name in _BINDING_VARIABLES for names in variables for name in names)
+        if binds_threads or not self.description.is_shareable:
+            if plan.options.compile_cores:
+                why = "OpenMP is told which cores to use" if binds_threads else f"{self.device} is not shareable here"
+                raise UserError(f"each compile has all cores, since {why}. Leave out --compile-cores.")
+            return None
+        size = plan.options.compile_cores or resources.usual_compile_cores(pool.share)
+        resources.compile_slots(pool.share, size)
+        return size
+
     def _environment(self, plan: Plan, workers: int) -> Environment:
         environment = self.description.environment
-        chosen = {"intra_op": plan.options.threads} if plan.options.threads else {}
+        given = {"intra_op": plan.options.threads, "compile": plan.options.compile_cores}
+        chosen = {name: count for name, count in given.items() if count}
         return dataclasses.replace(environment, threads=environment.threads | chosen | {"workers": workers})
 
     def set_up(self, plan: Plan, waiting: Sequence[Cell], workers: int | None) -> list[WorkerPool]:

@@ -10,10 +10,12 @@ import contextlib
 import ctypes
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterable
 
 import psutil
 
@@ -22,14 +24,22 @@ _PR_SET_CHILD_SUBREAPER = 36
 _PATIENCE_S = 30
 
 
+def is_living(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
 def living_descendants(root: psutil.Process, spare: int | None = None) -> list[psutil.Process]:
-    found = []
     with contextlib.suppress(psutil.NoSuchProcess):
-        for process in root.children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                if process.pid != spare and process.status() != psutil.STATUS_ZOMBIE:
-                    found.append(process)
-    return found
+        return [process for process in root.children(recursive=True) if process.pid != spare and is_living(process)]
+    return []
+
+
+def signal_each(processes: Iterable[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
 
 
 def kill_descendants(root: psutil.Process, spare: int | None = None) -> None:
@@ -37,11 +47,9 @@ def kill_descendants(root: psutil.Process, spare: int | None = None) -> None:
     deadline = time.monotonic() + _PATIENCE_S
     while (processes := living_descendants(root, spare)) and time.monotonic() < deadline:
         # All are frozen first: a script that saw its loader die would raise, and save a checkpoint on its way out.
-        for end in (psutil.Process.suspend, psutil.Process.kill):
+        for number in (signal.SIGSTOP, signal.SIGKILL):
             # Children first, since the kernel wakes a frozen orphan.
-            for process in reversed(processes):
-                with contextlib.suppress(psutil.Error):
-                    end(process)
+            signal_each(reversed(processes), number)
         time.sleep(0.005)
 
 

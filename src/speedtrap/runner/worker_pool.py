@@ -1,4 +1,4 @@
-"""The worker processes of one share of the machine. They measure one cell at a time."""
+"""The worker processes of one share of the machine. Several threads may each measure a cell in them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from speedtrap.core.run import Plan
 from speedtrap.core.secrets import scrubbed_outcome, without_secrets
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.runner import logs
-from speedtrap.runner.process import JobEnding, JobLimits, WorkerProcess
+from speedtrap.runner.process import Host, JobEnding, JobLimits, WorkerProcess
 from speedtrap.runner.resources import Share, usable_memory
 
 # Starting torch and probing the toolchain is not a cell's work, so a cell's deadline does not apply to it.
@@ -44,6 +44,8 @@ class Pairing:
     pipes: Path
     cache: Path
     waited_s: Callable[[], float]
+    cores: tuple[int, ...] = ()
+    """The logical processors that it compiles on. Empty for all of them."""
 
 
 class WorkerPool:
@@ -53,6 +55,7 @@ class WorkerPool:
         # One for each distinct environment, since torch reads many variables only when it is imported.
         self._workers: dict[tuple[tuple[str, str], ...], WorkerProcess] = {}
         self._prepared: dict[WorkerProcess, tuple[jobs.Prepare, jobs.Prepared]] = {}
+        self._starting = threading.RLock()
 
     def close(self) -> None:
         while self._workers:
@@ -61,16 +64,20 @@ class WorkerPool:
 
     def _worker(self, variables: Mapping[str, str]) -> WorkerProcess:
         key = tuple(sorted(variables.items()))
-        if key in self._workers and not self._workers[key].alive:
-            self._workers.pop(key).close()
-        if key not in self._workers:
-            self._workers[key] = WorkerProcess(self.python, variables, self.share.cores, self._scratch, self.stop)
-        return self._workers[key]
+        with self._starting:
+            if key in self._workers and not self._workers[key].alive:
+                self._workers.pop(key).close()
+            if key not in self._workers:
+                self._workers[key] = WorkerProcess(self.python, variables, self.share.cores, self._scratch, self.stop)
+            return self._workers[key]
 
-    def _run(self, worker: WorkerProcess, job: jobs.Job, log: Path, limits: JobLimits) -> JobEnding:
+    def _run(
+        self, worker: WorkerProcess, job: jobs.Job, log: Path, limits: JobLimits, host: Host | None = None
+    ) -> JobEnding:
         """In a child of the worker, or, where forking is unsafe, in the worker itself, which is then spent."""
-        ending = worker.ask(job, log, limits, fork=self.fork_safe)
-        worker.alive &= self.fork_safe
+        ending = worker.ask(job, log, limits, self.fork_safe, host)
+        if not self.fork_safe:
+            worker.retire()
         return ending
 
     def attempt(self, job: jobs.Job, timeout_s: float = _SET_UP_TIMEOUT_S, memory_bytes: int | None = None) -> Any:
@@ -95,15 +102,16 @@ class WorkerPool:
         return self.python.does_not_start("".join(output))
 
     def prepare(self, job: jobs.Prepare, variables: Mapping[str, str]) -> jobs.Prepared:
-        worker = self._worker(variables)
-        if worker not in self._prepared or self._prepared[worker][0] != job:
-            limits = JobLimits(_SET_UP_TIMEOUT_S, usable_memory())
-            prepared = worker.ask(job, self._scratch / "set-up.log", limits, fork=False).answer
-            if prepared is None:
-                raise self._failed_to_start()
-            self._prepared[worker] = job, prepared
-            self.fork_safe &= prepared.fork_safe
-        return self._prepared[worker][1]
+        with self._starting:
+            worker = self._worker(variables)
+            if worker not in self._prepared or self._prepared[worker][0] != job:
+                limits = JobLimits(_SET_UP_TIMEOUT_S, usable_memory())
+                prepared = worker.ask(job, self._scratch / "set-up.log", limits, fork=False).answer
+                if prepared is None:
+                    raise self._failed_to_start()
+                self._prepared[worker] = job, prepared
+                self.fork_safe &= prepared.fork_safe
+            return self._prepared[worker][1]
 
     @contextlib.contextmanager
     def folder(self) -> Iterator[Path]:
@@ -157,14 +165,20 @@ class WorkerPool:
         references: Path | None = None,
         explain_dir: Path | None = None,
         pairing: Pairing | None = None,
+        host: Host | None = None,
     ) -> Measured:
+        """`host` says which cores it has, and when."""
+        if not host:
+            host = Host()
+            host.first_cores = pairing.cores if pairing else ()
         with self.folder() as folder:
             log, job = folder / "log", self._job(plan, cell, folder, references, explain_dir)
+            job = dataclasses.replace(job, compile_cores=host.first_cores)
             if pairing:
                 job = dataclasses.replace(job, turns_dir=str(pairing.pipes), cache_dir=str(pairing.cache))
-            outcome, phase = self._outcome_of(job, preparation, log, pairing)
+            outcome, phase = self._outcome_of(job, preparation, log, pairing, host)
             if plan.options.warm_compile and not outcome.status.failed and "compile_s" in outcome.metrics:
-                warm, _ = self._outcome_of(dataclasses.replace(job, warm_after=outcome), preparation, log)
+                warm, _ = self._outcome_of(dataclasses.replace(job, warm_after=outcome), preparation, log, None, host)
                 if warm.status.failed:
                     # Code that works when compiled and fails when loaded from the cache is broken for its users.
                     warm.reason = f"from the warm cache: {warm.reason}"
@@ -180,7 +194,12 @@ class WorkerPool:
             return Measured(scrubbed_outcome(outcome), logs.read(log), before_compiling)
 
     def _outcome_of(
-        self, job: jobs.Measure, preparation: jobs.Prepare, log: Path, pairing: Pairing | None = None
+        self,
+        job: jobs.Measure,
+        preparation: jobs.Prepare,
+        log: Path,
+        pairing: Pairing | None = None,
+        host: Host | None = None,
     ) -> tuple[Outcome, Phase]:
         """The outcome, and the phase in which it was settled."""
         assert job.options.memory_cap_bytes
@@ -190,7 +209,7 @@ class WorkerPool:
         except UserError as error:
             return Outcome(job.cell, Status.CRASH, str(error)), Phase.TOOLCHAIN
         limits = JobLimits(job.options.timeout_s, job.options.memory_cap_bytes, pairing.waited_s if pairing else None)
-        ending = self._run(self._worker(variables), job, log, limits)
+        ending = self._run(self._worker(variables), job, log, limits, host)
         progress: Progress = ending.answer or Progress(Phase.TOOLCHAIN, Outcome(job.cell, Status.MISSING))
         if progress.phase is Phase.DONE:
             return progress.outcome, progress.last_phase or Phase.DONE

@@ -32,6 +32,8 @@ class Device:
     has_float64 = False
     fork_safe = False
     """True if a process that has only imported the device's package can fork, and the child use the device."""
+    is_shareable = False
+    """True if several processes can have the device open, so that cells can compile side by side."""
     cache_policy = "warm"
     """The state of the device's caches when `time_kernel` starts a kernel."""
 
@@ -86,14 +88,16 @@ class Device:
         """Bytes that could still be allocated."""
         return host_cap - host.resident_memory()
 
+    def release_memory(self) -> None:
+        """Hand back what the allocator only keeps for later, since another process is about to use the device."""
+
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
 class Cpu(Device):
     name = torch_type = "cpu"
-    has_float64 = True
-    fork_safe = True
+    has_float64 = fork_safe = is_shareable = True
 
     def describe(self) -> str:
         return host.cpu_model()
@@ -128,8 +132,7 @@ class Cpu(Device):
 class Cuda(Device):
     name = torch_type = "cuda"
     amp_dtype = torch.float16
-    has_float64 = True
-    fork_safe = True
+    has_float64 = fork_safe = is_shareable = True
     cache_policy = "L2 flushed"
 
     def count(self) -> int:
@@ -190,6 +193,10 @@ class Cuda(Device):
 
     def free_memory(self, host_cap: int) -> int:
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+
+    def release_memory(self) -> None:
+        vars(self).pop("_ballast", None)
+        torch.cuda.empty_cache()
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return super().is_out_of_memory(error) or "out of memory" in str(error)

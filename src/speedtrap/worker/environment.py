@@ -80,7 +80,8 @@ def describe(device_name: str | None, index: int) -> Description:
         threads={"intra_op": torch.get_num_threads(), "inter_op": torch.get_num_interop_threads()},
         variables=recorded_variables(),
     )
-    return Description(environment, device.name, count, device.fork_safe and sys.platform == "linux")
+    on_linux = sys.platform == "linux"
+    return Description(environment, device.name, count, device.fork_safe and on_linux, device.is_shareable and on_linux)
 
 
 def _plain(settings: dict[str, object]) -> dict[str, str]:
@@ -103,6 +104,8 @@ def compiler_defaults() -> dict[str, str]:
 def changed_settings() -> dict[str, str]:
     """A custom pass or other function goes by its name."""
     changed = internals.changed_settings()
+    # Ours, and recorded with the run's threads.
+    changed.pop("inductor.compile_threads", None)
     functions = {name: getattr(f, "__name__", type(f).__name__) for name, f in changed.items() if callable(f)}
     return _plain(changed) | functions
 

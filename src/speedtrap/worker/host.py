@@ -7,13 +7,16 @@ import ctypes
 import os
 import platform
 import re
+import resource
 import subprocess
 import sys
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 # Other work below this many cores is the system's normal murmur.
 _MURMUR_CORES = 0.2
+_PR_SET_CHILD_SUBREAPER = 36
 # By maker and part. A name added here starts new series for those who had the numbers.
 _ARM_CORES = {
     ("0x41", "0xd0c"): "Neoverse-N1",
@@ -86,15 +89,41 @@ def descendants(root: int) -> list[int]:
     return found[1:]
 
 
+def adopt_orphans() -> None:
+    """They then come to this process and not to init, so that even a daemon stays below it."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def cpu_seconds() -> float:
+    """Of this process and all below it, whether they have ended or not."""
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+    ticks = sum(_ticks_used(_read(f"/proc/{pid}/stat").rpartition(")")[2].split()) for pid in descendants(os.getpid()))
+    return time.process_time() + ended.ru_utime + ended.ru_stime + ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _ticks_used(status: list[str]) -> int:
+    return sum(map(int, status[11:15]))
+
+
+def move_to(cores: Collection[int]) -> None:
+    """Each thread of this process and of those below it."""
+    for pid in (os.getpid(), *descendants(os.getpid())):
+        for thread in Path(f"/proc/{pid}/task").glob("*"):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), cores)
+
+
 class Neighbours:
     """Measures, from its creation, how much of our cores other work and the hypervisor took. Linux only."""
 
-    def __init__(self) -> None:
+    def __init__(self, sessions: Collection[int] = ()) -> None:
+        """The work of these sessions is ours too."""
+        self._sessions = {os.getsid(0), *sessions}
         self._start = self._ticks()
         self._started = time.perf_counter()
 
-    @staticmethod
-    def _ticks() -> tuple[int, int] | None:
+    def _ticks(self) -> tuple[int, int] | None:
         """Clock ticks that our cores spent on others, and idle."""
         rows = [line.split() for line in _read("/proc/stat").splitlines()]
         if not rows:
@@ -102,10 +131,9 @@ class Neighbours:
         our_cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
         counts = [[int(count) for count in row[1:9]] for row in rows if row[0] in our_cores]
         idle = sum(row[3] + row[4] for row in counts)
-        session, ours = os.getsid(0), 0
-        for fields in _status_of_processes().values():
-            if int(fields[3]) == session:
-                ours += sum(map(int, fields[11:15]))
+        ours = sum(
+            _ticks_used(fields) for fields in _status_of_processes().values() if int(fields[3]) in self._sessions
+        )
         return sum(map(sum, counts)) - idle - ours, idle
 
     def were_quiet(self) -> bool | None:

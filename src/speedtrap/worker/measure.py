@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
-import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from speedtrap.core.cell import Outcome, Status
-from speedtrap.core.jobs import Measure, Phase, Progress
+from speedtrap.core.jobs import Ask, Measure, Phase, Progress
 from speedtrap.worker import devices, environment, host, internals
 from speedtrap.worker.accuracy.check import AccuracyCheck
 from speedtrap.worker.accuracy.checker import Checker
@@ -20,9 +20,11 @@ from speedtrap.worker.accuracy.references import References, consecutive_calls
 from speedtrap.worker.compiler import configs, diagnostics, toolchain
 from speedtrap.worker.compiler.cuda_graphs import counting_cuda_graph
 from speedtrap.worker.compiler.evidence import Evidence, require_eager
+from speedtrap.worker.machine_share import MachineShare
 from speedtrap.worker.phases import CellEnded, Phases, describe_error
 from speedtrap.worker.script.measure import measure_script
 from speedtrap.worker.timing import allocator, latency, profiles
+from speedtrap.worker.timing.compile_cost import CompileCost
 from speedtrap.worker.workload import inputs
 from speedtrap.worker.workload.building import BuiltWorkload
 from speedtrap.worker.workload.observation import Observation
@@ -33,23 +35,24 @@ from speedtrap.worker.workload.side import Side
 _MOST_ROUNDS_TO_SETTLE = 12
 
 
-def measure(job: Measure, report: Callable[[Progress], None]) -> None:
+def measure(job: Measure, report: Callable[[Progress], None], ask: Callable[[Ask], Any]) -> None:
     outcome = job.warm_after or Outcome(job.cell, Status.PASS)
-    phases = Phases(outcome, report)
     device = devices.find(job.cell.device)
+    share = MachineShare(job, device, ask)
+    phases = Phases(outcome, report, share.clock)
     try:
         if job.entry.command:
             measure_script(job, outcome, phases)
         else:
-            _measure_workload(job, outcome, phases, device)
+            _measure_workload(job, outcome, phases, share)
     except Exception as error:
         phases.fail(error, device)
     phases.enter(Phase.DONE)
 
 
-def _measure_workload(job: Measure, outcome: Outcome, phases: Phases, device: devices.Device) -> None:
+def _measure_workload(job: Measure, outcome: Outcome, phases: Phases, share: MachineShare) -> None:
     with counting_cuda_graph("capture_end") as recordings:
-        measurement = _Measurement(job, outcome, phases, device, recordings)
+        measurement = _Measurement(job, outcome, phases, share, recordings)
         if job.warm_after:
             measurement.add_warm_compile()
         else:
@@ -58,14 +61,16 @@ def _measure_workload(job: Measure, outcome: Outcome, phases: Phases, device: de
 
 class _Measurement:
     def __init__(
-        self, job: Measure, outcome: Outcome, phases: Phases, device: devices.Device, recordings: Callable[[], int]
+        self, job: Measure, outcome: Outcome, phases: Phases, share: MachineShare, recordings: Callable[[], int]
     ) -> None:
         self.job, self.config, self.outcome = job, job.config, outcome
-        self.phases, self.device, self.recordings = phases, device, recordings
+        self.phases, self.share, self.recordings = phases, share, recordings
+        self.device = device = share.device
         phases.enter(Phase.TOOLCHAIN)
         device.select(job.device_index)
         if job.options.threads:
             torch.set_num_threads(job.options.threads)
+        share.begin()
         configs.apply_options(self.config, device, {})
         self.wait_for_toolchain = toolchain.start(self.config, device)
         if job.timed:
@@ -89,7 +94,7 @@ class _Measurement:
         self.eager = Side.eager(prepared)
         self.evidence = Evidence(outcome)
         self.untuned_s: float | None = None
-        self.recompiling: list[float] = []
+        share.take_device()
 
     def activity(self) -> int:
         """Grows with each compile and each recording of a CUDA graph. A step is steady once it does neither."""
@@ -117,9 +122,11 @@ class _Measurement:
         references, checker = check.references, check.checker
         self._record_what_is_checked(check)
 
-        compiled, unsteady = self._settle([*references.cases, *references.calls], check.compiles_itself, checker)
+        compiled, cost = self._settle([*references.cases, *references.calls], check.compiles_itself, checker)
+        if self.config.method != "export":
+            cost.record(outcome)
         self.phases.enter(Phase.EXPLAIN)
-        evidence.recorder.record_compile()
+        evidence.recorder.record_compile(self.share.without_waits)
         self.phases.enter(Phase.CHECK)
         if self.config.method == "compile":
             evidence.record_graphs()
@@ -128,7 +135,7 @@ class _Measurement:
         check.stop_if_plainly_wrong()
 
         if self.config.method != "export" and self.job.timed:
-            self._time(compiled, unsteady, references)
+            self._time(compiled, references)
         # Once more after many calls, to catch what goes wrong only in the steady state.
         self.prepared.keep_optimizer_state()
         seen = self._checked_step(compiled, references.cases[-1], checker, Phase.TIMING)
@@ -141,6 +148,8 @@ class _Measurement:
             for name, side in (("eager", self.eager), ("compiled", compiled)):
                 profiles.write_trace(name, side.first_step(), self.device, Path(self.job.explain_dir))
         late_cases = list(references.late_cases)
+        if late_cases or self.config.dynamic_batch or checker.doubts:
+            self.share.take_cores()
         not_dynamic = self._try_another_batch_size(compiled, check) if self.config.dynamic_batch else None
         self._check_late_cases(compiled, late_cases, checker)
         # A wrong result matters more than how much of it was compiled, and that more than a check left open.
@@ -195,25 +204,26 @@ class _Measurement:
         self.phases.enter(Phase.EAGER)
         first = self.eager.observe_first(cases[0])
         cases = cases[: int(outcome.evidence["inputs_checked"]) - len(self.prepared.late_cases)]
-        _, unsteady = self._settle(
-            [*cases, *consecutive_calls(cases, [first])], "own_compiles" in outcome.evidence, None
-        )
-        outcome.metrics["warm_compile_s"] = latency.beyond_steady(unsteady, [outcome.metrics["latency_ms"] / 1e3])
+        _, cost = self._settle([*cases, *consecutive_calls(cases, [first])], "own_compiles" in outcome.evidence, None)
+        outcome.metrics["warm_compile_s"] = cost.wall_s
         self.evidence.recorder.record_caches()
         if self.evidence.counts:
             outcome.evidence["warm_cache_hits"] = self.evidence.counts.cache_hits
 
     def _checked_step(self, compiled: Side, case: Case, checker: Checker | None, phase: Phase) -> Observation:
         self.phases.enter(phase)
-        seen = self.evidence.observe(compiled, case)
+        self._check(case, seen := self.evidence.observe(compiled, case), checker)
+        return seen
+
+    def _check(self, case: Case, seen: Observation, checker: Checker | None) -> None:
         self.phases.enter(Phase.CHECK)
         if checker:
             checker.compare(case, seen)
-        return seen
 
-    def _settle(self, cases: list[Case], compiles_itself: bool, checker: Checker | None) -> tuple[Side, list[float]]:
-        """Compile, and step until steady. Returns the side, and the seconds of the steps that were not."""
-        prepared = self.prepared
+    def _settle(self, cases: list[Case], compiles_itself: bool, checker: Checker | None) -> tuple[Side, CompileCost]:
+        """Compile, and step until steady."""
+        prepared, cost = self.prepared, CompileCost(self.share.clock)
+        self.share.take_cores(to_compile=True)
         self.phases.enter(Phase.TOOLCHAIN)
         self.wait_for_toolchain()
         self.phases.enter(Phase.COMPILE)
@@ -223,26 +233,27 @@ class _Measurement:
         prepared.restore(cases[0])
         # Or packed weights would land on pages that eager has used, and seem to hold them.
         allocator.release_freed_memory()
-        neighbours, start = host.Neighbours(), time.perf_counter()
-        compiled = configs.compiled_side(
-            self.config, prepared, compiles_itself, prepared.timed_inputs, prepared.batch_size
-        )
-        set_up = time.perf_counter() - start
-        times: list[float] = []
+        neighbours = host.Neighbours()
+        with cost.setting_up(), self.share.without_device():
+            compiled = configs.compiled_side(
+                self.config, prepared, compiles_itself, prepared.timed_inputs, prepared.batch_size
+            )
         whole_steps, last_active, sets = [case for case in cases if not case.call], 0, len(prepared.timed_inputs)
         more = itertools.islice(itertools.cycle(whole_steps), _MOST_ROUNDS_TO_SETTLE * sets)
         for index, case in enumerate(itertools.chain(cases, more)):
             before = self.activity()
-            times.append(self._checked_step(compiled, case, checker, Phase.COMPILE).seconds)
+            self.phases.enter(Phase.COMPILE)
+            seen = cost.step(functools.partial(self.evidence.observe, compiled, case), is_whole=not case.call)
+            self._check(case, seen, checker)
+            del seen
             if self.activity() != before:
                 last_active = index
-                self.recompiling += times[-1:] if self.evidence.has_recompiled else []
+                cost.has_compiled(again=self.evidence.has_recompiled)
             if index >= last_active + sets and index + 1 >= len(cases):
                 break
         if self.config.method != "export":
             latency.record_quiet(self.outcome, "compiling" if checker else "warm_compiling", neighbours.were_quiet())
-        times[0] += set_up
-        return compiled, times[: last_active + 1]
+        return compiled, cost
 
     def _steady_allocator(self, peak: int | str) -> contextlib.AbstractContextManager[None]:
         """A heap that never shrinks is fragmented, and must not be what takes a cell past its memory cap."""
@@ -252,8 +263,9 @@ class _Measurement:
             return contextlib.nullcontext()
         return allocator.keeping_freed_memory()
 
-    def _time(self, compiled: Side, unsteady: list[float], references: References) -> None:
+    def _time(self, compiled: Side, references: References) -> None:
         outcome, job = self.outcome, self.job
+        self.share.take_machine(shares_eager=references.is_common)
         self.phases.enter(Phase.TIMING)
         changes_inputs = references.first.changes_inputs
         # First, since glibc's thresholds never adapt again once they have been set.
@@ -262,12 +274,11 @@ class _Measurement:
             if job.turns_dir:
                 seconds = [latency.measure_in_turns(outcome, compiled, changes_inputs, self.activity, job.turns_dir)]
             else:
+                least_rounds, gather = job.options.least_rounds, self.share.gather
                 seconds = latency.measure_latency(
-                    outcome, self.eager, compiled, changes_inputs, self.activity, job.options.least_rounds
+                    outcome, self.eager, compiled, changes_inputs, self.activity, least_rounds, gather
                 )
                 self._profile_kernels(compiled)
-        outcome.metrics["compile_s"] = latency.beyond_steady(unsteady, seconds)
-        latency.record_stall(outcome, self.recompiling, statistics.fmean(seconds))
         self.phases.enter(Phase.MEMORY)
         # Or whatever the model has gathered in hundreds of timed steps would count, on this side alone.
         self.prepared.state.restore()

@@ -36,14 +36,15 @@ def describe_error(error: BaseException) -> str:
 
 
 class Phases:
-    def __init__(self, outcome: Outcome, report: Callable[[Progress], None]) -> None:
-        self._outcome = outcome
-        self._report = report
+    def __init__(
+        self, outcome: Outcome, report: Callable[[Progress], None], clock: Callable[[], float] = time.perf_counter
+    ) -> None:
+        self._outcome, self._report, self._clock = outcome, report, clock
         self._current = Phase.TOOLCHAIN
-        self._started = time.perf_counter()
+        self._started = clock()
 
     def enter(self, phase: Phase) -> None:
-        now, seconds, last = time.perf_counter(), self._outcome.seconds, self._current
+        now, seconds, last = self._clock(), self._outcome.seconds, self._current
         seconds[last.value] = round(seconds.get(last.value, 0) + now - self._started, 4)
         self._current, self._started = phase, now
         self._report(Progress(phase, self._outcome, last))

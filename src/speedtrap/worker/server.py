@@ -17,35 +17,58 @@ import traceback
 import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
+from typing import Any
 
 from speedtrap.core import jobs
 from speedtrap.core.environment import NO_GPUS
 from speedtrap.core.errors import UserError
 from speedtrap.core.workload import Unavailable
+from speedtrap.worker import host
 
 OLDEST_TORCH = (2, 5)
 
 
 def main(descriptor: str) -> None:
-    """Answer each request with the exit code of its job. The job's own answer goes to a file."""
+    """Forked jobs run side by side. A job's answer goes to a file, where it outlasts a crash."""
     os.set_inheritable(int(descriptor), False)
     runner = Connection(int(descriptor))
     # Imports make millions of objects that all survive, so collecting during them is wasted time.
     gc.disable()
     with contextlib.suppress(Exception):  # The first job meets the same error, and reports it.
         import torch  # noqa: F401
+    keepers: list[int] = []
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             request: jobs.Request = pickle.loads(runner.recv_bytes())
-            # Frozen objects are never visited by a child's collector, so their pages stay shared.
-            gc.freeze()
-            code = _in_child(functools.partial(_serve, request, runner)) if request.fork else _serve(request)
-            runner.send_bytes(str(code).encode())
+            with Connection(recv_handle(runner)) as channel:
+                os.set_inheritable(channel.fileno(), False)
+                # Frozen objects are never visited by a child's collector, so their pages stay shared.
+                gc.freeze()
+                if request.fork:
+                    keepers = [pid for pid in keepers if not os.waitpid(pid, os.WNOHANG)[0]]
+                    keepers.append(_fork(functools.partial(_keep, request, channel, runner)))
+                else:
+                    _send(channel, jobs.Exited(_serve(request, channel)))
     os._exit(0)
 
 
-def _in_child(work: Callable[[], int]) -> int:
+def _send(channel: Connection, message: object) -> None:
+    channel.send_bytes(pickle.dumps(message, jobs.PICKLE_PROTOCOL))
+
+
+def _keep(request: jobs.Request, channel: Connection, inherited: Connection) -> int:
+    """Stands above one job until the runner ends it, so that all which the job starts is known to be the job's."""
+    inherited.close()
+    host.adopt_orphans()
+    _send(channel, jobs.Started(os.getpid()))
+    _send(channel, jobs.Exited(_in_child(functools.partial(_serve, request, channel))))
+    signal.pause()
+    return 0
+
+
+def _fork(work: Callable[[], int]) -> int:
     with warnings.catch_warnings():
         # NumPy's BLAS threads make Python warn about fork, though they handle it.
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -58,12 +81,14 @@ def _in_child(work: Callable[[], int]) -> int:
             code = work()
         finally:
             os._exit(code)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return pid
 
 
-def _serve(request: jobs.Request, inherited: Connection | None = None) -> int:
-    if inherited:
-        inherited.close()
+def _in_child(work: Callable[[], int]) -> int:
+    return os.waitstatus_to_exitcode(os.waitpid(_fork(work), 0)[1])
+
+
+def _serve(request: jobs.Request, channel: Connection) -> int:
     with Path(request.log_path).open("ab") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
@@ -76,9 +101,13 @@ def _serve(request: jobs.Request, inherited: Connection | None = None) -> int:
         draft.write_bytes(pickle.dumps(value, jobs.PICKLE_PROTOCOL))
         draft.replace(request.answer_path)
 
+    def ask(question: jobs.Ask) -> Any:
+        _send(channel, question)
+        return pickle.loads(channel.recv_bytes())
+
     try:
         _require_torch()
-        _do(request.job, answer)
+        _do(request.job, answer, ask)
     except (UserError, Unavailable) as error:
         answer(jobs.Refusal(str(error)))
     except SystemExit as error:
@@ -101,7 +130,7 @@ def _require_torch() -> None:
         raise UserError(f"{sys.executable} has torch {torch.__version__}, and speedtrap needs 2.5 or newer.")
 
 
-def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
+def _do(job: jobs.Job, answer: Callable[[object], None], ask: Callable[[jobs.Ask], Any]) -> None:
     if isinstance(job, jobs.Prepare):
         answer(_prepare(job))
     elif isinstance(job, jobs.Describe):
@@ -133,7 +162,7 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
         from speedtrap.worker.measure import measure
 
         _settle_in(job.measure)
-        answer(find_fault(job.measure, measure, _in_child))
+        answer(find_fault(job.measure, functools.partial(measure, ask=ask), _in_child))
     else:
         from speedtrap.worker.measure import measure
 
@@ -142,7 +171,7 @@ def _do(job: jobs.Job, answer: Callable[[object], None]) -> None:
             from speedtrap.worker.reproduce.recording import record_graphs
 
             record_graphs(job.graphs_dir, job.cell.device)
-        measure(job, answer)
+        measure(job, answer, ask)
 
 
 def _settle_in(job: jobs.Measure) -> None:

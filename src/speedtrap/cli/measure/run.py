@@ -54,7 +54,12 @@ if TYPE_CHECKING:
 @click.option("--no-skip", is_flag=True, help="Also run what the suites' lists skip.")
 @click.option("--batch-size", type=int, metavar="N", help="In place of each workload's own.")
 @click.option("--threads", type=int, metavar="N", help="Threads for torch's CPU kernels.")
-@click.option("--workers", type=int, metavar="N", help="Cells at once, each on its own GPU or cores.  [default: 1]")
+@click.option(
+    "--workers", type=int, metavar="N", help="Cells timed at once, each on its own GPU or cores.  [default: 1]"
+)
+@click.option(
+    "--compile-cores", type=int, metavar="N", help="Cores for each compile; the rest run others.  [default: 1, 2 or 4]"
+)
 @click.option("--timeout", type=float, metavar="SECONDS", help="For each cell.  [default: 2000]")
 @click.option(
     "--memory-cap", "memory_cap_gb", type=float, metavar="GB", help="For each cell.  [default: 90% of what is free]"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,10 @@ class ReferenceCache:
     def __init__(self, folder: str | None) -> None:
         self._folder = folder
 
+    @property
+    def is_kept(self) -> bool:
+        return bool(self._folder)
+
     def load(self, name: str) -> Any:
         if not self._folder or not (path := Path(self._folder, name)).exists():
             return None
@@ -28,7 +33,7 @@ class ReferenceCache:
 
     def save(self, name: str, value: Any) -> None:
         if self._folder:
-            draft = Path(self._folder, "draft")
+            draft = Path(self._folder, f"draft-{os.getpid()}")
             try:
                 torch.save(value, draft)
             except (OSError, RuntimeError):

@@ -57,6 +57,8 @@ class References:
         if results and self._compared(cases[0], results.observations[cases[0].name], first).doubts:
             results, self._cache = None, ReferenceCache(None)
         self.shared = results is not None
+        self.is_common = self._cache.is_kept
+        """Whether the workload's other configs have this same eager side."""
         results = results or self._observe_eager(cases, late, first)
         eager.release_outputs()
         self.observations = results.observations

@@ -166,7 +166,7 @@ class Recorder:
         self._recompiles += self._failures
         self.begin_step()
 
-    def record_compile(self) -> None:
+    def record_compile(self, without_waits: Callable[[float], float] = lambda moment: moment) -> None:
         """Once the steady state is reached, and before anything else is compiled."""
         found = of(self._outcome)
         with self._unless_unavailable("graph breaks"):
@@ -182,7 +182,7 @@ class Recorder:
             commonest = sorted(alike.values(), key=len, reverse=True)[:_MOST_PLACES]
             found.recompiles = [replace(group[0], count=len(group)) for group in commonest]
         with self._unless_unavailable("compile phases"):
-            self._record_phases(found)
+            self._record_phases(found, without_waits)
         with self._unless_unavailable("settings"):
             found.settings = dict(sorted(environment.changed_settings().items())[:_MOST_SETTINGS])
         with self._unless_unavailable("generated code"):
@@ -190,10 +190,11 @@ class Recorder:
         if self._lists_modules:
             found.modules = environment.loaded_modules()
 
-    def _record_phases(self, found: Diagnostics) -> None:
+    def _record_phases(self, found: Diagnostics, without_waits: Callable[[float], float]) -> None:
         phases: collections.defaultdict[str, float] = collections.defaultdict(float)
         passes: collections.defaultdict[str, float] = collections.defaultdict(float)
-        for (phase, name), seconds in _own_seconds(self._events()).items():
+        events = [event._replace(seconds=without_waits(event.seconds)) for event in self._events()]
+        for (phase, name), seconds in _own_seconds(events).items():
             phases[phase] += seconds
             # What an event that opens a phase has left over is no pass, and the wait for kernels is its whole phase.
             if phase != words.KERNEL_COMPILER and name not in ("dynamo", "entire_frame_compile", "backend_compile"):

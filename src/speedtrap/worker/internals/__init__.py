@@ -26,6 +26,8 @@ from speedtrap.worker.internals.interception import (
 from speedtrap.worker.internals.listeners import (
     CompileEvent,
     RawBreak,
+    around_autotuning,
+    around_compiles,
     branches_on_data,
     generated_modules,
     graph_breaks_among,
@@ -66,6 +68,8 @@ __all__ = [
     "ProfiledEvent",
     "RawBreak",
     "RecompileLimit",
+    "around_autotuning",
+    "around_compiles",
     "base_of",
     "bisect_compiler",
     "bisector_pass_names",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 import time
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 
 from speedtrap.worker.internals.access import may_move, never_compiled, torch_module
 from speedtrap.worker.internals.counters import BRANCH_ON_DATA
+
+_WHOLE_COMPILES = ("dynamo", "entire_frame_compile", "entire_backward_compile", "compile_fx.<locals>.bw_compiler")
 
 
 @may_move
@@ -80,27 +83,62 @@ class CompileEvent(NamedTuple):
     bypass_reason: str
 
 
-@may_move
-def watch_compile_events() -> Callable[[], list[CompileEvent]]:
-    """The events of the compiler's own timeline, which it makes whether or not a trace is kept."""
+def _on_compile_event(listener: Callable[[tuple[str, str, float, int, str]], object]) -> None:
+    """The events of the compiler's own timeline, which it makes whether or not a trace is kept.
+
+    Dynamo would try to compile a listener that is plain Python.
+    """
     logger = torch_module("_dynamo.utils").ChromiumEventLogger
-    seen: list[tuple[str, str, float, int, str]] = []
 
     def watch(kind: str, method: str) -> None:
         log = getattr(logger, method)
 
-        # It calls no Python of ours, which Dynamo would try to compile.
         def watched(self: Any, event_name: str, *arguments: Any, **options: Any) -> Any:
             facts = options.get("metadata") or (arguments[1] if len(arguments) > 1 else None)
             reason = facts.get("cache_bypass_reason") if isinstance(facts, dict) else ""
-            seen.append((kind, event_name, time.perf_counter(), threading.get_ident(), str(reason or "")))
+            listener((kind, event_name, time.perf_counter(), threading.get_ident(), str(reason or "")))
             return log(self, event_name, *arguments, **options)
 
         setattr(logger, method, never_compiled(watched))
 
     for kind, method in (("start", "log_event_start"), ("end", "log_event_end"), ("instant", "log_instant_event")):
         watch(kind, method)
+
+
+@may_move
+def watch_compile_events() -> Callable[[], list[CompileEvent]]:
+    seen: list[tuple[str, str, float, int, str]] = []
+    _on_compile_event(seen.append)
     return lambda: list(map(CompileEvent._make, seen))
+
+
+@may_move
+def around_compiles(start: Callable[[], None], end: Callable[[], None]) -> None:
+    """Of a frame, and of a backward graph at its first use. They may nest."""
+    actions = {(kind, name): action for kind, action in (("start", start), ("end", end)) for name in _WHOLE_COMPILES}
+
+    def listener(event: tuple[str, str, float, int, str]) -> None:
+        if action := actions.get(event[:2]):
+            action()
+
+    _on_compile_event(torch_module("_dynamo").disable(listener))
+
+
+@may_move
+def around_autotuning(manager: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+    """Each time that Inductor times a kernel in order to choose one. These may nest."""
+    benchmarker = torch_module("_inductor.runtime.benchmarking").benchmarker
+
+    def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*arguments: Any, **options: Any) -> Any:
+            with manager():
+                return method(*arguments, **options)
+
+        return timed
+
+    for name in ("benchmark", "benchmark_cpu", "benchmark_gpu", "benchmark_gpu_with_cuda_graph"):
+        if hasattr(benchmarker, name):
+            setattr(benchmarker, name, wrap(getattr(benchmarker, name)))
 
 
 @may_move

@@ -17,7 +17,7 @@ from speedtrap.worker.phases import CellEnded
 from speedtrap.worker.script.messages import Probe, ScriptEnded, StepReport, TakeStep
 from speedtrap.worker.script.processes import ScriptProcesses
 from speedtrap.worker.script.uneven_steps import SizeGroups, Steps, averaged, period_of
-from speedtrap.worker.timing import latency, sampling
+from speedtrap.worker.timing import compile_cost, latency, sampling
 
 # Steps without a compile before timing begins, where shapes stay and where they change.
 _QUIET_STEPS, _QUIET_STEPS_OF_CHANGING_SHAPES = 2, 12
@@ -216,7 +216,7 @@ class ScriptTimer:
         """Less what the same calls take once they are steady."""
         steady = statistics.median(step.seconds for step in self.steady[True]) if self.steady[True] else 0.0
         stalled = [step for step in self.stalls if stall_of(step)]
-        return latency.beyond_steady(
+        return compile_cost.beyond_steady(
             list(map(stall_of, stalled)), [steady * step.stalled_share for step in stalled] or [0]
         )
 

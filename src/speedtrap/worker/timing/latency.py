@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from speedtrap.core.cell import LATENCY_AT, RECOMPILE_STALL, TAIL_LATENCY, UNTUNED_LATENCY, Outcome, Status
+from speedtrap.core.cell import LATENCY_AT, TAIL_LATENCY, UNTUNED_LATENCY, Outcome, Status
 from speedtrap.core.groups import grouped
 from speedtrap.core.intervals import median_interval
 from speedtrap.core.metrics import describe
@@ -17,7 +18,7 @@ from speedtrap.core.workload import Inputs
 from speedtrap.worker import host
 from speedtrap.worker.phases import CellEnded, describe_error
 from speedtrap.worker.timing import allocator, paired, peaks, profiles
-from speedtrap.worker.timing.sampling import Timer, interleave
+from speedtrap.worker.timing.sampling import Gather, Timer, interleave
 from speedtrap.worker.workload import inputs
 from speedtrap.worker.workload.prepared import PreparedWorkload
 from speedtrap.worker.workload.side import Side
@@ -113,32 +114,34 @@ def measure_in_turns(
 
 
 def measure_latency(
-    outcome: Outcome, eager: Side, compiled: Side, changes_inputs: bool, compiles: Callable[[], int], least_rounds: int
+    outcome: Outcome,
+    eager: Side,
+    compiled: Side,
+    changes_inputs: bool,
+    compiles: Callable[[], int],
+    least_rounds: int,
+    gather: Gather,
 ) -> list[float]:
     """Fills in the outcome. Returns the compiled side's median seconds for each input set."""
     prepared = eager.prepared
     sets, parts = prepared.timed_inputs, prepared.workload.parts
-    timers = [
-        timer
-        for given in sets
-        for timer in (
-            _blaming_eager(_timer(eager, given, changes_inputs), eager),
-            _timer(compiled, given, changes_inputs),
-        )
-    ]
-    timers += [_timer(compiled, prepared.place(given), changes_inputs) for given in parts.values()]
+    eager_timers = [_blaming_eager(_timer(eager, given, changes_inputs), eager) for given in sets]
+    timers = [_timer(compiled, given, changes_inputs) for given in (*sets, *map(prepared.place, parts.values()))]
     for _ in range(_ATTEMPTS):
-        neighbours, before = host.Neighbours(), compiles()
-        samples = interleave(timers, least_rounds)
+        _, sessions = gather(os.getsid(0))
+        neighbours, before = host.Neighbours(sessions), compiles()
+        samples = interleave(timers, least_rounds, common=eager_timers, gather=gather)
         quiet, recompiles = neighbours.were_quiet(), compiles() - before
         if prepared.device.is_busy_elsewhere():
             quiet = False
-        if quiet is not False and not recompiles:
+        if all(gather(quiet is not False and not recompiles)[1]):
             break
     _record_recompiles(outcome, recompiles)
     record_quiet(outcome, "timing", quiet)
+    if len(sessions) > 1:
+        outcome.evidence["configs_timed_together"] = len(sessions)
 
-    eager_sets, compiled_sets = samples[0 : 2 * len(sets) : 2], samples[1 : 2 * len(sets) : 2]
+    eager_sets, compiled_sets = samples[: len(sets)], samples[len(sets) : 2 * len(sets)]
     eager_rounds, rounds = (
         list(map(statistics.fmean, zip(*side, strict=True))) for side in (eager_sets, compiled_sets)
     )
@@ -171,17 +174,6 @@ def record_spread(outcome: Outcome, by_shape: Mapping[str, Sequence[float]]) -> 
 
 def _milliseconds(seconds: float) -> float:
     return float(f"{seconds * 1e3:.4g}")
-
-
-def beyond_steady(unsteady: Sequence[float], steady: Sequence[float]) -> float:
-    """Never quite zero: a series of zeros has no scale, and no compile is free."""
-    return max(sum(unsteady) - len(unsteady) * statistics.fmean(steady), 1e-3)
-
-
-def record_stall(outcome: Outcome, recompiling: Sequence[float], steady: float) -> None:
-    """`recompiling`: the seconds of each step that compiled a function again."""
-    if recompiling:
-        outcome.evidence[RECOMPILE_STALL] = round(beyond_steady(recompiling, [steady]), 3)
 
 
 def record_figure(outcome: Outcome, metric: str, value: float | str) -> None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from speedtrap.core.intervals import FEWEST_SAMPLES, median_interval
 
 Timer = Callable[[], float]
+Gather = Callable[[Any], tuple[int, list[Any]]]
 
 # A sample is the median of the steps that fit in this time. The first step after the other side's turn finds the
 # caches cold, as no step of a real loop does, and a median sets it aside.
@@ -43,12 +45,33 @@ def is_enough(samples: Sequence[Sequence[float]], elapsed: float, least_rounds: 
     return max(map(_half_width, samples)) <= wanted or rounds >= MOST_NOISY_ROUNDS or elapsed >= BUDGET_S
 
 
-def interleave(timers: Sequence[Timer], least_rounds: int = 0, clock: Timer = time.perf_counter) -> list[list[float]]:
-    """The same number of samples from each timer, taken in turn so that drift touches all alike."""
-    samples: list[list[float]] = [[] for _ in timers]
+def _round(timers: Sequence[Timer], clock: Timer) -> tuple[list[float], float]:
     start = clock()
+    return [sample(timer, clock) for timer in timers], clock() - start
+
+
+def interleave(
+    timers: Sequence[Timer],
+    least_rounds: int = 0,
+    clock: Timer = time.perf_counter,
+    common: Sequence[Timer] = (),
+    gather: Gather = lambda value: (0, [value]),
+) -> list[list[float]]:
+    """The same number of samples from each timer, the common ones first, taken in turn so that drift touches all alike.
+
+    Processes that `gather` take turns too, and only the first times the common ones. Each stops as it would alone.
+    """
+    samples: list[list[float]] = [[] for _ in (*common, *timers)]
+    elapsed, is_done = 0.0, False
     while True:
-        for timer, taken in zip(timers, samples, strict=True):
-            taken.append(sample(timer, clock))
-        if is_enough(samples, clock() - start, least_rounds):
+        place, are_done = gather(is_done)
+        if all(are_done):
             return samples
+        # None if the first has died, and the next then takes its place.
+        _, (shared, *_) = gather(None if place else _round(common, clock))
+        if shared and not is_done:
+            own, seconds = _round(timers, clock)
+            for taken, value in zip(samples, (*shared[0], *own), strict=True):
+                taken.append(value)
+            elapsed += shared[1] + seconds
+            is_done = is_enough(samples, elapsed, least_rounds)

@@ -15,7 +15,7 @@ from speedtrap.analysis.regressions import numbers_of, scope_numbers
 from speedtrap.analysis.summary import HELD_RUNS
 from speedtrap.core.cell import STATUSES, Status
 from speedtrap.core.groups import grouped
-from speedtrap.store.history import History, Ints, Mask
+from speedtrap.store.history import History, Ints, Mask, last_true
 from speedtrap.store.results import Result
 
 _MISSING = STATUSES.index(Status.MISSING)
@@ -166,10 +166,42 @@ def dropped_at(history: History, track: int, start: int, end: int) -> int | None
             # What an import has lacked for so long is no part of its plan, however much of it that was.
             plan = plan & (history.statuses[:, last] != _MISSING)
         for index in range(last + 1, following):
-            is_whole = 2 * (planned[:, index] & plan).sum() > plan.sum()
-            if (is_whole and runs[index].plan == runs[last].plan) or has_lapsed(history, last, index):
+            if _is_replaced(history, last, plan, index):
                 return index
     return None
+
+
+def _is_replaced(history: History, last: int, plan: Mask, index: int) -> bool:
+    """Whether a run shows that an earlier one's plan, of these tracks, has been run again or has lapsed."""
+    is_whole = 2 * (history.planned[:, index] & plan).sum() > plan.sum()
+    return bool(is_whole and history.runs[index].plan == history.runs[last].plan) or has_lapsed(history, last, index)
+
+
+def standing_runs(history: History) -> Iterator[list[int]]:
+    """For each run, those that say how things stood after it: the last of each plan and machine, oldest first.
+
+    A cell stands as in the newest of them that has it, and is not planned if none has. A branch's run stands alone.
+    """
+    line, planned = set(timeline.main_line(history.runs)), history.planned
+    standing: list[int] = []
+    for index, kind in enumerate(timeline.kinds(history.runs)):
+        if index in line:
+            earlier, standing, covered = standing, [index], planned[:, index].copy()
+            for last in reversed(earlier):
+                if (planned[:, last] & ~covered).any() and not _is_replaced(history, last, planned[:, last], index):
+                    standing.insert(0, last)
+                    covered |= planned[:, last]
+        yield standing if standing and kind != "branch" else [index]
+
+
+def failing_since(history: History) -> Ints:
+    """Track × run, for each failure: the first of the main line's failures in a row that lead to it, or itself."""
+    runs = np.arange(len(history.runs))
+    in_line = np.isin(runs, timeline.main_line(history.runs))
+    failed = history.failed & in_line
+    last_well = last_true(history.planned & ~history.failed & in_line)
+    is_down = last_true(failed) > last_well
+    return np.where(is_down, last_true(np.diff(is_down, prepend=False)), runs)
 
 
 def has_lapsed(history: History, last: int, index: int) -> bool:

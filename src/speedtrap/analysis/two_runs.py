@@ -6,10 +6,11 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
-from speedtrap.analysis.detect.change_points import Detection
+from speedtrap.analysis.detect.change_points import Spread
 from speedtrap.analysis.detect.tracker import SETTLES
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Status
@@ -19,6 +20,7 @@ from speedtrap.store.history import Floats, History
 from speedtrap.store.results import Result, RunInfo
 
 _FALSE_ALARMS = 0.01
+EDITED = "the workload changed"
 
 
 def has_moved(before: float, after: float, limit: float) -> bool:
@@ -27,21 +29,46 @@ def has_moved(before: float, after: float, limit: float) -> bool:
     return after != before and size > math.log1p(limit)
 
 
-def limits(history: History, detection: Detection) -> Floats:
+def limits(history: History, spread: Spread) -> Floats:
     """By series: the relative difference between two single runs that counts as a change.
 
     It is the aspect's threshold while the series is short. After that it is what the noise of two runs would hardly
     give in any of this many series, but never below half the threshold.
     """
-    points = detection.points
+    points = spread.points
     noises = math.sqrt(2) * -statistics.NormalDist().inv_cdf(_FALSE_ALARMS / max(len(points), 1))
     # A few points may understate a series' noise, so it is not taken as far below that of its metric's other series.
     usual = np.zeros(len(history.metrics))
     for metric in np.unique(history.metric_of[points > 0]):
-        usual[metric] = np.nanmedian(detection.noise[history.metric_of == metric])
-    noise = np.maximum(detection.noise, 0.8 * usual[history.metric_of])
+        usual[metric] = np.nanmedian(spread.noise[history.metric_of == metric])
+    noise = np.maximum(spread.noise, 0.8 * usual[history.metric_of])
     by_noise = np.expm1(noises * (1 + 2 / np.sqrt(np.maximum(points, 1))) * noise)
-    return np.where(points >= SETTLES, np.maximum(by_noise, detection.level_limit), detection.threshold)
+    return np.where(points >= SETTLES, np.maximum(by_noise, spread.level_limit), spread.threshold)
+
+
+def limit_for(suite: str, metric: str, of_series: float | None) -> float:
+    """`of_series`: its entry in `limits`, if it has a series."""
+    if suite == SCRIPTS_SUITE and metric == "recompiles":
+        # They depend on its data and on how far it got, so two single runs cannot be held to them.
+        return math.inf
+    return describe(metric).aspect.threshold if of_series is None else of_series
+
+
+def why_unlike(base: tuple[str, str], new: tuple[str, str]) -> str:
+    """Why figures of one machine and method cannot be compared with those of another, if they cannot."""
+    if base[0] != new[0]:
+        return f"another machine: {base[0] or 'unknown'}, then {new[0] or 'unknown'}"
+    return f"another method: {base[1]}, then {new[1]}" if base[1] != new[1] else ""
+
+
+def status_change(base: Status, base_ran: bool, new: Status, new_ran: bool) -> Literal["failing", "fixed", "ran", ""]:
+    """What became of a cell that both runs planned. It ran if it has figures."""
+    lost_its_check = base is Status.PASS and new is Status.UNCHECKED
+    # An error that has become a wrong answer is worse than it was: nobody will see it any more.
+    went_wrong = new is Status.WRONG and base not in (Status.WRONG, Status.MISSING, Status.SKIPPED)
+    if lost_its_check or went_wrong or (base.worked and not new.worked) or (base_ran and not new_ran):
+        return "failing"
+    return "fixed" if base.failed and new.worked else "ran" if new_ran else ""
 
 
 @dataclass(frozen=True)
@@ -71,13 +98,8 @@ class ResultPair:
     def unlike(self) -> str:
         """Why their figures cannot be compared, if they cannot."""
         base, new = self.base, self.new
-        if base.machine != new.machine:
-            return f"another machine: {base.machine or 'unknown'}, then {new.machine or 'unknown'}"
-        if base.method != new.method:
-            return f"another method: {base.method}, then {new.method}"
-        if base.workload_hash and new.workload_hash and base.workload_hash != new.workload_hash:
-            return "the workload changed"
-        return ""
+        is_edited = base.workload_hash and new.workload_hash and base.workload_hash != new.workload_hash
+        return why_unlike((base.machine, base.method), (new.machine, new.method)) or (EDITED if is_edited else "")
 
     @property
     def differences(self) -> dict[str, Difference]:
@@ -130,25 +152,20 @@ class RunDifference:
 
     def add(self, pair: ResultPair, limit_of: Mapping[str, float]) -> None:
         base, new, runs = pair.base, pair.new, (self.base, self.run)
-        lost_its_check = base.status is Status.PASS and new.status is Status.UNCHECKED
-        # An error that has become a wrong answer is worse than it was: nobody will see it any more.
-        went_wrong = new.status is Status.WRONG and base.status not in (Status.WRONG, Status.MISSING, Status.SKIPPED)
-        if lost_its_check or went_wrong or (base.status.worked and not new.status.worked) or (base.ran and not new.ran):
+        became = status_change(base.status, base.ran, new.status, new.ran)
+        if became == "failing":
             self.newly_failing.append(
                 Regression(new.cell, new.machine, "status", base.status, new.status, *runs, True, reason=new.reason)
             )
-        elif base.status.failed and new.status.worked:
+        elif became == "fixed":
             self.fixed += 1
-        elif new.ran and pair.unlike:
+        elif became and pair.unlike:
             self.unlike[pair.unlike] = self.unlike.get(pair.unlike, 0) + 1
-        elif new.ran:
+        elif became:
             self.compared += 1
         differences = pair.differences
-        if new.cell.suite == SCRIPTS_SUITE:
-            # They depend on its data and on how far it got, so two single runs cannot be held to them.
-            differences.pop("recompiles", None)
         for metric, difference in differences.items():
-            limit, ends = limit_of.get(metric, describe(metric).aspect.threshold), (difference.base, difference.new)
+            limit, ends = limit_for(new.cell.suite, metric, limit_of.get(metric)), (difference.base, difference.new)
             # A speedup also falls when eager gets faster, and that is no regression.
             own = differences.get(describe(metric).own_figure, difference)
             if has_moved(*ends, limit) and has_moved(own.base, own.new, limit) and own.worse == difference.worse:

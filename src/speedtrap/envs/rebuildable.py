@@ -31,10 +31,19 @@ def release_changes(before: Environment, after: Environment) -> list[Environment
     return [
         change
         for change in diff(Environment(packages=before.packages), Environment(packages=after.packages))
-        if change.can_bisect
-        and "+git" not in change.before + change.after
-        and change.before.partition("+")[0] != change.after.partition("+")[0]
+        if change.can_bisect and "" != _release(change.before) != _release(change.after) != ""
     ]
+
+
+def _release(version: str) -> str:
+    return "" if "+git" in version else version.partition("+")[0]
+
+
+def revisions_of(run: Run) -> dict[tuple[str, str], str]:
+    """One run's side of `rebuildable_changes`, by the option of `bisect` that searches each. The cheapest first."""
+    packages = sorted(run.environment.packages.items(), key=lambda package: package[0] != "torch")
+    found = {("--repo", "."): run.project.commit} | {("--package", name): _release(each) for name, each in packages}
+    return {} if run.imported else {option: revision for option, revision in found.items() if revision}
 
 
 def comes_with_torch(change: EnvironmentChange, among: Sequence[EnvironmentChange]) -> bool:

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from speedtrap.core.cell import (
     LATENCY_AT,
@@ -57,16 +58,20 @@ def main_metrics(present: Collection[str], of_memory: str) -> list[str]:
     return [name for name in usual if name in present] or in_usual_order(present)
 
 
+def latency_by_shape(outcome: Outcome) -> dict[str, float]:
+    return {
+        name.removeprefix(LATENCY_AT): value
+        for name, value in outcome.evidence.items()
+        if name.startswith(LATENCY_AT) and isinstance(value, float)
+    }
+
+
 def _step_remarks(outcome: Outcome) -> Iterator[str]:
     evidence, latency = outcome.evidence, describe("latency_ms").format
     if not outcome.ran or "latency_ms" not in outcome.metrics:
         return
     figures = {name: value for name, value in evidence.items() if isinstance(value, float)}
-    by_shape = [
-        f"{latency(value)} at {name.removeprefix(LATENCY_AT)}"
-        for name, value in figures.items()
-        if name.startswith(LATENCY_AT)
-    ]
+    by_shape = [f"{latency(value)} at {shape}" for shape, value in latency_by_shape(outcome).items()]
     tail = f"one step in twenty takes over {latency(figures[TAIL_LATENCY])}" if TAIL_LATENCY in figures else ""
     if step := evidence.get(STEP_DEFINITION):
         outside = figures.get(OUTSIDE_COMPILED)
@@ -109,12 +114,23 @@ def workload_file(run: Run, cell: Cell) -> str | None:
     return entry.builder if entry and entry.path and not entry.command else None
 
 
-def reproduce_command(run: Run, cell: Cell, portable: bool = False) -> str:
-    """`portable`: for other people, and so without this machine's paths. Empty for an import that says too little."""
+class CellWords(NamedTuple):
+    """What makes a command measure one cell as a run did."""
+
+    variables: list[str]
+    """Quoted already."""
+    source: str
+    flags: list[str]
+    script: list[str]
+    """If it is one, this takes the place of the source."""
+
+
+def cell_words(run: Run, cell: Cell, portable: bool) -> CellWords | None:
+    """`portable`: for other people, and so without this machine's paths. None for an import that says too little."""
     entry = run.plan.entries.get(cell.suite, {}).get(cell.workload)
     script = entry.command if entry else []
     if UNKNOWN in vars(cell).values() and not script:
-        return ""
+        return None
     source, options = workload_file(run, cell) or f"{cell.suite}:{cell.workload}", run.plan.options
     if portable and Source.parse(source).is_file:
         source = os.path.relpath(source) if Path(source).is_relative_to(Path.cwd()) else Path(source).name
@@ -128,8 +144,6 @@ def reproduce_command(run: Run, cell: Cell, portable: bool = False) -> str:
         "--python": "" if portable else run.environment.python,
     }
     flags = [word for flag, value in values.items() if value for word in (flag, str(value))]
-    if options.no_skip:
-        flags.append("--no-skip")
     variables = [
         f"{name}={shlex.quote(value)}"
         for name, value in run.environment.variables.items()
@@ -137,5 +151,12 @@ def reproduce_command(run: Run, cell: Cell, portable: bool = False) -> str:
     ]
     if portable:
         script = [re.sub(r"(^|=)/.*/", r"\1", word) for word in script]
-    words = [*flags, "--", *script] if script else [source, *flags]
-    return " ".join([*variables, shlex.join(["speedtrap", "run", *words])])
+    return CellWords(variables, source, flags, script)
+
+
+def reproduce_command(run: Run, cell: Cell, portable: bool = False) -> str:
+    if not (found := cell_words(run, cell, portable)):
+        return ""
+    flags = found.flags + ["--no-skip"] * run.plan.options.no_skip
+    words = [*flags, "--", *found.script] if found.script else [found.source, *flags]
+    return " ".join([*found.variables, shlex.join(["speedtrap", "run", *words])])

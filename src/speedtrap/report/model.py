@@ -167,19 +167,54 @@ def _news(reviewed: Review) -> tuple[list[Finding], list[str]]:
     return shown, [now.id for now in new if told.isdisjoint(_confirmed_changes(now))]
 
 
-def _verdict(report: RunReport, run: Run, is_incomplete: bool) -> RunVerdict:
-    new = [finding for finding in report.findings if finding.id in report.new_findings]
-    still_open = [finding for finding in report.findings if finding.is_open]
+@dataclass
+class Judgement:
+    """The part of a report that its verdict rests on. The fields are `RunReport`'s."""
+
+    base: int | None
+    results: list[Result]
+    difference: RunDifference | None
+    in_history: bool
+    findings: list[Finding]
+    new_findings: list[str]
+    verdict: RunVerdict = "not compared"
+
+
+def _verdict(judged: Judgement, is_imported: bool, is_incomplete: bool) -> RunVerdict:
+    new = [finding for finding in judged.findings if finding.id in judged.new_findings]
+    still_open = [finding for finding in judged.findings if finding.is_open]
     lost = {finding.id for finding in still_open if finding.regressions[0].after == Status.MISSING}
     if any(finding.state == "confirmed" and finding.id not in lost for finding in new):
         return "regressed"
     # An import has no plan to edit, so accepting its loss is the way to say that a model was removed.
-    if (lost and not report.in_history) or (is_incomplete and (lost or not run.imported)):
+    if (lost and not judged.in_history) or (is_incomplete and (lost or not is_imported)):
         return "incomplete"
     if new:
         return "suspected"
-    judged = report.difference
-    return "no new regression" if judged and judged.compared > sum(judged.unlike.values()) else "not compared"
+    moved = judged.difference
+    return "no new regression" if moved and moved.compared > sum(moved.unlike.values()) else "not compared"
+
+
+def judge(store: Store, whole: Review, name: str, base_name: str | None = None) -> Judgement:
+    history, names = whole.everything, [run.name for run in whole.everything.runs]
+    index, reviewed = names.index(name), whole.as_of(name)
+    base = names.index(store.resolve(base_name)) if base_name else timeline.base_of(history, index)
+    if base == index:
+        raise UserError(f"{name} would be compared with itself. Name an earlier run: `speedtrap show` lists them.")
+    results, moved = absences.with_absent_results(store.results(name), history, index), None
+    if base is not None:
+        ends, cells = (history.runs[base], history.runs[index]), compare_results(store.results(names[base]), results)
+        moved = run_difference(reviewed.history, reviewed.limits, *ends, cells, bool(base_name))
+    in_history = reviewed.latest_run == name and not base_name
+    if in_history:
+        findings, new = _news(reviewed)
+    else:
+        pair = history.only([index] if base is None else [base, index])
+        findings, _ = make_findings(pair, reviewed.limits, [*moved.newly_failing, *moved.worse] if moved else [])
+        new = [finding.id for finding in findings]
+    judged = Judgement(base, results, moved, in_history, findings, new)
+    judged.verdict = _verdict(judged, history.runs[index].imported, absences.incomplete(history)[index])
+    return judged
 
 
 def make_report(
@@ -193,39 +228,23 @@ def make_report(
     name, whole = store.resolve(name), reviewed or review(store)
     history, names = whole.everything, [run.name for run in whole.everything.runs]
     run, index, reviewed = store.read(name), names.index(name), whole.as_of(name)
-    base = names.index(store.resolve(base_name)) if base_name else timeline.base_of(history, index)
-    if base == index:
-        raise UserError(f"{name} would be compared with itself. Name an earlier run: `speedtrap show` lists them.")
-    results, kind = (
-        absences.with_absent_results(store.results(name), history, index),
-        timeline.kinds(history.runs)[index],
-    )
-    judged = None
-    if base is not None:
-        ends, cells = (history.runs[base], history.runs[index]), compare_results(store.results(names[base]), results)
-        judged = run_difference(reviewed.history, reviewed.limits, *ends, cells, bool(base_name))
-    in_history = reviewed.latest_run == name and not base_name
-    if in_history:
-        findings, new = _news(reviewed)
-    else:
-        pair = history.only([index] if base is None else [base, index])
-        findings, _ = make_findings(pair, reviewed.limits, [*judged.newly_failing, *judged.worse] if judged else [])
-        new = [finding.id for finding in findings]
+    judged, kind = judge(store, whole, name, base_name), timeline.kinds(history.runs)[index]
+    base, results = judged.base, judged.results
     line = [*(earlier for earlier in timeline.main_line(history.runs) if earlier < index), index][-_RUNS_GRAPHED:]
-    adviser = Adviser(store, history.runs, in_history)
-    report = RunReport(
-        "not compared",
+    adviser = Adviser(store, history.runs, judged.in_history)
+    return RunReport(
+        judged.verdict,
         name,
         run.started,
         run.plan.name,
         kind,
         run.plan.owners,
-        in_history,
+        judged.in_history,
         count_statuses(result.status for result in results),
-        findings,
-        new,
-        {finding.id: adviser.advise(finding) for finding in findings if finding.is_open},
-        judged,
+        judged.findings,
+        judged.new_findings,
+        {finding.id: adviser.advise(finding) for finding in judged.findings if finding.is_open},
+        judged.difference,
         base is not None and history.runs[base].commit == run.project.merge_base != "" if kind == "branch" else None,
         [] if base is None else list(map(ShownChange.of, run.changes_since(store.heading(names[base])))),
         list(_summaries(history, line, base)),
@@ -235,5 +254,3 @@ def make_report(
         list(_workloads(reviewed, run, results)),
         run_facts(run),
     )
-    report.verdict = _verdict(report, run, absences.incomplete(history)[index])
-    return report

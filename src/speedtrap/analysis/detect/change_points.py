@@ -5,7 +5,7 @@ What it confirms in a run depends on no later run, so more runs only ever add to
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -50,9 +50,9 @@ class Course:
 
 
 @dataclass(frozen=True)
-class Detection:
-    courses: list[Course]
-    """Of the series that have steps, in order."""
+class Spread:
+    """How much each series varies from run to run."""
+
     points: Ints
     """By series. This and the noise are of its latest version."""
     noise: Floats
@@ -66,6 +66,12 @@ class Detection:
     def level_limit(self) -> Floats:
         """By series: how far apart two of its levels must be to differ. Single runs need more."""
         return np.maximum(self.smallest_change, self.threshold / 2)
+
+
+@dataclass(frozen=True)
+class Detection(Spread):
+    courses: list[Course]
+    """Of the series that have steps, in order."""
 
 
 class _Search:
@@ -138,16 +144,19 @@ def _spread(batch: Batch, limits: Floats) -> tuple[Floats, Floats]:
     return noise, np.where(batch.counts > PERSISTS, np.maximum(tracker.PLAIN_NOISES * noise, upper), limits)
 
 
-def detect(values: Floats, kinds: Ints, thresholds: Floats, known: Circumstances | None = None) -> Detection:
-    """For a grid of series × run, with NaN for gaps. Each series is of a kind, such as its metric, with a threshold."""
-    least, limits = np.minimum(thresholds, LEAST_SIZE), np.log1p(thresholds)[kinds]
-    search = _Search(values, kinds, thresholds, least, known or Circumstances())
-    points = np.array(np.isfinite(values).any(axis=1), np.intp)
+def spread_of(values: Floats, thresholds: Floats, parts: Iterable[Batch]) -> Spread:
+    """From the `batches` of these values, with a threshold for each series. Much quicker than `detect`."""
+    limits, points = np.log1p(thresholds), np.array(np.isfinite(values).any(axis=1), np.intp)
     noise, smallest = np.where(points, [limits / tracker.PLAIN_NOISES, limits], np.nan)
-    for batch in search.batches:
+    for batch in parts:
         rows = batch.rows[batch.is_latest]
         points[rows] = batch.counts[batch.is_latest]
         noise[rows], smallest[rows] = (part[batch.is_latest] for part in _spread(batch, limits[batch.rows]))
-    smallest = np.maximum(np.expm1(smallest), least[kinds])
+    return Spread(points, noise, np.maximum(np.expm1(smallest), np.minimum(thresholds, LEAST_SIZE)), thresholds)
+
+
+def detect(values: Floats, kinds: Ints, thresholds: Floats, known: Circumstances | None = None) -> Detection:
+    """For a grid of series × run, with NaN for gaps. Each series is of a kind, such as its metric, with a threshold."""
+    search = _Search(values, kinds, thresholds, np.minimum(thresholds, LEAST_SIZE), known or Circumstances())
     courses = sorted(search.courses(), key=lambda course: (course.row, course.runs[0]))
-    return Detection(courses, points, noise, smallest, thresholds[kinds])
+    return Detection(**vars(spread_of(values, thresholds[kinds], search.batches)), courses=courses)

@@ -6,13 +6,13 @@ Like the steps, a confirmed regression keeps its runs and its first size whateve
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from speedtrap.analysis.detect.change_points import Circumstances, Course, Detection, detect
-from speedtrap.analysis.detect.series_batches import value_of
+from speedtrap.analysis.detect.change_points import Circumstances, Course, Detection, Spread, detect, spread_of
+from speedtrap.analysis.detect.series_batches import batches, value_of
 from speedtrap.analysis.detect.tracker import LARGE, PERSISTS, PLAIN_NOISES, SETTLES, SIZE, DetectedStep
 from speedtrap.analysis.regressions import LEAST_TOLD, Regression, together, worse_sides
 from speedtrap.core.cell import WALL_CLOCK
@@ -23,8 +23,23 @@ RECOVERED, EDITED = "it is back at its earlier level", "the workload was edited"
 _MOST = 0.7
 
 
+def _thresholds(history: History) -> Floats:
+    return np.array([describe(name).aspect.threshold for name in history.metrics])
+
+
+def _versions_of(history: History) -> Callable[[slice], Ints] | None:
+    versions = history.versions
+    return None if versions is None else lambda rows: versions[history.track_of[rows]]
+
+
+def spread_in(history: History) -> Spread:
+    """That part of `detect_in`."""
+    parts = batches(history.values, _versions_of(history))
+    return spread_of(history.values, _thresholds(history)[history.metric_of], parts)
+
+
 def detect_in(history: History) -> Detection:
-    thresholds = np.array([describe(name).aspect.threshold for name in history.metrics])
+    thresholds = _thresholds(history)
     # A busy machine slows everything at once, so many times rising together say less than many ratios or counts.
     telling = np.log1p(thresholds) * [LARGE**2 if name in WALL_CLOCK else 1 for name in history.metrics]
 
@@ -35,13 +50,13 @@ def detect_in(history: History) -> Detection:
             shared[shared] = together(history, history.track_of[rows[shared]], runs[shared], kinds[shared])
         return np.asarray(shared)
 
-    order, versions = {run.name: index for index, run in enumerate(history.runs)}, history.versions
+    order = {run.name: index for index, run in enumerate(history.runs)}
     disturbed: dict[int, list[int]] = {}
     for (track, run), metrics in history.disturbed.items():
         for metric in metrics if run in order else ():
             disturbed.setdefault(history.row(track, metric), []).append(order[run])
-    versions_of = None if versions is None else lambda rows: versions[history.track_of[rows]]
-    return detect(history.values, history.metric_of, thresholds, Circumstances(versions_of, are_shared, disturbed))
+    known = Circumstances(_versions_of(history), are_shared, disturbed)
+    return detect(history.values, history.metric_of, thresholds, known)
 
 
 @dataclass

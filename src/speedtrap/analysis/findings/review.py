@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from speedtrap.analysis import absences, timeline, two_runs
 from speedtrap.analysis.detect.change_points import Detection
@@ -20,6 +20,8 @@ from speedtrap.store import Store
 from speedtrap.store.decision import LISTED, PINNED, Decision
 from speedtrap.store.history import Floats, History
 
+_KEPT_REVIEWS = 2
+
 
 @dataclass
 class Review:
@@ -28,6 +30,8 @@ class Review:
     decisions: Sequence[Decision]
     read_outcomes: ReadOutcomes | None = None
     """For what only the runs' own files hold."""
+    _recent: dict[str, Review] = field(default_factory=dict, repr=False)
+    """The last few that `as_of` made, by run. They all share it, since a report needs two runs in a row."""
 
     @functools.cached_property
     def history(self) -> History:
@@ -84,10 +88,16 @@ class Review:
     def as_of(self, run: str) -> Review:
         """With only the runs and decisions that were known before the next run."""
         names = [info.name for info in self.everything.runs]
-        count = names.index(run) + 1
-        later = set(names[count:])
-        known = [decision for decision in self.decisions if later.isdisjoint((decision.run, decision.latest_run))]
-        return self if count == len(names) else Review(self.everything.only(range(count)), known, self.read_outcomes)
+        if (count := names.index(run) + 1) == len(names):
+            return self
+        if not (found := self._recent.pop(run, None)):
+            later = set(names[count:])
+            known = [each for each in self.decisions if later.isdisjoint((each.run, each.latest_run))]
+            found = Review(self.everything.only(range(count)), known, self.read_outcomes, self._recent)
+        self._recent[run] = found
+        for old in list(self._recent)[:-_KEPT_REVIEWS]:
+            self._recent.pop(old, None)
+        return found
 
 
 def review(store: Store, as_of: str | None = None) -> Review:

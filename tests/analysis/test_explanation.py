@@ -1,11 +1,12 @@
 """Explanations of made-up outcomes. test_planted_causes.py has real ones."""
 
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from history_files import Tool, add_run, outcome
+from history_files import Tool, add_run, outcome, write
 
 from speedtrap.analysis.explanation.causes import causes
 from speedtrap.analysis.explanation.changes import changes, new_graph_breaks
@@ -115,6 +116,30 @@ def test_the_changed_lines_are_shown_and_a_cell_that_the_base_lacks_is_explained
     assert "  -a\n  +b\n" in tool("explain", "new", "net", "--base", "old").stdout
     assert "old does not have this cell" in tool("explain", "new", "other", "--base", "old").stdout
     assert "net" in tool("explain", "new", "nett", code=2).stderr
+
+
+def test_a_secret_that_the_writer_did_not_know_is_taken_out_of_generated_code(cli, monkeypatch):
+    tool, secret = Tool(cli.store), "opens-the-registry"
+    add_run(tool.store, "old", [measured()])
+    add_run(tool.store, "new", [replace(measured(20, source=secret), code_hash="b")])
+    monkeypatch.setenv("REGISTRY_TOKEN", secret)
+    for output_format in ("text", "json"):
+        shown = tool("explain", "new", "net", "--base", "old", "--format", output_format).stdout
+        assert "+[REGISTRY_TOKEN]" in shown and secret not in shown
+    [shown] = json.loads(tool("show", "new", "--format", "json").stdout)["outcomes"]
+    assert "[REGISTRY_TOKEN]" in Diagnostics(**shown["diagnostics"]).code["cpp_fused_tanh"].source
+
+
+@pytest.mark.parametrize("link", ["", "explain", "explain/net", "explain/net/kernels.json"])
+def test_generated_code_is_not_read_through_a_link_out_of_the_run(cli, tmp_path, link):
+    tool = Tool(cli.store)
+    add_run(tool.store, "old", [measured()])
+    add_run(tool.store, "new", [replace(measured(20, source="b"), log="logs/net.log")])
+    folder = tool.store.folder("new")
+    write(folder, {"explain/net/kernels.json": '{"cpp_fused_tanh": "from the file"}'})
+    if link:
+        (folder / link).symlink_to((folder / link).rename(tmp_path / "outside"))
+    assert ("from the file" in tool("explain", "new", "net", "--base", "old").stdout) == (not link)
 
 
 def test_a_run_of_format_1_reads_not_measured(cli):

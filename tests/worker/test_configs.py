@@ -7,6 +7,8 @@ import re
 import pytest
 from conftest import WORKLOADS
 
+from speedtrap.core.diagnostics import Diagnostics
+
 pytestmark = pytest.mark.compiles
 
 MODELS = ("Convolutional", "Transformer")
@@ -92,6 +94,11 @@ class TestTookEffect:
             pytest.skip("packages came with torch 2.6")
         assert "AOTInductorModel" in explained(model, "aot_inductor")
         assert "Torch-Compiled Region" not in explained(model, "aot_inductor", "compiled.txt")
+
+    def test_a_wrapper_in_cpp_has_its_code_recorded(self, outcomes, model, torch_version):
+        for config in ("cpp_wrapper", "aot_inductor")[: 1 + (torch_version >= (2, 6))]:
+            code = Diagnostics(packed_code=outcomes[model, config]["diagnostics"]["packed_code"]).code
+            assert outcomes[model, config]["code_hash"] and any(name.startswith("cpp_fused") for name in code)
 
     def test_export_is_checked_and_not_timed(self, outcomes, explained, model):
         assert outcomes[model, "export"]["accuracy"]

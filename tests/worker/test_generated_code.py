@@ -74,3 +74,25 @@ def test_a_large_model_keeps_its_slowest_kernels_in_little_room():
 @pytest.mark.parametrize("packed", ["", "not base 85 \N{SNOWMAN}", "c-pO1QES"])
 def test_damaged_code_reads_as_none(packed):
     assert Diagnostics(packed_code=packed).code == {}
+
+
+PROGRAM = """extern "C"  void  cpp_fused_relu_1(float* in_out_ptr0);
+void AOTInductorModel::run_impl() {
+    kernel = loadKernel("/tmp/cache/ab/cab.cubin");
+    cpp_fused_relu_1(buf0);
+}
+extern "C"  void  cpp_fused_relu_1(float* in_out_ptr0,
+                       float* out_ptr0)
+{
+    {
+        clamp_min(tmp0);
+    }
+}
+"""
+
+
+def test_a_program_in_cpp_has_its_kernels_by_name():
+    found = generated_code.sources_by_name([PROGRAM])
+    assert ["clamp_min" in found[name][0] for name in (WRAPPER, "cpp_fused_relu")] == [False, True]
+    assert "run_impl" in found[WRAPPER][0] and "run_impl" not in found["cpp_fused_relu"][0]
+    assert digest(PROGRAM.replace("/tmp/cache", "/other")) == digest(PROGRAM) != digest(PROGRAM.replace("cab", "cxy"))

@@ -28,12 +28,31 @@ def loop(x):
         torch._dynamo.graph_break()
     return x
 
+def branch_in_a_loop(x):
+    for _ in range(2):
+        if twice(x).sum() > 0:
+            x = x + 1
+    return x
+
+def calls_a_break(x):
+    for _ in range(2):
+        x = model(x)
+    return x
+
 def twice(x):
     return 2 * x
 
 @speedtrap.workload
 def breaks_in_a_loop():
     return speedtrap.Workload(loop, torch.ones(1000))
+
+@speedtrap.workload
+def branches_in_a_loop():
+    return speedtrap.Workload(branch_in_a_loop, torch.ones(1000))
+
+@speedtrap.workload
+def calls_a_break_in_a_loop():
+    return speedtrap.Workload(calls_a_break, torch.ones(1000))
 
 @speedtrap.workload
 def counters_moved():
@@ -73,11 +92,14 @@ def test_a_branch_on_data_is_a_graph_break(outcomes):
     assert (found["place"]["line"], found["reason"].partition(":")[0]) == (17, "Data-dependent branching")
 
 
-def test_a_break_that_leaves_a_function_to_eager_is_placed_though_dynamo_does_not_count_it(outcomes, module_cli):
-    if module_cli("show", "latest").stdout.count("torch 2.5."):
-        pytest.skip("this torch does not mark the error for which it skips a function")
-    [found] = outcomes["breaks_in_a_loop"]["diagnostics"]["graph_breaks"]
-    assert (found["place"]["function"], found["skips_function"]) == ("loop", True)
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [("breaks_in_a_loop", "loop"), ("branches_in_a_loop", "branch_in_a_loop"), ("calls_a_break_in_a_loop", "model")],
+)
+def test_a_break_in_a_loop_is_counted_once_and_placed(outcomes, name, function):
+    [found] = outcomes[name]["diagnostics"]["graph_breaks"]
+    assert (found["place"]["function"], outcomes[name]["metrics"]["graph_breaks"]) == (function, 1)
+    assert found["skips_function"] or function == "model"
 
 
 def test_what_cannot_be_recorded_reads_not_measured(outcomes, module_cli):

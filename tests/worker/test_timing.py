@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -83,3 +84,14 @@ def test_other_work_on_our_core_is_noticed():
         hog.kill()
         hog.wait()
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize(("torch_type", "starts"), [("cpu", 4), ("cuda", 1)])
+def test_recording_starts_an_accelerators_profiler_once(monkeypatch, torch_type, starts):
+    from speedtrap.worker.timing import profiles
+
+    taken = []
+    monkeypatch.setattr(profiles, "_PROFILE_S", math.inf)
+    monkeypatch.setattr(profiles, "profile_step", lambda *_: taken.append(1) or profiles.StepProfile({}, 1, 0))
+    profiles.fastest_profile(lambda: None, SimpleNamespace(torch_type=torch_type))
+    assert len(taken) == starts

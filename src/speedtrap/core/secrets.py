@@ -14,6 +14,7 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from speedtrap.core.cell import Outcome
+from speedtrap.core.diagnostics import pack_code
 from speedtrap.core.text import map_text
 
 _T = TypeVar("_T")
@@ -170,5 +171,9 @@ def with_scrubbed_text(record: _T) -> _T:
 
 def scrubbed_outcome(outcome: Outcome) -> Outcome:
     """A workload's code has a say in nearly every field, so only those that come from the plan are spared."""
-    scrubbed = map_text(outcome, scrubber())
+    scrubbed = map_text(outcome, scrub := scrubber())
+    if outcome.diagnostics and scrubbed.diagnostics:
+        code = outcome.diagnostics.code
+        clean = {scrub(name): kernel._replace(source=scrub(kernel.source)) for name, kernel in code.items()}
+        scrubbed.diagnostics.packed_code = outcome.diagnostics.packed_code if clean == code else pack_code(clean)
     return replace(scrubbed, cell=outcome.cell, workload_hash=outcome.workload_hash, log=outcome.log)

@@ -158,15 +158,18 @@ class Files:
     def folder(self, name: str) -> Path:
         return self.path / "runs" / name
 
+    def lies_in(self, name: str, path: Path) -> bool:
+        """Run files can come from anybody's bucket, so a file counts only if it really lies in its run's folder."""
+        return path.exists() and path.resolve().is_relative_to(self.folder(name).parent.resolve() / name)
+
     def log_path(self, name: str, outcome: Outcome) -> Path | None:
-        """Run files can come from anybody's bucket, so a log counts only if it really lies in its run's folder."""
-        path, runs = self.folder(name) / outcome.log, self.folder(name).parent.resolve()
-        return path if path.is_file() and path.resolve().is_relative_to(runs / name) else None
+        path = self.folder(name) / outcome.log
+        return path if path.is_file() and self.lies_in(name, path) else None
 
     def explain_folder(self, name: str, outcome: Outcome) -> Path | None:
         """Where a run with --explain kept the cell's traces and generated code."""
         path = self.folder(name) / "explain" / PurePosixPath(outcome.log).stem
-        return path if outcome.log and path.is_dir() else None
+        return path if outcome.log and path.is_dir() and self.lies_in(name, path) else None
 
     def exists(self) -> bool:
         return (self.path / MARKER).exists() or (self.path / "runs").is_dir()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import re
@@ -117,10 +118,21 @@ def loaded_modules() -> list[str]:
     return sorted({name.partition(".")[0] for name in (*list(sys.modules), *libraries)})
 
 
+def _has_a_program(package: metadata.Distribution) -> bool:
+    """A compiled one, such as ninja. A script that starts Python is no more than the modules that it imports."""
+    for name in re.findall(r"(?m)^((?:[^,\n]*/)?bin/[^/,.\n]+),", package.read_text("RECORD") or ""):
+        with contextlib.suppress(OSError), Path(str(package.locate_file(name))).open("rb") as file:
+            if b"\0" in file.read(64):
+                return True
+    return False
+
+
 def modules_by_package() -> dict[str, list[str]]:
-    """Top-level ones. A package of libraries or programs alone is absent."""
+    """Top-level ones. A package is absent if it has none, or has a program, which is used without being loaded."""
     found: dict[str, list[str]] = {}
     for module, packages in metadata.packages_distributions().items():
         for package in packages if module.isidentifier() else ():
             found.setdefault(str(package).lower(), []).append(module)
+    for package_found in filter(_has_a_program, metadata.distributions()):
+        found.pop(str(package_found.metadata["Name"]).lower(), None)
     return found

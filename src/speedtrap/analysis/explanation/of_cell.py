@@ -15,6 +15,8 @@ from speedtrap.core.diagnostics import ALL_CODE_FILE, GraphBreak, Recompile
 from speedtrap.core.environment import EnvironmentChange, unlike_builds
 from speedtrap.core.jobs import TRACE
 from speedtrap.core.run import Run
+from speedtrap.core.secrets import scrubber
+from speedtrap.core.text import map_text
 from speedtrap.store import Store
 
 
@@ -59,7 +61,7 @@ def _not_measured(run: Run, outcome: Outcome) -> dict[str, str]:
     if "latency_ms" in outcome.metrics and not found.kernels_ms:
         absent["kernels"] = "the profiler saw none on this device"
     if outcome.ran and not outcome.code_hash:
-        absent["generated code"] = "only Inductor's under torch.compile is read, and there was none"
+        absent["generated code"] = "only Inductor's is read, and there was none"
     if "warm_compile_s" in outcome.metrics and found.cache_misses is None:
         absent["caches"] = "this torch does not report them"
     return absent | found.not_measured
@@ -81,16 +83,17 @@ def _recorded(store: Store, run: Run, outcome: Outcome) -> Recorded:
         found.settings,
         _not_measured(run, outcome),
         str(store.log_path(run.name, outcome) or ""),
-        sorted(map(str, kept.glob(f"{TRACE}/*.log"))) if kept else [],
+        sorted(str(log) for log in kept.glob(f"{TRACE}/*.log") if store.lies_in(run.name, log)) if kept else [],
     )
 
 
 def _sources(store: Store, run: Run, outcome: Outcome) -> dict[str, str]:
     """All of them if the run was made with --explain."""
-    if folder := store.explain_folder(run.name, outcome):
+    sources = generated_code.kept_sources(outcome)
+    if (folder := store.explain_folder(run.name, outcome)) and store.lies_in(run.name, file := folder / ALL_CODE_FILE):
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode((folder / ALL_CODE_FILE).read_bytes(), type=dict[str, str])
-    return generated_code.kept_sources(outcome)
+            sources = msgspec.json.decode(file.read_bytes(), type=dict[str, str])
+    return map_text(sources, scrubber())
 
 
 def explain(store: Store, run: Run, outcome: Outcome, base: Run | None = None) -> Explanation:

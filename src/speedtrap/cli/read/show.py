@@ -99,10 +99,14 @@ def _show_logs(store: Store, run: Run) -> None:
 
 def _show_run(store: Store, run: Run, workload: str | None, metric: str | None, output_format: str) -> None:
     from speedtrap.cli.printing import print_document, print_text
+    from speedtrap.core.secrets import scrubbed_outcome
     from speedtrap.report.facts import run_facts
     from speedtrap.report.render import document
     from speedtrap.report.views import cell_view, history_view, run_view
 
+    if output_format == "json":
+        # Reading a run does not unpack its generated code to look for secrets.
+        run.outcomes = [scrubbed_outcome(outcome) if outcome.code_hash else outcome for outcome in run.outcomes]
     if output_format == "json" or not workload:
         print_document(output_format, run, lambda: [*run_view.run_blocks(run), document.facts(run_facts(run).items())])
         return

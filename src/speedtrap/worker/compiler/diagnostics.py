@@ -132,6 +132,7 @@ class Recorder:
         self._breaks: list[internals.RawBreak] = []
         self._recompiles: list[tuple[traceback.FrameSummary, str]] = []
         self._earlier_modules: list[Any] = []
+        self._programs: list[str] = []
         self._sources: dict[str, list[str]] = {}
         self._explain_dir: Path | None = None
         self._lists_modules = False
@@ -148,6 +149,8 @@ class Recorder:
             self._events = internals.watch_compile_events()
         with self._unless_unavailable("generated code"):
             self._earlier_modules = internals.generated_modules()
+            if job.config.method == "aot_inductor":
+                self._programs = internals.watch_ahead_of_time_code()
         self._lists_modules = bool(job.turns_dir)
         if job.options.explain and not job.warm_after:
             self._explain_dir = Path(job.explain_dir)
@@ -203,15 +206,16 @@ class Recorder:
 
     def _record_code(self) -> None:
         modules = [module for module in internals.generated_modules() if module not in self._earlier_modules]
-        self._sources = generated_code.sources_by_name(filter(None, map(internals.graph_source, modules)))
+        texts = self._programs or filter(None, map(internals.graph_source, modules))
+        self._sources = generated_code.sources_by_name(texts)
         if not self._sources:
             return
         self._outcome.code_hash = generated_code.digest(self._sources)
         of(self._outcome).packed_code = generated_code.packed(self._sources, {})
         if self._explain_dir:
             self._explain_dir.mkdir(parents=True, exist_ok=True)
-            texts = {name: generated_code.whole_text(sources) for name, sources in self._sources.items()}
-            (self._explain_dir / words.ALL_CODE_FILE).write_text(json.dumps(texts), "utf-8")
+            whole = {name: generated_code.whole_text(sources) for name, sources in self._sources.items()}
+            (self._explain_dir / words.ALL_CODE_FILE).write_text(json.dumps(whole), "utf-8")
 
     def record_kernels(self, kernels_s: Mapping[str, float]) -> None:
         found = of(self._outcome)

@@ -13,6 +13,8 @@ from speedtrap.core.secrets import without_secrets
 _MOST_NAMED, _ROOM_FOR_SOURCE = 16, 900
 _MOST_SOURCES_TRIED = 5
 _KERNEL = re.compile(r"^(\w+) = async_compile\.\w+\([^\n]*?'''(.*?)'''[^\n]*", re.MULTILINE | re.DOTALL)
+# As a wrapper in C++ has them.
+_CPP_KERNEL = re.compile(r'(?ms)^(?=extern "C" +void +(cpp_\w+)\()([^;{]*\{.*?^\})')
 _BENCHMARK = re.compile(r"^def (?:get_args|benchmark_compiled_module)\(", re.MULTILINE)
 _NOT_CODE = re.compile(
     r"(?m)^(?:[ \t]*(?:# |// |#include ).*|(?:import|from) .*|\w+ = (?:torch\.[\w.]+|None  # .*)"
@@ -20,15 +22,16 @@ _NOT_CODE = re.compile(
 )
 # The same in every module of the releases that have it.
 _RUNNER = re.compile(r"(?ms)^class Runner:\n.*?(?=^    def call\()|^runner = Runner\(.*")
-# Which of a machine's devices it ran on, and a hash of the installed Triton.
+# Which of a machine's devices it ran on, a hash of the installed Triton, and the cache's folder.
 _INCIDENTAL = re.compile(
     r"((?:cuda:|xpu:|stream|get_raw_stream\(|_DeviceGuard\(|set_device\(|type='\w+', index=))\d+"
     r"|('backend_hash': )'\w+'"
+    r'|(")/[^"\n]*/'
 )
 
 
 def _plain(code: str) -> str:
-    code = _INCIDENTAL.sub(lambda found: found[1] or found[2], _NOT_CODE.sub("", code))
+    code = _INCIDENTAL.sub(lambda found: found[1] or found[2] or found[3], _NOT_CODE.sub("", code))
     return "\n".join(line.rstrip() for line in code.splitlines() if line.strip())
 
 
@@ -37,9 +40,11 @@ def sources_by_name(modules: Iterable[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for module in modules:
         module = _BENCHMARK.split(module, 1)[0]
-        for name, source in _KERNEL.findall(module):
-            found.setdefault(kernel_name(name), []).append(kernel_name(_plain(source)))
-        found.setdefault(WRAPPER, []).append(_plain(_RUNNER.sub("", _KERNEL.sub("", module))))
+        for pattern in (_KERNEL, _CPP_KERNEL):
+            for name, source in pattern.findall(module):
+                found.setdefault(kernel_name(name), []).append(kernel_name(_plain(source)))
+            module = pattern.sub("", module)
+        found.setdefault(WRAPPER, []).append(_plain(_RUNNER.sub("", module)))
     return {name: sorted(found[name]) for name in sorted(found)}
 
 

@@ -85,6 +85,30 @@ def leave_out_graph_breaks_of_ddp() -> None:
     kind.add_to_stats = count_apart
 
 
+@may_move
+def count_breaks_in_loops(tell: Callable[[str, list[traceback.FrameSummary]], None]) -> None:
+    """Dynamo cannot resume inside a loop, so it leaves the function to eager, and counts nothing."""
+    tracer, home = torch_module("_dynamo.symbolic_convert").InstructionTranslatorBase, f"{torch.__path__[0]}/"
+    is_in_loop, unsupported = tracer.maybe_has_backedge, torch_module("_dynamo.exc").Unsupported
+
+    def asked_at_a_break(self: Any) -> bool:
+        if not is_in_loop(self):
+            return False
+        error, here = sys.exc_info()[1], self.frame_summary()
+        # At a branch no error is being handled.
+        facts = vars(error) if isinstance(error, unsupported) else {}
+        message, stack = facts.get("msg", BRANCH_ON_DATA), list(facts.get("real_stack") or [here])
+        # A function that it calls is compiled next, and then its break is counted.
+        if [(one.filename, one.name) for one in stack if not one.filename.startswith(home)][-1:] == [
+            (here.filename, here.name)
+        ]:
+            _counters()["graph_break"][message] += 1
+            tell(message, stack)
+        return True
+
+    tracer.maybe_has_backedge = asked_at_a_break
+
+
 def has_folded_convolutions() -> bool:
     with contextlib.suppress(AttributeError, ImportError):
         return bool(_counters()["inductor"]["binary_folding"])

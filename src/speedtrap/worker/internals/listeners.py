@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from speedtrap.worker.internals.access import may_move, never_compiled, torch_module
-from speedtrap.worker.internals.counters import BRANCH_ON_DATA
+from speedtrap.worker.internals.counters import BRANCH_ON_DATA, count_breaks_in_loops
 
 _WHOLE_COMPILES = ("dynamo", "entire_frame_compile", "entire_backward_compile", "compile_fx.<locals>.bw_compiler")
 
@@ -28,6 +28,8 @@ def watch_graph_breaks() -> list[dict[str, Any]]:
         return error
 
     kind.__new__ = staticmethod(create)
+    skipped = {"skip_frame": True, "logged": True}
+    count_breaks_in_loops(lambda message, stack: seen.append(skipped | {"msg": message, "real_stack": stack}))
     return seen
 
 
@@ -38,7 +40,7 @@ class RawBreak(NamedTuple):
 
 
 def graph_breaks_among(errors: list[dict[str, Any]]) -> list[RawBreak]:
-    """Dynamo recovers from the others unseen. Only newer releases mark the errors for which they skip a function."""
+    """Dynamo recovers from the others unseen."""
     return [
         RawBreak(error["msg"], list(error["real_stack"]), bool(error.get("skip_frame")))
         for error in errors
@@ -153,7 +155,21 @@ def generated_modules() -> list[Any]:
 def graph_source(module: Any) -> str:
     """Empty for a module that is one kernel, or a candidate in autotuning."""
     source = Path(module.__file__).read_text("utf-8") if hasattr(module, "call") else ""
-    return source if "# AOT ID: ['" in source else ""
+    return source if "# AOT ID: ['" in source or "\ncpp_wrapper_src = " in source else ""
+
+
+@may_move
+def watch_ahead_of_time_code() -> list[str]:
+    """Grows by the C++ of each program that AOTInductor compiles: its wrapper, and later also its kernels apart."""
+    compiler, seen = torch_module("_inductor.codecache").AotCodeCompiler, []
+    compile_ = compiler.compile
+
+    def watched(graph: Any, *arguments: Any, **options: Any) -> Any:
+        seen.append("\n".join(code for code in arguments[:2] if isinstance(code, str)))
+        return compile_(graph, *arguments, **options)
+
+    compiler.compile = staticmethod(watched)
+    return seen
 
 
 @may_move

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import operator
 import os
 import sys
@@ -54,6 +55,9 @@ def import_compiler() -> None:
         torch_module("_inductor.codecache").torch_key()
     with contextlib.suppress(Exception):
         torch_module("_inductor.runtime.triton_compat").triton_key()
+    with contextlib.suppress(Exception):
+        # Where older releases get it.
+        importlib.import_module("triton.compiler.compiler").triton_key()
 
 
 @may_move

@@ -69,8 +69,10 @@ def profile_step(step: Step, device: Device) -> StepProfile:
     return _summary(events, seconds[0], device)
 
 
-def fastest_profile(step: Step, device: Device, most_steps: int = _MOST_PROFILED_STEPS) -> StepProfile:
+def fastest_profile(step: Step, device: Device, most_steps: int | None = None) -> StepProfile:
     """Of a few steps if they are short: a first one is cold, and other work can only slow one."""
+    # An accelerator times its own kernels, whatever the host is doing, and its profiler is slow to start.
+    most_steps = most_steps or (_MOST_PROFILED_STEPS if device.torch_type == "cpu" else 1)
     start, taken = time.perf_counter(), [profile_step(step, device)]
     while len(taken) < most_steps and time.perf_counter() - start < _PROFILE_S:
         taken.append(profile_step(step, device))

@@ -41,7 +41,7 @@ def _cell_side(match: CellPairs, side: str) -> dict[str, Any] | None:
     }
 
 
-def _cell(result: CellResult) -> dict[str, Any]:
+def _cell(result: CellResult, comparison: LiveComparison) -> dict[str, Any]:
     match, ratios = result.match, result.match.ratios()
     return {
         **dataclasses.asdict(match.cell),
@@ -62,6 +62,7 @@ def _cell(result: CellResult) -> dict[str, Any]:
         "new_recompiles": differences.new_recompiles(match),
         "generated_code": differences.generated_code(match),
         "compile_phase": differences.compile_phase(result) or None,
+        "defaults_tried": comparison.defaults_tried.get(match.cell),
         "notes": differences.notes(match),
     }
 
@@ -76,7 +77,7 @@ def record(comparison: LiveComparison) -> dict[str, Any]:
         "seconds": round(comparison.seconds, 1),
         "interrupted": comparison.interrupted,
         "next_command": comparison.next_command or None,
-        "cells": list(map(_cell, results)),
+        "cells": [_cell(result, comparison) for result in results],
         "packages": _changes(differences.packages(comparison)),
         "compiler_defaults": _changes(differences.compiler_defaults(comparison)),
     }

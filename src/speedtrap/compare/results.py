@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import NamedTuple
 
 from speedtrap.compare.sequential import CompareVerdict, Estimate, SequentialTest
@@ -224,6 +225,29 @@ class CellResult(NamedTuple):
     overall: CellVerdict
 
 
+class Effect(str, Enum):
+    """What putting back a changed default does to a regression."""
+
+    UNDOES = "undoes it"
+    NONE = "does not undo it"
+    FAILS = "fails in another way"
+    UNDECIDED = "undecided"
+
+
+@dataclass
+class Undoing:
+    settings: dict[str, str]
+    """The old values, as Python writes them. There are several if neither half of them is enough."""
+    ratio: float | None
+    """With them, the new side's figure over the base's. None for a status or a count."""
+
+
+@dataclass
+class DefaultsTried:
+    effects: dict[str, Effect]
+    undone_by: list[Undoing]
+
+
 @dataclass
 class LiveComparison:
     """A whole comparison."""
@@ -236,6 +260,7 @@ class LiveComparison:
     interrupted: bool = False
     next_command: str = ""
     """The bisection of its most serious regression, where there is something to search."""
+    defaults_tried: dict[Cell, DefaultsTried] = field(default_factory=dict)
 
     @property
     def rule(self) -> SequentialTest:

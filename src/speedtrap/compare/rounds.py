@@ -12,6 +12,7 @@ from pathlib import Path
 
 from speedtrap.compare import paired_timing
 from speedtrap.compare.bisect_advice import bisect_command
+from speedtrap.compare.defaults import try_defaults
 from speedtrap.compare.planning import match_cells, start_sides
 from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample
 from speedtrap.compare.sequential import FEWEST_PAIRS, CompareVerdict, SequentialTest
@@ -46,6 +47,9 @@ def compare(
         cleanup.enter_context(turn(plan.cells[0].device, plan.options.device_indices, say))
         try:
             Rounds(comparison, rerunners, on_pair).run()
+            try_defaults(
+                comparison, rerunners["new"], lambda trial, pair: Rounds(trial, pair, lambda *_: None).run(), say
+            )
         except KeyboardInterrupt:
             comparison.interrupted = True
     comparison.next_command = bisect_command(comparison, shared)

@@ -36,6 +36,8 @@ class Options:
     """Which of several devices to use, if that was chosen."""
     least_rounds: int = 0
     """Time at least this many rounds, however tight the interval is."""
+    compiler_defaults: tuple[tuple[str, str], ...] = ()
+    """Settings to start from, as `compare` lists them: each one's name, and its value as Python writes it."""
     compile_cores: int | None = None
     """How many cores each compile has. None for all of them."""
 

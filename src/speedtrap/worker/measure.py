@@ -71,6 +71,7 @@ class _Measurement:
         if job.options.threads:
             torch.set_num_threads(job.options.threads)
         share.begin()
+        internals.set_compiler_defaults(job.options.compiler_defaults)
         configs.apply_options(self.config, device, {})
         self.wait_for_toolchain = toolchain.start(self.config, device)
         if job.timed:

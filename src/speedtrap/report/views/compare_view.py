@@ -6,10 +6,20 @@ import collections
 from collections.abc import Iterator, Sequence
 
 from speedtrap.compare import differences
-from speedtrap.compare.results import COUNTS, SIDES, CellPairs, CellResult, LiveComparison, MetricResult
+from speedtrap.compare.results import (
+    COUNTS,
+    SIDES,
+    CellPairs,
+    CellResult,
+    DefaultsTried,
+    Effect,
+    LiveComparison,
+    MetricResult,
+)
 from speedtrap.compare.sequential import FALSE_ALARM_RATE, FEWEST_PAIRS, CompareVerdict
 from speedtrap.compare.sides import PreparedSide
 from speedtrap.core.environment import EnvironmentChange, unlike_builds
+from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import describe
 from speedtrap.core.text import duration, format_ratio, listed, plural
 from speedtrap.envs.checkouts import short
@@ -131,11 +141,27 @@ def _causes(result: CellResult) -> Iterator[str]:
         yield f"In the compile, {phase}."
 
 
-def _explanation(result: CellResult) -> Iterator[doc.Block]:
+def _defaults_tried(result: CellResult, tried: DefaultsTried | None) -> Iterator[str]:
+    if not (tried and tried.effects):
+        return
+    for one in tried.undone_by:
+        settings = ", ".join(f"torch._{name.replace('.', '.config.', 1)} = {old}" for name, old in one.settings.items())
+        left = f": {describe(result.overall.metric).label} is then {one.ratio:.2f}x the base's" if one.ratio else ""
+        yield f"Setting {settings}, as on the base, undoes it{left}."
+    names = grouped(tried.effects, tried.effects.__getitem__)
+    if not tried.undone_by and Effect.NONE in names:
+        yield f"Putting back {plural(len(names[Effect.NONE]), 'changed compiler default')} does not undo it."
+    if not tried.undone_by and Effect.FAILS in names:
+        yield f"The new side fails with the old default of {listed(names[Effect.FAILS])}."
+    if Effect.UNDECIDED in names:
+        yield f"Whether the old {listed(names[Effect.UNDECIDED])} would undo it is open; try a larger --budget."
+
+
+def _explanation(result: CellResult, tried: DefaultsTried | None) -> Iterator[doc.Block]:
     match = result.match
     if result.overall.reason:
         yield doc.Paragraph(result.overall.reason)
-    if causes := list(_causes(result)):
+    if causes := [*_defaults_tried(result, tried), *_causes(result)]:
         yield doc.Bullets(causes)
     yield from _kernel_table(result)
     if breaks := differences.graph_breaks(match):
@@ -185,7 +211,7 @@ def document(comparison: LiveComparison) -> list[doc.Block]:
         doc.Paragraph(_method(comparison, results)),
     ]
     for result in results:
-        if explanation := list(_explanation(result)):
+        if explanation := list(_explanation(result, comparison.defaults_tried.get(result.match.cell))):
             blocks += [doc.Heading(label(result.match.cell, fields), 3), *explanation]
     blocks += _differences(comparison)
     if comparison.next_command:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import importlib
 import operator
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -97,6 +98,12 @@ def compiler_defaults() -> dict[str, Any]:
         for name in config._config:
             settings[f"{part}.{name}"] = config.__getattr__(name)
     return settings
+
+
+def set_compiler_defaults(defaults: Iterable[tuple[str, str]]) -> None:
+    for name, value in defaults:
+        part, _, setting = name.partition(".")
+        torch_module(f"_{part}.config").patch({setting: ast.literal_eval(value)}).__enter__()
 
 
 @may_move

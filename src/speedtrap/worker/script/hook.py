@@ -131,6 +131,7 @@ class _Hook:
             (self._folder / messages.COMPILE_CALLED).touch()
             # The script may have named a cache of its own.
             internals.use_cache(self._job.cache_dir)
+            internals.set_compiler_defaults(self._job.options.compiler_defaults)
             self._evidence.recorder.begin_compile(self._job)
             if options := configs.apply_options(self._job.config, devices.find(self._job.cell.device), {}):
                 self._outcome.evidence["inductor_options"] = options

@@ -123,7 +123,9 @@ def test_an_interrupted_run_keeps_its_cells_leaves_nothing_and_resumes(cli, numb
     (scratch := cli.folder / "tmp").mkdir()
     arguments = ("run", "waits.py", "--config", "eager", "--device", "cpu", "--python", PYTHON_UNDER_TEST)
     with subprocess.Popen(cli.command(*arguments), cwd=cli.folder, env=cli.variables({"TMPDIR": str(scratch)})) as run:
-        wait_until((cli.folder / "waiting").exists)
+        # The first is measured although the second, beside it, never ends.
+        wait_until(lambda: (cli.folder / "waiting").exists() and list(cli.store.glob("runs/*/logs/*first*")))
+        wait_until(lambda: cli.outcomes()["first", "eager"]["status"] == "pass")
         family = [process.pid for process in psutil.Process(run.pid).children(recursive=True)]
         if number == signal.SIGINT:
             assert "another process" in cli("run", "--resume", code=2).stderr

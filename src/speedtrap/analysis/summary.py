@@ -107,7 +107,8 @@ def on_common_workloads(
         grid[(statuses == STATUSES.index(Status.SKIPPED)).all(axis=1) | np.isnan(summary.figures[metric][new])] = np.nan
     else:
         grid = _grid(history, metric, summary.tracks)[:, [base, new]]
-        grid[history.version(summary.tracks, base) != history.version(summary.tracks, new)] = np.nan
+        then, now = (history.series_version(metric, summary.tracks, run) for run in (base, new))
+        grid[then != now] = np.nan
     common = grid[np.isfinite(grid).all(axis=1)]
     before, after = mean(common, metric).tolist()
     return (before, after, len(common)) if len(common) else None

@@ -14,7 +14,7 @@ from speedtrap.analysis.detect.change_points import Spread
 from speedtrap.analysis.detect.tracker import SETTLES
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Status
-from speedtrap.core.metrics import describe, ratio_of
+from speedtrap.core.metrics import COMPILE, describe, ratio_of
 from speedtrap.core.scripts import SCRIPTS_SUITE
 from speedtrap.store.history import Floats, History
 from speedtrap.store.results import Result, RunInfo
@@ -107,7 +107,9 @@ class ResultPair:
         if self.unlike or not (self.base.ran and self.new.ran):
             return {}
         base, new = self.base.metrics, self.new.metrics
-        return {name: Difference(name, value, new[name]) for name, value in base.items() if name in new}
+        same_cores = self.base.compile_cores == self.new.compile_cores
+        names = (name for name in base if name in new and (same_cores or describe(name).aspect is not COMPILE))
+        return {name: Difference(name, base[name], new[name]) for name in names}
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,10 @@ WALL_CLOCK = {
     "warm_compile_s": "warm_compiling",
 }
 """The metrics that a busy machine moves, each with the activity that it is the time of."""
+OF_MACHINE = "machine"
+"""Among a cell's seconds: its share of the run's wall time, which is less than its total if others ran beside it."""
+COMPILE_CORES = "compile_cores"
+"""Evidence, absent where the compile had all cores."""
 UNTUNED_LATENCY, LAYOUT = "default_malloc_latency_ms", "output_layout"
 OUTSIDE_COMPILED, STEP_DEFINITION, TAIL_LATENCY, RECOMPILE_STALL = (
     "outside_compiled",

@@ -141,12 +141,12 @@ class Gather:
 
 @dataclass(frozen=True)
 class Expect:
-    """A running job has seen how long its steps are, and needs at least this much longer."""
+    """A running job has seen how long its steps are, and needs at least this much longer. It is not answered."""
 
     seconds: float
 
 
-Ask = WantCores | WantMachine | WantDevice | Gather | Expect
+Ask = WantCores | WantMachine | WantDevice | Gather
 
 
 @dataclass(frozen=True)
@@ -253,4 +253,6 @@ class Request:
     job: Job
     log_path: str
     answer_path: str
+    pauses_path: str
+    """Gets a line for each time that the job was suspended: its start and end, by `time.perf_counter`."""
     fork: bool = True

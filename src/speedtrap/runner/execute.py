@@ -14,7 +14,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from speedtrap.core import jobs
-from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status
+from speedtrap.core.cell import OF_MACHINE, UNKNOWN, Cell, Outcome, Status
 from speedtrap.core.groups import grouped
 from speedtrap.core.run import Plan, Run
 from speedtrap.runner import resources
@@ -38,7 +38,7 @@ class RunObserver:
     def cell_started(self, cell: Cell) -> None: ...
 
     def cell_expects(self, cell: Cell, seconds: float) -> None:
-        """It has seen its own steps, and needs at least so much longer."""
+        """It has seen its own steps, and will take at least so much of the run's time in all."""
 
     def cell_finished(self, outcome: Outcome) -> None: ...
 
@@ -97,13 +97,12 @@ class Execution:
             for alike in grouped(cells, lambda cell: repr(self._plan.configs[cell.config].environment)).values()
         ]
         # A list's iterator hands each item to one thread.
-        shared, deadline = iter(workloads), None if seconds is None else time.monotonic() + seconds
+        shared = iter(workloads)
 
         def work(pool: WorkerPool) -> None:
             size, memory = self._plan.options.compile_cores, resources.usable_memory() // len(pools)
-            scheduler = Scheduler(resources.compile_slots(pool.share, size) if size else [], memory, stop)
-            scheduler.most_cells = scheduler.most_cells if pool.fork_safe else 1
-            scheduler.run((self._tasks(pool, cells) for cells in shared), deadline)
+            slots = resources.compile_slots(pool.share, size) if size else []
+            Scheduler(slots, memory, stop, overlaps=pool.fork_safe).run(self._tasks(pool, cells) for cells in shared)
 
         with ThreadPoolExecutor(len(pools)) as threads:
             try:
@@ -137,10 +136,12 @@ class Execution:
             start, explain_dir = time.perf_counter(), self._folder / "explain" / self._file_name(cell)
             measured = pool.measure(self._plan, cell, self._preparation, configs.references, explain_dir, host=ticket)
             measured.outcome.seconds["total"] = round(time.perf_counter() - start - ticket.waited_s, 3)
+            ticket.scheduler.count_time()
+            measured.outcome.seconds[OF_MACHINE] = round(ticket.machine_s, 3)
             if measured.outcome.status is Status.CRASH and pool.stop.wait(_CRASH_DOUBT_S):
                 return
             if _may_be_the_others_doing(measured.outcome, ticket):
-                ticket.scheduler.run_again_alone(ticket)
+                ticket.scheduler.run_again_alone(ticket, measured.outcome.status is Status.OOM)
                 return
             if measured.before_compiling:
                 configs.failure_of_eager = measured

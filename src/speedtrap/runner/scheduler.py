@@ -1,7 +1,7 @@
 """Decides which cells of a pool run when: compiles side by side on cores of their own, and each timing alone.
 
-Cells go in waves. One that has compiled waits, and the next takes its cores, while memory lasts. Once none is left
-running, those that wait are timed, a workload's configs in turns with each other. Then the next wave starts.
+A cell that has compiled waits for its workload's other configs, and the next cell takes its cores, while memory lasts.
+Then everything else is suspended, and they are timed in turns with each other.
 """
 
 from __future__ import annotations
@@ -14,15 +14,16 @@ from dataclasses import dataclass, field
 
 from speedtrap.core import jobs
 from speedtrap.runner import resources
-from speedtrap.runner.process import Host, Stopped
+from speedtrap.runner.job_watch import Host, Pause, Stopped
 
 Cores = tuple[int, ...]
 
 _POLL_S = 0.2
-# A wave ends with cores idle, so it should be long; but nothing of it is stored before its end.
-_CELLS_FOR_EACH_SLOT, _FEWEST_IN_A_WAVE = 3, 12
+# Beyond those that have cores: enough for the configs of two workloads.
+_MOST_WAITING_TO_BE_TIMED = 12
 # What a running cell may yet take, until a larger one has been seen.
 _LEAST_RESERVE_BYTES = 1 << 30
+_TOGETHER = jobs.WantMachine(shares_eager=True)
 
 
 @dataclass(eq=False)
@@ -35,6 +36,10 @@ class Task:
     is_ahead: bool = False
     """It has its references, or has ended."""
 
+    @property
+    def workload(self) -> Task:
+        return self.after or self
+
 
 @dataclass(eq=False)
 class Ticket(Host):
@@ -44,30 +49,33 @@ class Ticket(Host):
     task: Task
     slots: list[Cores]
     first_cores: Cores
-    wants: jobs.Ask | None = None
+    wants: jobs.Ask | Pause | None = None
     answer: Future[object] = field(default_factory=Future)
     gathered: object = None
     """What it is told once its turn comes again."""
     holds_device: bool = False
+    has_been_timed: bool = False
     memory_bytes: int = 0
     waited_s: float = 0
+    machine_s: float = 0
+    """Its share of the wall time so far."""
     had_company: bool = False
     was_crowded_out: bool = False
     on_expect: Callable[[float], None] = lambda _: None
 
-    @property
-    def workload(self) -> Task:
-        return self.task.after or self.task
-
-    def serve(self, ask: jobs.Ask, suspend: Callable[[], None]) -> object:
-        if isinstance(ask, jobs.Expect):
-            self.on_expect(ask.seconds)
-            return None
+    def serve(self, ask: jobs.Ask | Pause) -> object:
         start = time.monotonic()
-        suspend()
         answer = self.scheduler.post(self, ask).result()
         self.waited_s += time.monotonic() - start
         return answer
+
+    def expect(self, seconds: float) -> None:
+        self.on_expect(self.machine_s + seconds)
+
+    def must_pause(self) -> bool:
+        """Not while its kernels may be on their way to the accelerator."""
+        timed = self.scheduler.timed
+        return bool(timed) and self not in timed and not self.holds_device
 
     def room_for(self, memory_bytes: int) -> int | None:
         self.memory_bytes = memory_bytes
@@ -79,24 +87,24 @@ class Ticket(Host):
 
 
 class Scheduler:
-    def __init__(self, slots: Sequence[Cores], memory_bytes: int, stop: threading.Event) -> None:
+    def __init__(self, slots: Sequence[Cores], memory_bytes: int, stop: threading.Event, overlaps: bool = True) -> None:
         """Without slots, cells run one at a time on all cores."""
         self._slots, self.memory_bytes, self._stop = list(slots) or [()], memory_bytes, stop
-        self.most_cells = max(_CELLS_FOR_EACH_SLOT * len(slots), _FEWEST_IN_A_WAVE) if slots else 1
+        self._most_cells = len(slots) + _MOST_WAITING_TO_BE_TIMED if slots and overlaps else 1
+        # Other threads read these two without the lock, so they are replaced and never changed.
         self.tickets: list[Ticket] = []
+        self.timed: list[Ticket] = []
+        """Those that have the machine, or will once the rest are suspended. They take turns on it."""
         self._waiting: list[Task] = []
-        self._timed: list[Ticket] = []
-        """Those that have the machine, and take turns on it."""
-        self._is_timing = False
-        self._wave_started = time.monotonic()
+        self._counted = time.monotonic()
         self._device_free_bytes = self._most_device_free_bytes = 0
         self._changed = threading.Condition()
         self._error: BaseException | None = None
 
-    def run(self, workloads: Iterator[list[Task]], deadline: float | None) -> None:
+    def run(self, workloads: Iterator[list[Task]]) -> None:
         """Takes a workload's tasks only when it can start one, since other pools draw on the same."""
-        self._workloads, self._deadline = workloads, deadline
-        with ThreadPoolExecutor(self.most_cells) as self._threads, self._changed:
+        self._workloads = workloads
+        with ThreadPoolExecutor(self._most_cells) as self._threads, self._changed:
             try:
                 while not self._stop.is_set():
                     self._dispatch()
@@ -113,27 +121,36 @@ class Scheduler:
                     if ticket.wants:
                         ticket.answer.set_exception(Stopped())
 
-    def post(self, ticket: Ticket, ask: jobs.Ask) -> Future[object]:
+    def post(self, ticket: Ticket, ask: jobs.Ask | Pause) -> Future[object]:
         with self._changed:
             if self._stop.is_set():
                 raise Stopped
+            self.count_time()
             ticket.wants, ticket.answer, ticket.holds_device = ask, Future(), False
             if isinstance(ask, jobs.WantDevice):
                 self._device_free_bytes = ask.free_bytes
                 self._most_device_free_bytes = max(self._most_device_free_bytes, ask.free_bytes)
-            elif not isinstance(ask, jobs.Gather):
-                # It has first call on the cores that it had, unless it is done with them.
+            elif isinstance(ask, jobs.WantCores | jobs.WantMachine):
                 ticket.slots = ticket.slots[:1] if isinstance(ask, jobs.WantCores) else []
                 ticket.task.is_ahead |= ask != jobs.WantCores(to_compile=False)
-                self._timed = [other for other in self._timed if other is not ticket]
+                self.timed = [other for other in self.timed if other is not ticket]
             self._changed.notify()
             return ticket.answer
 
-    def run_again_alone(self, ticket: Ticket) -> None:
-        """Its failure may have been the others' doing. Fewer are let in from now on."""
+    def count_time(self) -> None:
+        """Shares the time since the last call among those that ran."""
         with self._changed:
-            self.most_cells = max(min(self.most_cells, len(self.tickets)) * 2 // 3, 1)
-            self._waiting.insert(0, Task(ticket.task.run, needs_machine=True, after=ticket.workload))
+            running, now = [ticket for ticket in self.tickets if not ticket.wants], time.monotonic()
+            for ticket in running:
+                ticket.machine_s += (now - self._counted) / len(running)
+            self._counted = now
+
+    def run_again_alone(self, ticket: Ticket, was_short_of_memory: bool) -> None:
+        """Its failure may have been the others' doing."""
+        with self._changed:
+            if was_short_of_memory:
+                self._most_cells = max(min(self._most_cells, len(self.tickets)) * 2 // 3, 1)
+            self._waiting.insert(0, Task(ticket.task.run, needs_machine=True, after=ticket.task.workload))
 
     def _run_task(self, ticket: Ticket) -> None:
         try:
@@ -145,11 +162,11 @@ class Scheduler:
         with self._changed:
             ticket.task.is_ahead = True
             self.tickets = [other for other in self.tickets if other is not ticket]
-            self._timed = [other for other in self._timed if other is not ticket]
+            self.timed = [other for other in self.timed if other is not ticket]
             self._changed.notify()
 
     @staticmethod
-    def _answer(ticket: Ticket, answer: object) -> None:
+    def _answer(ticket: Ticket, answer: object = None) -> None:
         ticket.wants = None
         ticket.answer.set_result(answer)
 
@@ -157,32 +174,35 @@ class Scheduler:
         return [ticket for ticket in self.tickets if isinstance(ticket.wants, kind)]
 
     def _dispatch(self) -> None:
-        if self._timed:
-            self._pass_the_turn()
-            return
-        if not (self._is_timing and self._wanting(jobs.WantMachine)):
-            if self._is_timing:
-                self._is_timing, self._wave_started = False, time.monotonic()
+        self.count_time()
+        self.timed = self.timed or self._next_to_time(is_stuck=False)
+        if not self.timed:
             self._share_out()
-        if self.tickets and len(waiting := self._wanting(jobs.WantMachine)) + self._resting() == len(self.tickets):
-            self._is_timing, together = True, jobs.WantMachine(shares_eager=True)
-            first, *others = waiting
-            alike = [other for other in others if other.workload is first.workload and other.wants == together]
-            self._timed = [first, *(alike if first.wants == together else ())]
+            # Memory may keep a workload's other configs from starting.
+            self.timed = self._next_to_time(is_stuck=all(ticket.wants for ticket in self.tickets))
+        if self.timed and all(ticket.wants for ticket in self.tickets):
             self._pass_the_turn()
 
-    def _resting(self) -> int:
-        """Those that have been timed, and go on once the rest of their wave has."""
-        return len(self._wanting(jobs.WantCores)) if self._is_timing else 0
+    def _next_to_time(self, is_stuck: bool) -> list[Ticket]:
+        for ticket in self._wanting(jobs.WantMachine):
+            if ticket.wants != _TOGETHER:
+                return [ticket]
+            workload = ticket.task.workload
+            configs = [one for one in self.tickets if one.task.workload is workload and not one.has_been_timed]
+            ready = [one for one in configs if one.wants == _TOGETHER]
+            is_whole = ready == configs and not any(task.workload is workload for task in self._waiting)
+            if is_whole or is_stuck:
+                for one in ready:
+                    one.has_been_timed = True
+                return ready
+        return []
 
     def _pass_the_turn(self) -> None:
-        if any(not ticket.wants for ticket in self._timed):
-            return
-        if not any(ticket.gathered or isinstance(ticket.wants, jobs.WantMachine) for ticket in self._timed):
-            values = [ticket.wants.value for ticket in self._timed if isinstance(ticket.wants, jobs.Gather)]
-            for place, ticket in enumerate(self._timed):
+        if not any(ticket.gathered or isinstance(ticket.wants, jobs.WantMachine) for ticket in self.timed):
+            values = [ticket.wants.value for ticket in self.timed if isinstance(ticket.wants, jobs.Gather)]
+            for place, ticket in enumerate(self.timed):
                 ticket.gathered = place, values
-        ticket = next(one for one in self._timed if one.gathered or isinstance(one.wants, jobs.WantMachine))
+        ticket = next(one for one in self.timed if one.gathered or isinstance(one.wants, jobs.WantMachine))
         answer, ticket.gathered = ticket.gathered, None
         self._answer(ticket, answer)
 
@@ -191,11 +211,13 @@ class Scheduler:
         return [slot for slot in self._slots if slot not in taken]
 
     def _share_out(self) -> None:
+        for ticket in self._wanting(Pause):
+            self._answer(ticket)
         for ticket in self._wanting(jobs.WantDevice):
             holds = isinstance(ticket.wants, jobs.WantDevice) and ticket.wants.holds
             if not (holds and any(other.holds_device for other in self.tickets)):
                 ticket.holds_device = holds
-                self._answer(ticket, None)
+                self._answer(ticket)
         for ticket in self._wanting(jobs.WantCores):
             if not ticket.slots and (free := self._free_slots()):
                 ticket.slots = [resources.idlest(free)]
@@ -211,34 +233,29 @@ class Scheduler:
     def _has_room(self) -> bool:
         if not self.tickets:
             return True
-        if len(self.tickets) >= self.most_cells or any(ticket.task.needs_machine for ticket in self.tickets):
+        if len(self.tickets) >= self._most_cells or any(ticket.task.needs_machine for ticket in self.tickets):
             return False
         sizes = [ticket.memory_bytes for ticket in self.tickets]
         reserve, growing = max(_LEAST_RESERVE_BYTES, *sizes), 1 + sum(bool(ticket.slots) for ticket in self.tickets)
         has_device_room = 2 * self._device_free_bytes >= self._most_device_free_bytes
         return has_device_room and sum(sizes) + growing * reserve <= self.memory_bytes
 
-    def _may_take_on_more(self) -> bool:
-        """Not if the time limit might come before those that wait are timed, or the next must wait for them all."""
-        now = time.monotonic()
-        is_late = self._deadline is not None and self._deadline - now < 2 * (now - self._wave_started)
-        is_full = len(self.tickets) + len(self._waiting) >= self.most_cells
-        return not self.tickets or not (is_late or is_full or any(task.needs_machine for task in self._waiting))
-
     def _next_task(self) -> Task | None:
         while self._has_room():
             for task in self._waiting:
-                if (not task.after or task.after.is_ahead) and not (task.needs_machine and self.tickets):
+                if task.needs_machine and self.tickets:
+                    return None
+                if not task.after or task.after.is_ahead:
                     self._waiting.remove(task)
                     return task
-            if not (self._may_take_on_more() and (tasks := next(self._workloads, None))):
+            if not (tasks := next(self._workloads, None)):
                 break
             self._waiting += tasks
         return None
 
     def _start(self, task: Task, slot: Cores) -> None:
         if not self.tickets:
-            self._wave_started, self._device_free_bytes = time.monotonic(), self._most_device_free_bytes
+            self._device_free_bytes = self._most_device_free_bytes
         self.tickets = [*self.tickets, Ticket(self, task, [slot], slot)]
         for ticket in self.tickets:
             ticket.had_company |= len(self.tickets) > 1

@@ -42,6 +42,15 @@ def signal_each(processes: Iterable[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
+def suspend_descendants(root: psutil.Process) -> list[psutil.Process]:
+    """Repeats until none is new, since they may fork meanwhile."""
+    suspended: list[psutil.Process] = []
+    while new := [process for process in living_descendants(root) if process not in suspended]:
+        signal_each(new, signal.SIGSTOP)
+        suspended += new
+    return suspended
+
+
 def kill_descendants(root: psutil.Process, spare: int | None = None) -> None:
     """Repeats until none is left, since they may fork while they are being killed."""
     deadline = time.monotonic() + _PATIENCE_S

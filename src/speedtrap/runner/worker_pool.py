@@ -18,8 +18,9 @@ from speedtrap.core.jobs import Phase, Progress
 from speedtrap.core.run import Plan
 from speedtrap.core.secrets import scrubbed_outcome, without_secrets
 from speedtrap.envs.interpreter import Interpreter
-from speedtrap.runner import logs
-from speedtrap.runner.process import Host, JobEnding, JobLimits, WorkerProcess
+from speedtrap.runner import logs, resources
+from speedtrap.runner.job_watch import Host, JobLimits
+from speedtrap.runner.process import JobEnding, WorkerProcess
 from speedtrap.runner.resources import Share, usable_memory
 
 # Starting torch and probing the toolchain is not a cell's work, so a cell's deadline does not apply to it.
@@ -170,7 +171,9 @@ class WorkerPool:
         """`host` says which cores it has, and when."""
         if not host:
             host = Host()
-            host.first_cores = pairing.cores if pairing else ()
+            size = plan.options.compile_cores
+            slots = resources.compile_slots(self.share, size) if size else []
+            host.first_cores = (pairing.cores if pairing else ()) or (resources.idlest(slots) if slots else ())
         with self.folder() as folder:
             log, job = folder / "log", self._job(plan, cell, folder, references, explain_dir)
             job = dataclasses.replace(job, compile_cores=host.first_cores)

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from speedtrap.core.cell import STATUSES, Cell
+from speedtrap.core.cell import OF_MACHINE, STATUSES, Cell
 from speedtrap.core.groups import numbered
 from speedtrap.core.run import Run
 from speedtrap.store.results import Result
@@ -51,6 +51,7 @@ class Chunk(msgspec.Struct, array_like=True, gc=False):
     metrics: bytes
     """Each figure's index into `metric_names`, row after row."""
     values: bytes
+    compile_cores: int
 
     def results(self) -> Iterator[tuple[int, Result]]:
         """Each with its position in the plan."""
@@ -63,7 +64,8 @@ class Chunk(msgspec.Struct, array_like=True, gc=False):
             status, reason = STATUSES[self.statuses[row]], self.reasons.get(row, "")
             total = None if math.isnan(seconds[row]) else seconds[row]
             figures = {self.metric_names[metrics[at]]: values[at] for at in range(starts[row], starts[row + 1])}
-            yield positions[row], Result(*key, status, reason, self.workload_hashes[versions[row]], total, figures)
+            version = self.workload_hashes[versions[row]]
+            yield positions[row], Result(*key, status, reason, version, total, figures, self.compile_cores)
 
 
 def chunk_of(workload: str, chunk_count: int) -> int:
@@ -82,13 +84,16 @@ def _pack(run: Run, positions: list[int]) -> Chunk:
         zlib.compress(msgspec.msgpack.encode(keys), 1),
         array("i", positions).tobytes(),
         bytes(STATUSES.index(outcome.status) for outcome in outcomes),
-        array("d", [outcome.seconds.get("total", math.nan) for outcome in outcomes]).tobytes(),
+        array(
+            "d", [outcome.seconds.get(OF_MACHINE, outcome.seconds.get("total", math.nan)) for outcome in outcomes]
+        ).tobytes(),
         *_numbered(outcome.workload_hash for outcome in outcomes),
         {row: outcome.reason for row, outcome in enumerate(outcomes) if outcome.reason},
         {row: names for row, outcome in enumerate(outcomes) if (names := outcome.disturbed_metrics)},
         array("i", [len(outcome.metrics) for outcome in outcomes]).tobytes(),
         *_numbered(name for outcome in outcomes for name in outcome.metrics),
         array("d", [value for outcome in outcomes for value in outcome.metrics.values()]).tobytes(),
+        run.plan.options.compile_cores or 0,
     )
 
 

@@ -7,18 +7,21 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from speedtrap.core.cell import STATUSES, Cell
+from speedtrap.core.groups import grouped
+from speedtrap.core.metrics import COMPILE, describe
 from speedtrap.store.chunks import Chunk, Key, unpack_keys
 from speedtrap.store.results import Result, RunInfo, Series
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
 Mask = NDArray[np.bool_]
+_T = TypeVar("_T")
 NOT_PLANNED = -1
 _FAILED = np.array([*(status.failed for status in STATUSES), False])
 _WORKED = np.array([*(status.worked for status in STATUSES), False])
@@ -117,11 +120,38 @@ class History:
                 yield series(metric or "speedup", runs, statuses, [None] * len(runs))
             for name in figures if metric is None else figures.keys() & {metric}:
                 values = [None if math.isnan(value) else value for value in figures[name].tolist()]
-                yield series(name, runs, statuses, values)
+                keys = self.series_version(name, track, places).tolist()
+                for points in grouped(range(len(keys)), keys.__getitem__).values():
+                    if any(values[at] is not None for at in points):
+                        yield series(name, _at(runs, points), _at(statuses, points), _at(values, points))
 
     def version(self, tracks: Ints | int, runs: Ints | int) -> Ints:
         versions = np.broadcast_to(0, self.statuses.shape) if self.versions is None else self.versions
         return np.asarray(versions[tracks, runs])
+
+    @functools.cached_property
+    def _compile_cores(self) -> Ints:
+        """By run: a number for how many cores its compiles had."""
+        return np.unique([run.compile_cores for run in self.runs], return_inverse=True)[1].astype(np.int32)
+
+    @property
+    def has_versions(self) -> bool:
+        return self.versions is not None or bool(self._compile_cores.any())
+
+    def _with_cores(self, versions: Ints, runs: Ints | int | slice, is_of_compiling: Mask | bool) -> Ints:
+        if not self._compile_cores.any():
+            return versions
+        return np.asarray(versions + len(self.workload_hashes) * self._compile_cores[runs] * is_of_compiling)
+
+    def series_version(self, metric: str, tracks: Ints | int, runs: Ints | int) -> Ints:
+        """Values are compared only where it is equal: the workload is the same, and so are a compile's cores."""
+        return self._with_cores(self.version(tracks, runs), runs, describe(metric).aspect is COMPILE)
+
+    def series_versions(self, rows: slice = slice(None)) -> Ints:
+        """The same, as series × run."""
+        versions = np.broadcast_to(0, self.statuses.shape) if self.versions is None else self.versions
+        is_of_compiling = np.array([describe(name).aspect is COMPILE for name in self.metrics])
+        return self._with_cores(versions[self.track_of[rows]], slice(None), is_of_compiling[self.metric_of[rows], None])
 
     def runs_by_version(self, track: int) -> dict[int, Ints]:
         """Those that planned it, oldest version first."""
@@ -138,6 +168,10 @@ class History:
         return replace(
             self, runs=chosen, statuses=self.statuses[:, runs], values=self.values[:, runs], versions=versions
         )
+
+
+def _at(items: list[_T], places: list[int]) -> list[_T]:
+    return items if len(places) == len(items) else [items[place] for place in places]
 
 
 def last_true(mask: Mask) -> Ints:

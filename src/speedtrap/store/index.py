@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the tables, or the way in which files become results, change.
-_VERSION = 11
+_VERSION = 12
 _BUSY_TIMEOUT_S = 120
 _BROKEN = (sqlite3.DatabaseError, UnicodeError)
 _TABLES = f"""
@@ -74,6 +74,7 @@ def _info(run: Run) -> RunInfo:
         run.project.default_branch,
         run.plan.schedule,
         run.environment.hash_without_torch(),
+        run.plan.options.compile_cores or 0,
     )
 
 

@@ -31,6 +31,8 @@ class RunInfo:
     """Its plan's cron line."""
     environment_hash: str = ""
     """Of the machine, tools, variables and packages other than torch, so that a change in them is quick to find."""
+    compile_cores: int = 0
+    """0 where each compile had all of them. Compile times on different numbers are never compared."""
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Result:
     workload_hash: str
     seconds: float | None
     metrics: dict[str, float]
+    compile_cores: int = 0
 
     @property
     def ran(self) -> bool:

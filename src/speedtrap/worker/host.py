@@ -14,6 +14,8 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from speedtrap.worker import pauses
+
 # Other work below this many cores is the system's normal murmur.
 _MURMUR_CORES = 0.2
 _PR_SET_CHILD_SUBREAPER = 36
@@ -73,11 +75,13 @@ def resident_bytes(address: int, size: int) -> int:
     return min(page * sum(flags & 1 for flags in pages.raw), size)
 
 
+def _status(pid: int) -> list[str]:
+    """The fields of its `stat`, from its state on."""
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
 def _status_of_processes() -> dict[int, list[str]]:
-    """The fields of each one's `stat`, from its state on."""
-    found = {
-        int(path.parent.name): _read(path).rpartition(")")[2].split() for path in Path("/proc").glob("[0-9]*/stat")
-    }
+    found = {int(path.name): _status(int(path.name)) for path in Path("/proc").glob("[0-9]*")}
     return {pid: fields for pid, fields in found.items() if fields}
 
 
@@ -95,11 +99,20 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def cpu_seconds() -> float:
-    """Of this process and all below it, whether they have ended or not."""
+def own_cpu_seconds() -> float:
+    """Of this process, and of those that it has run to their end, such as a C++ compiler."""
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
-    ticks = sum(_ticks_used(_read(f"/proc/{pid}/stat").rpartition(")")[2].split()) for pid in descendants(os.getpid()))
-    return time.process_time() + ended.ru_utime + ended.ru_stime + ticks / os.sysconf("SC_CLK_TCK")
+    return time.process_time() + ended.ru_utime + ended.ru_stime
+
+
+def cpu_seconds_below(command_part: str = "") -> float:
+    """Of the living processes below this one that have this in their command."""
+    chosen = (pid for pid in descendants(os.getpid()) if command_part in _read(f"/proc/{pid}/cmdline"))
+    return sum(_ticks_used(_status(pid)) for pid in chosen) / os.sysconf("SC_CLK_TCK")
+
+
+def cpu_seconds() -> float:
+    return own_cpu_seconds() + cpu_seconds_below()
 
 
 def _ticks_used(status: list[str]) -> int:
@@ -121,7 +134,7 @@ class Neighbours:
         """The work of these sessions is ours too."""
         self._sessions = {os.getsid(0), *sessions}
         self._start = self._ticks()
-        self._started = time.perf_counter()
+        self._started, self._paused_s = time.perf_counter(), pauses.paused_seconds()
 
     def _ticks(self) -> tuple[int, int] | None:
         """Clock ticks that our cores spent on others, and idle."""
@@ -141,7 +154,10 @@ class Neighbours:
         end = self._ticks()
         if self._start is None or end is None:
             return None
-        others, idle = end[0] - self._start[0], end[1] - self._start[1]
-        elapsed = (time.perf_counter() - self._started) * os.sysconf("SC_CLK_TCK")
+        # What our cores did while we were suspended is no matter, unless that was for the other sessions' turns.
+        away_s = pauses.paused_seconds() - self._paused_s if len(self._sessions) == 1 else 0
+        away = away_s * os.sysconf("SC_CLK_TCK") * len(os.sched_getaffinity(0))
+        others, idle = end[0] - self._start[0] - away, end[1] - self._start[1] - away
+        elapsed = (time.perf_counter() - self._started - away_s) * os.sysconf("SC_CLK_TCK")
         # Each counter is rounded to a tick, which matters in a short stretch.
         return others <= max(_MURMUR_CORES * elapsed, idle, 5)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import ctypes
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -21,31 +19,16 @@ from speedtrap.worker.devices import Device
 class MachineShare:
     """An accelerator is held whenever the cell may run kernels, which is all the time outside the compiler."""
 
-    def __init__(self, job: jobs.Measure, device: Device, ask: Callable[[jobs.Ask], Any]) -> None:
+    def __init__(self, job: jobs.Measure, device: Device, ask: Callable[[jobs.Ask | jobs.Expect], Any]) -> None:
         self.device, self._job, self._ask = device, job, ask
+        self._is_accelerator = device.name != "cpu"
         self._all_cores = os.sched_getaffinity(0) if job.compile_cores else set()
         self._cores: Sequence[int] = ()
         self._spinning = contextlib.ExitStack()
-        self._wait_ends, self._waited_s = [0.0], [0.0]
         self._is_alone = self._holds_device = self._has_loaded = False
         self._compiles = self._autotunings = 0
         # A backward graph is compiled in autograd's thread.
         self._lock = threading.RLock()
-
-    def without_waits(self, moment: float) -> float:
-        """A reading of `time.perf_counter`, less the time that the cell had been kept waiting by then."""
-        return moment - self._waited_s[bisect.bisect(self._wait_ends, moment) - 1]
-
-    def clock(self) -> float:
-        return time.perf_counter() - self._waited_s[-1]
-
-    def _wait_for(self, question: jobs.Ask) -> Any:
-        with self._lock:
-            start = time.perf_counter()
-            answer = self._ask(question)
-            self._wait_ends.append(time.perf_counter())
-            self._waited_s.append(self._waited_s[-1] + self._wait_ends[-1] - start)
-            return answer
 
     def begin(self) -> None:
         if not self._job.compile_cores:
@@ -56,7 +39,7 @@ class MachineShare:
             internals.set_inductor_options({"compile_threads": len(self._job.compile_cores)})
         with contextlib.suppress(NotImplementedError):
             internals.around_autotuning(self._autotuning)
-            if self.device.torch_type != "cpu":
+            if self._is_accelerator:
                 internals.around_compiles(lambda: self._count_compiles(1), lambda: self._count_compiles(-1))
         self.take_cores()
 
@@ -78,18 +61,24 @@ class MachineShare:
     def take_cores(self, to_compile: bool = False) -> None:
         self._park()
         self._is_alone = False
-        self._move_to(self._wait_for(jobs.WantCores(to_compile)))
+        self._move_to(self._ask(jobs.WantCores(to_compile)))
         self._hold_device_if_needed()
 
     def take_machine(self, shares_eager: bool = False) -> None:
         self._park()
-        self._wait_for(jobs.WantMachine(shares_eager))
+        self._ask(jobs.WantMachine(shares_eager))
         self._is_alone = True
         self._move_to(())
 
     def gather(self, value: object) -> tuple[int, list[Any]]:
-        place, values = self._wait_for(jobs.Gather(value))
+        place, values = self._ask(jobs.Gather(value))
         return place, values
+
+    @property
+    def part_of_threads(self) -> float:
+        """How many of a CPU kernel's threads have a core for the moment."""
+        is_limited = self._cores and self.device.torch_type == "cpu"
+        return min(len(self._cores) / torch.get_num_threads(), 1) if is_limited else 1
 
     def expect(self, seconds: float) -> None:
         self._ask(jobs.Expect(seconds))
@@ -100,13 +89,13 @@ class MachineShare:
         self._hold_device_if_needed()
 
     def _hold_device_if_needed(self) -> None:
-        if self.device.torch_type == "cpu" or self._is_alone or not self._job.compile_cores:
+        if not self._is_accelerator or self._is_alone or not self._job.compile_cores:
             return
         is_needed = bool(self._autotunings) or (self._has_loaded and not self._compiles)
         if is_needed != self._holds_device:
             self.device.synchronize()
             free_bytes = self.device.free_memory(self._job.options.memory_cap_bytes or 0)
-            self._wait_for(jobs.WantDevice(is_needed, free_bytes))
+            self._ask(jobs.WantDevice(is_needed, free_bytes))
             self._holds_device = is_needed
 
     def _count_compiles(self, change: int) -> None:
@@ -124,18 +113,17 @@ class MachineShare:
 
     @contextlib.contextmanager
     def _autotuning(self) -> Iterator[None]:
-        """The CPU is all of the machine. That is then kept, since hundreds of such short timings follow."""
-        cores = self._cores
+        """The CPU is all of the machine."""
+        takes_machine = not (self._is_accelerator or self._is_alone)
+        if takes_machine:
+            self.take_machine()
         self._autotunings += 1
         try:
-            if self.device.torch_type == "cpu":
-                self._move_to(()) if self._is_alone else self.take_machine()
             self._hold_device_if_needed()
             yield
         finally:
             self._autotunings -= 1
-            self._move_to(cores)
-            self._hold_device_if_needed()
+            self.take_cores(to_compile=True) if takes_machine else self._hold_device_if_needed()
 
 
 @contextlib.contextmanager

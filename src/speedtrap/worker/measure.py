@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 
-from speedtrap.core.cell import Outcome, Status
-from speedtrap.core.jobs import Ask, Measure, Phase, Progress
+from speedtrap.core.cell import COMPILE_CORES, Outcome, Status
+from speedtrap.core.intervals import FEWEST_SAMPLES
+from speedtrap.core.jobs import Ask, Expect, Measure, Phase, Progress
 from speedtrap.worker import devices, environment, host, internals
 from speedtrap.worker.accuracy.check import AccuracyCheck
 from speedtrap.worker.accuracy.checker import Checker
@@ -33,13 +34,15 @@ from speedtrap.worker.workload.side import Side
 
 # Dynamo gives up on a function after 8 compiles, so a workload that is not steady by then never will be.
 _MOST_ROUNDS_TO_SETTLE = 12
+# Of a slow cell: both sides' timing, and one step each for page faults, kernels, memory, the last check and eager's.
+_STEPS_TO_COME = 2 * FEWEST_SAMPLES + 5
 
 
-def measure(job: Measure, report: Callable[[Progress], None], ask: Callable[[Ask], Any]) -> None:
+def measure(job: Measure, report: Callable[[Progress], None], ask: Callable[[Ask | Expect], Any]) -> None:
     outcome = job.warm_after or Outcome(job.cell, Status.PASS)
     device = devices.find(job.cell.device)
     share = MachineShare(job, device, ask)
-    phases = Phases(outcome, report, share.clock)
+    phases = Phases(outcome, report)
     try:
         if job.entry.command:
             measure_script(job, outcome, phases)
@@ -95,6 +98,7 @@ class _Measurement:
         self.eager = Side.eager(prepared)
         self.evidence = Evidence(outcome)
         self.untuned_s: float | None = None
+        self.timing_s = 0.0
         share.take_device()
 
     def activity(self) -> int:
@@ -120,14 +124,17 @@ class _Measurement:
         outcome, evidence = self.outcome, self.evidence
         self.phases.enter(Phase.EAGER)
         check = AccuracyCheck(self.job, self.eager, outcome, self.phases)
+        self._expect(check.references)
         references, checker = check.references, check.checker
         self._record_what_is_checked(check)
 
         compiled, cost = self._settle([*references.cases, *references.calls], check.compiles_itself, checker)
         if self.config.method != "export":
             cost.record(outcome)
+            if self.job.compile_cores:
+                outcome.evidence[COMPILE_CORES] = self.job.options.compile_cores or len(self.job.compile_cores)
         self.phases.enter(Phase.EXPLAIN)
-        evidence.recorder.record_compile(self.share.without_waits)
+        evidence.recorder.record_compile()
         self.phases.enter(Phase.CHECK)
         if self.config.method == "compile":
             evidence.record_graphs()
@@ -165,6 +172,13 @@ class _Measurement:
             latency.record_untuned_latency(outcome, self.untuned_s)
         if ending:
             raise ending
+
+    def _expect(self, references: References) -> None:
+        """The eager steps were taken on the cores that it has now, and the timed ones will be on all."""
+        timed = references.cases[: len(self.prepared.timed_inputs)]
+        round_s = sum(references.observations[case.name].seconds for case in timed)
+        self.timing_s = self.timing_s or _STEPS_TO_COME * round_s * self.share.part_of_threads
+        self.share.expect(self.timing_s)
 
     def _record_what_is_checked(self, check: AccuracyCheck) -> None:
         outcome, references = self.outcome, check.references
@@ -223,7 +237,7 @@ class _Measurement:
 
     def _settle(self, cases: list[Case], compiles_itself: bool, checker: Checker | None) -> tuple[Side, CompileCost]:
         """Compile, and step until steady."""
-        prepared, cost = self.prepared, CompileCost(self.share.clock)
+        prepared, cost = self.prepared, CompileCost()
         self.share.take_cores(to_compile=True)
         self.phases.enter(Phase.TOOLCHAIN)
         self.wait_for_toolchain()
@@ -266,6 +280,7 @@ class _Measurement:
 
     def _time(self, compiled: Side, references: References) -> None:
         outcome, job = self.outcome, self.job
+        self._expect(references)
         self.share.take_machine(shares_eager=references.is_common)
         self.phases.enter(Phase.TIMING)
         changes_inputs = references.first.changes_inputs

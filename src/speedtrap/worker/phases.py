@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import traceback
 from collections.abc import Callable
 
@@ -10,6 +9,7 @@ from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.jobs import Phase, Progress
 from speedtrap.core.secrets import without_secrets
 from speedtrap.core.workload import Unavailable
+from speedtrap.worker import pauses
 from speedtrap.worker.devices import Device
 
 _STATUS_OF_ERROR = {
@@ -36,15 +36,14 @@ def describe_error(error: BaseException) -> str:
 
 
 class Phases:
-    def __init__(
-        self, outcome: Outcome, report: Callable[[Progress], None], clock: Callable[[], float] = time.perf_counter
-    ) -> None:
-        self._outcome, self._report, self._clock = outcome, report, clock
+    def __init__(self, outcome: Outcome, report: Callable[[Progress], None]) -> None:
+        self._outcome = outcome
+        self._report = report
         self._current = Phase.TOOLCHAIN
-        self._started = clock()
+        self._started = pauses.clock()
 
     def enter(self, phase: Phase) -> None:
-        now, seconds, last = self._clock(), self._outcome.seconds, self._current
+        now, seconds, last = pauses.clock(), self._outcome.seconds, self._current
         seconds[last.value] = round(seconds.get(last.value, 0) + now - self._started, 4)
         self._current, self._started = phase, now
         self._report(Progress(phase, self._outcome, last))

@@ -25,7 +25,7 @@ from speedtrap.core import jobs
 from speedtrap.core.environment import NO_GPUS
 from speedtrap.core.errors import UserError
 from speedtrap.core.workload import Unavailable
-from speedtrap.worker import host
+from speedtrap.worker import host, pauses
 
 OLDEST_TORCH = (2, 5)
 
@@ -101,10 +101,11 @@ def _serve(request: jobs.Request, channel: Connection) -> int:
         draft.write_bytes(pickle.dumps(value, jobs.PICKLE_PROTOCOL))
         draft.replace(request.answer_path)
 
-    def ask(question: jobs.Ask) -> Any:
+    def ask(question: jobs.Ask | jobs.Expect) -> Any:
         _send(channel, question)
-        return pickle.loads(channel.recv_bytes())
+        return None if isinstance(question, jobs.Expect) else pickle.loads(channel.recv_bytes())
 
+    pauses.follow(request.pauses_path)
     try:
         _require_torch()
         _do(request.job, answer, ask)
@@ -130,7 +131,7 @@ def _require_torch() -> None:
         raise UserError(f"{sys.executable} has torch {torch.__version__}, and speedtrap needs 2.5 or newer.")
 
 
-def _do(job: jobs.Job, answer: Callable[[object], None], ask: Callable[[jobs.Ask], Any]) -> None:
+def _do(job: jobs.Job, answer: Callable[[object], None], ask: Callable[[jobs.Ask | jobs.Expect], Any]) -> None:
     if isinstance(job, jobs.Prepare):
         answer(_prepare(job))
     elif isinstance(job, jobs.Describe):

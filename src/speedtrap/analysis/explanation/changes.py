@@ -11,7 +11,7 @@ from speedtrap.analysis.explanation import causes
 from speedtrap.analysis.explanation.causes import Cause, kernels_ms, milliseconds, recorded, seconds
 from speedtrap.analysis.explanation.generated_code import code_change
 from speedtrap.analysis.two_runs import has_moved
-from speedtrap.core.cell import Outcome
+from speedtrap.core.cell import COMPILE_CORES, Outcome
 from speedtrap.core.diagnostics import OTHER_KERNELS, OUTSIDE_KERNELS, GraphBreak, Recompile
 from speedtrap.core.metrics import COMPILE, describe
 from speedtrap.core.text import format_ratio, listed
@@ -113,7 +113,8 @@ def _move(base: Outcome, new: Outcome, metric: str) -> float | None:
     before, after = base.metrics.get(metric), new.metrics.get(metric)
     if not (before and after and has_moved(before, after, describe(metric).aspect.threshold)):
         return None
-    if describe(metric).aspect is COMPILE and abs(after - before) < _LEAST_COMPILE_CHANGE_S:
+    other_cores = base.evidence.get(COMPILE_CORES) != new.evidence.get(COMPILE_CORES)
+    if describe(metric).aspect is COMPILE and (other_cores or abs(after - before) < _LEAST_COMPILE_CHANGE_S):
         return None
     lows, highs = zip(*(one.intervals.get(metric, (one.metrics[metric],) * 2) for one in (base, new)), strict=True)
     return after / before if max(lows) > min(highs) else None

@@ -20,6 +20,7 @@ from speedtrap.core.metrics import describe
 from speedtrap.store.history import Floats, History, Ints, Mask, last_true
 
 RECOVERED, EDITED = "it is back at its earlier level", "the workload was edited"
+OTHER_CORES = "compiles now have another number of cores"
 _MOST = 0.7
 
 
@@ -28,8 +29,7 @@ def _thresholds(history: History) -> Floats:
 
 
 def _versions_of(history: History) -> Callable[[slice], Ints] | None:
-    versions = history.versions
-    return None if versions is None else lambda rows: versions[history.track_of[rows]]
+    return history.series_versions if history.has_versions else None
 
 
 def spread_in(history: History) -> Spread:
@@ -139,13 +139,15 @@ def _go_on(loss: _Loss | None, step: DetectedStep) -> _Loss | None:
 
 def end_if_edited(change: Regression, history: History, track: int, run: int) -> None:
     """Once this run's version of the workload has stayed away. A night or two at another batch size may be a trial."""
-    if history.versions is None:
+    if not history.has_versions:
         return
     planned = np.flatnonzero(history.planned[track])
-    later = planned[np.flatnonzero(history.versions[track, planned] == history.versions[track, run])[-1] + 1 :]
+    then, each = (history.series_version(change.metric, track, runs) for runs in (run, planned))
+    later = planned[np.flatnonzero(each == then)[-1] + 1 :]
     if len(later) >= (needed := PERSISTS if change.confirmed else 1):
         change.resolved_run, change.closed_run = (history.runs[later[at]].name for at in (0, needed - 1))
-        change.resolution = EDITED
+        is_edited = history.version(track, run) != history.version(track, later[0])
+        change.resolution = EDITED if is_edited else OTHER_CORES
 
 
 def _regressions(history: History, detection: Detection, course: Course, side: float) -> Iterator[Regression]:
@@ -185,9 +187,9 @@ def drift_from(history: History, detection: Detection, pinned: int) -> Iterator[
     if len(history.runs) - pinned <= SETTLES:
         return
     sides, values = worse_sides(history), history.values
-    if history.versions is not None:
-        latest = history.version(np.arange(len(history.tracks)), last_true(history.planned)[:, -1])
-        values = np.where((history.versions == latest[:, None])[history.track_of], values, np.nan)
+    if history.has_versions:
+        versions, last = history.series_versions(), last_true(history.planned)[history.track_of, -1:]
+        values = np.where(versions == np.take_along_axis(versions, last, 1), values, np.nan)
     then, now = (np.sort(_last_points(part * sides[:, None])) for part in np.split(values, [pinned + 1], axis=1))
     counts = np.isfinite(then).sum(axis=1)
     before = then[np.arange(len(then)), np.maximum(counts - 1, 0) // 2] * sides

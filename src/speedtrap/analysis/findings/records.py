@@ -174,7 +174,9 @@ class Records:
         if (row := history.row(track, known.metric)) < 0:
             return None
         runs = np.flatnonzero(np.isfinite(history.values[row]))
-        runs = runs[history.version(track, runs) == history.version(track, first)]
+        runs = runs[
+            history.series_version(known.metric, track, runs) == history.series_version(known.metric, track, first)
+        ]
         is_off = describe(known.metric).is_worse(history.values[row, runs], (before + after) / 2).tolist()
         start = int(np.searchsorted(runs, first))
         if statistics.median_low(is_off[max(start - _POINTS_OF_A_LEVEL, 0) : start] or [True]):

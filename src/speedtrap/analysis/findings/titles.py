@@ -120,7 +120,8 @@ class Notes:
         start, count = max(first - _RUNS_EACH_SIDE, 0), len(self._history.runs)
         for row in (row for track in tracks if (row := self._history.row(track, metric)) >= 0):
             track, runs = self._history.track_of.item(row), np.arange(start, min(first + _RUNS_EACH_SIDE, count))
-            is_alike = self._history.version(track, runs) == self._history.version(track, first)
+            each, then = (self._history.series_version(metric, track, at) for at in (runs, first))
+            is_alike = each == then
             values = np.where(is_alike, self._history.values[row, runs], np.nan).tolist()
             before, after = (
                 list(filter(math.isfinite, part)) for part in (values[: first - start], values[first - start :])

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.text import Text
 
-from speedtrap.core.cell import Cell, Outcome
+from speedtrap.core.cell import OF_MACHINE, Cell, Outcome
 from speedtrap.core.metrics import METRICS
 from speedtrap.core.run import Run
 from speedtrap.core.text import duration, plural, printable
@@ -19,6 +19,8 @@ from speedtrap.report.render.plain import to_plain
 from speedtrap.report.views.run_view import expected_seconds, label, varying_fields
 from speedtrap.runner.execute import RunObserver
 from speedtrap.store import Store
+
+_GRACE_S, _WORTH_SAYING_S = 5, 60
 
 
 class ProgressView(RunObserver):
@@ -45,11 +47,16 @@ class ProgressView(RunObserver):
 
     @property
     def time_left(self) -> str:
-        return f"about {duration(max(self._finish_at - time.monotonic(), 1))} left" if self._finish_at else ""
+        if not self._finish_at:
+            return ""
+        left = self._finish_at - time.monotonic()
+        return f"about {duration(max(left, 1))} left" if left > -_GRACE_S else "longer than expected"
 
     def _estimate(self) -> None:
-        seconds = expected_seconds(list(self._waiting), self._past)
-        self._finish_at = time.monotonic() + seconds / self._workers if seconds else None
+        """From the run's start, since cells that are not finished may have done most of their work."""
+        known = self._past | {cell: max(seconds, self._past.get(cell, 0)) for cell, seconds in self._at_least.items()}
+        seconds = expected_seconds(list(self._waiting), known) if self._past else None
+        self._finish_at = self._started + (self._spent_s + seconds) / self._workers if seconds else None
 
     def run_started(self, run: Run, waiting: Sequence[Cell], workers: int) -> None:
         self.run_name, self._workers = run.name, workers
@@ -57,6 +64,7 @@ class ProgressView(RunObserver):
         self._total, self._done = len(run.plan.cells), len(run.plan.cells) - len(waiting)
         self._waiting = {cell for cell in waiting if not run.plan.skip_reason(cell)}
         self._past = {cell: seconds for cell, seconds in recent_durations(self._store).items() if cell in self._waiting}
+        self._started, self._spent_s, self._at_least = time.monotonic(), 0.0, dict[Cell, float]()
         self._estimate()
         self._bar.update(self._task, total=self._total, completed=self._done)
         self._console.print(f"Run {run.name}: {plural(len(waiting), 'cell')} to measure")
@@ -67,12 +75,19 @@ class ProgressView(RunObserver):
     def cell_started(self, cell: Cell) -> None:
         self._bar.update(self._task, description=label(cell, self._fields))
 
+    def cell_expects(self, cell: Cell, seconds: float) -> None:
+        if seconds > _WORTH_SAYING_S and cell not in self._at_least:
+            self.note(f"{label(cell, self._fields)}: its steps are slow, so it will take about {duration(seconds)}")
+        self._at_least[cell] = seconds
+        self._estimate()
+
     def cell_finished(self, outcome: Outcome) -> None:
         self._done += 1
         self._waiting.discard(outcome.cell if outcome.cell in self._waiting else outcome.cell.unlabelled)
         details = [METRICS["speedup"].format(outcome.metrics["speedup"])] if "speedup" in outcome.metrics else []
         if "total" in outcome.seconds:
-            self._past[outcome.cell] = outcome.seconds["total"]
+            self._past[outcome.cell] = outcome.seconds.get(OF_MACHINE, outcome.seconds["total"])
+            self._spent_s += self._past[outcome.cell]
             self._estimate()
             details.append(f"in {duration(outcome.seconds['total'])}")
         if self._waiting and self._finish_at and not self._console.is_terminal:

@@ -20,7 +20,7 @@ from speedtrap.core import jobs
 from speedtrap.core.cell import Outcome
 from speedtrap.core.diagnostics import Diagnostics, GraphBreak, Place, Recompile, short_path
 from speedtrap.core.secrets import without_secrets
-from speedtrap.worker import environment, internals
+from speedtrap.worker import environment, internals, pauses
 from speedtrap.worker.compiler import generated_code
 from speedtrap.worker.phases import describe_error
 
@@ -169,7 +169,7 @@ class Recorder:
         self._recompiles += self._failures
         self.begin_step()
 
-    def record_compile(self, without_waits: Callable[[float], float] = lambda moment: moment) -> None:
+    def record_compile(self) -> None:
         """Once the steady state is reached, and before anything else is compiled."""
         found = of(self._outcome)
         with self._unless_unavailable("graph breaks"):
@@ -185,7 +185,7 @@ class Recorder:
             commonest = sorted(alike.values(), key=len, reverse=True)[:_MOST_PLACES]
             found.recompiles = [replace(group[0], count=len(group)) for group in commonest]
         with self._unless_unavailable("compile phases"):
-            self._record_phases(found, without_waits)
+            self._record_phases(found)
         with self._unless_unavailable("settings"):
             found.settings = dict(sorted(environment.changed_settings().items())[:_MOST_SETTINGS])
         with self._unless_unavailable("generated code"):
@@ -193,10 +193,10 @@ class Recorder:
         if self._lists_modules:
             found.modules = environment.loaded_modules()
 
-    def _record_phases(self, found: Diagnostics, without_waits: Callable[[float], float]) -> None:
+    def _record_phases(self, found: Diagnostics) -> None:
         phases: collections.defaultdict[str, float] = collections.defaultdict(float)
         passes: collections.defaultdict[str, float] = collections.defaultdict(float)
-        events = [event._replace(seconds=without_waits(event.seconds)) for event in self._events()]
+        events = [event._replace(seconds=pauses.without_pauses(event.seconds)) for event in self._events()]
         for (phase, name), seconds in _own_seconds(events).items():
             phases[phase] += seconds
             # What an event that opens a phase has left over is no pass, and the wait for kernels is its whole phase.

@@ -60,7 +60,7 @@ from speedtrap.worker.internals.set_up import (
     start_compile_pool,
     use_cache,
 )
-from speedtrap.worker.internals.tensor_facts import base_of, has_static_address, mark_dynamic, packed_memory, version_of
+from speedtrap.worker.internals.tensor_facts import base_of, cpu_multiplies_bfloat16, has_static_address, mark_dynamic, packed_memory, version_of
 
 __all__ = [
     "CompileCall",
@@ -82,6 +82,7 @@ __all__ = [
     "compile_ahead_of_time",
     "compiler_defaults",
     "counts",
+    "cpu_multiplies_bfloat16",
     "events_of",
     "frame_counter",
     "generated_modules",

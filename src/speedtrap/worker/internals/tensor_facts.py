@@ -29,3 +29,11 @@ def packed_memory(tensor: torch.Tensor) -> tuple[int, int]:
 @may_move
 def mark_dynamic(tensor: torch.Tensor, dimension: int) -> None:
     torch_module("_dynamo").maybe_mark_dynamic(tensor, dimension)
+
+
+def cpu_multiplies_bfloat16() -> bool:
+    """Whether oneDNN takes such products here. Otherwise torch's own loops do, a number at a time."""
+    try:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    except (AttributeError, RuntimeError):
+        return False

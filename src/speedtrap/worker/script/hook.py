@@ -26,7 +26,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from speedtrap.core import workload
 from speedtrap.core.cell import Outcome, Status
 from speedtrap.core.jobs import Measure, Phase
-from speedtrap.worker import devices, internals
+from speedtrap.worker import devices, host, internals
 from speedtrap.worker.compiler import configs
 from speedtrap.worker.compiler.cuda_graphs import counting_cuda_graph
 from speedtrap.worker.compiler.evidence import Evidence
@@ -41,6 +41,12 @@ from speedtrap.worker.workload import inputs
 
 # A script may train in eager for a while, to warm up or to compare.
 _LONGEST_WITHOUT_COMPILING_S = 30
+# In the command of the processes that compile Triton kernels. The others below a script are its loader's.
+_COMPILE_POOL = "compile_worker"
+
+
+def _clocks() -> tuple[float, float]:
+    return host.own_cpu_seconds(), time.perf_counter()
 
 
 def install() -> None:
@@ -84,6 +90,7 @@ class _Hook:
         self._failure: tuple[BaseException, Callable[[], Any]] | None = None
         """The error of the last compiled call, and how to make that call again."""
         self._step, self._step_start = StepReport(), 0.0
+        self._step_cpu_start = self._pool_cpu_s = 0.0
         self._shapes: dict[bool, list[Shapes]] = {}
         """Of this step's calls, by whether they had gradients on."""
         self._probe: AroundAStep | None = None
@@ -156,7 +163,7 @@ class _Hook:
         self._shapes.setdefault(torch.is_grad_enabled(), []).append(shapes)
         is_wanted = self._is_compiled and not self._probe and site.wants(shapes)
         recorded = self._record(site, args, kwargs) if is_wanted else None
-        before, start, self._failure, self._is_inside = self._activity(), time.perf_counter(), None, True
+        before, start, self._failure, self._is_inside = self._activity(), _clocks(), None, True
         try:
             output = site.compiled(*args, **kwargs)
         except Exception as error:
@@ -211,7 +218,7 @@ class _Hook:
             self._has_run_backward = True
             if self._is_inside or not self._connection or not self._is_ours or internals.is_in_backward():
                 return backward(*args, **kwargs)
-            before, start = self._recordings(), time.perf_counter()
+            before, start = self._recordings(), _clocks()
             try:
                 result = backward(*args, **kwargs)
             except Exception as error:
@@ -228,9 +235,12 @@ class _Hook:
         """Time of ours, which is no part of the step."""
         self._step_start += seconds
 
-    def _stall(self, start: float) -> None:
+    def _stall(self, start: tuple[float, float]) -> None:
         self._device.synchronize()
-        seconds = time.perf_counter() - start
+        cpu_s, seconds = (now - then for now, then in zip(_clocks(), start, strict=True))
+        # Too slow to read before every call, and it grows only while something compiles.
+        pool_before, self._pool_cpu_s = self._pool_cpu_s, host.cpu_seconds_below(_COMPILE_POOL)
+        self._step.stalled_cpu_s += cpu_s + max(self._pool_cpu_s - pool_before, 0)
         self._step.stalled_s += seconds
         self._step.recompile_s += seconds if self._is_recompiling else 0
 
@@ -250,7 +260,7 @@ class _Hook:
         self._connection.send(messages.Hello(self._pid, ranks, sys.executable, torch.__file__))
         self._device = devices.find(self._job.cell.device)
         self._outcome.evidence["threads"] = torch.get_num_threads()
-        self._step_start = time.perf_counter()
+        self._step_cpu_start, self._step_start = time.process_time(), time.perf_counter()
         return True
 
     def _read_mailbox(self) -> None:
@@ -276,6 +286,7 @@ class _Hook:
         self._device.synchronize()
         step = self._step
         step.seconds, step.definition = time.perf_counter() - self._step_start, self._finder.definition
+        step.cpu_s = time.process_time() - self._step_cpu_start
         # An evaluation between two training steps does not make a step of another shape.
         calls = self._shapes.get(True) or self._shapes.get(False) or [()]
         step.size, step.shapes = sum(math.prod(shape) for call in calls for shape in call), inputs.text_of(calls[0])
@@ -305,7 +316,7 @@ class _Hook:
         if self._is_watching and order.probe:
             self._probe = probes.start(order, self._job, self._device, self._compiles)
         self._step, self._shapes, self._backward_may_compile, self._stalled_calls = StepReport(), {}, False, 0
-        self._step_start = time.perf_counter()
+        self._step_cpu_start, self._step_start = time.process_time(), time.perf_counter()
 
     def _stop(self, status: Status, reason: str) -> NoReturn:
         self._obey(ScriptEnded(self._finish_step(), (status, reason), self._mode))

@@ -72,6 +72,9 @@ class _ScriptMeasurement:
         if reason := job.config.skip_reason(outcome.cell.mode, outcome.cell.device):
             raise Unavailable(reason)
         outcome.metrics["compile_s"] = seconds
+        outcome.metrics["compile_cpu_s"] = timer.compile_seconds(
+            lambda step: step.stalled_cpu_s, lambda step: step.cpu_s
+        )
         if any(step.recompile_s for step in timer.stalls):
             outcome.evidence[RECOMPILE_STALL] = round(timer.compile_seconds(lambda step: step.recompile_s), 3)
         try:

@@ -60,6 +60,8 @@ class StepReport:
     """In calls that compiled, or recorded a CUDA graph."""
     recompile_s: float = 0.0
     """The part of that in functions that had been compiled before."""
+    stalled_cpu_s: float = 0.0
+    cpu_s: float = 0.0
     stalled_share: float = 0.0
     """Of its compiled calls."""
     size: int = 0

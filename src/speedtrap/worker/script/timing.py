@@ -66,6 +66,7 @@ class ScriptTimer:
         step: StepReport = dataclasses.replace(
             max(steps, key=lambda step: step.seconds),
             stalled_s=max(step.stalled_s for step in steps),
+            stalled_cpu_s=max(step.stalled_cpu_s for step in steps),
             stalled_share=max(step.stalled_share for step in steps),
             recompile_s=max(step.recompile_s for step in steps),
             probed=[step.probed for step in steps],
@@ -212,9 +213,11 @@ class ScriptTimer:
             [groups.sample(block, compiled, mean) for _, block in rounds],
         ]
 
-    def compile_seconds(self, stall_of: Callable[[StepReport], float]) -> float:
+    def compile_seconds(
+        self, stall_of: Callable[[StepReport], float], whole: Callable[[StepReport], float] = lambda step: step.seconds
+    ) -> float:
         """Less what the same calls take once they are steady."""
-        steady = statistics.median(step.seconds for step in self.steady[True]) if self.steady[True] else 0.0
+        steady = statistics.median(map(whole, self.steady[True])) if self.steady[True] else 0.0
         stalled = [step for step in self.stalls if stall_of(step)]
         return compile_cost.beyond_steady(
             list(map(stall_of, stalled)), [steady * step.stalled_share for step in stalled] or [0]

@@ -17,6 +17,7 @@ _AFTERWARDS = {_M_TRIM_THRESHOLD: 64 << 20, _M_MMAP_THRESHOLD: 32 << 20, _M_MMAP
 CURE = "MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1099511627776"
 """The variables that make any process keep freed memory as we do."""
 _FEWEST_UNTUNED_STEPS, _MOST_UNTUNED_STEPS, _UNTUNED_BUDGET_S = 4, 12, 0.15
+_SLOW_STEP_S = 0.1
 # Generous: a fault takes 0.2 to 2 µs, with the clearing of its page.
 _PAGE_FAULT_S = 2e-6
 _FAULTS_OF_THE_INTERPRETER = 32
@@ -37,7 +38,10 @@ def release_freed_memory() -> None:
 
 
 def seconds_with_page_faults(timer: Callable[[], float]) -> float | None:
-    """The median of a few steps with the allocator as it comes. None once two in a row take no page faults."""
+    """The median of a few steps with the allocator as it comes. None once two in a row take no page faults.
+
+    Slow steps allocate much, and so show in one what short ones may take several for.
+    """
     times, calm_steps = list[float](), 0
     while len(times) < _MOST_UNTUNED_STEPS and (len(times) < _FEWEST_UNTUNED_STEPS or sum(times) < _UNTUNED_BUDGET_S):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -45,8 +49,11 @@ def seconds_with_page_faults(timer: Callable[[], float]) -> float | None:
         faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
         is_calm = faults < _FAULTS_OF_THE_INTERPRETER or faults * _PAGE_FAULT_S < times[-1] / 20
         calm_steps = calm_steps + 1 if is_calm else 0
-        if calm_steps == 2:
+        is_slow = times[-1] > _SLOW_STEP_S
+        if calm_steps == (1 if is_slow else 2):
             return None
+        if is_slow and len(times) == 2:
+            break
     # The first step pays for memory that every process must fetch once.
     return statistics.median(times[1:])
 

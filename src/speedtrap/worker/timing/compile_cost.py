@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from speedtrap.core.cell import RECOMPILE_STALL, Outcome
-from speedtrap.worker import host
+from speedtrap.worker import host, pauses
 from speedtrap.worker.workload.observation import Observation
 
 
@@ -29,24 +28,21 @@ class _StepCost:
 class CompileCost:
     """The steady steps are those that follow on the same cores, since a step takes longer there than when timed."""
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        """`clock` stands still while the cell is kept waiting."""
-        self._clock = clock
+    def __init__(self) -> None:
         self._set_up_s = self._set_up_cpu_s = 0.0
         self._steps: list[_StepCost] = []
         self._unsteady = 1
 
     @contextlib.contextmanager
     def setting_up(self) -> Iterator[None]:
-        cpu_start, start = host.cpu_seconds(), self._clock()
+        cpu_start, start = host.cpu_seconds(), pauses.clock()
         yield
-        self._set_up_s, self._set_up_cpu_s = self._clock() - start, host.cpu_seconds() - cpu_start
+        self._set_up_s, self._set_up_cpu_s = pauses.clock() - start, host.cpu_seconds() - cpu_start
 
     def step(self, observe: Callable[[], Observation], is_whole: bool) -> Observation:
-        cpu_start, waited_before = host.cpu_seconds(), time.perf_counter() - self._clock()
+        cpu_start = host.cpu_seconds()
         seen = observe()
-        waited = time.perf_counter() - self._clock() - waited_before
-        self._steps.append(_StepCost(seen.seconds - waited, host.cpu_seconds() - cpu_start, is_whole))
+        self._steps.append(_StepCost(seen.seconds, host.cpu_seconds() - cpu_start, is_whole))
         return seen
 
     def has_compiled(self, again: bool) -> None:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from speedtrap.core.workload import Inputs
-from speedtrap.worker import memory_sharing, tensors
+from speedtrap.worker import memory_sharing, pauses, tensors
 from speedtrap.worker.workload import inputs
 from speedtrap.worker.workload.observation import GRADIENT, LOSS, HeldOutputs, Observation
 from speedtrap.worker.workload.prepared import Case, PreparedWorkload
@@ -127,10 +126,10 @@ class Side:
         def timed(action: Callable[[], Any]) -> Any:
             with self.active():
                 device.synchronize()
-                start = time.perf_counter()
+                start = pauses.clock()
                 result = action()
                 device.synchronize()
-                seen.seconds += time.perf_counter() - start
+                seen.seconds += pauses.clock() - start
                 return result
 
         output = timed(lambda: self._forward(given))

@@ -60,7 +60,14 @@ from speedtrap.worker.internals.set_up import (
     start_compile_pool,
     use_cache,
 )
-from speedtrap.worker.internals.tensor_facts import base_of, cpu_multiplies_bfloat16, has_static_address, mark_dynamic, packed_memory, version_of
+from speedtrap.worker.internals.tensor_facts import (
+    base_of,
+    cpu_multiplies_bfloat16,
+    has_static_address,
+    mark_dynamic,
+    packed_memory,
+    version_of,
+)
 
 __all__ = [
     "CompileCall",

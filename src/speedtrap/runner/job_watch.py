@@ -135,7 +135,7 @@ class JobWatch:
         """Also a job that only waits is suspended: idle OpenMP threads spin, and it may have threads of its own."""
         if self.keeper and isinstance(ask, jobs.Gather):
             # It is being timed, and has started nothing since it was last suspended.
-            watchdog.signal_each(self._processes, signal.SIGSTOP)
+            watchdog.suspend(self._processes)
         elif self.keeper:
             self._processes = watchdog.suspend_descendants(self.keeper)
         start = time.perf_counter()

@@ -15,13 +15,14 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
 # A process stuck in a driver cannot be killed, and must not hold up the run.
 _PATIENCE_S = 30
+_TIME_TO_STOP_S = 1
 
 
 def is_living(process: psutil.Process) -> bool:
@@ -42,11 +43,21 @@ def signal_each(processes: Iterable[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
+def suspend(processes: Sequence[psutil.Process]) -> None:
+    """Returns once they stand still. Until one thread has taken the signal, a process's others go on."""
+    signal_each(processes, signal.SIGSTOP)
+    deadline = time.monotonic() + _TIME_TO_STOP_S
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            while process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING) and time.monotonic() < deadline:
+                time.sleep(0.0001)
+
+
 def suspend_descendants(root: psutil.Process) -> list[psutil.Process]:
     """Repeats until none is new, since they may fork meanwhile."""
     suspended: list[psutil.Process] = []
     while new := [process for process in living_descendants(root) if process not in suspended]:
-        signal_each(new, signal.SIGSTOP)
+        suspend(new)
         suspended += new
     return suspended
 

@@ -1,13 +1,16 @@
 """The dashboard in real Chromium. Every visit also checks the console, and that no request leaves the page's home."""
 
+import contextlib
 import itertools
 import re
 import shlex
+from datetime import datetime, timedelta
 
 import pytest
 import showcase
 from conftest import SHARED
 from dashboard_helpers import NARROW, WIDE, chromium, serving, visiting
+from history_files import Tool
 
 from speedtrap.analysis.findings.review import review
 from speedtrap.cli.measure.bisect import command as bisect_command
@@ -113,12 +116,7 @@ def test_each_kind_of_run_has_its_own_mark(visit):
     visit.after(lambda: visit.page.select_option("#filter-branch", "fuse-norms"))
     assert count("default", ".dots.branch *") == 1
     visit.click("Overview")
-    assert re.search(r"than (in )?nightly-40 Branch run", visit.text())
-
-
-def copied_command(page):
-    page.get_by_text("Copy bisect command").click()
-    return shlex.split(page.evaluate("navigator.clipboard.readText()"))
+    assert re.search(r"against nightly-40 Branch run", visit.text())
 
 
 def test_hover_zoom_and_pick_with_a_mouse(visit, store):
@@ -140,24 +138,106 @@ def test_hover_zoom_and_pick_with_a_mouse(visit, store):
     for share in (0.98, 0.2):
         visit.after(lambda share=share: page.mouse.click(*place(share)))
     bad, good = map(int, re.search(r"pick=nightly-(\d+)%2Cnightly-(\d+)", page.url).groups())
-    assert copied_command(page) == ["speedtrap", "bisect", "--finding", finding_of(store, showcase.COLLAPSE).id]
+    assert re.search("--metric latency_ms .* --workload torchbench:resnet50", visit.copied_command())
 
-    visit.after(page.locator(".picks").get_by_text("Compare").click)
+    visit.after(page.locator("#to-picks").click)
     assert [page.input_value(f"#{side}-run") for side in ("base", "new")] == [f"nightly-{good}", f"nightly-{bad}"]
-    visit.open("workload?workload=vgg16&pick=nightly-02,nightly-01")
-    ends = ["--good", showcase.commit_of(1), "--bad", showcase.commit_of(2)]
-    cell = shlex.split("--workload torchbench:vgg16 --config default --mode training --dtype amp --device cuda")
-    words = copied_command(page)
-    assert words == ["speedtrap", "bisect", "--repo", ".", *ends, *cell]
-    assert bisect_command.make_context("bisect", words[2:]).params["good"] == showcase.commit_of(1)
 
 
-def test_two_taps_pick_two_runs(browser, addresses):
+def point_at(page, selector):
+    page.locator(selector).first.scroll_into_view_if_needed()
+    box = page.locator(selector).first.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def test_the_bisect_command_is_of_the_cell_and_metric_that_were_picked(visit, store):
+    page = visit.open("workload?workload=resnet50")
+    for dot in ("circle:nth-child(3)", "circle:nth-child(5)"):
+        # Each is six hours from a nightly run, and the pointer is nearer to that in time.
+        x, y = point_at(page, f"#metric-2 [data-label=max_autotune] .dots.weekly {dot}")
+        visit.after(lambda x=x, y=y: page.mouse.click(x + 2, y))
+    assert "Bisect compile time of resnet50 max_autotune" in visit.text(".picks")
+    command = visit.copied_command()
+    given = bisect_command.make_context("bisect", shlex.split(command)[2:]).params
+    wanted = {"repo": ".", "good": showcase.commit_of(17), "bad": showcase.commit_of(31), "store_path": store.path}
+    wanted |= {"workload": "torchbench:resnet50", "config": "max_autotune", "mode": "training", "metric": "compile_s"}
+    assert wanted.items() <= given.items() and command in visit.text(".picks")
+
+    visit.open("compare?base=nightly-23&new=nightly-53&suite=torchbench")
+    visit.after(page.locator("#lost .why").first.click)
+    assert re.search("--metric status .* --workload torchbench:yolov3", visit.copied_command())
+    visit.open("compare?base=nightly-27&new=nightly-28&moved.search=vgg16+latency")
+    visit.after(page.locator("#moved .why").first.click)
+    assert f"--good {showcase.commit_of(28)} --bad {showcase.commit_of(27)}" in visit.copied_command()
+
+
+def test_a_date_is_typed_and_stepped_key_by_key(visit, store):
+    day = datetime.fromisoformat(store.read("nightly-24").started).date()
+    for view, field in (("overview?from=2001-01-01", "filter-to"), ("compare", "new-date")):
+        page = visit.open(view)
+        page.focus(f"#{field}")
+        month, *rest = day.strftime("%m %d %Y").split()
+        # A slow typist: the page is drawn for the date so far, and the typing goes on.
+        visit.after(lambda page=page, month=month: page.keyboard.type(month))
+        page.keyboard.type("".join(rest))
+        page.wait_for_url(f"**={day}*")
+        visit.settle()
+        assert "nightly-24" in visit.text() and page.input_value(f"#{field}") == str(day)
+        page.keyboard.press("ArrowLeft")
+        step = 1 if day.day < 15 else -1
+        for _ in range(2):
+            visit.after(lambda page=page, step=step: page.keyboard.press("ArrowUp" if step > 0 else "ArrowDown"))
+        assert f"={day + timedelta(2 * step)}" in page.url
+
+
+def test_an_end_date_shows_what_was_known_then(visit, store):
+    collapse, day = finding_of(store, showcase.COLLAPSE), store.read("nightly-24").started[:10]
+    page = visit.open(f"overview?to={day}")
+    assert "Regressed" in visit.text(".verdict") and "confirmed" in visit.text("ul.findings li")
+    [row] = [row for row in make_report(store, day).summaries if row.scope.config == "cudagraphs"][-1:]
+    assert page.text_content("#speedup-2 .callout").endswith(f"→ {row.figures['speedup'].value:.2f}×")
+    visit.open(f"findings?to={day}&id={collapse.id[:5].upper()}")
+    assert visit.text("h1") == collapse.title and "it was confirmed" in visit.text(".banner.plain")
+
+
+@pytest.mark.parametrize("form", ["served", "disk"])
+def test_two_picks_are_explained(browser, addresses, store, form):
+    explained = Tool(store.path)("explain", "nightly-46", "T5Small", "--base", "nightly-45", "--config", "default")
+    with visiting(browser, addresses[form]) as visit:
+        page = visit.open("workload?workload=T5Small&pick=nightly-45,nightly-46")
+        causes = page.locator("#between .causes").first.locator("li").all_inner_texts()
+        assert len(causes) > 1 and all(cause in " ".join(explained.stdout.split()) for cause in causes)
+        assert visit.download("between-kernels")[0]["name"] == "triton_fused_mm"
+        assert "models/common.py:41 in forward" in visit.text("#own-breaks")
+        assert page.get_attribute("#metric-1 [data-label=default] .code", "d").count("M") == 1
+        assert page.get_attribute("#phases [data-label=Dynamo] .bars", "d").count("M") == showcase.NIGHTS + 1
+        assert [word in visit.text() for word in ("mask=padding", showcase.GUARD)] == [form == "served"] * 2
+        visit.open("workload?workload=T5Small&pick=nightly-02,nightly-50")
+        assert ("mask=padding" if form == "served" else "speedtrap explain nightly-50 T5Small --base") in visit.text()
+        visit.open("workload?workload=dlrm")
+        assert [row["shape"] for row in visit.download("shapes")] == ["[32, 13]", "[64, 13]"]
+
+
+def test_a_search_finds_the_words_on_screen_and_clearing_filters_keeps_the_workload(visit):
+    visit.open("compare?show=all&moved.search=compile+time+vgg16")
+    assert [row["metric"] for row in visit.download("moved")] == ["compile_s"] * 2
+    visit.open("workload?suite=torchbench&workload=vgg16&to=2001-01-01")
+    visit.click("Clear them and show all time")
+    assert visit.text("h1") == "vgg16"
+
+
+def test_two_taps_pick_two_runs_and_holding_picks_none(browser, addresses):
     with visiting(browser, addresses["disk"], NARROW, has_touch=True, is_mobile=True) as visit:
         page = visit.open("trends")
         for x in (90, 200):
             visit.after(lambda x=x: page.locator(".chart").first.tap(position={"x": x, "y": 80}))
-        visit.after(page.locator(".picks").get_by_text("Compare").tap)
+        picked, finger = page.url, page.context.new_cdp_session(page)
+        x, y = point_at(page, ".chart")
+        for kind, points, time in (("touchStart", [{"x": x, "y": y}], 0), ("touchEnd", [], 1)):
+            event = {"type": kind, "touchPoints": points, "timestamp": page.evaluate("Date.now()") / 1000 + time}
+            finger.send("Input.dispatchTouchEvent", event)
+        assert page.evaluate("location.href") == picked
+        visit.after(page.locator("#to-picks").tap)
         assert "What moved" in visit.text()
 
 
@@ -176,7 +256,18 @@ def test_by_keyboard_alone(visit):
     visit.after(lambda: page.keyboard.press("Enter"))
     page.keyboard.press("Home")
     visit.after(lambda: page.keyboard.press("Enter"))
-    assert page.url.endswith("pick=nightly-54%2Cnightly-00")
+    assert "pick=nightly-54%2Cnightly-00" in page.url
+    page.keyboard.press("Tab")
+    visit.after(lambda: page.keyboard.press("Enter"))
+    assert "Only vgg16" in visit.text() and "latency" in visit.text("#moved")
+
+    visit.open("workload?workload=vgg16")
+    page.focus("#metric-0")
+    for key in ["Home", *["ArrowRight"] * 20]:
+        page.keyboard.press(key)
+    chosen = visit.text("#tooltip")
+    visit.after(lambda: page.keyboard.press("+"))
+    assert "from=" in page.url and visit.text("#tooltip") == chosen
 
 
 def test_the_address_holds_the_whole_view(browser, visit):
@@ -308,6 +399,24 @@ def test_an_empty_store_says_what_to_do_and_then_shows_its_first_run(browser, tm
         assert "in nightly-01" in visit.text()
 
 
+def test_a_page_that_cannot_follow_its_store_says_why(browser, tmp_path):
+    def banner():
+        visit.page.evaluate("dispatchEvent(new Event('focus'))")
+        return visit.page.locator("#stale")
+
+    showcase.add_night(store := Store(tmp_path), 0, showcase.first_day())
+    with contextlib.ExitStack() as server, visiting(browser, server.enter_context(serving(store))) as visit:
+        visit.open()
+        marker = (tmp_path / "store.json").read_text()
+        (tmp_path / "store.json").write_text("{")
+        banner().get_by_text("store.json").wait_for()
+        (tmp_path / "store.json").write_text(marker)
+        banner().wait_for(state="hidden")
+        server.close()
+        banner().get_by_text("The server does not answer").wait_for()
+        visit.problems[:] = [problem for problem in visit.problems if "ERR_CONNECTION" not in problem]
+
+
 @pytest.mark.parametrize("form", ["served", "disk"])
 def test_markup_stays_text_and_a_formula_stays_text(browser, tmp_path, form):
     markup = "</script><img src=x onerror=alert(1)>\u2028'\"&amp;"
@@ -367,6 +476,6 @@ def test_a_later_plans_green_run_does_not_hide_a_night_that_lost_cells(browser, 
     with visiting(browser, export_site(store, tmp_path / "site").as_uri()) as visit:
         visit.open()
         assert "No new regression" in visit.text(".verdict")
-        assert "nightly-2 has reported 1 of its 2 cells" in visit.text(".banner.bad")
+        assert "nightly-2 has reported 1 of its 2 cells" in visit.text("main .banner.bad")
         visit.open("overview?to=2025-01-02T07:30:00")
         assert "Incomplete" in visit.text(".verdict")

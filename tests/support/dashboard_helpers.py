@@ -79,6 +79,10 @@ class Visit:
     def text(self, selector="main"):
         return " ".join(self.page.inner_text(selector).split())
 
+    def copied_command(self):
+        self.page.locator(".picks .command button").click()
+        return self.page.evaluate("navigator.clipboard.readText()")
+
     def download(self, table):
         with self.page.expect_download() as started:
             self.page.click(f"#{table}-csv")

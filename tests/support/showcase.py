@@ -9,7 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from speedtrap.core.cell import Accuracy, Cell, Outcome, Status
+from speedtrap.core import diagnostics as recorded
+from speedtrap.core.cell import LATENCY_AT, Accuracy, Cell, Outcome, Status
 from speedtrap.core.environment import Environment, Machine, Project
 from speedtrap.core.run import Plan, Run
 from speedtrap.store import Store
@@ -35,11 +36,33 @@ UPGRADE, COLLAPSE, RECOVERY, SLOWDOWN, BREAKAGE = 14, 24, 28, 46, 52
 """The nights on which triton changes, cudagraphs collapses and recovers, huggingface slows, and yolov3 breaks."""
 HOME = "/home/someone/bench"
 REASON = f'RuntimeError: illegal memory access in "{HOME}/models/yolo.py"'
+DIAGNOSED = ("T5Small", "dlrm")
+GUARD = "tensor 'tokens' size mismatch at index 1. expected 128, actual 256"
 
 
 def cells_of(configs):
     models = [(suite, name) for suite, names in SUITES.items() for name in names]
     return [Cell(*model, config, "training", "amp", "cuda") for model, config in itertools.product(models, configs)]
+
+
+def diagnosed(outcome, night):
+    """The slowdown of huggingface comes with another kernel, and dlrm takes several shapes."""
+    is_padded = outcome.cell.suite == "huggingface" and night >= SLOWDOWN
+    latency, compile_s = outcome.metrics["latency_ms"], outcome.metrics["compile_s"]
+    source = f"def triton_fused_mm(a, b):\n    a = tl.load(a{', mask=padding' * is_padded})\n    return tl.dot(a, b)"
+    place, product = recorded.Place("models/common.py", 41, "forward"), 0.58 if is_padded else 0.5
+    outcome.code_hash = "padded" if is_padded else "plain"
+    outcome.diagnostics = recorded.Diagnostics(
+        [recorded.GraphBreak(place, "Unsupported Tensor.item() call")],
+        [recorded.Recompile(place, GUARD)],
+        {recorded.INDUCTOR: compile_s / 2, recorded.DYNAMO: compile_s / 3, recorded.AOT_AUTOGRAD: compile_s / 6},
+        kernels_ms={"triton_fused_mm": product * latency, "triton_fused_softmax": (0.9 - product) * latency},
+        eager_kernels_ms={"aten::mm": 0.7 * latency, "aten::softmax": 0.45 * latency},
+        packed_code=recorded.pack_code({"triton_fused_mm": recorded.KernelCode(outcome.code_hash, 1, source)}),
+    )
+    if outcome.cell.workload == "dlrm":
+        outcome.evidence |= {f"{LATENCY_AT}[{batch}, 13]": latency * batch / 48 for batch in (32, 64)}
+    return outcome
 
 
 def model_outcome(cell, night, draw, slower=1):
@@ -71,7 +94,7 @@ def model_outcome(cell, night, draw, slower=1):
         "graph_breaks": 2,
     }
     timed = ("latency_ms", "eager_latency_ms")
-    return Outcome(
+    outcome = Outcome(
         cell,
         Status.PASS,
         metrics=metrics,
@@ -84,6 +107,7 @@ def model_outcome(cell, night, draw, slower=1):
         batch_size=32,
         log="logs/cell.log",
     )
+    return diagnosed(outcome, night) if cell.workload in DIAGNOSED else outcome
 
 
 def kernel_outcome(name, draw):

@@ -143,6 +143,12 @@ def with_absent_results(results: Sequence[Result], history: History, index: int)
     return [*results, *(Result(t.cell, t.machine, t.method, Status.MISSING, NO_ROW, "", None, {}) for t in absent)]
 
 
+def reason_of(history: History, track: int, index: int) -> str:
+    """Why it failed, if that is known."""
+    is_missing = history.statuses[track, index] == _MISSING
+    return history.reasons.get((track, history.runs[index].name), NO_ROW if is_missing else "")
+
+
 def incomplete(history: History) -> Mask:
     """By run. Upstream's files have rows that are absent every night, so of an import only a loss counts."""
     missing = history.statuses == _MISSING

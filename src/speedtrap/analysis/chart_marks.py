@@ -48,7 +48,10 @@ class Marks:
         self.margins = margins(values, detection.noise)
 
     def _changes(self, course: Course, metric: Metric) -> Iterator[dict[str, Any]]:
-        """`until` is the run at which a spike ended. `net` is what is left once a step has taken back the last one."""
+        """`until` is the run at which a spike ended. `net` is what is left once a step has taken back the last one.
+
+        `through` is the last run that its new level rests on.
+        """
         previous, is_spike = None, False
         for step, following in itertools.zip_longest(course.steps, course.steps[1:]):
             if is_spike:
@@ -66,7 +69,9 @@ class Marks:
                 net = _ends(metric, origin, after) if has_moved(origin, after, self._limits[course.row]) else None
             is_spike = bool(following and following.is_return and following.start - step.start < PERSISTS)
             until = self._main_line[course.runs[following.start]] if is_spike else None
-            yield {"run": self._main_line[course.runs[step.start]], **own, "until": until, "net": net}
+            last = (following.start if following else len(course.runs)) - 1
+            first, through = (self._main_line[course.runs[place]] for place in (step.start, last))
+            yield {"run": first, **own, "through": through, "until": until, "net": net}
             previous = previous if is_spike else step
 
     def of(self, row: int, metric: Metric, is_shown: Mask | None = None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from cronsim import CronSim, CronSimError
 from speedtrap.analysis.regressions import numbers_of
 from speedtrap.core.groups import grouped
 from speedtrap.core.run import USUAL_DEFAULT_BRANCHES
-from speedtrap.store.history import History
+from speedtrap.store.history import History, Ints, Mask
 from speedtrap.store.results import RunInfo
 
 RunKind = Literal["nightly", "weekly", "manual", "branch"]
@@ -104,22 +104,38 @@ def next_runs(runs: Sequence[RunInfo]) -> Iterator[NextRun]:
                 yield NextRun(plan, index, due, due + _GRACE)
 
 
+class Bases:
+    def __init__(self, history: History) -> None:
+        self._history, self._line = history, main_line(history.runs)
+        self._cells = numbers_of(track.cell for track in history.tracks)
+        self._counts: dict[bytes, tuple[Ints, Ints]] = {}
+
+    def _shared(self, own: Mask) -> tuple[Ints, Ints]:
+        """By run: how many of these tracks it has, and of their cells. Most runs plan what an earlier one did."""
+        if (key := own.tobytes()) not in self._counts:
+            planned, cells = self._history.planned, self._cells
+            self._counts[key] = planned[own].sum(axis=0), planned[np.isin(cells, cells[own])].sum(axis=0)
+        return self._counts[key]
+
+    def of(self, index: int) -> int | None:
+        """A branch's merge base; else the last earlier run of these cells, on this machine and main line if one is."""
+        runs, line, own = self._history.runs, self._line, self._history.planned[:, index]
+        run, (alike, same_cells) = runs[index], self._shared(own)
+        at_merge_base = [other for other in line if run.merge_base and runs[other].commit == run.merge_base]
+        earlier = [other for other in line if other < index]
+        others = [other for other in range(index) if runs[other].branch == run.branch]
+        most = own.sum() / 2
+        choices = [
+            (at_merge_base, same_cells > 0),
+            (earlier, alike > most),
+            (earlier, same_cells > most),
+            (earlier, same_cells > 0),
+            (others, same_cells > 0),
+            # An imported run of a branch may be dated before the first of main.
+            (line if index not in line else [], same_cells > 0),
+        ]
+        return next((other for among, fits in choices for other in reversed(among) if fits[other]), None)
+
+
 def base_of(history: History, index: int) -> int | None:
-    """A branch's merge base; else the latest earlier run of these cells, on this machine and main line if one is."""
-    run, line, cells = history.runs[index], main_line(history.runs), numbers_of(track.cell for track in history.tracks)
-    own = history.planned[:, index]
-    alike, same_cells = (history.planned[rows].sum(axis=0) for rows in (own, np.isin(cells, cells[own])))
-    at_merge_base = [other for other in line if run.merge_base and history.runs[other].commit == run.merge_base]
-    earlier = [other for other in line if other < index]
-    others = [other for other in range(index) if history.runs[other].branch == run.branch]
-    most = own.sum() / 2
-    choices = [
-        (at_merge_base, same_cells > 0),
-        (earlier, alike > most),
-        (earlier, same_cells > most),
-        (earlier, same_cells > 0),
-        (others, same_cells > 0),
-        # An imported run of a branch may be dated before the first of main.
-        (line if index not in line else [], same_cells > 0),
-    ]
-    return next((other for runs, fits in choices for other in reversed(runs) if fits[other]), None)
+    return Bases(history).of(index)

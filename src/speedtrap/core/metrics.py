@@ -56,7 +56,7 @@ class Metric:
     own_figure: str = ""
     """For a ratio to eager or to the device's peak: the metric that holds the compiled side's part of it."""
 
-    def is_worse(self, value: Any, than: float) -> Any:
+    def is_worse(self, value: Any, than: Any) -> Any:
         """For a number or an array of them. A target is missed by a value that is worse than it."""
         return value < than if self.higher_is_better else value > than
 

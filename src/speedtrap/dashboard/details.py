@@ -1,18 +1,22 @@
-"""What only a run's own files hold: samples, evidence, graph breaks, logs, and the command to run a cell again."""
+"""What only a run's own files hold: samples, evidence, explanations, logs, and the commands to measure a cell again."""
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from speedtrap.analysis.explanation.of_cell import explain
 from speedtrap.core.cell import STATUSES, Cell, Outcome
 from speedtrap.core.metrics import in_usual_order
 from speedtrap.core.run import Run
 from speedtrap.core.text import printable
+from speedtrap.dashboard import explanations
 from speedtrap.dashboard.encoding import file_id
-from speedtrap.report.facts import cell_facts, reproduce_command, workload_file
+from speedtrap.envs.rebuildable import revisions_of
+from speedtrap.report.facts import cell_facts, cell_words, latency_by_shape, reproduce_command
 from speedtrap.runner import logs
 from speedtrap.store import Store
 
@@ -52,9 +56,41 @@ def _samples(outcome: Outcome) -> list[dict[str, Any]]:
     ]
 
 
+def _published(run: Run, private: bool) -> Run:
+    if private:
+        return run
+    torch = {name: version for name, version in run.environment.packages.items() if name == "torch"}
+    return replace(run, environment=replace(run.environment, variables={}, packages=torch))
+
+
+def revisions(run: Run, private: bool) -> list[dict[str, str]]:
+    """What a bisection from or to this run can search."""
+    return [
+        {"option": shlex.join(option), "name": "the project" if option[0] == "--repo" else option[1], "revision": each}
+        for option, each in revisions_of(_published(run, private)).items()
+    ]
+
+
+def bisection(run: Run, cell: Cell, private: bool) -> tuple[str, str] | None:
+    """The command that bisects this cell: what goes before the revisions and the metric, and what after."""
+    if not (words := cell_words(_published(run, private), cell, not private)):
+        return None
+    subject = [*words.flags, "--", *words.script] if words.script else ["--workload", words.source, *words.flags]
+    return " ".join([*words.variables, "speedtrap bisect"]), shlex.join(subject)
+
+
+def changes(store: Store, base: Run, run: Run, part: str, private: bool) -> list[dict[str, Any]]:
+    shared = {outcome.cell for outcome in base.outcomes}
+    return [
+        {"cell": outcome.cell, **explanations.shown(explain(store, run, outcome, base), private)}
+        for outcome in run.outcomes
+        if part_of(outcome.cell) == part and outcome.cell in shared
+    ]
+
+
 def details(store: Store, run: Run, part: str, private: bool) -> list[dict[str, Any]]:
     """Unless `private`, without logs, or the name, interpreter and variables of the machine that measured it."""
-    shown = run if private else replace(run, environment=replace(run.environment, variables={}))
+    shown = _published(run, private)
 
     def of(number: int, outcome: Outcome) -> dict[str, Any]:
         cell, has_log = outcome.cell, store.log_path(run.name, outcome) is not None
@@ -67,7 +103,8 @@ def details(store: Store, run: Run, part: str, private: bool) -> list[dict[str, 
             "samples": _samples(outcome),
             "graph_breaks": list(outcome.graph_break_reasons.items()),
             "facts": [(label.capitalize(), text) for label, text in cell_facts(replace(outcome, evidence=evidence))],
-            "source": workload_file(run, cell),
+            "shapes": list(latency_by_shape(outcome).items()),
+            "explanation": outcome.diagnostics and explanations.shown(explain(store, run, outcome), private),
             "reproduce": reproduce_command(shown, cell, not private),
             "log": log_name(run, number) if has_log and private else None,
             "log_withheld": has_log and not private,

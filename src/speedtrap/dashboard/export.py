@@ -53,7 +53,7 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def export_site(store: Store, out: Path, *, logs: bool = False) -> Path:
-    """Returns the page to open. Logs and local paths are left out unless `logs` is set."""
+    """Returns the page to open. Logs, local paths, guards and generated code are left out unless `logs` is set."""
     out = out.resolve()
     assets = {out / path.relative_to(ASSETS): path for path in sorted(ASSETS.rglob("*")) if path.suffix in _MARKS}
     folders = sorted({out / "data", *(path.parent for path in assets)})

@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from speedtrap.analysis.findings.finding import Finding, weight
 from speedtrap.analysis.regressions import Regression
-from speedtrap.core.cell import SCOPE_FIELDS
 from speedtrap.core.groups import distinct
 from speedtrap.core.metrics import ratio_of
 from speedtrap.dashboard.encoding import file_id
 from speedtrap.dashboard.lines import Json, Lines
 from speedtrap.report.advice import Adviser
 from speedtrap.report.views.findings_view import outcome_lines
-from speedtrap.store.decision import BISECTED, NOTIFIED
+from speedtrap.store.decision import ACCEPTED, BISECTED, NOTIFIED
 from speedtrap.store.history import History
 
 _CHARTS = 3
@@ -23,24 +22,28 @@ _CHARTS = 3
 def brief(finding: Finding, order: Mapping[str, int]) -> Json:
     """One that later runs did not bear out is taken as resolved where it began."""
     first, cells, bisected = order[finding.first_run], finding.cells, finding.last(BISECTED)
+    accepted = finding.last(ACCEPTED) if finding.state == "accepted" else None
     return {
         "id": finding.id,
         "file": file_id(finding.id),
         "title": finding.title,
         "state": finding.state,
+        "open": finding.is_open,
         "first": first,
         "base": order.get(finding.base_run),
         "resolved": order.get(finding.resolved_run, first) if finding.state == "resolved" else None,
         "severity": round(weight(finding), 2) if cells else 0,
         "workloads": len(finding.workloads),
         "bisected": bisected.note if bisected else "",
-        "touches": {name: distinct(getattr(cell, name) for cell in cells) for name in SCOPE_FIELDS},
+        "accepted": accepted.note if accepted else "",
+        "scopes": distinct(cell.scope for cell in cells),
     }
 
 
 def _row(regression: Regression) -> Json:
     before, after = regression.before, regression.after
-    shown = {name: getattr(regression, name) for name in ("cell", "metric", "before", "after", "confirmed", "reason")}
+    fields = ("cell", "metric", "before", "after", "base_run", "first_run", "confirmed", "reason")
+    shown = {name: getattr(regression, name) for name in fields}
     return shown | {"ratio": None if isinstance(before, str) else ratio_of(before, float(after))}
 
 

@@ -58,7 +58,6 @@ class Lines:
         metrics = [name for name, row in rows.items() if row >= 0 and np.isfinite(history.values[row, runs]).any()]
         return {
             **track_fields(history.tracks[number]),
-            "findings": sorted({*self._findings_of.get(history.tracks[number].cell, {}).values()}),
             "runs": runs,
             "statuses": letters(history.statuses[number, runs]),
             "series": [self._series(number, metric, runs) for metric in metrics],

@@ -9,7 +9,11 @@ from collections.abc import Callable, Iterable
 from speedtrap.core.secrets import FREE_TEXT
 from speedtrap.core.text import map_text
 
-_PROSE = FREE_TEXT | {"reasons", "facts", "graph_breaks", "bisected", "problems", "events", "reproduce"}
+_PROSE = (
+    FREE_TEXT
+    | {"reasons", "failures", "facts", "graph_breaks", "causes", "advice", "shapes"}
+    | {"accepted", "bisected", "problems", "events", "reproduce", "bisection"}
+)
 # What ends an escaped line or a colour in an error's text, and so may stand right before a path or a name.
 _ESCAPE = r"(?<=\\[nrt])|(?<=\[\dm)|(?<=[\[;]\d\dm)"
 _NAME = r"""[^\s/'"`<>|:;,()\[\]{}]+"""

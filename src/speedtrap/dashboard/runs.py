@@ -1,4 +1,4 @@
-"""The runs in brief: their kind, place in time, coverage and verdict, and what changed around them."""
+"""The runs in brief: their kind, place in time, coverage and base, and what changed around them."""
 
 from __future__ import annotations
 
@@ -10,20 +10,16 @@ from datetime import timedelta
 import numpy as np
 
 from speedtrap.analysis import absences, timeline
-from speedtrap.analysis.findings.review import Review
 from speedtrap.core.cell import STATUSES, Status
 from speedtrap.core.environment import Environment, EnvironmentChange, Machine, diff
 from speedtrap.dashboard.encoding import file_id
 from speedtrap.dashboard.lines import Json
-from speedtrap.dashboard.verdicts import verdicts
 from speedtrap.store import Store
 from speedtrap.store.history import History
 from speedtrap.store.results import RunInfo
 
 _MS = timedelta(milliseconds=1)
 _DAY_MS, _TIE_MS = timedelta(days=1) // _MS, timedelta(minutes=20) // _MS
-# Choosing a base looks through the whole history. For older runs the page takes the one before.
-_RUNS_WITH_A_BASE = 40
 _DEVELOPMENT = re.compile(r"dev|git")
 _MOST_EVENTS = 6
 
@@ -78,19 +74,11 @@ def _events(store: Store, history: History) -> Iterator[list[str]]:
         yield found if len(found) <= _MOST_EVENTS else [*found[:_MOST_EVENTS], f"and {len(found) - _MOST_EVENTS} more"]
 
 
-def _bases(history: History) -> dict[int, int | None]:
-    newest_of_branch = {run.branch: index for index, run in enumerate(history.runs)}
-    wanted = {*range(len(history.runs))[-_RUNS_WITH_A_BASE:], *list(newest_of_branch.values())[-_RUNS_WITH_A_BASE:]}
-    return {index: timeline.base_of(history, index) for index in wanted}
-
-
-def briefs(store: Store, review: Review) -> list[Json]:
-    history = review.everything
-    bases = _bases(history)
-    planned, failed = history.planned.sum(axis=0), history.failed.sum(axis=0)
+def briefs(store: Store, history: History) -> list[Json]:
+    planned = history.planned.sum(axis=0)
     missing = (history.statuses == STATUSES.index(Status.MISSING)).sum(axis=0)
-    kinds, times = timeline.kinds(history.runs), _times(history.runs)
-    events, verdict_of = list(_events(store, history)), verdicts(store, review, bases)
+    kinds, times, events = timeline.kinds(history.runs), _times(history.runs), list(_events(store, history))
+    bases, standing = timeline.Bases(history), list(absences.standing_runs(history))
     return [
         {
             "name": run.name,
@@ -104,13 +92,11 @@ def briefs(store: Store, review: Review) -> list[Json]:
             "commit": run.commit,
             "torch": run.torch_version,
             "torch_commit": run.torch_commit,
-            "release": "" if "git" in run.torch_version else run.torch_version.partition("+")[0],
             "planned": planned[index],
             "reported": planned[index] - missing[index],
-            "failed": failed[index],
             "events": events[index],
-            "verdict": verdict_of[index],
-            "base": bases.get(index),
+            "base": bases.of(index),
+            "standing": standing[index],
         }
         for index, run in enumerate(history.runs)
     ]

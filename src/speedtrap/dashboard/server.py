@@ -20,6 +20,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from speedtrap.core.errors import UserError
+from speedtrap.dashboard.encoding import script
 from speedtrap.dashboard.site_data import ASSETS
 from speedtrap.dashboard.watching import WatchedSite
 from speedtrap.store import Store
@@ -63,7 +64,9 @@ def server(store: Store, hosts: Collection[str]) -> uvicorn.Server:
         # The page asks with the version that it holds, and needs only to learn that there is a newer one.
         is_outdated = name not in ("site", "version") and request.query_params.get("v", site.version) != site.version
         try:
-            return Response(site.script("version" if is_outdated else name), media_type="text/javascript")
+            is_news = is_outdated or name == "version"
+            content = script(site.version, {"problem": watched.problem}) if is_news else site.script(name)
+            return Response(content, media_type="text/javascript")
         except (FileNotFoundError, UserError):
             return PlainTextResponse("Not Found", 404)
 

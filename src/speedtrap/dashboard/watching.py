@@ -23,6 +23,8 @@ class WatchedSite:
         self._turn = threading.Lock()
         self._worker: threading.Thread | None = None
         self.site = self._build()
+        self.problem = ""
+        """Why the site is behind the store, while it cannot be built."""
 
     def _build(self) -> SiteData:
         started = time.thread_time()
@@ -35,13 +37,15 @@ class WatchedSite:
 
     def _rebuild(self) -> None:
         try:
-            self.site = self._build()
+            self.site, self.problem = self._build(), ""
         except (UserError, OSError) as error:
-            _log.warning("The page is not up to date: %s", error)
+            if str(error) != self.problem:
+                _log.warning("The page is not up to date: %s", error)
+            self.problem = str(error)
 
     def _is_behind(self) -> bool:
         try:
-            return version_of(self._store) != self.site.version
+            return bool(self.problem) or version_of(self._store) != self.site.version
         except (UserError, OSError):
             # Such as a run that was pruned while it was listed. The rebuild will tell whether it lasts.
             return True

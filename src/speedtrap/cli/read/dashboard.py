@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @click.command("dashboard")
 @click.option("--out", metavar="DIR", type=click.Path(path_type=Path), help="Write a static site here, and exit.")
-@click.option("--logs", is_flag=True, help="With --out: include logs and local paths.")
+@click.option("--logs", is_flag=True, help="With --out: include logs, local paths, guards and generated code.")
 @click.option("--host", metavar="ADDRESS", help="Where to listen.  [default: 127.0.0.1]")
 @click.option("--port", metavar="PORT", type=click.IntRange(0, 65535), help="[default: 8787, or any that is free]")
 @click.option("--allow-host", "hosts", metavar="NAME", multiple=True, help="Also answer to this name, as a proxy's.")

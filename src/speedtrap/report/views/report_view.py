@@ -28,7 +28,7 @@ _MOST_METRICS = 7
 _ROWS_OF_A_FINDING = 5
 _FINDINGS_IN_FULL = 10
 _CHANGES_LISTED = 50
-_TONES: dict[str, doc.Tone] = {"regressed": "bad", "incomplete": "bad", "no new regression": "good"}
+TONES: dict[str, doc.Tone] = {"regressed": "bad", "incomplete": "bad", "no new regression": "good"}
 
 
 def _verdict(report: RunReport) -> doc.Paragraph:
@@ -40,7 +40,7 @@ def _verdict(report: RunReport) -> doc.Paragraph:
         "still open": states[False, "confirmed"] + states[False, "suspected"],
         "resolved by this run": states[False, "resolved"],
     }
-    word = doc.Strong(f"{report.verdict.capitalize()}.", _TONES.get(report.verdict, "doubt"))
+    word = doc.Strong(f"{report.verdict.capitalize()}.", TONES.get(report.verdict, "doubt"))
     return doc.Paragraph([word, f" Findings: {tally(counts)}." if any(counts.values()) else ""])
 
 

@@ -81,8 +81,8 @@
     document.title = `${title} · speedtrap`;
     tooltip.hide();
     fill(byId("nav"), navigation());
-    fill(byId("filters"), bar);
-    fill(byId("main"), problems, content);
+    refill(byId("filters"), bar);
+    refill(byId("main"), problems, content);
     if (here === lastPlace) byId(focused)?.focus({ preventScroll: true });
     else if (lastPlace) {
       scrollTo(0, 0);
@@ -102,7 +102,10 @@
   }
 
   async function poll() {
-    if (!site?.live || document.hidden || !(await data.hasNews().catch(() => false))) return;
+    if (!site?.live || document.hidden) return;
+    const { isNewer, problem } = await data.news();
+    fill(byId("stale"), problem && [html("strong", "This page is not up to date. "), problem]).hidden = !problem;
+    if (!isNewer) return;
     byId("news").hidden = false;
     if (!site.runs.length) render();
   }
@@ -117,5 +120,5 @@
   byId("news").addEventListener("click", render);
   byId("skip").addEventListener("click", () => byId("main").focus());
   setInterval(poll, POLL_MS);
-  render();
+  render().then(poll);
 }

@@ -5,6 +5,7 @@ const chart = (() => {
   const MARGIN = { top: 14, right: 12, bottom: 24 };
   const FAILURE_LANE = 14;
   const CHARACTER_WIDTH = 6.6;
+  const WIDEST_BAR = 22;
   const DASHES = [undefined, "6 3", "2 3", "8 3 2 3"];
 
   function axes(metric, x, y, frame) {
@@ -32,6 +33,9 @@ const chart = (() => {
       .filter((point) => point.failed)
       .map((point) => marks.cross(x(point.run.time), frame.bottom - 5));
     const changed = points.filter((point) => point.change && point.value !== null);
+    const flags = points
+      .filter((point) => point.hasNewCode)
+      .map((point) => marks.flag(x(point.run.time), frame.top - 2));
     return svg(
       "g.series",
       { "data-label": line.label, style: { color: line.colour } },
@@ -39,7 +43,25 @@ const chart = (() => {
       marks.trace(line, points, x, y, 3.75),
       changed.map((point) => marks.ring(x(point.run.time), y(point.value), point.change.worse)),
       failures.length > 0 && svg("path.failure", { d: failures.join("") }),
+      flags.length > 0 && svg("path.dots.code", { d: flags.join("") }),
     );
+  }
+
+  /** Gives each point the `floor` that the lines before it reach in its run. */
+  function stack(traces) {
+    const heights = new Map();
+    for (const point of traces.flatMap(({ points }) => points)) {
+      point.floor = heights.get(point.run) ?? 0;
+      heights.set(point.run, point.floor + point.value);
+    }
+  }
+
+  function barMarks({ line, points }, x, y, frame, count) {
+    const width = Math.max(1, Math.min(WIDEST_BAR, (0.6 * (frame.right - frame.left)) / count));
+    const bar = ({ run, floor, value }) =>
+      `M${x(run.time) - width / 2} ${y(floor)}h${width}V${y(floor + value)}h${-width}z`;
+    const attributes = { "data-label": line.label, style: { color: line.colour } };
+    return svg("g.series", attributes, svg("path.bars", { d: points.map(bar).join("") }));
   }
 
   /** Spells out the largest change for the worse, which is what a reader would otherwise hover for first. */
@@ -59,24 +81,26 @@ const chart = (() => {
     return svg("text.callout", { ...place, "text-anchor": fitsLeft ? "end" : "start" }, text);
   }
 
-  function readings(metric, traces, run) {
+  function readings(metric, traces, { run, line: chosen }) {
     const rows = traces.map(({ line, points }) => {
       const point = points.find((each) => each.run === run);
       if (!point) return null;
       const figure =
-        point.failed && point.value === null
-          ? html("span.worse", point.status?.name ?? "all failed")
+        point.value === null && (point.failed || line.cells)
+          ? html(point.failed ? "span.worse" : "span.muted", point.word ?? "–")
           : format.value(metric, point.value);
       const change = point.change?.ratio && parts.change(point.change.ratio, point.change.worse);
-      const count =
-        line.planned && html("span.muted", `${line.passed[point.position]}/${line.planned[point.position]}`);
-      return html("div.reading", legendEntry(line), change, html("b", figure), count);
+      const hasRun = line.planned && line.missing[point.position] < line.cells[point.position];
+      const count = hasRun && html("span.muted", `${line.passed[point.position]}/${line.planned[point.position]}`);
+      const code = point.hasNewCode && html("span.event-note", "new code");
+      const attributes = { "aria-current": line === chosen && "true" };
+      return html("div.reading", attributes, legendEntry(line), code, change, html("b", figure), count);
     });
     return html("div.readings", rows);
   }
 
   function legendEntry(line) {
-    const isWeekly = line.runs.every((run) => site.runs[run].kind === "weekly");
+    const isWeekly = !line.isBar && line.runs.every((run) => site.runs[run].kind === "weekly");
     const stroke = isWeekly
       ? svg("circle.dots", { cx: 8, cy: 5, r: 3.75 })
       : svg("path.line", { d: "M1 5h14", "stroke-dasharray": line.dash });
@@ -84,13 +108,15 @@ const chart = (() => {
   }
 
   function plot(element, options, traces, width) {
-    const { metric, scope, height } = options;
-    const range = marks.extent(traces.flatMap(({ points }) => points.map((point) => point.value)));
+    const { metric, scope, height, stacked } = options;
+    const ends = ({ value, floor }) => (stacked ? [floor, floor + value] : [value]);
+    const range = marks.extent(traces.flatMap(({ points }) => points.flatMap(ends)));
     const lane = traces.some(({ points }) => points.some((point) => point.failed)) ? FAILURE_LANE : 0;
     const frame = { top: MARGIN.top, bottom: height - MARGIN.bottom, right: width - MARGIN.right, width };
     const y = range ? scales.value(metric, ...range, [frame.bottom - lane, frame.top]) : { at: () => NaN, ticks: [] };
     frame.left = 12 + CHARACTER_WIDTH * Math.max(4, ...y.ticks.map(([, text]) => text.length));
-    const x = scales.time(scope.runs, [frame.left + 6, frame.right - 6]);
+    const inset = stacked ? WIDEST_BAR / 2 : 6;
+    const x = scales.time(scope.runs, [frame.left + inset, frame.right - inset]);
     const inFrame = (value) => Math.max(frame.top, Math.min(frame.bottom, y.at(value) || 0));
     const runs = distinct(traces.flatMap(({ points }) => points.map((point) => point.run))).sort(
       (a, b) => a.index - b.index,
@@ -110,10 +136,16 @@ const chart = (() => {
         x.at,
         frame,
       ),
-      traces.map((trace) => lineMarks(trace, x.at, inFrame, frame)),
+      traces.map((trace) => (stacked ? barMarks : lineMarks)(trace, x.at, inFrame, frame, scope.runs.length)),
       callout(options, traces, x.at, inFrame, frame),
     );
-    followPointer({ element, runs, x: x.at, ...frame, describe: (run) => readings(metric, traces, run) });
+    const heightOf = ({ value, floor }) =>
+      value === null ? frame.bottom : inFrame(stacked ? floor + value / 2 : value);
+    const spots = traces.flatMap(({ line, points }) =>
+      points.map((point) => ({ line, run: point.run, y: heightOf(point) })),
+    );
+    const describe = (spot) => readings(metric, traces, spot);
+    followPointer({ element, runs, spots, metric, x: x.at, ...frame, describe });
   }
 
   function csvButton(id, title, metric, traces) {
@@ -123,7 +155,7 @@ const chart = (() => {
         name: field === "name" ? "run" : field,
         value: ({ run }) => run[field],
       })),
-      { name: "status", value: ({ status }) => status?.name },
+      { name: "status", value: ({ word }) => word },
       { name: metric, value: ({ value }) => value },
     ];
     return table.csvButton(id, title, columns, () =>
@@ -132,22 +164,23 @@ const chart = (() => {
   }
 
   return {
-    /** With a `focus`, only a change in that run is spelt out. */
-    draw({ id, title, note, metric, lines, scope, height, focus }) {
+    /** With a `focus`, only a change in that run is spelt out. `stacked` lines are the parts of a bar for each run. */
+    draw({ id, title, note, metric, lines, scope, height, focus, stacked }) {
       const traces = lines
         .map((line) => ({ line, points: marks.points(line, scope) }))
         .filter(({ points }) => points.length);
       if (!traces.some(({ points }) => points.some((point) => point.value !== null || point.failed))) return null;
+      if (stacked) stack(traces);
       const element = svg("svg.chart", {
         id,
         height,
         tabindex: 0,
         role: "application",
-        "aria-label": `Chart of ${format.label(metric)}. Arrow keys move between runs, Enter picks one, plus and minus zoom.`,
+        "aria-label": `Chart of ${format.label(metric)}. Arrow keys move between runs and lines, Enter picks a run, plus and minus zoom.`,
       });
       const holder = html("div.plot", element);
       new ResizeObserver(([{ contentRect }]) => {
-        if (contentRect.width) plot(element, { metric, scope, height, focus }, traces, contentRect.width);
+        if (contentRect.width) plot(element, { metric, scope, height, focus, stacked }, traces, contentRect.width);
       }).observe(holder);
       const tools = html("div.actions", csvButton(id, format.label(metric), metric, traces));
       const header = html("header", html("h2", title), note && html("span.muted", note), tools);
@@ -174,7 +207,7 @@ const chart = (() => {
         }));
     },
 
-    hint: (scope) =>
-      html("div.hint", marks.key(scope), html("p.muted", "Drag to zoom. Click two runs to compare them.")),
+    hint: (scope, lines = []) =>
+      html("div.hint", marks.key(scope, lines), html("p.muted", "Drag to zoom. Click two runs to compare them.")),
   };
 })();

@@ -58,8 +58,14 @@ const data = (() => {
       return kept.get(name);
     },
 
-    async hasNews() {
-      return (await request("version", Date.now())).version !== site.version;
+    /** `problem` says why a served page cannot follow its store. */
+    async news() {
+      try {
+        const { version, content } = await request("version", Date.now());
+        return { isNewer: version !== site.version, problem: content.problem };
+      } catch {
+        return { isNewer: false, problem: "The server does not answer. Start `speedtrap dashboard` again." };
+      }
     },
   };
 })();
@@ -69,12 +75,9 @@ function statusAt(letters, position) {
   return site.statuses[letters.charCodeAt(position) - FIRST_LETTER];
 }
 
-/** The run that another is compared with unless the reader chooses. */
-function baseOf(run) {
-  return (
-    site.runs[run.base] ??
-    site.runs.findLast((each) => each.index < run.index && each.kind === run.kind && each.plan === run.plan)
-  );
+/** The runs that say how things stood after this one: the last of each plan and machine, oldest first. */
+function standingAt(run) {
+  return run.standing.map((index) => site.runs[index]);
 }
 
 /** A metric that only failed cells recorded has no series, and so no entry. */
@@ -84,6 +87,10 @@ function metricNamed(name) {
 
 function runNamed(name) {
   return site.runs.find((run) => run.name === name);
+}
+
+function workloadOf({ suite, workload }) {
+  return site.workloads.find((each) => each.workload === workload && (!suite || each.suite === suite));
 }
 
 /** The `tracks` file holds a column for each field. */

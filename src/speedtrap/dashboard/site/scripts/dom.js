@@ -29,6 +29,21 @@ function fill(element, ...children) {
   return element;
 }
 
+/** As `fill`, but a date field that has the focus stays, since a new one would forget which part is being typed. */
+function refill(container, ...children) {
+  const [fresh, kept] = [html("div", children), document.activeElement];
+  const twin = kept?.type === "date" && container.contains(kept) && fresh.querySelector(`#${kept.id}`);
+  if (!twin) return fill(container, [...fresh.childNodes]);
+  if (!kept.dataset.typing && kept.value !== twin.value) kept.value = twin.value;
+  for (let [old, now] = [kept, twin]; old !== container; [old, now] = [old.parentNode, now.parentNode]) {
+    const siblings = [...now.parentNode.childNodes];
+    [...old.parentNode.childNodes].forEach((node) => node !== old && node.remove());
+    old.before(...siblings.slice(0, siblings.indexOf(now)));
+    old.after(...siblings.slice(siblings.indexOf(now) + 1));
+  }
+  return container;
+}
+
 /** A Map from each key to its items, in the order first met. */
 function groupBy(items, keyOf) {
   const groups = new Map();

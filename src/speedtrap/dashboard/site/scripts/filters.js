@@ -13,10 +13,10 @@ const filters = (() => {
   let openOnPhone = false;
 
   function dateField(name, dates) {
-    // A year changes with each digit typed, so only a whole one counts.
-    const onchange = ({ target }) => target.value >= "1970" && address.change({ ...dates, [name]: target.value });
-    const input = html("input", { id: `filter-${name}`, type: "date", value: dates[name]?.slice(0, 10), onchange });
-    return html("label.field.active", html("span", name), input);
+    const choose = (date) => address.change({ days: "", run: "", [name]: date });
+    const field = parts.date(`filter-${name}`, name, dates[name].slice(0, 10), choose);
+    field.classList.add("active");
+    return field;
   }
 
   function timeFields(scope) {

@@ -2,7 +2,8 @@
 //
 // A line is {runs, statuses, values, bands, changes}. The first three run in step, a band is
 // [first run, last run, low, high], and a change is {run, before, after, ratio, worse}. A summary's line has
-// counts of cells in place of statuses. A point is what a line holds for one selected run.
+// counts of cells in place of statuses, and a workload's has the runs of its `code_changes`.
+// A point is what a line holds for one selected run.
 "use strict";
 
 const marks = (() => {
@@ -60,16 +61,27 @@ const marks = (() => {
 
   const ring = (cx, cy, worse, r = 5.5) => svg(`circle.change.${worse ? "worse" : "better"}`, { cx, cy, r });
 
+  const flag = (x, y) => `M${round(x) - 3.5} ${y - 6}h7l-3.5 6z`;
+
+  /** {failed, word}: what stands in the place of a value. */
+  function stateAt(line, position) {
+    if (line.statuses) {
+      const status = statusAt(line.statuses, position);
+      return { failed: status.failed, word: status.name };
+    }
+    if (line.cells && line.missing[position] === line.cells[position]) return { failed: false, word: "not run" };
+    const failed = line.planned?.[position] > 0 && !line.passed[position] && !line.unchecked[position];
+    return { failed, word: failed ? "all failed" : undefined };
+  }
+
   function points(line, scope) {
-    const changes = new Map(line.changes.map((change) => [change.run, change]));
+    const changes = new Map(scope.changes(line).map((change) => [change.run, change]));
     return scope.positions(line).map((position) => ({
       run: site.runs[line.runs[position]],
       value: line.values[position],
-      status: line.statuses && statusAt(line.statuses, position),
-      failed: line.statuses
-        ? statusAt(line.statuses, position).failed
-        : line.planned[position] > 0 && !line.passed[position] && !line.unchecked[position],
+      ...stateAt(line, position),
       change: changes.get(line.runs[position]),
+      hasNewCode: line.code_changes?.includes(line.runs[position]),
       position,
     }));
   }
@@ -99,7 +111,7 @@ const marks = (() => {
   }
 
   /** What the shapes mean, for those that these runs bring. */
-  function key(scope) {
+  function key(scope, lines) {
     const sample = (label, ...shape) =>
       html("span", svg("svg", { width: 18, height: 14, "aria-hidden": "true" }, shape), label);
     const kinds = distinct(scope.runs.map((run) => run.kind));
@@ -113,10 +125,12 @@ const marks = (() => {
       sample("got worse", ring(9, 7, true)),
       sample("got better", ring(9, 7, false)),
       sample("failed", svg("path.failure", { d: cross(9, 7) })),
+      lines.some((line) => line.code_changes?.length) &&
+        sample("generated code changed", svg("path.dots", { d: flag(9, 10) })),
       scope.runs.some((run) => run.events.length) &&
         sample("machine or packages changed", svg("path.event", { d: "M9 0v14" })),
     );
   }
 
-  return { bands, cross, extent, key, points, ring, sparkline, trace };
+  return { bands, cross, extent, flag, key, points, ring, sparkline, stateAt, trace };
 })();

@@ -1,95 +1,107 @@
-// Two runs' files, joined cell by cell.
+// Two sides' runs, joined cell by cell.
 //
-// This is the page's only arithmetic on figures: an exported site cannot hold an answer for every pair of runs, so it
-// divides one run's value by the other's here. Each value's margin, and the least change that counts, come ready.
+// An exported site cannot hold an answer for every pair of runs. So this divides one run's value by the other's, and
+// looks all else up: what a change of status means, which cells are unlike, and each series' limit as of the new run.
 "use strict";
 
 const pairing = (() => {
-  function results(file, tracks, scope) {
+  /** By track, the result in the newest of these runs that has it. */
+  async function side(runs, tracks, isChosen) {
+    const files = await Promise.all(runs.map((run) => data.load(`run-${run.id}`)));
     const found = new Map();
-    file.tracks.forEach((number, position) => {
-      const [track, status] = [tracks[number], statusAt(file.statuses, position)];
-      const [version, reason] = [file.versions[position], file.reasons[position] ?? ""];
-      if (scope.matches(track)) found.set(track.cell, { track, version, number, position, status, reason });
+    files.forEach((file, index) => {
+      const series = new Map(file.series.map((each) => [each.metric, each]));
+      file.tracks.forEach((number, position) => {
+        if (!isChosen(tracks[number])) return;
+        found.set(number, {
+          run: runs[index],
+          track: tracks[number],
+          number,
+          position,
+          series,
+          status: statusAt(file.statuses, position),
+          state: file.states[position],
+          version: file.versions[position],
+          reason: file.reasons[position] ?? "",
+        });
+      });
     });
     return found;
   }
 
-  function whyUnlike(before, after) {
-    if (before.machine !== after.machine)
-      return `another machine: ${before.machine || "unknown"}, then ${after.machine || "unknown"}`;
-    return before.method === after.method
-      ? "the workload changed"
-      : `another method: ${before.method}, then ${after.method}`;
-  }
-
-  function difference({ base, result }, before, after) {
-    const [was, is] = [before?.values[base.position] ?? null, after?.values[result.position] ?? null];
+  function difference({ base, result }, metric, shared) {
+    const [was, is] = [base, result].map((each) => each.series.get(metric)?.values[each.position] ?? null);
     if (was === null || is === null) return null;
     const ratio = was > 0 && is >= 0 ? is / was : null;
-    const size = ratio ? Math.abs(Math.log(ratio)) : was === is ? 0 : Infinity;
-    const worse = metricNamed(after.metric).higher_is_better ? is < was : is > was;
-    return { metric: after.metric, was, is, ratio, size, worse };
+    const size = ratio ? Math.abs(Math.log(ratio)) : was === is ? 0 : shared.size_from_zero;
+    const worse = metricNamed(metric).higher_is_better ? is < was : is > was;
+    return { metric, was, is, ratio, size, worse };
   }
 
-  /** `has_moved` of analysis/two_runs.py: the edge is inside the limit, whichever way the quotient rounds. */
-  const hasMoved = ({ size }, limit) => size - 1e-12 > Math.log1p(limit);
+  /** The edge is inside the limit, whichever way the quotient rounds. Nothing is beyond a limit that is absent. */
+  const isBeyond = ({ ratio, size }, limit) => limit !== null && size - 1e-12 > (ratio ? Math.log1p(limit) : 0);
 
   /** One metric's differences beyond noise, or with `everything` all that both runs measured. */
-  function differences(pairs, files, noise, everything) {
-    const seriesOf = (name) => files.map((file) => file.series.find((series) => series.metric === name));
-    const [before, after] = seriesOf(noise.metric);
-    const ownSeries = seriesOf(metricNamed(noise.metric).own_figure);
+  function differences(pairs, { metric, margins: usual, weight }, shared, limitsOf, everything) {
     const found = [];
     for (const pair of pairs) {
       const { base, result } = pair;
-      const row = difference(pair, before, after);
+      const row = difference(pair, metric, shared);
       if (!row) continue;
-      // As `RunDifference.add` has it: a speedup that fell only because eager got faster has not moved.
-      const own = difference(pair, ...ownSeries) ?? row;
-      const limit = noise.limits[result.number];
-      const moved = hasMoved(row, limit) && hasMoved(own, limit) && own.worse === row.worse;
+      // A ratio to eager has moved only if the compiled side's own figure has.
+      const own = difference(pair, metricNamed(metric).own_figure, shared) ?? row;
+      const limit = limitsOf.get(result.run).get(metric)[base.number];
+      const moved = isBeyond(row, limit) && isBeyond(own, limit) && own.worse === row.worse;
       if (!moved && !everything) continue;
-      const usual = noise.margins[result.number];
-      const margins = [before.margins?.[base.position] ?? usual, after.margins?.[result.position] ?? usual];
+      const margins = [base, result].map(
+        (each) => each.series.get(metric).margins?.[each.position] ?? usual[result.number],
+      );
       const margin = row.ratio && !margins.includes(null) ? Math.hypot(...margins) : null;
-      found.push({ ...row, track: result.track, margin, moved });
+      found.push({ ...row, ...pair, track: result.track, margin, moved, harm: weight * row.size });
     }
     return found;
   }
+
+  async function limitsIn(run) {
+    const file = await data.load(`limits-${run.limits}`);
+    return [run, new Map(file.map(({ metric, limits }) => [metric, limits]))];
+  }
+
+  const worstFirst = (a, b) => (b.moved && b.worse) - (a.moved && a.worse) || b.moved - a.moved || b.harm - a.harm;
 
   function interval({ ratio, margin }) {
     return margin === null ? null : [ratio * Math.exp(-margin), ratio * Math.exp(margin)];
   }
 
   /** Cells that changed machine, method or version are listed as `unlike`, and compared only if asked `anyway`. */
-  function join(baseFile, newFile, shared, scope, { everything, anyway }) {
+  async function join(baseRuns, newRuns, isChosen, { everything, anyway }) {
+    const [shared, ...limits] = await Promise.all([data.load("tracks"), ...newRuns.map(limitsIn)]);
     const tracks = unpackTracks(shared);
-    const [before, after] = [baseFile, newFile].map((file) => results(file, tracks, scope));
-    const worked = ({ status }) => !status.failed && status.name !== "skipped";
-    const [pairs, lost, gained, unlike] = [[], [], [], []];
-    for (const [key, base] of before) {
-      const result = after.get(key);
-      const row = { track: base.track, was: base.status, is: result?.status, reason: result?.reason };
-      if (!result) lost.push({ ...row, reason: "not in the new run's plan" });
-      else if (worked(base) && !worked(result)) lost.push(row);
-      else if (!worked(base) && worked(result)) gained.push({ ...row, reason: base.reason });
-      else if (worked(base)) {
-        const alike = base.track === result.track && base.version === result.version;
-        if (!alike) unlike.push(whyUnlike(base.track, result.track));
-        if (alike || anyway) pairs.push({ base, result });
-      }
+    const [before, after] = await Promise.all([baseRuns, newRuns].map((runs) => side(runs, tracks, isChosen)));
+    const byCell = (results) => groupBy(results.values(), ({ track }) => track.cell);
+    const [cellsBefore, cellsAfter] = [before, after].map(byCell);
+    const found = { compared: 0, lost: [], fixed: [], unlike: [], unpaired: [] };
+    const pairs = [];
+    for (const result of after.values()) {
+      const { track, number } = result;
+      const base = before.get(number) ?? (cellsBefore.has(track.cell) && newestOf(cellsBefore.get(track.cell)));
+      if (!base) found.unpaired.push({ track, result });
+      if (!base || base.run === result.run) continue;
+      const became = shared.changes[base.state][result.state];
+      const unlike =
+        shared.unlike[shared.origins[base.number]][shared.origins[number]] ||
+        (base.version !== result.version && shared.edited);
+      if (became === "failing") found.lost.push({ track, base, result });
+      else if (became === "fixed") found.fixed.push({ track, base, result });
+      else if (became && unlike) found.unlike.push(unlike);
+      if (unlike && !anyway) continue;
+      found.compared += became === "ran";
+      pairs.push({ base, result });
     }
-    for (const [key, { track, status }] of after)
-      if (!before.has(key)) gained.push({ track, is: status, reason: "not in the base run's plan" });
-    return {
-      compared: pairs.length,
-      lost,
-      gained,
-      unlike,
-      differences: shared.noise.flatMap((noise) => differences(pairs, [baseFile, newFile], noise, everything)),
-      metrics: shared.noise.map(({ metric }) => metric),
-    };
+    for (const base of before.values())
+      if (!cellsAfter.has(base.track.cell)) found.unpaired.push({ track: base.track, base });
+    const rows = shared.noise.flatMap((noise) => differences(pairs, noise, shared, new Map(limits), everything));
+    return { ...found, differences: rows.sort(worstFirst), metrics: shared.noise.map(({ metric }) => metric) };
   }
 
   return { interval, join };

@@ -3,6 +3,7 @@
 
 const parts = (() => {
   const COLOURS = 8;
+  const TYPING_MS = 500;
 
   async function copy(text, button) {
     // The clipboard API is absent on a page served over plain HTTP from another machine.
@@ -27,11 +28,14 @@ const parts = (() => {
 
     empty: (title, ...advice) => html("div.empty", html("h2", title), advice),
 
-    nothingSelected: () =>
-      parts.empty(
+    nothingSelected() {
+      const { suite, workload, id } = address.parameters;
+      const href = address.spell(address.view, { suite: workload && suite, workload, id, days: "all" });
+      return parts.empty(
         "Nothing matches these filters",
-        html("p", html("a", { href: address.spell(address.view, { days: "all" }) }, "Clear them and show all time")),
-      ),
+        html("p", html("a", { href }, "Clear them and show all time")),
+      );
+    },
 
     badge: (text, tone = "plain") => html(`span.badge.${tone}`, text),
 
@@ -50,20 +54,24 @@ const parts = (() => {
     changeOf: ({ before, after, ratio, worse }) =>
       ratio === null ? parts.change(after > before ? 2 : 0, worse, "") : parts.change(ratio, worse),
 
-    colour: (config) => `var(--series-${site.choices.config.indexOf(config) % COLOURS})`,
+    nthColour: (index) => `var(--series-${index % COLOURS})`,
+
+    colour: (config) => parts.nthColour(site.choices.config.indexOf(config)),
 
     config: (config) => html("span.config", html("i.swatch", { style: { color: parts.colour(config) } }), config),
 
-    /** A link to a cell's page, at a run if one is given. */
-    workloadLink(cell, run) {
-      const href = address.of("workload", {
+    /** The address of a cell's page, at a run if one is given. With a `base` too, both are picked, `on` a metric. */
+    cellAddress: (cell, run, base, on) =>
+      address.of("workload", {
         suite: cell.suite,
         workload: cell.workload,
         cell: cell.config && parts.cellKey(cell),
         run: run?.name,
-      });
-      return html("a.name", { href }, cell.workload);
-    },
+        pick: base && [base.name, run.name].join(),
+        on,
+      }),
+
+    workloadLink: (cell, run) => html("a.name", { href: parts.cellAddress(cell, run) }, cell.workload),
 
     cellKey: (cell) => [cell.config, cell.mode, cell.dtype, cell.device].join(" "),
 
@@ -84,6 +92,14 @@ const parts = (() => {
       return [workload, ...fields.map(column)];
     },
 
+    /** `endsOf(row)` gives the arguments of `cellAddress`. */
+    whyColumn: (endsOf) => ({
+      name: "why",
+      label: "",
+      onlyOnPage: true,
+      show: (row) => html("a.why", { href: parts.cellAddress(...endsOf(row)), title: "Explain or bisect" }, "Why"),
+    }),
+
     copyButton: (label, text) => html("button", { onclick: (event) => copy(text, event.currentTarget) }, label),
 
     /** Lines break between words, and not at a flag's hyphens. */
@@ -96,6 +112,15 @@ const parts = (() => {
         ),
         parts.copyButton("Copy", text),
       ),
+
+    /** A command that reads the store. */
+    storeCommand: (text) => parts.command(`${text} ${site.store_option}`.trim()),
+
+    /** Where an export has no room for something: `what` is missing, and these words after `speedtrap` give it. */
+    notExported: (what, words) => [
+      html("p", `This export does not hold ${what}. Serve the dashboard, or use:`),
+      parts.storeCommand(["speedtrap", ...words].map(format.quoted).join(" ")),
+    ],
 
     /** Labels beside values. A row without a value is left out. */
     facts: (rows) =>
@@ -128,6 +153,25 @@ const parts = (() => {
         all.map(([each, text]) => html("option", { value: each, selected: each === value }, text)),
       );
       return html("label.field", html("span", label), control);
+    },
+
+    /** Most keys leave a valid date behind, so one counts only when the typing pauses. A year has to be whole. */
+    date(id, label, value, onchange) {
+      let timer;
+      const settle = () => {
+        clearTimeout(timer);
+        if (!input.isConnected || !(input.value >= "1970")) return;
+        delete input.dataset.typing;
+        onchange(input.value);
+      };
+      const oninput = () => {
+        clearTimeout(timer);
+        input.dataset.typing = "true";
+        timer = setTimeout(settle, TYPING_MS);
+      };
+      const onkeydown = ({ key }) => key === "Enter" && settle();
+      const input = html("input", { id, type: "date", max: "9999-12-31", value, oninput, onkeydown });
+      return html("label.field", html("span", label), input);
     },
 
     /** What a run measured, in a few words. */

@@ -20,6 +20,9 @@ class Scope {
     }
     this.runs = eligible.filter((run) => run.time >= from && run.time <= to);
     this.latest = (branch && this.runs.findLast((run) => run.branch === branch)) || this.runs.at(-1);
+    // Findings are the main line's whatever branch is chosen, so they go by these two.
+    this.start = site.runs.find((run) => run.time >= from);
+    this.end = site.runs.findLast((run) => run.time <= to);
     this.narrowed = DIMENSIONS.filter((name) => parameters[name]);
     this.reachesPresent = to >= newest;
     this.selected = new Set(this.runs.map((run) => run.index));
@@ -74,15 +77,28 @@ class Scope {
     return lines.filter((line) => this.matches(line) && line.runs.some((run) => this.selected.has(run)));
   }
 
-  concerns(finding) {
-    return this.narrowed.every((name) => finding.touches[name].includes(this.parameters[name]));
+  /** A line's changes in the range. A level that also rests on later runs is the median of those up to its end. */
+  changes(line) {
+    const asSeen = (change) => {
+      if (change.through <= this.end.index) return change;
+      const isSeen = (value, at) => value !== null && line.runs[at] >= change.run && line.runs[at] <= this.end.index;
+      const seen = line.values.filter(isSeen).sort((a, b) => a - b);
+      const after = seen[seen.length >> 1];
+      const restated = (ends) => ends && { ...ends, after, ratio: ends.ratio && after / ends.before };
+      return { ...restated(change), net: restated(change.net) };
+    };
+    return line.changes.filter((change) => this.selected.has(change.run)).map(asSeen);
   }
 
-  /** Findings that began in the range, or were still unresolved at its start. */
-  findings() {
-    const [first, last] = [this.runs[0].index, this.runs.at(-1).index];
-    return site.findings.filter(
-      (finding) => finding.first <= last && (finding.resolved ?? Infinity) > first && this.concerns(finding),
+  /** As they stood at the range's end, in the command line's order. Those resolved before its start are left out. */
+  async findings() {
+    const { findings } = await data.load(`known-${this.end.known}`);
+    const isChosen = (values) => this.matches(Object.fromEntries(DIMENSIONS.map((name, at) => [name, values[at]])));
+    return findings.filter(
+      ({ first, resolved, scopes }) =>
+        first <= this.end.index &&
+        (resolved ?? Infinity) >= this.start.index &&
+        (!this.narrowed.length || scopes.some(isChosen)),
     );
   }
 }
@@ -91,6 +107,10 @@ function settingOf(cell) {
   return SETTING.map((name) => cell[name])
     .filter((value) => value !== "unknown")
     .join(" · ");
+}
+
+function isSameCell(one, other) {
+  return ["workload", ...DIMENSIONS].every((name) => one[name] === other[name]);
 }
 
 /** Summaries that share a chart: those of one suite and setting. */

@@ -1,7 +1,8 @@
 // A table that sorts, searches, pages and downloads as CSV.
 //
 // A column is {name, label?, value(row), show?(row), numeric?, order?(row), onlyInCsv?, onlyOnPage?}.
-// `value` is what is sorted, searched and downloaded; `show` is what is drawn. Rows come in their natural rank.
+// `value` is what is sorted and downloaded, and `show` what is drawn; a search finds the words of both. Rows come in
+// their natural rank.
 "use strict";
 
 const table = (() => {
@@ -27,13 +28,23 @@ const table = (() => {
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
 
+  /** Rows with one value look alike, and drawing each of thousands would be slow. */
+  function wordsOf(column) {
+    const known = new Map();
+    return (row) => {
+      const value = column.value(row) ?? "";
+      if (!known.has(value)) known.set(value, `${value} ${html("p", column.show?.(row)).textContent}`);
+      return known.get(value);
+    };
+  }
+
   function searched(rows, columns, text) {
     const words = text.toLowerCase().split(/\s+/).filter(Boolean);
     if (!words.length) return rows;
-    const textual = columns.filter((column) => !column.numeric && !column.onlyOnPage);
+    const textual = columns.filter((column) => !column.numeric && !column.onlyOnPage).map(wordsOf);
     return rows.filter((row) => {
       const whole = textual
-        .map((column) => column.value(row))
+        .map((of) => of(row))
         .join(" ")
         .toLowerCase();
       return words.every((word) => whole.includes(word));

@@ -1,4 +1,4 @@
-// All that one run recorded of one cell: figures, samples, graph breaks, the log, and how to run it again.
+// All that one run recorded of one cell: figures, samples, its explanation, the log, and how to run it again.
 "use strict";
 
 const cellDetails = (() => {
@@ -65,6 +65,23 @@ const cellDetails = (() => {
     return metrics.length > 0 && table.draw({ id: "figures", title: "Figures", columns, rows: metrics });
   }
 
+  function shapesCard({ shapes }) {
+    const columns = [
+      { name: "shape", label: "Inputs", value: ([shape]) => shape, show: ([shape]) => html("code.prose", shape) },
+      {
+        name: "latency_ms",
+        label: "Latency",
+        numeric: true,
+        value: ([, ms]) => ms,
+        show: ([, ms]) => format.value("latency_ms", ms),
+      },
+    ];
+    return (
+      shapes.length > 0 && table.draw({ id: "shapes", title: "Latency by shape", columns, rows: shapes, pageRows: 10 })
+    );
+  }
+
+  /** For a run that did not record where they are. */
   function breaksCard(breaks) {
     const columns = [
       { name: "reason", value: ([reason]) => reason, show: ([reason]) => html("span.prose", reason) },
@@ -97,14 +114,8 @@ const cellDetails = (() => {
   }
 
   function notExported(run, cell) {
-    const command = ["speedtrap", "show", run.name, cell.workload, "--config", cell.config]
-      .map(format.quoted)
-      .join(" ");
-    const note = html(
-      "p",
-      "An exported site holds samples and evidence for its most recent runs. For this one, serve the dashboard, or use:",
-    );
-    return parts.card("Details", null, html("div.body", note, parts.command(command)));
+    const words = ["show", run.name, cell.workload, "--config", cell.config];
+    return parts.card("Details", null, html("div.body", parts.notExported("this run's samples and evidence", words)));
   }
 
   return {
@@ -131,11 +142,18 @@ const cellDetails = (() => {
           html(
             "div.stack",
             parts.card("Outcome", null, html("div.body", recorded, reproduce)),
-            breaksCard(details.graph_breaks),
+            details.explanation && explanation.words("own", details.explanation),
+            !details.explanation?.breaks.length && breaksCard(details.graph_breaks),
           ),
           details.metrics.length > 0 &&
-            html("div.stack", samplesCard(details, parts.colour(cell.config)), figuresCard(details)),
+            html(
+              "div.stack",
+              samplesCard(details, parts.colour(cell.config)),
+              shapesCard(details),
+              figuresCard(details),
+            ),
         ),
+        details.explanation && explanation.shares(details.explanation),
         logCard(details, status),
       ];
     },

@@ -14,17 +14,31 @@ function compareTabs() {
 {
   const LISTED_EVENTS = 6;
 
-  /** A run's name; else a branch, for its latest run; else a date, for the last run of the main line by then. */
+  /** {run, runs}: a run by its name; else how things stood after a branch's last run, or at the end of a date. */
   function resolve(text) {
     const until = Scope.endOf(text);
-    const mainLine = site.runs.filter((run) => run.kind !== "branch" && until !== null && run.time <= until);
-    // A weekly or manual run on the same day would stand for the date with only a few of its cells.
-    const nightly = mainLine.findLast((run) => run.kind === "nightly" && run.time > mainLine.at(-1).time - 7 * DAY);
-    return runNamed(text) ?? site.runs.findLast((run) => run.branch === text) ?? nightly ?? mainLine.at(-1);
+    if (runNamed(text)) return alone(runNamed(text));
+    const run =
+      site.runs.findLast((each) => each.branch === text) ??
+      site.runs.findLast((each) => each.kind !== "branch" && until !== null && each.time <= until);
+    return run && { run, runs: standingAt(run), isMoment: true };
   }
 
-  function side(name, title, run) {
-    const given = address.get(name);
+  const alone = (run) => ({ run, runs: [run] });
+
+  /** A side that is not chosen follows the other: a date is compared with the present, and a run with its base. */
+  function sides(scope) {
+    const latest = scope.latest ?? site.runs.at(-1);
+    const given = address.get("base") && resolve(address.get("base"));
+    const present = given?.isMoment ? { run: latest, runs: standingAt(latest), isMoment: true } : alone(latest);
+    const now = address.get("new") ? resolve(address.get("new")) : present;
+    if (address.get("base") || !now) return [given, now];
+    const bases = site.runs.filter(({ index }) => now.runs.some((run) => run.base === index));
+    return [bases.length > 0 && { run: bases.at(-1), runs: bases }, now];
+  }
+
+  function side(name, title, chosen) {
+    const [given, { run, runs = [] }] = [address.get(name), chosen || {}];
     const branches = distinct(site.runs.map((each) => each.branch).filter(Boolean));
     const describe = (each) =>
       [format.runDate(each), each.kind === "branch" ? each.branch : each.kind, each.name].join(" · ");
@@ -33,21 +47,32 @@ function compareTabs() {
       ...site.runs.toReversed().map((each) => [each.name, describe(each)]),
     ];
     const choose = (value) => address.change({ [name]: value });
-    const onchange = ({ target }) => target.value >= "1970" && choose(target.value);
-    const date = html("input", { id: `${name}-date`, type: "date", value: run?.started.slice(0, 10), onchange });
+    const date = Scope.time(given) === null || runNamed(given) ? run?.started : given;
+    const isSeveral = runs.length > 1 && !branches.includes(given);
+    const value = isSeveral ? "" : branches.includes(given) ? given : (run?.name ?? given);
+    if (isSeveral) options.unshift(["", "The last run of each plan"]);
     return parts.card(
       title,
-      run && parts.revision(run),
+      run && parts.revision(runs.at(-1)),
       html(
         "div.side",
         html(
           "div.fields",
-          parts.select(`${name}-run`, "run", options, branches.includes(given) ? given : (run?.name ?? given), choose),
-          html("label.field", html("span", "date"), date),
+          parts.select(`${name}-run`, "run", options, value, choose),
+          parts.date(`${name}-date`, "date", date?.slice(0, 10), choose),
         ),
+        runs.length > 1 && html("p.muted", { id: `${name}-runs` }, runs.map((each) => each.name).join(", ")),
       ),
     );
   }
+
+  /** For rows that have a `base`, a `result` or both. */
+  function cellColumns(rows) {
+    const runOf = (row) => (row.result ?? row.base).run;
+    return parts.cellColumns(rows, (row) => row.track, runOf, [...DIMENSIONS, "machine"]);
+  }
+
+  const whyColumn = parts.whyColumn(({ track, base, result, metric }) => [track, result.run, base.run, metric]);
 
   function intervalBar(row, reach) {
     const x = (ratio) => 50 + 48 * Math.max(-1, Math.min(1, Math.log(ratio) / reach));
@@ -61,11 +86,8 @@ function compareTabs() {
     );
   }
 
-  function movedColumns(rows, run) {
-    const reach = Math.max(
-      0.1,
-      marks.extent(rows.map((row) => (row.size < Infinity ? row.size + row.margin : null)))?.[1] ?? 0,
-    );
+  function movedColumns(rows) {
+    const reach = Math.max(0.1, marks.extent(rows.map((row) => (row.ratio ? row.size + row.margin : null)))?.[1] ?? 0);
     const figure = (name, field) => ({
       name,
       numeric: true,
@@ -78,11 +100,7 @@ function compareTabs() {
     };
     const interval = (row) => html("span.muted", pairing.interval(row)?.map(format.change).join(" to ") ?? "–");
     return [
-      ...parts.cellColumns(
-        rows,
-        (row) => row.track,
-        () => run,
-      ),
+      ...cellColumns(rows),
       { name: "metric", value: (row) => row.metric, show: (row) => format.label(row.metric) },
       figure("base", "was"),
       figure("new", "is"),
@@ -96,6 +114,7 @@ function compareTabs() {
       },
       { name: "interval", label: "95% interval", numeric: true, onlyOnPage: true, show: interval },
       { name: "bar", label: "", onlyOnPage: true, show: (row) => intervalBar(row, reach) },
+      whyColumn,
       ...["low", "high"].map((name, end) => ({
         name: `ratio_${name}`,
         numeric: true,
@@ -110,14 +129,13 @@ function compareTabs() {
     ];
   }
 
-  function movedTable({ compared, differences, metrics }, run) {
-    const [metric, everything] = [address.get("metric"), address.get("show") === "all"];
+  function movedTable({ compared, differences, metrics }, everything) {
+    const metric = address.get("metric");
     const rows = differences.filter((row) => !metric || row.metric === metric);
-    rows.sort((a, b) => (b.moved && b.worse) - (a.moved && a.worse) || b.moved - a.moved || b.size - a.size || 0);
     const options = [["", "All"], ...metrics.map((each) => [each, format.label(each)])];
     const tools = [
       parts.tabs("Rows", [
-        ["Beyond noise", address.with({ show: "" }), !everything],
+        ["Beyond noise", address.with({ show: "moved" }), !everything],
         ["Everything", address.with({ show: "all" }), everything],
       ]),
       parts.select("moved-metric", "metric", options, metric, (value) => address.change({ metric: value })),
@@ -129,32 +147,27 @@ function compareTabs() {
       id: "moved",
       title: "What moved",
       note: "worst first",
-      columns: movedColumns(rows, run),
+      columns: movedColumns(rows),
       rows,
       tools,
       empty,
     });
   }
 
-  function statusTable(id, title, rows, run) {
+  function statusTable(id, title, rows) {
     const status = (name, field) => ({
       name,
-      value: (row) => row[field]?.name,
-      show: (row) => (row[field] ? parts.status(row[field]) : "–"),
+      value: (row) => row[field]?.status.name ?? "not run",
+      show: (row) => (row[field] ? parts.status(row[field].status) : html("span.muted", "not run")),
     });
-    const reason = { name: "reason", value: (row) => row.reason, show: (row) => html("span.prose.muted", row.reason) };
-    const columns = [
-      ...parts.cellColumns(
-        rows,
-        (row) => row.track,
-        () => run,
-      ),
-      status("base", "was"),
-      status("new", "is"),
-      reason,
-    ];
-    rows.sort((a, b) => Boolean(b.is?.failed) - Boolean(a.is?.failed));
-    return rows.length > 0 && table.draw({ id, title, columns, rows, pageRows: 5 });
+    const why = (row) => row.result?.reason || row.base?.reason || "";
+    const reason = { name: "reason", value: why, show: (row) => html("span.prose.muted", why(row)) };
+    const arePaired = rows.every((row) => row.base && row.result);
+    const columns = [...cellColumns(rows), status("base", "base"), status("new", "result"), reason];
+    return (
+      rows.length > 0 &&
+      table.draw({ id, title, columns: arePaired ? [...columns, whyColumn] : columns, rows, pageRows: 5 })
+    );
   }
 
   function unlikeNotice(reasons) {
@@ -173,13 +186,19 @@ function compareTabs() {
     );
   }
 
-  async function comparison(base, run, scope) {
-    const files = await Promise.all([`run-${base.id}`, `run-${run.id}`, "tracks"].map(data.load));
-    const joined = pairing.join(...files, scope, {
-      everything: address.get("show") === "all",
-      anyway: address.get("unlike") === "compare",
-    });
-    const { compared, lost, gained, differences } = joined;
+  function limitsNotice(runs) {
+    const run = runs.find((each) => each.limits !== each.index);
+    const later = run && format.runDate(site.runs[run.limits]);
+    const text = `This export knows each series' noise only as of ${later}, so \`speedtrap report\` may list other rows.`;
+    return run && html("p.banner.warn", text);
+  }
+
+  async function comparison(base, now, scope) {
+    const { workload, show = workload ? "all" : "moved", unlike } = scope.parameters;
+    const isChosen = (track) => scope.matches(track) && (!workload || track.workload === workload);
+    const everything = show === "all";
+    const joined = await pairing.join(base.runs, now.runs, isChosen, { everything, anyway: unlike === "compare" });
+    const { compared, lost, fixed, unpaired, differences } = joined;
     const cells = (worse) =>
       new Set(differences.filter((row) => row.moved && row.worse === worse).map((row) => row.track)).size;
     const tile = (label, count, tone) =>
@@ -189,14 +208,19 @@ function compareTabs() {
       tile("Worse", cells(true), "bad"),
       tile("Better", cells(false), "good"),
       tile("Dropped out", lost.length, "bad"),
-      tile("Came in", gained.length),
+      tile("Fixed", fixed.length, "good"),
+      tile("Not run on one side", unpaired.length),
     ];
+    const others = html("a", { href: address.with({ workload: "" }) }, "Show the other workloads");
     return [
+      limitsNotice(now.runs),
       unlikeNotice(joined.unlike),
+      workload && html("p", "Only ", html("b", workload), ". ", others),
       html("section.card.tiles", tiles),
-      statusTable("lost", "Dropped out", lost, run),
-      movedTable(joined, run),
-      statusTable("gained", "Came in", gained, run),
+      statusTable("lost", "Dropped out", lost),
+      movedTable(joined, everything),
+      statusTable("fixed", "Fixed", fixed),
+      statusTable("unpaired", "Not run on one side", unpaired),
     ];
   }
 
@@ -230,26 +254,18 @@ function compareTabs() {
   views.set("compare", {
     unused: ["time", "branch"],
     async draw(scope) {
-      const run = address.get("new") ? resolve(address.get("new")) : (scope.latest ?? site.runs.at(-1));
-      const base = address.get("base") ? resolve(address.get("base")) : run && baseOf(run);
-      const both = base && run;
-      const tools = [
-        both &&
-          picks.bisectButton(
-            base,
-            run,
-            site.findings.filter((finding) => scope.concerns(finding)),
-          ),
-        both && html("a.button", { id: "swap", href: address.with({ base: run.name, new: base.name }) }, "Swap"),
-        compareTabs(),
-      ];
+      const [base, now] = sides(scope);
+      const both = base && now;
+      const nameOf = (name, { run, isMoment }) => address.get(name) || (isMoment ? format.isoDate(run.time) : run.name);
+      const swapped = both && address.with({ base: nameOf("new", now), new: nameOf("base", base) });
+      const tools = [both && html("a.button", { id: "swap", href: swapped }, "Swap"), compareTabs()];
       return {
         title: "Compare",
         content: [
           parts.heading("Compare", "Any two runs, branches or dates", tools),
-          html("div.columns.wide", side("base", "Base", base), side("new", "New", run)),
-          both && environmentNotice(base, run),
-          both ? await comparison(base, run, scope) : advice(base, run),
+          html("div.columns.wide", side("base", "Base", base), side("new", "New", now)),
+          both && environmentNotice(base.run, now.run),
+          both ? await comparison(base, now, scope) : advice(base, now),
         ],
       };
     },

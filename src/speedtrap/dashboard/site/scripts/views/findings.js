@@ -7,8 +7,18 @@ const findingParts = {
 
   state: ({ state }) => parts.badge(state, { confirmed: "bad", suspected: "warn", resolved: "good" }[state]),
 
-  isOpen: (finding, run) =>
-    finding.state !== "accepted" && finding.first <= run.index && (finding.resolved ?? Infinity) > run.index,
+  /** What was decided or learnt about it. */
+  remarks: ({ accepted, bisected }) =>
+    [accepted && `Accepted: ${accepted}`, bisected && `Bisected: ${bisected}`]
+      .filter(Boolean)
+      .map((text) => html("span.prose.muted", text)),
+
+  /** Where an export shows the findings of a later run for the range's end. */
+  standIn({ end }) {
+    const title = html("strong", `These findings are as of ${format.runDate(site.runs[end.known])}.`);
+    const advice = parts.notExported(`those of ${format.runDate(end)}`, ["findings", "--as-of", end.name]);
+    return end.known !== end.index && html("div.banner.warn.stack", title, advice);
+  },
 
   span({ first, resolved }) {
     const day = (index) => (site.runs[index].started ? format.day(site.runs[index].time) : site.runs[index].name);
@@ -19,17 +29,26 @@ const findingParts = {
 {
   const STATES = new Map([
     ["", ["All", () => true]],
-    ["open", ["Open", (finding, run) => findingParts.isOpen(finding, run)]],
-    ["closed", ["Closed", (finding, run) => !findingParts.isOpen(finding, run)]],
+    ["open", ["Open", (finding) => finding.open]],
+    ["closed", ["Closed", (finding) => !finding.open]],
   ]);
 
-  function list(scope) {
+  async function list(scope) {
     const chosen = STATES.has(address.get("state")) ? address.get("state") : "";
-    const rows = scope.findings().filter((finding) => STATES.get(chosen)[1](finding, scope.latest));
-    const tabs = parts.tabs(
-      "State",
-      [...STATES].map(([state, [label]]) => [label, address.with({ state }), state === chosen]),
-    );
+    const onlyNew = address.get("began") === "here";
+    const rows = (await scope.findings())
+      .filter(STATES.get(chosen)[1])
+      .filter((finding) => !onlyNew || finding.first >= scope.start.index);
+    const tabs = [
+      parts.tabs("Began", [
+        ["Began at any time", address.with({ began: "" }), !onlyNew],
+        ["In this range", address.with({ began: "here" }), onlyNew],
+      ]),
+      parts.tabs(
+        "State",
+        [...STATES].map(([state, [label]]) => [label, address.with({ state }), state === chosen]),
+      ),
+    ];
     const run = (name, label) => ({
       name: `${name}_run`,
       label,
@@ -41,14 +60,14 @@ const findingParts = {
       {
         name: "finding",
         value: (row) => row.title,
-        show: (row) => [findingParts.link(row), row.bisected && html("span.prose.muted", `Bisected: ${row.bisected}`)],
+        show: (row) => [findingParts.link(row), findingParts.remarks(row)],
       },
       { name: "state", value: (row) => row.state, show: findingParts.state },
       run("first", "Began"),
       run("resolved", "Resolved"),
       { name: "workloads", numeric: true, value: (row) => row.workloads },
       { name: "id", label: "ID", value: (row) => row.id, show: (row) => html("code.muted", row.id) },
-      { name: "bisected", value: (row) => row.bisected, onlyInCsv: true },
+      ...["accepted", "bisected"].map((name) => ({ name, value: (row) => row[name], onlyInCsv: true })),
     ];
     const listing = table.draw({
       id: "findings",
@@ -58,9 +77,11 @@ const findingParts = {
       rows,
       empty: "None in this range.",
     });
+    const asOf = scope.reachesPresent ? "" : `, as known on ${format.runDate(scope.end)}`;
+    const note = `Changes for the worse, grouped by likely cause${asOf}`;
     return {
       title: "Findings",
-      content: [parts.heading("Findings", "Changes for the worse, grouped by likely cause", tabs), listing],
+      content: [parts.heading("Findings", note, tabs), findingParts.standIn(scope), listing],
     };
   }
 
@@ -109,6 +130,7 @@ const findingParts = {
         show: (row) => html("span.prose.muted", row.reason),
         onlyInCsv: !rows.some((row) => row.reason),
       },
+      parts.whyColumn((row) => [row.cell, runNamed(row.first_run), runNamed(row.base_run), row.metric]),
     ];
     const options = [["all", "All"], ...metrics.map((metric) => [metric, labelOf(metric)])];
     const tools =
@@ -144,7 +166,7 @@ const findingParts = {
         [note, html("span.muted", ` ${format.date(Date.parse(time))}`)],
       ]),
     ]);
-    const commands = whole.commands.map(([purpose, command]) => [html("h3", purpose), parts.command(command)]);
+    const commands = whole.commands.map(([purpose, command]) => [html("h3", purpose), parts.storeCommand(command)]);
     return html(
       "div.columns.wide",
       parts.card(
@@ -156,8 +178,22 @@ const findingParts = {
     );
   }
 
-  async function one(finding, scope) {
-    const whole = await data.load(`finding-${finding.file}`);
+  /** A finding is shown as it is now. `then` is how it stood at the range's end, and is all there is of one that went. */
+  function hindsight(finding, then, { end }) {
+    if (!then || end.known === site.runs.length - 1) return null;
+    const rest = finding === then ? "Later runs did not bear it out." : "Below is what is known now.";
+    const opening = `On ${format.runDate(site.runs[end.known])} it was `;
+    return html("p.banner.plain", opening, findingParts.state(then), `: ${then.title}. ${rest}`);
+  }
+
+  async function one(finding, then, scope) {
+    const whole = finding.whole ?? (await data.load(`finding-${finding.file}`));
+    const picked = whole.charts
+      .flatMap(({ tracks }) => tracks)
+      .find(
+        (track) =>
+          `${track.suite}:${track.workload}` === address.get("of") && parts.cellKey(track) === address.get("cell"),
+      );
     const [base, first] = [site.runs[finding.base], site.runs[finding.first]];
     const around = new Scope(scope.parameters, first);
     const charts = whole.charts.map(({ cell, metric, tracks }, index) =>
@@ -183,6 +219,7 @@ const findingParts = {
           [findingParts.state(finding), ` Finding ${finding.id} · ${findingParts.span(finding)}`],
           compare,
         ),
+        hindsight(finding, then, scope),
         finding.bisected && html("p.banner.good", html("strong", "Bisected. "), finding.bisected),
         story(finding, whole),
         charts.some(Boolean) && html("div.columns", charts),
@@ -191,20 +228,23 @@ const findingParts = {
           whole.metric,
           first,
         ),
-        picks.bar([finding]),
+        await picks.bar(picked),
       ],
     };
   }
 
   views.set("findings", {
-    draw(scope) {
-      const id = address.get("id");
-      const finding = site.findings.find((each) => each.id === id);
-      if (!id) return list(scope);
+    async draw(scope) {
+      const start = address.get("id").trim().toLowerCase();
+      if (!start) return list(scope);
+      const earlier = (await data.load(`known-${scope.end.known}`)).findings;
+      const known = new Map([...earlier, ...site.findings].map((finding) => [finding.id, finding]));
+      const [id, ...others] = [...known.keys()].filter((each) => each.startsWith(start));
+      const then = earlier.find((each) => each.id === id);
+      if (id && !others.length) return one(known.get(id), then, scope);
       const all = html("p", html("a", { href: address.of("findings") }, "See all findings"));
-      return finding
-        ? one(finding, scope)
-        : { title: "Unknown finding", content: parts.empty(`No finding has the id “${id}”`, all) };
+      const title = id ? `${others.length + 1} findings begin with “${start}”` : `No finding has the id “${start}”`;
+      return { title: "Unknown finding", content: parts.empty(title, all) };
     },
   });
 }

@@ -36,7 +36,7 @@
       );
       tooltip.show([tooltip.about(runAt(event)), reading], event.clientX, event.clientY + 12);
     };
-    const onclick = (event) => (location.hash = parts.workloadLink(row.cell, runAt(event)).hash);
+    const onclick = (event) => (location.hash = parts.cellAddress(row.cell, runAt(event)));
     const label = `Failed in ${row.failures} of ${format.plural(row.planned, "run")}`;
     const attributes = {
       viewBox: `0 0 ${runs.length} ${HEIGHT}`,
@@ -52,17 +52,30 @@
     return element;
   }
 
-  function tally(cell, runs) {
-    let [planned, failures, last, since] = [0, 0, null, null];
-    for (const run of runs) {
-      const status = statusAt(cell.statuses, run.index);
-      if (!status) continue;
-      if (status.failed !== last?.failed) since = run.index;
-      planned += 1;
-      failures += status.failed;
-      last = status;
-    }
-    return { cell, planned, failures, last, since };
+  /** `now` is its status in the newest standing run that has it. Without one, it is not planned. */
+  function tally(cell, runs, standing) {
+    const statuses = runs.map((run) => statusAt(cell.statuses, run.index)).filter(Boolean);
+    const run = standing.findLast(({ index }) => statusAt(cell.statuses, index));
+    const now = run && statusAt(cell.statuses, run.index);
+    const [, since, reason] = now?.failed ? cell.failures.findLast(([first]) => first <= run.index) : [];
+    const failures = statuses.filter((status) => status.failed).length;
+    return { cell, planned: statuses.length, failures, run, now, since: site.runs[since], reason };
+  }
+
+  const ROWS = new Map([
+    ["", ["Failing now", (row) => row.since]],
+    ["failed", ["Failed in this range", (row) => row.since || row.failures]],
+    ["all", ["Every cell", () => true]],
+  ]);
+
+  function sinceColumn(first) {
+    const day = ({ since }) => (since.started ? format.runDate(since) : since.name);
+    return {
+      name: "since",
+      value: (row) => row.since?.name,
+      order: (row) => row.since?.index,
+      show: (row) => row.since && html("span.muted", row.since === first ? "the first run" : day(row)),
+    };
   }
 
   function key(rows) {
@@ -83,22 +96,37 @@
     async draw(scope) {
       const suites = site.choices.suite.map((suite, index) => scope.matches({ suite }) && data.load(`grid-${index}`));
       const cells = (await Promise.all(suites.filter(Boolean))).flat().filter((cell) => scope.matches(cell));
-      const everything = address.get("show") === "all";
-      const planned = cells.map((cell) => tally(cell, scope.runs)).filter((row) => row.planned);
-      const rows = planned.filter((row) => everything || row.failures);
+      const chosen = ROWS.has(address.get("show")) ? address.get("show") : "";
+      const standing = standingAt(scope.latest);
+      const planned = cells.map((cell) => tally(cell, scope.runs, standing)).filter((row) => row.planned || row.now);
+      const rows = planned.filter(ROWS.get(chosen)[1]);
       rows.sort(
-        (a, b) =>
-          (a.failures === a.planned) - (b.failures === b.planned) || b.last.failed - a.last.failed || b.since - a.since,
+        (a, b) => (b.since?.index ?? -1) - (a.since?.index ?? -1) || (!a.since && b.failures - a.failures) || 0,
       );
       const dates = html(
         "span.strip-dates",
         [scope.runs[0], scope.runs.at(-1)].map((run) => html("span", format.runDate(run))),
       );
       const columns = [
-        ...parts.cellColumns(rows, (row) => row.cell),
+        ...parts.cellColumns(
+          rows,
+          (row) => row.cell,
+          (row) => row.run,
+          [...DIMENSIONS, "machine"],
+        ),
         { name: "runs", label: dates, onlyOnPage: true, show: (row) => strip(row, scope.runs) },
-        { name: "failures", numeric: true, value: (row) => row.failures },
-        { name: "latest", value: (row) => row.last.name, show: (row) => parts.status(row.last) },
+        { name: "failures", numeric: true, value: (row) => row.failures, onlyInCsv: !chosen },
+        {
+          name: "now",
+          value: (row) => row.now?.name ?? "not planned",
+          show: (row) => (row.now ? parts.status(row.now) : html("span.muted", "not planned")),
+        },
+        sinceColumn(site.runs[0]),
+        {
+          name: "reason",
+          value: (row) => row.reason,
+          show: (row) => row.reason && html("span.prose.muted.brief", { title: row.reason }, row.reason),
+        },
         ...scope.runs.map((run) => ({
           name: run.name,
           numeric: true,
@@ -106,22 +134,22 @@
           value: (row) => statusAt(row.cell.statuses, run.index)?.name,
         })),
       ];
-      const tabs = parts.tabs("Rows", [
-        ["With failures", address.with({ show: "" }), !everything],
-        ["Every cell", address.with({ show: "all" }), everything],
-      ]);
+      const tabs = parts.tabs(
+        "Rows",
+        [...ROWS].map(([show, [label]]) => [label, address.with({ show }), show === chosen]),
+      );
       const listing = table.draw({
         id: "status",
         title: format.plural(rows.length, "cell"),
-        note: "latest to break first",
+        note: "failing now first, and of those the latest to break",
         columns,
         rows,
-        empty: "No cell failed in this range.",
+        empty: chosen ? "No cell failed in this range." : "No cell is failing.",
       });
       return {
         title: "Status",
         content: [
-          parts.heading("Status", "Each cell in each run", tabs),
+          parts.heading("Status", `Each cell in each run. Now is ${standing.map((run) => run.name).join(", ")}`, tabs),
           planned.length ? [key(rows), listing] : parts.nothingSelected(),
         ],
       };

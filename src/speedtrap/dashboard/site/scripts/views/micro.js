@@ -70,6 +70,7 @@
       value: at("values"),
       share: at("shares"),
       peak: at("peaks"),
+      target: at("targets"),
       missed: at("misses"),
     };
   }

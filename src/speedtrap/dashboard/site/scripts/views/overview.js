@@ -38,9 +38,26 @@
       });
   }
 
-  function verdict(run, open) {
-    const link = (view, text) => html("a", { href: address.of(view) }, text);
-    const compare = baseOf(run) && html("a", { href: address.of("compare", { new: run.name }) }, "See what moved");
+  /** An export has the verdicts of only so many runs. */
+  async function verdictOf(run) {
+    if (run.known !== run.index) return { tone: "plain", text: "No verdict in this export" };
+    return (await data.load(`known-${run.index}`)).verdict;
+  }
+
+  /** Of the cells that the filters choose: those of the latest run, and those that stood failed after it. */
+  function counts(groups, { index }) {
+    const sum = (countOf) => groups.reduce((total, group) => total + (countOf(group) ?? 0), 0);
+    const [planned, missing] = ["cells", "missing"].map((name) =>
+      sum((group) => group[name][group.runs.indexOf(index)]),
+    );
+    return { planned, reported: planned - missing, failing: sum((group) => group.failing[index]) };
+  }
+
+  function verdict(run, { tone, text }, { planned, reported, failing }, open) {
+    const link = (view, count, parameters) => html("a", { href: address.of(view, parameters) }, format.count(count));
+    const compare =
+      run.base !== null && html("a", { href: address.of("compare", { new: run.name }) }, "See what moved");
+    const among = run.standing.length > 1 || run.standing[0] !== run.index ? ", in each plan's last run" : "";
     const about = [
       run.started && `${format.capital(run.kind)} run of ${format.runTime(run)}`,
       run.name,
@@ -48,22 +65,22 @@
     ];
     const words = html(
       "div",
-      html("h1", run.verdict.text),
+      html("h1", text),
       html("p.muted", about.filter(Boolean).join(" · "), compare && " · ", compare),
     );
     return html(
-      `section.card.verdict.${run.verdict.tone}`,
-      html("div.words", html("span.sign", { "aria-hidden": "true" }, SIGNS[run.verdict.tone]), words),
+      `section.card.verdict.${tone}`,
+      html("div.words", html("span.sign", { "aria-hidden": "true" }, SIGNS[tone]), words),
       html(
         "div.tiles",
         parts.tile(
           "Coverage",
-          `${format.count(run.reported)}/${format.count(run.planned)}`,
+          `${format.count(reported)}/${format.count(planned)}`,
           "cells reported",
-          run.reported < run.planned ? "bad" : "plain",
+          reported < planned ? "bad" : "plain",
         ),
-        parts.tile("Failing", link("grid", format.count(run.failed)), run.failed === 1 ? "cell" : "cells"),
-        parts.tile("Open", link("findings", format.count(open)), open === 1 ? "finding" : "findings"),
+        parts.tile("Failing", link("grid", failing), (failing === 1 ? "cell" : "cells") + among),
+        parts.tile("Open", link("findings", open, { state: "open" }), open === 1 ? "finding" : "findings"),
       ),
     );
   }
@@ -74,9 +91,9 @@
       .map((finding) =>
         html(
           "li",
-          findingParts.link(finding),
+          html("div", findingParts.link(finding), findingParts.remarks(finding)),
           html("span.muted", findingParts.span(finding)),
-          state === "open" && findingParts.state(finding),
+          finding.state !== "resolved" && findingParts.state(finding),
         ),
       );
     const all =
@@ -129,7 +146,8 @@
     const value = (row) => lineOf(row).values[row.position];
     const show = (row) => {
       const line = lineOf(row);
-      const change = line.changes.findLast((each) => scope.selected.has(each.run) && each.run <= row.run.index);
+      const change = scope.changes(line).findLast((each) => each.run <= row.run.index);
+      if (marks.stateAt(line, row.position).word === "not run") return html("span.muted", "not run");
       const count = metric === "pass_rate" && html("span.muted", passCount(line, row.position));
       const figure = html(
         "span",
@@ -166,11 +184,16 @@
 
   views.set("overview", {
     async draw(scope) {
-      const summaries = await data.load("summaries");
+      const { latest } = scope;
+      const [summaries, findings, judged] = await Promise.all([
+        data.load("summaries"),
+        scope.findings(),
+        verdictOf(latest),
+      ]);
       const groups = scope.lines(summaries.groups);
-      const findings = scope.findings();
-      const open = findings.filter((finding) => findingParts.isOpen(finding, scope.latest));
-      const closed = findings.filter((finding) => !open.includes(finding)).sort((a, b) => b.severity - a.severity);
+      const chosen = summaries.groups.filter((group) => scope.matches(group));
+      const open = findings.filter((finding) => finding.open);
+      const closed = findings.filter((finding) => !finding.open).sort((a, b) => b.severity - a.severity);
       const lists = [
         findingList("Open findings", open, "open", "None."),
         closed.length > 0 && findingList("Closed in this range", closed, "closed"),
@@ -178,14 +201,15 @@
       return {
         title: "Overview",
         content: [
-          scope.reachesPresent && [silences(), shortfalls(scope.latest)],
-          verdict(scope.latest, open.length),
+          scope.reachesPresent && [silences(), shortfalls(latest)],
+          verdict(latest, judged, counts(chosen, latest), open.length),
+          findingParts.standIn(scope),
           findings.length > 0 && html("div.columns.wide", lists),
           groups.length
             ? [scope.runs.length > 1 && speedupCharts(groups, scope), summaryTable(groups, summaries.headline, scope)]
             : parts.nothingSelected(),
           groups.length > 0 && site.workloads.length <= FEW_WORKLOADS && (await latestResults(groups, scope)),
-          picks.bar(findings),
+          await picks.bar(),
         ],
       };
     },

@@ -55,7 +55,7 @@
           groups.length
             ? [chart.hint(scope), charts, scope.parameters.suite && (await latestResults(groups, scope))]
             : parts.nothingSelected(),
-          picks.bar(scope.findings()),
+          await picks.bar(),
         ],
       };
     },

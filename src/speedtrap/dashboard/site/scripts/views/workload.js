@@ -47,7 +47,7 @@
     return (alone.length ? alone : ["speedup"]).map((metric, index) => {
       const eager = measured(eagerOf(metric)) ? chart.lines(ownTracks, eagerOf(metric), () => "eager baseline") : [];
       const lines = [
-        ...eager.map((line) => ({ ...line, colour: "var(--muted)", dash: "4 3" })),
+        ...eager.map((line) => ({ ...line, colour: "var(--muted)", dash: "4 3", isEager: true, code_changes: [] })),
         ...chart.lines(tracks, metric),
       ];
       return chart.draw({
@@ -61,12 +61,38 @@
     });
   }
 
+  /** Of the chosen cell, over all versions of its workload. */
+  function phaseChart(tracks, chosen, scope) {
+    const own = tracks.filter((track) => track.config === chosen.config);
+    const phases = own.flatMap((track) => track.phases.map((phase) => ({ ...track, ...phase })));
+    const names = distinct(phases.map((phase) => phase.label));
+    const lines = phases.map((phase) => ({
+      ...phase,
+      colour: parts.nthColour(names.indexOf(phase.label)),
+      isBar: true,
+      statuses: null,
+      changes: [],
+      code_changes: [],
+    }));
+    const title = "Compile time by phase";
+    return chart.draw({
+      id: "phases",
+      title,
+      note: chosen.config,
+      metric: "compile_s",
+      lines,
+      scope,
+      height: 200,
+      stacked: true,
+    });
+  }
+
   function changeTable(tracks, scope) {
     const rows = tracks.flatMap((track) =>
-      track.series.flatMap(({ metric, changes }) =>
-        changes
-          .filter((change) => scope.selected.has(change.run))
-          .map((change) => ({ ...change, track, metric, run: site.runs[change.run] })),
+      track.series.flatMap((series) =>
+        scope
+          .changes({ ...series, runs: track.runs })
+          .map((change) => ({ ...change, track, metric: series.metric, run: site.runs[change.run] })),
       ),
     );
     const size = (row) => Math.abs(Math.log(row.ratio ?? Math.E));
@@ -108,16 +134,10 @@
     );
   }
 
-  function findingsIn(tracks) {
-    const ids = new Set(tracks.flatMap((track) => track.findings));
-    return site.findings.filter((finding) => ids.has(finding.id));
-  }
-
   views.set("workload", {
     unused: ["suite"],
     async draw(scope) {
-      const { suite, workload: name } = scope.parameters;
-      const workload = site.workloads.find((each) => each.workload === name && (!suite || each.suite === suite));
+      const [name, workload] = [scope.parameters.workload, workloadOf(scope.parameters)];
       if (!workload)
         return {
           title: "Unknown workload",
@@ -141,6 +161,10 @@
         (await cellDetails.load(current.run, workload)).find(
           ({ cell }) => parts.cellKey(cell) === parts.cellKey(chosen),
         );
+      const [between, bar] = await Promise.all([
+        explanation.between(workload, chosen, ...picks.pair()),
+        picks.bar(chosen),
+      ]);
       const hasHistory =
         distinct(alike.flatMap((track) => scope.positions(track).map((position) => track.runs[position]))).length > 1;
       return {
@@ -149,15 +173,16 @@
           parts.heading(name, [suiteLink, settingOf(chosen) && ` · ${settingOf(chosen)}`]),
           cellTable(rows, current, until, scope),
           hasHistory && [
-            html("div.columns", charts(alike, chosen, scope)),
-            chart.hint(scope),
-            changeTable(alike, scope),
+            html("div.columns", charts(alike, chosen, scope), phaseChart(alike, chosen, scope)),
+            chart.hint(scope, alike),
           ],
+          between,
+          hasHistory && changeTable(alike, scope),
           current && [
             html("h2.section", chosen.config, " ", html("span.muted", `in ${current.run.name}`)),
             cellDetails.draw(current.run, chosen, details),
           ],
-          picks.bar(findingsIn(alike), { ...chosen, source: details?.source }),
+          bar,
         ],
       };
     },

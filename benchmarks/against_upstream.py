@@ -15,6 +15,7 @@ import csv
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from common import speedtrap_run, timed
 
@@ -135,17 +136,21 @@ def main() -> None:
             theirs = f"{check.get('accuracy')} {float(timing.get('speedup', 0)):.2f}x {check_s + timing_s:6.1f} s"
             print(f"{f'{name} {config}':46}{ours:>30}{theirs:>30}", flush=True)
 
-    our_compile = sum(outcome["metrics"].get("compile_s", 0) for outcome in outcomes)
-    for title, our_s, their_s in (
-        ("wall time", our_wall, their_wall),
-        ("outside compilation", our_wall - our_compile, their_wall - their_compile),
-    ):
-        print(f"{title}: {our_s:.1f} s against {their_s:.1f} s, ratio {our_s / their_s:.3f}")
-    phases: collections.Counter[str] = collections.Counter()
+    print(f"wall time: {our_wall:.1f} s against {their_wall:.1f} s, ratio {our_wall / their_wall:.3f}")
+    print(f"the harness's compiles: {their_compile:.1f} s")
+    print("speedtrap's wall time:", ", ".join(f"{part} {seconds:.1f}" for part, seconds in parts(our_wall, outcomes)))
+
+
+def parts(wall_s: float, outcomes: list[Any]) -> list[tuple[str, float]]:
+    """Each cell's share of the machine, beyond what it had alone, is divided among its other phases by their length."""
+    found: collections.Counter[str] = collections.Counter()
     for outcome in outcomes:
-        phases.update(outcome["seconds"])
-    phases["start-up"] = our_wall - phases.pop("total")
-    print("speedtrap's seconds:", ", ".join(f"{phase} {seconds:.1f}" for phase, seconds in phases.most_common()))
+        phases = {phase: seconds for phase, seconds in outcome["seconds"].items() if phase not in ("total", "machine")}
+        alone = {phase: phases.pop(phase, 0) for phase in ("timing", "memory", "explain")}
+        share = (outcome["seconds"].get("machine", 0) - sum(alone.values())) / (sum(phases.values()) or 1)
+        found.update(alone | {phase: seconds * share for phase, seconds in phases.items()})
+    found["start-up"] = wall_s - sum(found.values())
+    return found.most_common()
 
 
 if __name__ == "__main__":

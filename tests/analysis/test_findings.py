@@ -8,7 +8,7 @@ import pytest
 from conftest import SHARED, Cli
 from nights import MODELS, Nights
 
-from speedtrap import Status, Store
+from speedtrap import Status, Store, compare_results
 from speedtrap.analysis.findings.review import review
 from speedtrap.analysis.summary import summarise
 from speedtrap.core.environment import Project
@@ -276,6 +276,19 @@ def test_a_model_that_often_fails_for_a_night_is_not_confirmed_each_time(nights)
         nights.add(1, {"yolo default": (Status.WRONG, "output differs")})
     assert [each.title for each in nights.open()] == ["Intermittent: yolo (default), at times wrong"]
     assert len(nights.findings()) == 2
+
+
+def test_other_cores_for_compiles_start_a_new_series_of_compile_time_alone(nights):
+    base = nights.add(10)
+    slower = {"default": {"compile_s": 1.8}, "cudagraphs": {"compile_s": 1.8}, "gpt default": {"latency_ms": 1.4}}
+    run = nights.add(10, slower, compile_cores=2)
+    assert [(each.aspect, each.workloads) for each in nights.findings()] == [("speed", ["gpt"])]
+    pairs = compare_results(nights.store.results(base), nights.store.results(run)).pairs
+    assert all("latency_ms" in pair.differences and "compile_s" not in pair.differences for pair in pairs)
+    assert [len(each.runs) for each in nights.store.series("vit", metric="compile_s")] == [10] * 4
+    assert [len(each.runs) for each in nights.store.series("vit", metric="latency_ms")] == [20] * 2
+    nights.add(10, slower | {"default": {"compile_s": 3}}, compile_cores=2)
+    assert {each.aspect for each in nights.findings()} == {"speed", "compile"}
 
 
 def test_an_edited_workload_starts_a_new_series_but_must_still_work(nights):

@@ -156,3 +156,4 @@ def test_real_cells_on_a_plug_in_device(cli):
     for timed in of["timing"]:
         assert {note.pid for note in of["alive"] if timed.start < note.start < timed.end} <= {timed.pid}
     assert of["tried again"]
+    assert "configs_timed_together" not in outcomes["short_of_memory", "one"]["evidence"]

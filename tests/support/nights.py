@@ -9,7 +9,7 @@ from speedtrap import Cell, Status, Store
 from speedtrap.analysis.findings.review import review
 from speedtrap.core.cell import Outcome
 from speedtrap.core.environment import Environment, Machine, Project
-from speedtrap.core.run import Plan, Run
+from speedtrap.core.run import Options, Plan, Run
 
 MODELS = ("resnet18", "resnet50", "bert", "gpt", "vit", "unet", "dlrm", "whisper", "yolo", "mixer", "t5", "llama")
 
@@ -41,7 +41,8 @@ class Nights:
             environment = Environment(Machine(accelerator=machine), torch_commit=torch_commit)
             environment.packages = facts.get("packages", {"triton": "3.0"})
             project = facts.get("project", Project("main", f"{self.count:040x}"))
-            planned = Plan(cells or self.cells, plan, owners=("ada",))
+            options = Options(compile_cores=facts.get("compile_cores"))
+            planned = Plan(cells or self.cells, plan, options=options, owners=("ada",))
             self.store.create(Run(name, started, planned, environment, project, facts.get("trigger", "schedule")))
             outcomes = []
             for cell in planned.cells:

@@ -72,6 +72,27 @@ def test_stopping_early_keeps_the_intervals_promise():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
+def test_a_kept_heap_is_emptied_before_it_outgrows_its_room():
+    program = """
+import torch
+from speedtrap.worker import host
+from speedtrap.worker.timing import allocator
+def most(room):
+    sizes, small = [], []
+    with allocator.keeping_freed_memory(room):
+        for _ in range(12):
+            allocator.make_room()
+            sizes.append(host.resident_memory())
+            small.append(torch.ones(1 << 24)[:2000].clone())
+    return max(sizes)
+start = host.resident_memory()
+print(most(start + (32 << 20)) - start >> 20, most(None) - start >> 20)
+"""
+    limited, kept = map(int, subprocess.check_output([sys.executable, "-c", program]).split())
+    assert limited <= 32 < 60 < kept
+
+
 def test_other_work_on_our_core_is_noticed():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})

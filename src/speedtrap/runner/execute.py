@@ -25,7 +25,8 @@ from speedtrap.store import Journal, Store
 # A scheduler ends a job by signalling all its processes, and a worker may die just before we do. That is no crash.
 _CRASH_DOUBT_S = 0.5
 _RECENT_RUNS = 30
-_FOR_LACK_OF_MEMORY = (Status.OOM, Status.CRASH, Status.EAGER_ERROR, Status.COMPILE_ERROR, Status.UNCHECKED)
+_FOR_LACK_OF_MEMORY = (Status.OOM, Status.CRASH, Status.COMPILE_ERROR, Status.UNCHECKED)
+_OF_EAGER = (Status.EAGER_ERROR, Status.NONDETERMINISTIC)
 
 
 class RunObserver:
@@ -61,10 +62,10 @@ class _Configs:
 
 
 def _may_be_the_others_doing(outcome: Outcome, ticket: Ticket) -> bool:
-    """We watch the host's memory. An accelerator's we cannot, and its libraries report a lack of it in many ways."""
+    """Workloads may want the same file or port. And an accelerator's libraries report a lack of memory in many ways."""
     if ticket.was_crowded_out or not ticket.had_company:
         return ticket.was_crowded_out
-    return outcome.status in _FOR_LACK_OF_MEMORY and outcome.cell.device != "cpu"
+    return outcome.status in _OF_EAGER or (outcome.status in _FOR_LACK_OF_MEMORY and outcome.cell.device != "cpu")
 
 
 class Execution:

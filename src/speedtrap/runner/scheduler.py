@@ -88,14 +88,15 @@ class Ticket(Host):
 
 class Scheduler:
     def __init__(self, slots: Sequence[Cores], memory_bytes: int, stop: threading.Event, overlaps: bool = True) -> None:
-        """Without slots, cells run one at a time on all cores."""
+        """Without slots, cells have all cores. With fewer than two, they run one at a time."""
         self._slots, self.memory_bytes, self._stop = list(slots) or [()], memory_bytes, stop
-        self._most_cells = len(slots) + _MOST_WAITING_TO_BE_TIMED if slots and overlaps else 1
+        self._most_cells = len(slots) + _MOST_WAITING_TO_BE_TIMED if len(slots) > 1 and overlaps else 1
         # Other threads read these two without the lock, so they are replaced and never changed.
         self.tickets: list[Ticket] = []
         self.timed: list[Ticket] = []
         """Those that have the machine, or will once the rest are suspended. They take turns on it."""
         self._waiting: list[Task] = []
+        self._last: list[Task] = []
         self._counted = time.monotonic()
         self._device_free_bytes = self._most_device_free_bytes = 0
         self._changed = threading.Condition()
@@ -146,11 +147,11 @@ class Scheduler:
             self._counted = now
 
     def run_again_alone(self, ticket: Ticket, was_short_of_memory: bool) -> None:
-        """Its failure may have been the others' doing."""
+        """Its failure may have been the others' doing. It goes last, so that they need not stop for it."""
         with self._changed:
             if was_short_of_memory:
                 self._most_cells = max(min(self._most_cells, len(self.tickets)) * 2 // 3, 1)
-            self._waiting.insert(0, Task(ticket.task.run, needs_machine=True, after=ticket.task.workload))
+            self._last.append(Task(ticket.task.run, needs_machine=True))
 
     def _run_task(self, ticket: Ticket) -> None:
         try:
@@ -249,7 +250,7 @@ class Scheduler:
                     self._waiting.remove(task)
                     return task
             if not (tasks := next(self._workloads, None)):
-                break
+                return self._last.pop(0) if self._last and not self.tickets else None
             self._waiting += tasks
         return None
 

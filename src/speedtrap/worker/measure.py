@@ -36,6 +36,8 @@ from speedtrap.worker.workload.side import Side
 _MOST_ROUNDS_TO_SETTLE = 12
 # Of a slow cell: both sides' timing, and one step each for page faults, kernels, memory, the last check and eager's.
 _STEPS_TO_COME = 2 * FEWEST_SAMPLES + 5
+# Far more than a kept heap has been seen to grow, which is to five times a step's peak.
+_HEAP_GROWTH = 20
 
 
 def measure(job: Measure, report: Callable[[Progress], None], ask: Callable[[Ask | Expect], Any]) -> None:
@@ -273,10 +275,12 @@ class _Measurement:
     def _steady_allocator(self, peak: int | str) -> contextlib.AbstractContextManager[None]:
         """A heap that never shrinks is fragmented, and must not be what takes a cell past its memory cap."""
         cap = self.job.options.memory_cap_bytes or host.total_memory()
-        if self.device.torch_type == "cpu" and isinstance(peak, int) and 2 * peak > cap:
+        if self.device.torch_type != "cpu" or not isinstance(peak, int) or _HEAP_GROWTH * peak < cap:
+            return allocator.keeping_freed_memory()
+        if 2 * peak > cap:
             self.outcome.notes.append("it needs over half of the memory cap, so its latency includes page faults")
             return contextlib.nullcontext()
-        return allocator.keeping_freed_memory()
+        return allocator.keeping_freed_memory(most_resident_bytes=cap - peak * 5 // 4)
 
     def _time(self, compiled: Side, references: References) -> None:
         outcome, job = self.outcome, self.job
@@ -310,6 +314,7 @@ class _Measurement:
     def _profile_kernels(self, compiled: Side) -> None:
         """Straight after the timing, and so with the same heap and warm caches."""
         self.phases.enter(Phase.EXPLAIN)
+        allocator.make_room()
         with diagnostics.unless_unavailable(self.outcome, "kernels"):
             profile, sets = profiles.fastest_profile(compiled.every_step(), self.device), self.prepared.timed_inputs
             kernels_s = {name: seconds / len(sets) for name, seconds in profile.kernels_s.items()}

@@ -10,6 +10,8 @@ import resource
 import statistics
 from collections.abc import Callable, Iterator
 
+from speedtrap.worker import host
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _KEEPING = {_M_TRIM_THRESHOLD: -1, _M_MMAP_MAX: 0}
 # Once set, the thresholds never adapt again, so afterwards they get the values that they would have grown to.
@@ -21,6 +23,7 @@ _SLOW_STEP_S = 0.1
 # Generous: a fault takes 0.2 to 2 µs, with the clearing of its page.
 _PAGE_FAULT_S = 2e-6
 _FAULTS_OF_THE_INTERPRETER = 32
+_most_resident_bytes: int | None = None
 
 
 def _tuned_by_user() -> bool:
@@ -35,6 +38,12 @@ def is_untuned_glibc() -> bool:
 def release_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def make_room() -> None:
+    """Before a step. An aligned block does not fit the hole that its like has left, so a kept heap grows manyfold."""
+    if _most_resident_bytes is not None and host.resident_memory() > _most_resident_bytes:
+        release_freed_memory()
 
 
 def seconds_with_page_faults(timer: Callable[[], float]) -> float | None:
@@ -59,20 +68,24 @@ def seconds_with_page_faults(timer: Callable[[], float]) -> float | None:
 
 
 @contextlib.contextmanager
-def keeping_freed_memory() -> Iterator[None]:
+def keeping_freed_memory(most_resident_bytes: int | None = None) -> Iterator[None]:
     """glibc hands freed memory back to the kernel by thresholds that move with whatever was freed before.
 
     The same step then takes no page faults in one process and thousands in the next, and four times as long.
+    `most_resident_bytes` is for `make_room`.
     """
+    global _most_resident_bytes
     if not is_untuned_glibc():
         yield
         return
     libc = ctypes.CDLL(None)
     for setting in _KEEPING.items():
         libc.mallopt(*setting)
+    _most_resident_bytes = most_resident_bytes
     try:
         yield
     finally:
+        _most_resident_bytes = None
         for setting in _AFTERWARDS.items():
             libc.mallopt(*setting)
         release_freed_memory()

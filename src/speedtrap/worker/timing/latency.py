@@ -36,6 +36,7 @@ def _timer(side: Side, given: Inputs, changes_inputs: bool) -> Timer:
 
     def timer() -> float:
         step = same_step or side.step(side.own_copy(given))
+        allocator.make_room()
         with side.active():
             return clock(step)
 

@@ -11,7 +11,7 @@ from history_files import Tool, add_run, outcome, write
 from speedtrap.analysis.explanation.causes import causes
 from speedtrap.analysis.explanation.changes import changes, new_graph_breaks
 from speedtrap.analysis.explanation.hangs import where_it_hung
-from speedtrap.analysis.findings.review import review
+from speedtrap.analysis.findings.review import remember, review
 from speedtrap.core.diagnostics import OTHER_KERNELS, Diagnostics, GraphBreak, KernelCode, Place, pack_code
 
 TORCH = "/venv/lib/python3.11/site-packages/torch"
@@ -162,3 +162,36 @@ def test_a_finding_says_what_the_diagnostics_show(cli, after, note):
         add_run(store, f"night{day}", [measured(**given), measured(workload="bert")], started=f"2025-01-{day:02}")
     [finding] = review(store).findings
     assert note in finding.notes
+
+
+def with_kernel(workload, latency, name, ms, lines):
+    source = "\n".join(f"auto tmp{place + 1} = tmp{place}{line};" for place, line in enumerate(lines))
+    code = pack_code({name: KernelCode(str(lines), 1, source)})
+    found = Diagnostics(packed_code=code, kernels_ms={name: ms, "aten::mm": latency - ms})
+    return replace(measured(latency, workload=workload), code_hash=source, diagnostics=found)
+
+
+@pytest.mark.parametrize(
+    ("line", "ms", "findings"),
+    [
+        (".tanh()", 2, [["bert", "net"]]),
+        (".erf()", 2, [["bert"], ["net"]]),
+        # The same lines changed, and the time went elsewhere.
+        (".tanh()", 1, [["bert"], ["net"]]),
+    ],
+)
+def test_cells_slowed_by_the_same_change_of_code_share_a_finding_that_keeps_its_id(cli, line, ms, findings):
+    store, ids = Tool(cli.store).store, []
+    steady = [measured(workload=f"steady{number}") for number in range(12)]
+    for day in range(1, 17):
+        net = (60, "cpp_fused_tanh", 59, [".tanh()"] * 2) if day > 9 else (10, "cpp_fused_tanh", 9, [".exp() - 1"] * 2)
+        bert = (
+            (11, "cpp_fused_add", ms, [" + 3", line]) if day > 9 else (10, "cpp_fused_add", 1, [" + 3", ".exp() - 1"])
+        )
+        outcomes = [with_kernel("net", *net), with_kernel("bert", *bert), *steady]
+        add_run(store, f"night{day}", outcomes, started=f"2025-01-{day:02}")
+        if day in (10, 16):
+            remember(store, shown := review(store))
+            ids += [finding.id for finding in shown.findings if "net" in finding.workloads]
+    assert sorted(sorted(finding.workloads) for finding in shown.findings) == findings
+    assert ids[0] == ids[1]

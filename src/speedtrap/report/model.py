@@ -210,7 +210,9 @@ def judge(store: Store, whole: Review, name: str, base_name: str | None = None) 
         findings, new = _news(reviewed)
     else:
         pair = history.only([index] if base is None else [base, index])
-        findings, _ = make_findings(pair, reviewed.limits, [*moved.newly_failing, *moved.worse] if moved else [])
+        findings, _ = make_findings(
+            pair, reviewed.limits, [*moved.newly_failing, *moved.worse] if moved else [], read=reviewed.read_outcomes
+        )
         new = [finding.id for finding in findings]
     judged = Judgement(base, results, moved, in_history, findings, new)
     judged.verdict = _verdict(judged, history.runs[index].imported, absences.incomplete(history)[index])

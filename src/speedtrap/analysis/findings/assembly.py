@@ -13,6 +13,7 @@ from speedtrap.analysis.findings.finding import Finding, State, weight
 from speedtrap.analysis.findings.grouping import Calendar, group
 from speedtrap.analysis.findings.identity import RawFinding, identify
 from speedtrap.analysis.findings.records import REFUTED, Records
+from speedtrap.analysis.findings.same_code import ReadOutcomes
 from speedtrap.analysis.regressions import Regression
 from speedtrap.core.cell import Status
 from speedtrap.core.groups import distinct
@@ -116,14 +117,18 @@ def _rank(finding: Finding) -> tuple[int, float, str]:
 
 
 def make_findings(
-    history: History, limits: Floats, regressions: Iterable[Regression], decisions: Sequence[Decision] = ()
+    history: History,
+    limits: Floats,
+    regressions: Iterable[Regression],
+    decisions: Sequence[Decision] = (),
+    read: ReadOutcomes | None = None,
 ) -> tuple[list[Finding], list[Finding]]:
     """Most serious first; and the suspects that were listed once, and have gone away."""
     calendar = Calendar(history)
     records, notes = Records(history, calendar, regressions, decisions), titles.Notes(history, limits)
     findings: list[Finding] = []
     successors: dict[str, str] = {}
-    for case in identify(group(records.regressions, calendar), calendar, records):
+    for case in identify(group(records.regressions, calendar, read), calendar, records):
         findings.append(finding := _finding(case, calendar, records))
         finding.notes = [*_why_reopened(finding, records), *notes.on(finding)]
         if finding.state != "resolved":

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from speedtrap.analysis.explanation import changes
 from speedtrap.analysis.explanation.generated_code import code_change
-from speedtrap.analysis.findings.finding import CELLS_NAMED, Finding
-from speedtrap.core.cell import Cell, Outcome
+from speedtrap.analysis.findings.finding import Finding
+from speedtrap.analysis.findings.same_code import ReadOutcomes, before_and_after
+from speedtrap.core.cell import Outcome
 from speedtrap.core.diagnostics import WRAPPER
-from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import GRAPHS, MEMORY, SPEED
 from speedtrap.core.text import listed, plural
 
-ReadOutcomes = Callable[[str, Collection[Cell]], Mapping[Cell, Outcome]]
 _Pairs = Sequence[tuple[Outcome, Outcome]]
 
 
@@ -22,10 +21,7 @@ def _pairs(finding: Finding, read: ReadOutcomes) -> Iterator[tuple[Outcome, Outc
     """Of its worst cells, before and after."""
     # Eager's figures owe nothing to the generated code.
     lead = (one for one in finding.current if one.aspect.name == finding.aspect and not one.metric.startswith("eager_"))
-    runs_of = {change.cell: (change.base_run, change.first_run) for change in lead}
-    for runs, cells in grouped(list(runs_of)[:CELLS_NAMED], runs_of.__getitem__).items():
-        before, after = (read(run, cells) for run in runs)
-        yield from ((before[cell], after[cell]) for cell in cells if cell in before and cell in after)
+    return before_and_after(list(lead), read)
 
 
 def _code(pairs: _Pairs, of_all: int) -> str:

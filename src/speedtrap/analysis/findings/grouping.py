@@ -15,10 +15,11 @@ from typing import Literal
 
 import numpy as np
 
+from speedtrap.analysis.findings.same_code import ReadOutcomes, shares_a_change
 from speedtrap.analysis.regressions import LEAST_TOLD, Regression, in_thresholds, is_widespread, scope_numbers
 from speedtrap.core.cell import WALL_CLOCK, Cell, Status
 from speedtrap.core.groups import grouped
-from speedtrap.core.metrics import ASPECTS, COMPILE, GRAPHS, STATUS
+from speedtrap.core.metrics import ASPECTS, COMPILE, GRAPHS, SPEED, STATUS
 from speedtrap.store.history import History
 
 Trait = Literal["widespread", "error", "config", "family", "drift", "rest"]
@@ -51,6 +52,10 @@ def _error(change: Regression) -> str:
     reason = "" if change.after in (Status.MISSING, Status.WRONG, Status.NONDETERMINISTIC) else change.reason
     common = re.sub(r"0x\w+|\d+|'[^']*'|/\S+", "", reason.replace(change.cell.workload, ""))
     return f"{change.after} {common[:80]}"
+
+
+def _is_of_compiled_speed(change: Regression) -> bool:
+    return change.aspect is SPEED and not change.metric.startswith("eager_")
 
 
 def stands_alone(change: Regression, size: float) -> bool:
@@ -173,6 +178,13 @@ class Group:
         is_near = len(self._workloads) > 3 and self._began_with(change, _VAGUE_IN_SUITE)
         return is_alike and (is_at_once or is_near) and (is_of_many or stands_alone(change, change.first_size))
 
+    def has_code_of(self, change: Regression, read: ReadOutcomes) -> bool:
+        """Whether the same change of generated code slowed both, by however unlike amounts."""
+        if self.seed.aspect is not SPEED or not self._began_with(change, 0):
+            return False
+        is_known = (change.cell, change.machine, change.metric) in self._series
+        return not is_known and shares_a_change(read, change, list(filter(_is_of_compiled_speed, self.members)))
+
     def add(self, change: Regression) -> None:
         self.members.append(change)
         if change.confirmed or not self.seed.confirmed:
@@ -200,9 +212,9 @@ def _crowds(changes: Sequence[Regression], calendar: Calendar) -> Iterator[list[
 
 
 class _Sorting:
-    def __init__(self, calendar: Calendar) -> None:
+    def __init__(self, calendar: Calendar, read: ReadOutcomes | None) -> None:
         self.groups: list[Group] = []
-        self._calendar = calendar
+        self._calendar, self._read = calendar, read
         self._by_start: dict[int, list[Group]] = {}
 
     def _home(self, change: Regression, is_of_many: bool = False) -> Group | None:
@@ -210,9 +222,11 @@ class _Sorting:
         base, first = (self._calendar.order[run] for run in (change.base_run, change.first_run))
         starts = range(min(base, first - _VAGUE_IN_WORKLOAD), first + _VAGUE_IN_WORKLOAD + 1)
         near = sorted(self._by_start.keys() & starts, key=lambda start: (abs(start - first), start))
-        return next(
-            (found for start in near for found in self._by_start[start] if found.fits(change, is_of_many)), None
-        )
+        groups = [found for start in near for found in self._by_start[start]]
+        home = next((found for found in groups if found.fits(change, is_of_many)), None)
+        if home or not (self._read and _is_of_compiled_speed(change) and stands_alone(change, change.first_size)):
+            return home
+        return next((found for found in groups if found.has_code_of(change, self._read)), None)
 
     def _found(self, seed: Regression) -> Group:
         self.groups.append(found := Group(seed, self._calendar))
@@ -246,9 +260,9 @@ class _Sorting:
         return left
 
 
-def group(regressions: Iterable[Regression], calendar: Calendar) -> list[Group]:
+def group(regressions: Iterable[Regression], calendar: Calendar, read: ReadOutcomes | None = None) -> list[Group]:
     """Oldest first."""
-    sorting, by_night = _Sorting(calendar), grouped(regressions, calendar.confirmed)
+    sorting, by_night = _Sorting(calendar, read), grouped(regressions, calendar.confirmed)
     suspects = by_night.pop(len(calendar.order), [])
     small = [change for night in sorted(by_night) for change in sorting.place(by_night[night])]
     sorting.place((change for change in small if stands_alone(change, change.size)), by_todays_size=True)

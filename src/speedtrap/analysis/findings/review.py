@@ -11,8 +11,9 @@ from speedtrap.analysis import absences, timeline, two_runs
 from speedtrap.analysis.detect.change_points import Detection
 from speedtrap.analysis.findings import metric_regressions
 from speedtrap.analysis.findings.assembly import make_findings
-from speedtrap.analysis.findings.code_notes import ReadOutcomes, code_notes
+from speedtrap.analysis.findings.code_notes import code_notes
 from speedtrap.analysis.findings.finding import Finding
+from speedtrap.analysis.findings.same_code import ReadOutcomes
 from speedtrap.analysis.findings.status_regressions import status_regressions
 from speedtrap.analysis.findings.suspects import without_idle_suspects
 from speedtrap.core.errors import UserError, unknown
@@ -60,7 +61,9 @@ class Review:
             told = {(change.cell, change.metric) for change in from_pin}
             found = [change for change in found if not (change.is_drift and (change.cell, change.metric) in told)]
             found += from_pin
-        findings, past = make_findings(history, self.limits, without_idle_suspects(history, found), self.decisions)
+        findings, past = make_findings(
+            history, self.limits, without_idle_suspects(history, found), self.decisions, self.read_outcomes
+        )
         if self.read_outcomes:
             for finding in (finding for finding in findings if finding.is_open):
                 finding.notes += code_notes(finding, self.read_outcomes)

@@ -40,6 +40,8 @@ class Prepare:
     device: str
     imports: tuple[str, ...]
     warm_toolchain: bool
+    needs_inductor: bool = True
+    """If not, the C++ compiler is left alone, whose first probes take many seconds in a new environment."""
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,11 @@ class RunObserver:
 def preparation(plan: Plan, cells: Sequence[Cell]) -> jobs.Prepare:
     imports = dict.fromkeys(name for cell in cells for name in plan.entry(cell).imports)
     # A script compiles in a process of its own.
-    return jobs.Prepare(plan.cells[0].device, tuple(imports), not all(plan.entry(cell).command for cell in cells))
+    in_worker = [cell for cell in cells if not plan.entry(cell).command]
+    # Another's backend may well call Inductor.
+    backends = {plan.configs[cell.config].backend for cell in in_worker} - {"eager", "aot_eager"}
+    needs_inductor = any(not backend.startswith("speedtrap.suites.planted.") for backend in backends)
+    return jobs.Prepare(plan.cells[0].device, tuple(imports), bool(in_worker), needs_inductor)
 
 
 @dataclasses.dataclass

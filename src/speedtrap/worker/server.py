@@ -200,6 +200,6 @@ def _prepare(job: jobs.Prepare) -> jobs.Prepared:
     importlib.import_module("speedtrap.worker.measure")
     from speedtrap.worker.compiler import toolchain
 
-    error = toolchain.warm_for_children(job.device)
+    error = toolchain.warm_for_children(job.device, job.needs_inductor)
     fork_safe = _in_child(functools.partial(toolchain.probe_device, job.device)) == 0
     return jobs.Prepared(error, fork_safe)

@@ -20,6 +20,7 @@ from speedtrap.worker import devices, internals
 from speedtrap.worker.compiler import configs
 
 _DEFAULT = BUILT_IN_CONFIGS["default"]
+_WITHOUT_INDUCTOR = dataclasses.replace(_DEFAULT, backend="aot_eager")
 _warmed_for_children = False
 
 
@@ -65,7 +66,7 @@ def _compile_one_operation(config: Config, device_type: str, training: bool) -> 
         internals.reset_compiler()
 
 
-def warm_for_children(device_name: str) -> str:
+def warm_for_children(device_name: str, needs_inductor: bool) -> str:
     """Do what a forked child can inherit. Returns the error if Inductor cannot compile for the CPU at all."""
     global _warmed_for_children
     internals.import_compiler()
@@ -75,12 +76,13 @@ def warm_for_children(device_name: str) -> str:
     try:
         # With 64 elements and one compile thread, neither OpenMP nor Inductor starts a thread that a fork would lose.
         with internals.inductor_options({"compile_threads": 1}):
-            _compile_one_operation(_DEFAULT, "cpu", training=False)
+            _compile_one_operation(_DEFAULT if needs_inductor else _WITHOUT_INDUCTOR, "cpu", training=False)
     except Exception as error:
         traceback.print_exc()
         return str(error).strip().partition("\n\n")[0][:500]
     _warmed_for_children = True
-    _save_cache()
+    if needs_inductor:
+        _save_cache()
     return ""
 
 
@@ -106,7 +108,7 @@ def warm(config: Config, device: devices.Device, training: bool) -> None:
     if _warmed_for_children and (same_toolchain or not built_in):
         return
     # Another's backend may not be registered yet, and must see no graph but the workload's.
-    stand_in = config if built_in else dataclasses.replace(_DEFAULT, backend="aot_eager")
+    stand_in = config if built_in else _WITHOUT_INDUCTOR
     try:
         with internals.inductor_options({"triton.cudagraphs": False}):
             mode = configs.without_cuda_graphs(stand_in.mode)

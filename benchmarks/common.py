@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import subprocess
@@ -11,6 +12,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from speedtrap.worker.host import adopt_orphans
+
 
 def timed(command: list[str], variables: dict[str, str] | None = None) -> tuple[float, str]:
     """Wall seconds and standard output. Exit code 1 is a result; anything above is a broken benchmark."""
@@ -19,6 +22,15 @@ def timed(command: list[str], variables: dict[str, str] | None = None) -> tuple[
     if result.returncode not in (0, 1):
         sys.exit(f"{' '.join(command)}\n{result.stderr}")
     return time.perf_counter() - start, result.stdout
+
+
+def cpu_seconds() -> float:
+    """Of all the commands that have ended, with whatever they left behind. Call it before the first one too."""
+    adopt_orphans()
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    return sum(os.times()[2:4])
 
 
 def speedtrap_run(*arguments: str | Path, variables: dict[str, str] | None = None) -> tuple[float, list[Any]]:

@@ -12,7 +12,7 @@ import pytest
 from repositories import linear, snapshot
 
 from speedtrap.cli.measure import bisect
-from speedtrap.compare import differences, json_output, paired_timing, rounds
+from speedtrap.compare import differences, json_output, paired_timing
 from speedtrap.compare.bisect_advice import bisect_command
 from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample
 from speedtrap.compare.sequential import CompareVerdict, SequentialTest, critical_t
@@ -28,6 +28,7 @@ from speedtrap.report.facts import remarks
 from speedtrap.report.render.markdown import to_markdown
 from speedtrap.report.render.plain import to_plain
 from speedtrap.report.views import compare_view
+from speedtrap.runner.code_cache import autotunes
 
 CELL = Cell("models", "net", "default", "inference", "float32", "cpu")
 
@@ -354,7 +355,7 @@ def test_bad_input_is_refused(cli, arguments, message):
     ],
 )
 def test_autotuning_is_told_by_the_settings_and_not_by_the_description(config, evidence, tunes):
-    assert rounds._autotunes(config, Outcome(CELL, Status.PASS, evidence=evidence)) is tunes
+    assert autotunes(config, Outcome(CELL, Status.PASS, evidence=evidence)) is tunes
 
 
 def test_a_busy_machine_is_remarked_on_once_in_a_run_and_left_to_the_intervals_in_a_comparison():

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from speedtrap.analysis.regressions import Regression
-from speedtrap.compare.results import SIDES, CellPairs, LiveComparison
+from speedtrap.compare.results import JUDGED_IN_PAIRS, SIDES, CellPairs, LiveComparison
 from speedtrap.compare.rounds import Rounds
 from speedtrap.compare.sequential import CompareVerdict, SequentialTest
 from speedtrap.compare.sides import scratch_folder
@@ -27,7 +27,6 @@ from speedtrap.envs.venvs import Environments
 from speedtrap.runner.rerun import Rerunner
 
 _EAGER = "eager_latency_ms"
-_JUDGED_IN_PAIRS = ("latency_ms", "first_token_ms", "compile_s", "peak_memory_bytes")
 # Statuses and counts have no noise, but one process can be unlucky, so the best of three decides.
 _AGREEING = 2
 MOST_PROCESSES = 20
@@ -73,7 +72,7 @@ def earlier_python(
 
 def metric_in_pairs(regression: Regression) -> str:
     """Empty if live pairs do not measure it. Speedups and rates follow the latency."""
-    if regression.metric in _JUDGED_IN_PAIRS:
+    if regression.metric in JUDGED_IN_PAIRS:
         return regression.metric
     return "latency_ms" if regression.aspect is SPEED and regression.metric != _EAGER else ""
 
@@ -95,13 +94,14 @@ def shows_against_earlier(regression: Regression, earlier: Rerunner, today: Reru
 
     False refutes nothing: the control shares whatever no run records, such as code installed outside the checkout.
     """
-    match = CellPairs(dict.fromkeys(SIDES, regression.cell), only_metric=metric_in_pairs(regression))
+    metric = metric_in_pairs(regression)
+    match = CellPairs(dict.fromkeys(SIDES, regression.cell), only_metrics=(metric,))
     earlier.check_device()
     comparison = LiveComparison({}, [match], _tolerance(regression), budget_s)
     Rounds(comparison, {"base": earlier, "new": today}, lambda *_: None).run()
     hashes = {outcome.workload_hash for outcome in map(match.outcome, SIDES) if outcome}
-    ratios = match.ratios().get(match.only_metric)
-    return bool(ratios and len(hashes) == 1 and _is_worse(ratios, regression))
+    is_comparable = metric in match.ratios() and len(hashes) == 1
+    return is_comparable and match.estimate(comparison.rule, metric).verdict is CompareVerdict.WORSE
 
 
 def shows_against_stored(regression: Regression, stored: Outcome, today: Rerunner, deadline: float) -> bool | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +12,6 @@ from speedtrap.compare import differences
 from speedtrap.compare.results import (
     COUNTS,
     SIDES,
-    CellPairs,
     CellResult,
     DefaultsTried,
     Effect,
@@ -80,9 +78,8 @@ class _Trials:
         """By a set's first setting: the figure with that set put back, over the base's."""
 
     def _with(self, names: Sequence[str]) -> Rerunner:
-        other, defaults = copy.copy(self._new), tuple((name, self._old_values[name]) for name in names)
+        other, defaults = self._new.another(), tuple((name, self._old_values[name]) for name in names)
         other.plan = replace(other.plan, options=replace(other.plan.options, compiler_defaults=defaults))
-        other.restart()
         return other
 
     def __call__(self, names: Sequence[str], make_sure: bool) -> Effect:
@@ -90,7 +87,9 @@ class _Trials:
             return Effect.UNDECIDED
         self._say(f"{self._match.cell.workload}: {'again ' * make_sure}with the old default of {listed(list(names))}")
         cells = dict.fromkeys(SIDES, self._match.cells["new"])
-        match = CellPairs(cells, apart=self._match.apart, only_metric=self._metric if self._ratio else "latency_ms")
+        match = replace(
+            self._match, cells=cells, pairs=[], only_metrics=(self._metric if self._ratio else "latency_ms",)
+        )
         # Halfway between the two sides. A first pair is measured whatever the budget, and only a figure needs more.
         tolerance = math.sqrt(self._ratio or 1) - 1
         comparison = LiveComparison({}, [match], tolerance, left_s if make_sure and self._ratio else 0)

@@ -49,7 +49,9 @@ def _start(side: PreparedSide, session: Session) -> Rerunner:
     side.environment = session.description.environment
     side.compiler_defaults = workers.attempt(jobs.ListDefaults()) or {}
     side.modules_by_package = workers.attempt(jobs.ListModules()) or {}
-    return Rerunner(plan, side.python, workers)
+    rerunner = Rerunner(plan, side.python, workers)
+    rerunner.take_as_checked(session.description)
+    return rerunner
 
 
 def start_sides(
@@ -67,13 +69,14 @@ def start_sides(
     return rerunners
 
 
-def match_cells(rerunners: Mapping[str, Rerunner], selection: Selection, across_configs: bool) -> list[CellPairs]:
+def match_cells(rerunners: Mapping[str, Rerunner], shared: SharedOptions, across_configs: bool) -> list[CellPairs]:
     matches: dict[Cell, CellPairs] = {}
+    selection = shared.selection
     for side, rerunner in rerunners.items():
         for cell in rerunner.plan.cells:
             if _is_wanted(cell.suite, cell.workload, selection):
                 key = dataclasses.replace(cell, config="") if across_configs else cell
-                matches.setdefault(key, CellPairs({})).cells[side] = cell
+                matches.setdefault(key, CellPairs({}, only_metrics=shared.metrics)).cells[side] = cell
     known = {cell.workload for rerunner in rerunners.values() for cell in rerunner.plan.cells}
     for source in selection.sources:
         if source.is_file and source.workload and source.workload not in known and selection.keeps(source.workload):

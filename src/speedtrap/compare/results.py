@@ -12,12 +12,15 @@ from speedtrap.compare.sequential import CompareVerdict, Estimate, SequentialTes
 from speedtrap.compare.sides import PreparedSide
 from speedtrap.core.cell import UNKNOWN, Cell, Outcome, Status
 from speedtrap.core.diagnostics import OUTSIDE_KERNELS
-from speedtrap.core.jobs import Phase, Turn
+from speedtrap.core.jobs import Turn
 from speedtrap.core.text import plural
 
 SIDES = ("base", "new")
 COUNTS = {"graph_breaks": "graph break", "recompiles": "recompile"}
 """The metrics that may not rise at all, and what each counts."""
+COMPILE_TIMES = ("compile_s", "compile_cpu_s")
+STEP_TIMES = ("latency_ms", "first_token_ms")
+JUDGED_IN_PAIRS = (*STEP_TIMES, *COMPILE_TIMES, "peak_memory_bytes")
 # One failure may be the machine's.
 _FAILURES_THAT_COUNT = 2
 
@@ -36,11 +39,6 @@ class Sample:
     def failed(self) -> bool:
         return self.outcome.status.failed and not self.outcome.ran
 
-    @property
-    def may_be_crowded(self) -> bool:
-        """Whether the other side may be to blame: it holds memory, and a GPU in exclusive mode admits only it."""
-        return self.outcome.status is Status.OOM or (self.failed and Phase.EAGER.value not in self.outcome.seconds)
-
 
 @dataclass
 class ProcessPair:
@@ -50,7 +48,9 @@ class ProcessPair:
     """New over base, by metric."""
     seconds: float
     cold: bool = True
-    """Whether it compiled from an empty cache."""
+    """Whether its compile times count, as both sides had an empty cache."""
+    same_cores: bool = False
+    """Whether the sides compiled at once, on the same cores."""
 
 
 class MetricResult(NamedTuple):
@@ -74,8 +74,15 @@ class CellPairs:
     pairs: list[ProcessPair] = field(default_factory=list)
     apart: bool = False
     """Its two processes cannot run together."""
-    only_metric: str = ""
-    """If given, no other is judged."""
+    alone: bool = False
+    """No other pair can run beside it."""
+    compiles_in_turn: bool = False
+    """Its sides have turned out to be unable to compile at once."""
+    only_metrics: tuple[str, ...] = ()
+    """If any are given, no other is judged."""
+
+    def judges(self, metric: str) -> bool:
+        return not self.only_metrics or metric in self.only_metrics
 
     @property
     def cell(self) -> Cell:
@@ -127,7 +134,7 @@ class CellPairs:
         found: dict[str, list[float]] = {}
         for pair in self.pairs if self.comparable else ():
             for metric, ratio in pair.ratios.items():
-                if self.only_metric in ("", metric):
+                if self.judges(metric):
                     found.setdefault(metric, []).append(ratio)
         return found
 
@@ -142,11 +149,19 @@ class CellPairs:
         if alike := [pair for pair in self.pairs if pair.cold == cold]:
             return alike[-1].seconds
         last = self.pairs[-1]
-        return last.seconds - sum(sample.outcome.metrics.get("compile_s", 0) for sample in last.samples.values())
+        compiles_s = sum(sample.outcome.metrics.get("compile_s", 0) for sample in last.samples.values())
+        return last.seconds if cold else max(last.seconds - compiles_s, 0)
+
+    def estimate(self, rule: SequentialTest, metric: str, pairs: int = 0) -> Estimate:
+        """With `pairs`, what so many would give if they went on as they have."""
+        one_speed = metric in COMPILE_TIMES and all(pair.same_cores for pair in self.pairs if metric in pair.ratios)
+        return rule.judge(self.ratios()[metric], pairs, one_speed)
 
     def result(self, rule: SequentialTest) -> CellResult:
         metrics = [
-            MetricResult(metric, self.level("base", metric), self.level("new", metric), rule.judge(ratios), len(ratios))
+            MetricResult(
+                metric, self.level("base", metric), self.level("new", metric), self.estimate(rule, metric), len(ratios)
+            )
             for metric, ratios in self.ratios().items()
         ]
         return CellResult(self, metrics, _cell_verdict(self, metrics))

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
-import os
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
-from speedtrap.compare import paired_timing
 from speedtrap.compare.bisect_advice import bisect_command
 from speedtrap.compare.defaults import try_defaults
+from speedtrap.compare.paired_timing import PairRequest, add_pairs
 from speedtrap.compare.planning import match_cells, start_sides
-from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sample
+from speedtrap.compare.results import COMPILE_TIMES, JUDGED_IN_PAIRS, STEP_TIMES, CellPairs, LiveComparison
 from speedtrap.compare.sequential import FEWEST_PAIRS, CompareVerdict, SequentialTest
 from speedtrap.compare.sides import SharedOptions, SideSpec, prepare_sides, scratch_folder
-from speedtrap.core.cell import Outcome
-from speedtrap.core.config import Config
+from speedtrap.core.errors import require_known
+from speedtrap.runner import resources
+from speedtrap.runner.code_cache import CodeCache
 from speedtrap.runner.device_lock import turn
 from speedtrap.runner.rerun import Rerunner
 
@@ -26,6 +26,9 @@ BUDGET_PER_CELL_S = 240
 _FEWEST_CELLS_BUDGETED = 2
 # This share of the budget is not spent on cold compiles while a latency is undecided.
 _KEPT_FOR_LATENCY = 1 / 3
+# Pairs are timed one by one, so more of them at once would mostly wait.
+_MOST_LANES = 8
+_LEAST_MEMORY_PER_PROCESS = 4 << 30
 
 
 def compare(
@@ -36,11 +39,12 @@ def compare(
     say: Callable[[str], None],
     on_pair: Callable[[LiveComparison, CellPairs], None],
 ) -> LiveComparison:
+    require_known("metric", shared.metrics, JUDGED_IN_PAIRS)
     with contextlib.ExitStack() as cleanup:
         sides = prepare_sides(specs, shared, cleanup, say)
         say("Starting torch on both sides")
         rerunners = start_sides(sides, shared, cleanup)
-        matches = match_cells(rerunners, shared.selection, any(spec.config for spec in specs.values()))
+        matches = match_cells(rerunners, shared, any(spec.config for spec in specs.values()))
         budget_s = budget_s or BUDGET_PER_CELL_S * max(len(matches), _FEWEST_CELLS_BUDGETED)
         comparison = LiveComparison(sides, matches, tolerance, budget_s)
         plan = rerunners["new"].plan
@@ -56,8 +60,26 @@ def compare(
     return comparison
 
 
+@dataclass
+class _Lane:
+    """A parent for each side. Its children are alike in their luck, so it gives one pair of each cell."""
+
+    rerunners: dict[str, Rerunner]
+    measured: set[int] = field(default_factory=set)
+    """The cells, by their `id`."""
+
+    def take(self, match: CellPairs) -> dict[str, Rerunner]:
+        if id(match) in self.measured:
+            self.measured.clear()
+            self.rerunners = dict(reversed(self.rerunners.items()))
+            for rerunner in self.rerunners.values():
+                rerunner.restart()
+        self.measured.add(id(match))
+        return {side: rerunner for side, rerunner in self.rerunners.items() if side in match.cells}
+
+
 class Rounds:
-    """A round has a new parent for each side, and in it a child for each cell that is still open."""
+    """A round has a pair of processes in each lane, for the open cells that have had the fewest."""
 
     def __init__(
         self,
@@ -66,110 +88,96 @@ class Rounds:
         on_pair: Callable[[LiveComparison, CellPairs], None],
     ) -> None:
         self._comparison, self._rerunners, self._on_pair = comparison, rerunners, on_pair
-        self._started, self._parents_s = time.monotonic(), 0.0
-        self._order = random.sample(list(rerunners), len(rerunners))
-        inductor = any(config.uses_inductor for side in rerunners.values() for config in side.plan.configs.values())
+        self._started, self._cleanup = time.monotonic(), contextlib.ExitStack()
+        self._matches = [match for match in comparison.matches if "new" in match.cells]
         for side in rerunners.values():
             side.plan.options = replace(side.plan.options, warm_compile=False)
-            if not inductor and side.preparation.device == "cpu":
-                side.preparation = replace(side.preparation, warm_toolchain=False)
+        each = rerunners["new"].plan.options.memory_cap_bytes or _LEAST_MEMORY_PER_PROCESS
+        count = max(min(len(rerunners["new"].compile_slots()), resources.usable_memory() // (2 * each), _MOST_LANES), 1)
+        order = random.sample(list(rerunners), len(rerunners))
+        self._lanes = [_Lane({side: rerunners[side] for side in order})]
+        for _ in range(1, count):
+            order.reverse()
+            self._lanes.append(_Lane({side: rerunners[side].another() for side in order}))
+        folder = scratch_folder(self._cleanup)
+        self._caches = {own: CodeCache(folder) for match in self._matches for own in match.cells.items()}
 
     @property
     def _left_s(self) -> float:
         return self._comparison.budget_s - (time.monotonic() - self._started)
 
     def run(self) -> None:
-        """The first round is never cut short: every cell gets a status, whatever the budget."""
-        wanted = [(match, True) for match in self._comparison.matches if "new" in match.cells]
-        with contextlib.ExitStack() as cleanup:
-            caches = scratch_folder(cleanup)
-            for rerunner in self._rerunners.values():
-                cleanup.enter_context(rerunner)
+        with self._cleanup:
+            for lane in self._lanes:
+                for rerunner in lane.rerunners.values():
+                    self._cleanup.enter_context(rerunner)
             try:
-                while wanted:
-                    self._round(wanted, caches)
-                    wanted = self._next_round()
+                while requests := self._next_round():
+                    add_pairs(requests)
+                    for match in {id(request.match): request.match for request in requests}.values():
+                        self._on_pair(self._comparison, match)
             finally:
                 self._comparison.seconds = time.monotonic() - self._started
 
-    def _round(self, wanted: list[tuple[CellPairs, bool]], caches: Path) -> None:
-        start = time.monotonic()
-        with paired_timing.threads_for(self._rerunners) as pool:
-            # Each parent tries the device, which may admit one process at a time.
-            apply = pool.map if wanted[0][0].cell.device == "cpu" else map
-            list(apply(Rerunner.start_parents, self._rerunners.values()))
-        self._parents_s = time.monotonic() - start
-        for match, cold in wanted:
-            if not match.pairs or match.expected_seconds(cold) <= self._left_s:
-                self._add_pair(match, caches / str(id(match)), cold)
-        for rerunner in self._rerunners.values():
-            rerunner.restart()
-        self._order.reverse()
+    def _next_round(self) -> list[PairRequest]:
+        rule = self._comparison.rule
+        cold_pairs = self._cold_pairs_left(rule)
+        requests: list[PairRequest] = []
+        for lane in self._lanes:
+            planned = collections.Counter(id(request.match) for request in requests)
+            wanted = [self._request(match, rule, planned[id(match)], cold_pairs) for match in self._matches]
+            fitting = [request for request in wanted if request and not (requests and request.needs_the_machine)]
+            if not fitting:
+                break
+            request = min(
+                fitting, key=lambda one: (len(one.match.pairs) + planned[id(one.match)], id(one.match) in lane.measured)
+            )
+            requests.append(replace(request, rerunners=lane.take(request.match)))
+            if request.needs_the_machine:
+                break
+        return requests
 
-    def _next_round(self) -> list[tuple[CellPairs, bool]]:
-        """The cells that need another pair and have time for one, and whether it must compile from cold."""
-        rule, left_s = self._comparison.rule, self._left_s - self._parents_s
-        undecided = [(match, _undecided(match, rule)) for match in self._comparison.matches]
-        undecided = [(match, metrics) for match, metrics in undecided if metrics or match.has_unconfirmed_failure]
+    def _cold_pairs_left(self, rule: SequentialTest) -> int:
+        """How many more each open cell could have."""
+        undecided = [(match, metrics) for match in self._matches if (metrics := _undecided(match, rule))]
         has_open_latency = any("latency_ms" in metrics for _, metrics in undecided)
         kept_s = _KEPT_FOR_LATENCY * self._comparison.budget_s if has_open_latency else 0
-        cold_round_s = self._parents_s + sum(match.expected_seconds(cold=True) for match, _ in undecided)
-        cold_rounds = int(max(left_s - kept_s, 0) / cold_round_s)
-        wanted = []
-        for match, metrics in undecided:
-            for metric in {"compile_s", "peak_memory_bytes"}.intersection(metrics):
-                if not _could_be_decided(match.ratios()[metric], rule, cold_rounds):
-                    metrics.remove(metric)
-            cold = "compile_s" in metrics or not self._may_reuse_code(match)
-            if (metrics or match.has_unconfirmed_failure) and match.expected_seconds(cold) <= left_s:
-                wanted.append((match, cold))
-        return wanted
-
-    def _may_reuse_code(self, match: CellPairs) -> bool:
-        """A cache also holds what autotuning chose, and one lucky choice must not stand for every process."""
-        tunes = any(
-            _autotunes(self._rerunners[side].plan.configs[sample.outcome.cell.config], sample.outcome)
-            for side, sample in match.pairs[0].samples.items()
+        one_each_s = sum(
+            match.expected_seconds(cold=True) / (len(self._lanes) if match.pairs[0].same_cores else 1)
+            for match, _ in undecided
         )
-        return match.cell.device == "cpu" and not tunes and not any(map(match.failures, match.cells))
+        return int(max(self._left_s - kept_s, 0) / one_each_s) if undecided else 0
 
-    def _add_pair(self, match: CellPairs, caches: Path, cold: bool) -> None:
-        # A failure is confirmed without the other process there, which may have caused it.
-        start, apart = time.monotonic(), match.apart or match.has_unconfirmed_failure
-        samples = self._measure(match, caches, cold, apart)
-        if not apart and len(samples) > 1 and (crowded := [side for side in samples if samples[side].may_be_crowded]):
-            samples, cold = self._measure(match, caches, True, apart=True), True
-            match.apart = not all(samples[side].may_be_crowded for side in crowded)
-        match.pairs.append(ProcessPair(samples, paired_timing.ratios(samples, cold), time.monotonic() - start, cold))
-        self._on_pair(self._comparison, match)
-
-    def _measure(self, match: CellPairs, caches: Path, cold: bool, apart: bool) -> dict[str, Sample]:
-        samples: dict[str, Sample] = {}
-        running = {side: self._rerunners[side] for side in self._order if side in match.cells}
-        for group in [{side: running[side]} for side in running] if apart else [running]:
-            samples |= paired_timing.measure_together(group, match, caches, cold)
-        return samples
-
-
-def _autotunes(config: Config, outcome: Outcome) -> bool:
-    """Inductor has many settings that choose by timing, and more in each release, so they are known by their names."""
-    variables = [name.lower() for name in (*os.environ, *config.environment) if name.startswith("TORCHINDUCTOR_")]
-    workloads_own = [str(outcome.evidence.get(name, "")) for name in ("inductor_options", "compile_arguments")]
-    settings = [config.mode or "", *config.options, *variables, *workloads_own]
-    return any(word in setting for setting in settings for word in ("autotune", "tuning", "benchmark"))
+    def _request(self, match: CellPairs, rule: SequentialTest, planned: int, cold_pairs: int) -> PairRequest | None:
+        """The pair that the cell needs after those `planned`, if any, and if there is time. There is for its first."""
+        if not match.pairs or match.has_unconfirmed_failure:
+            metrics = [] if planned else list(filter(match.judges, JUDGED_IN_PAIRS))
+        else:
+            metrics = [
+                metric
+                for metric in _undecided(match, rule)
+                if not (planned and _could_be_decided(match, metric, rule, planned))
+                # Giving up on a figure raises no false alarm.
+                and (metric in STEP_TIMES or _could_be_decided(match, metric, rule, cold_pairs))
+            ]
+        caches = {side: self._caches[side, cell] for side, cell in match.cells.items()}
+        must_compile = not any(cache.is_reusable for cache in caches.values()) and bool(match.pairs)
+        cold = must_compile or any(metric in COMPILE_TIMES for metric in metrics)
+        if not metrics or (match.pairs and match.expected_seconds(cold) > self._left_s):
+            return None
+        rerunners = {side: self._rerunners[side] for side in match.cells}
+        timed = any(metric in STEP_TIMES for metric in metrics)
+        return PairRequest(match, rerunners, caches, cold, timed, profiled=timed and len(match.pairs) < FEWEST_PAIRS)
 
 
 def _undecided(match: CellPairs, rule: SequentialTest) -> list[str]:
     if not match.ratios() and match.comparable and any(map(match.failures, match.cells)):
         # Each side has worked, but never yet in the same pair.
-        return ["latency_ms"] if len(match.pairs) <= FEWEST_PAIRS else []
-    return [
-        figure.metric for figure in match.result(rule).metrics if figure.estimate.verdict is CompareVerdict.INCONCLUSIVE
-    ]
+        return list(filter(match.judges, JUDGED_IN_PAIRS)) if len(match.pairs) <= FEWEST_PAIRS else []
+    return [metric for metric in match.ratios() if match.estimate(rule, metric).verdict is CompareVerdict.INCONCLUSIVE]
 
 
-def _could_be_decided(ratios: Sequence[float], rule: SequentialTest, more_pairs: int) -> bool:
-    """Compiles cannot take turns, so they are noisy as well as dear. Giving up on a figure raises no false alarm."""
-    if len(ratios) < FEWEST_PAIRS:
-        return len(ratios) + more_pairs >= FEWEST_PAIRS
-    return rule.judge(ratios, len(ratios) + more_pairs).verdict is not CompareVerdict.INCONCLUSIVE
+def _could_be_decided(match: CellPairs, metric: str, rule: SequentialTest, more_pairs: int) -> bool:
+    if (pairs := len(match.ratios().get(metric, ()))) < FEWEST_PAIRS:
+        return pairs + more_pairs >= FEWEST_PAIRS
+    return match.estimate(rule, metric, pairs + more_pairs).verdict is not CompareVerdict.INCONCLUSIVE

@@ -78,15 +78,20 @@ class SequentialTest:
     questions: int
     """How many figures the whole comparison judges. They share its false-alarm rate."""
 
-    def judge(self, ratios: Sequence[float], pairs: int = 0) -> Estimate:
-        """With `pairs`, what so many would give if they went on like these."""
+    def judge(self, ratios: Sequence[float], pairs: int = 0, one_speed: bool = False) -> Estimate:
+        """With `pairs`, what so many would give if they went on like these.
+
+        `one_speed` is for compiles on one core. Their work is spread over so much code and memory that no luck of a
+        process's layout moves it as it can a kernel.
+        """
         logs = list(map(math.log, ratios))
         mean, pairs, limit = statistics.fmean(logs), pairs or len(logs), math.log1p(self.tolerance)
         if len(logs) < FEWEST_PAIRS:
             return Estimate(CompareVerdict.INCONCLUSIVE, math.exp(mean), None)
         spread = math.dist(logs, [mean] * len(logs)) / math.sqrt(len(logs) - 1)
         margin = _margin(max(spread, _LEAST_SPREAD), pairs, _INTERVAL_MISSES)
-        noise = _margin(max(spread, _LEAST_SPREAD_FOR_ALARM), pairs, FALSE_ALARM_RATE / self.questions)
+        least = _LEAST_SPREAD if one_speed else _LEAST_SPREAD_FOR_ALARM
+        noise = _margin(max(spread, least), pairs, FALSE_ALARM_RATE / self.questions)
         if abs(mean) > max(limit, noise):
             verdict = CompareVerdict.WORSE if mean > 0 else CompareVerdict.BETTER
         else:

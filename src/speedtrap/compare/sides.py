@@ -99,6 +99,8 @@ class SharedOptions:
     build: str = ""
     build_timeout_s: float = math.inf
     settings_path: Path | None = None
+    metrics: tuple[str, ...] = ()
+    """If any are given, no other is judged."""
 
     @property
     def files(self) -> list[Path]:

@@ -109,6 +109,15 @@ class Measure:
     compile_cores: tuple[int, ...] = ()
     """The logical processors that it starts on, and as many as it compiles on. Empty for all of them."""
 
+    @property
+    def compile_threads(self) -> int:
+        return compile_threads_in_pair(self.compile_cores) if self.turns_dir else len(self.compile_cores)
+
+
+def compile_threads_in_pair(cores: tuple[int, ...]) -> int:
+    """More than one, or a compile that has lost its parallelism could not be told from one that has it."""
+    return max(len(cores), 2)
+
 
 @dataclass(frozen=True)
 class WantCores:
@@ -171,6 +180,8 @@ ORDERS, REPLIES = "orders", "replies"
 class Order(str, Enum):
     """One line to a worker that takes turns. It says its process id when ready, and replies in lines of JSON."""
 
+    GO_ON = "go on"
+    """To one that waits to start a compile beside the other side's, or for that one to end."""
     TIME = "time"
     PROFILE = "profile"
     FINISH = "finish"

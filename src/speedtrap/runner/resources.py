@@ -14,6 +14,8 @@ from pathlib import Path
 import psutil
 
 from speedtrap.core.errors import UserError
+from speedtrap.core.jobs import Description
+from speedtrap.core.run import Plan
 
 # The rest is for the system, and for how far a cell gets past its cap before it is seen.
 _USABLE_SHARE = 0.9
@@ -22,6 +24,8 @@ JOB_STARTED = "SPEEDTRAP_JOB_STARTED"
 """In seconds since 1970. A job that sets it has its build and its wait for the device counted too."""
 _MARGIN_SHARE = 0.05
 _MOST_MARGIN_S = 600
+# Moving a cell from core to core would undo what these ask for.
+_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,14 @@ def divide(device: str, device_count: int, indices: list[int], workers: int | No
         Share(index, tuple(processor for core in cores[n * size : (n + 1) * size] for processor in core), size)
         for n, index in enumerate(indices[:workers])
     ]
+
+
+def why_compiles_need_all_cores(description: Description, plan: Plan) -> str:
+    """Empty if they do not."""
+    variables = [description.environment.variables, *(config.environment for config in plan.configs.values())]
+    if any(name in _BINDING_VARIABLES for names in variables for name in names):
+        return "OpenMP is told which cores to use"
+    return "" if description.is_shareable else f"{description.device} is not shareable here"
 
 
 def usual_compile_cores(share: Share) -> int:

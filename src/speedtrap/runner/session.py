@@ -31,8 +31,6 @@ from speedtrap.store import Journal, Store
 COMPILER_ADVICE = "Install one (`apt install g++`, with the Python headers), or name yours in the variable CXX."
 # Importing a file may be slow, and a short deadline meant for its cells should not hide their names.
 _LEAST_IMPORT_TIMEOUT_S = 10
-# Moving a cell from core to core would undo what these ask for.
-_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 
 class Session:
@@ -147,11 +145,8 @@ class Session:
 
     def compile_cores(self, plan: Plan, pool: WorkerPool) -> int | None:
         """None where cells cannot run side by side, so that each has all cores."""
-        variables = [self.description.environment.variables, *(config.environment for config in plan.configs.values())]
-        binds_threads = any(name in _BINDING_VARIABLES for names in variables for name in names)
-        if binds_threads or not self.description.is_shareable:
+        if why := resources.why_compiles_need_all_cores(self.description, plan):
             if plan.options.compile_cores:
-                why = "OpenMP is told which cores to use" if binds_threads else f"{self.device} is not shareable here"
                 raise UserError(f"each compile has all cores, since {why}. Leave out --compile-cores.")
             return None
         size = plan.options.compile_cores or resources.usual_compile_cores(pool.share)

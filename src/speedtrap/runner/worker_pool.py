@@ -40,13 +40,12 @@ class Measured:
 
 @dataclasses.dataclass(frozen=True)
 class Pairing:
-    """How a cell is timed in turns with one on another pool."""
+    """How a cell is measured again: with a cache that is kept, and in turns with one on another pool."""
 
-    pipes: Path
-    cache: Path
-    waited_s: Callable[[], float]
-    cores: tuple[int, ...] = ()
-    """The logical processors that it compiles on. Empty for all of them."""
+    pipes: Path | None = None
+    cache: Path | None = None
+    waited_s: Callable[[], float] | None = None
+    host: Host | None = None
 
 
 class WorkerPool:
@@ -169,16 +168,17 @@ class WorkerPool:
         host: Host | None = None,
     ) -> Measured:
         """`host` says which cores it has, and when."""
-        if not host:
+        if not (host := host or (pairing.host if pairing else None)):
             host = Host()
             size = plan.options.compile_cores
             slots = resources.compile_slots(self.share, size) if size else []
-            host.first_cores = (pairing.cores if pairing else ()) or (resources.idlest(slots) if slots else ())
+            host.first_cores = resources.idlest(slots) if slots else ()
         with self.folder() as folder:
             log, job = folder / "log", self._job(plan, cell, folder, references, explain_dir)
             job = dataclasses.replace(job, compile_cores=host.first_cores)
             if pairing:
-                job = dataclasses.replace(job, turns_dir=str(pairing.pipes), cache_dir=str(pairing.cache))
+                turns_dir = str(pairing.pipes) if pairing.pipes else None
+                job = dataclasses.replace(job, turns_dir=turns_dir, cache_dir=str(pairing.cache or job.cache_dir))
             outcome, phase = self._outcome_of(job, preparation, log, pairing, host)
             if plan.options.warm_compile and not outcome.status.failed and "compile_s" in outcome.metrics:
                 warm, _ = self._outcome_of(dataclasses.replace(job, warm_after=outcome), preparation, log, None, host)

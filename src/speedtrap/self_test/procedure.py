@@ -93,7 +93,7 @@ def _in_a_run(session: Session, selection: Selection, observer: RunObserver) -> 
 def _in_pairs(python: Interpreter, device: str, selection: Selection, observer: RunObserver) -> Iterator[Check]:
     plan = _plan([(new, "inference") for new, _ in _IN_PAIRS.values()], device, selection)
     base = next(cell for cell in plan.cells if cell.config == _BASE.name)
-    matches = [CellPairs({"base": base, "new": cell}, only_metric="latency_ms") for cell in plan.cells]
+    matches = [CellPairs({"base": base, "new": cell}, only_metrics=("latency_ms",)) for cell in plan.cells]
     comparison = LiveComparison({}, matches, _TOLERANCE, _PAIRS_BUDGET_S)
 
     def on_pair(_: LiveComparison, match: CellPairs) -> None:

@@ -7,6 +7,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ import torch
 from speedtrap.core import jobs
 from speedtrap.worker import host, internals
 from speedtrap.worker.devices import Device
+from speedtrap.worker.timing import paired
 
 
 class MachineShare:
@@ -36,7 +38,7 @@ class MachineShare:
         # Settled now, or torch would count the cores that it has for the moment.
         torch.get_num_threads()
         if "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
-            internals.set_inductor_options({"compile_threads": len(self._job.compile_cores)})
+            internals.set_inductor_options({"compile_threads": self._job.compile_threads})
         with contextlib.suppress(NotImplementedError):
             internals.around_autotuning(self._autotuning)
             if self._is_accelerator:
@@ -79,6 +81,12 @@ class MachineShare:
         """How many of a CPU kernel's threads have a core for the moment."""
         is_limited = self._cores and self.device.torch_type == "cpu"
         return min(len(self._cores) / torch.get_num_threads(), 1) if is_limited else 1
+
+    def wait_for_other_side(self) -> None:
+        """In a pair whose sides compile on the same cores."""
+        if self._job.turns_dir and self._job.compile_cores:
+            with self.without_device():
+                paired.wait_for_order(Path(self._job.turns_dir))
 
     def expect(self, seconds: float) -> None:
         self._ask(jobs.Expect(seconds))

@@ -250,6 +250,7 @@ class _Measurement:
         prepared.restore(cases[0])
         # Or packed weights would land on pages that eager has used, and seem to hold them.
         allocator.release_freed_memory()
+        self.share.wait_for_other_side()
         neighbours = host.Neighbours()
         with cost.setting_up(), self.share.without_device():
             compiled = configs.compiled_side(
@@ -268,6 +269,7 @@ class _Measurement:
                 cost.has_compiled(again=self.evidence.has_recompiled)
             if index >= last_active + sets and index + 1 >= len(cases):
                 break
+        self.share.wait_for_other_side()
         if self.config.method != "export":
             latency.record_quiet(self.outcome, "compiling" if checker else "warm_compiling", neighbours.were_quiet())
         return compiled, cost
@@ -289,7 +291,8 @@ class _Measurement:
         self.phases.enter(Phase.TIMING)
         changes_inputs = references.first.changes_inputs
         # First, since glibc's thresholds never adapt again once they have been set.
-        self.untuned_s = latency.time_with_untuned_allocator(compiled, changes_inputs)
+        # The other side of a pair may still be getting ready, though.
+        self.untuned_s = None if job.turns_dir else latency.time_with_untuned_allocator(compiled, changes_inputs)
         with self._steady_allocator(references.eager_peak_memory):
             if job.turns_dir:
                 seconds = [latency.measure_in_turns(outcome, compiled, changes_inputs, self.activity, job.turns_dir)]

@@ -48,6 +48,13 @@ _AS_IN_RUN = (
 @click.option(
     "--tolerance", type=positive, default=5, metavar="PERCENT", help="Smaller changes are the same.  [default: 5]"
 )
+@click.option(
+    "--metric",
+    "metrics",
+    metavar="NAME",
+    multiple=True,
+    help="Judge only this figure, such as latency_ms or compile_s, beside statuses and counts; repeat it for more.",
+)
 @click.option("--budget", type=positive, metavar="SECONDS", help="For measuring.  [default: 240 a cell, at least 480]")
 @click.option("--strict", is_flag=True, help="Also exit 1 if the comparison is undecided.")
 @python_option

@@ -1,4 +1,4 @@
-"""The worker's half of a paired timing: it is timed in short turns, when the runner says so."""
+"""The worker's half of a pair: it compiles, and is timed in short turns, when the runner says so."""
 
 from __future__ import annotations
 
@@ -12,6 +12,12 @@ from pathlib import Path
 
 from speedtrap.core import jobs
 from speedtrap.worker.timing.sampling import Timer, sample
+
+
+def wait_for_order(folder: Path) -> None:
+    with (folder / jobs.ORDERS).open() as orders, (folder / jobs.REPLIES).open("w") as replies:
+        print(os.getpid(), file=replies, flush=True)
+        orders.readline()
 
 
 def _turn_of(timer: Timer, on_one_core: bool) -> jobs.Turn:

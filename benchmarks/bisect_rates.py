@@ -1,23 +1,20 @@
-"""How often the search is right, beside upstream's rule, in simulation: bisect_rates.py [SEARCHES] [NAME]..."""
+"""How often the search is right, beside upstream's rule, in simulation.
+
+    python benchmarks/bisect_rates.py [--workload] [SEARCHES] [NAME]...
+
+With --workload it searches as for a workload's latency: in pairs, and first where the generated code changes.
+"""
 
 from __future__ import annotations
 
-import sys
+import argparse
+import functools
 import time
 from collections import Counter
 
-from bisect_scenarios import FURTHER, STANDARD, History
+from bisect_scenarios import FURTHER, STANDARD, WITH_CODE, History
 
-from speedtrap.bisect.search.failure_noise import Failures
-from speedtrap.bisect.search.figure_noise import Figures
-from speedtrap.bisect.search.locator import Search
-
-
-def ours(history: History) -> list[range]:
-    scenario = history.scenario
-    model = Failures() if scenario.fails else Figures(scenario.threshold, 1)
-    found = Search(history.commits, history.run, history.build_cost, model).find()
-    return [range(step.good + 1, step.bad + 1) for step in found.steps]
+SCENARIOS = STANDARD | FURTHER | WITH_CODE
 
 
 def upstream(history: History) -> list[range]:
@@ -39,10 +36,10 @@ def upstream(history: History) -> list[range]:
     return [range(good + 1, bad + 1)]
 
 
-def row(name: str, searches: int) -> str:
+def row(name: str, searches: int, as_workload: bool) -> str:
     cells = [name]
-    for rule in (upstream, ours):
-        histories = [History((STANDARD | FURTHER)[name], f"{name} {seed}") for seed in range(searches)]
+    for rule in (upstream, functools.partial(History.search, as_workload=as_workload)):
+        histories = [History(SCENARIOS[name], f"{name} {seed}") for seed in range(searches)]
         start = time.process_time()
         grades = Counter(history.grade(rule(history)) for history in histories)
         cells.append(f"{grades['right'] / searches:.1%}, {grades['wrong'] / searches:.1%}")
@@ -52,7 +49,13 @@ def row(name: str, searches: int) -> str:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--workload", action="store_true")
+    parser.add_argument("searches", type=int, nargs="?", default=1000)
+    parser.add_argument("names", nargs="*")
+    arguments = parser.parse_args()
+    figures = [name for name, scenario in SCENARIOS.items() if not scenario.fails]
     print("| Scenario | Upstream: right, wrong blame | speedtrap: right, wrong blame | Builds | Runs | ms a run |")
     print("| --- | --- | --- | --: | --: | --: |")
-    for scenario_name in sys.argv[2:] or STANDARD | FURTHER:
-        print(row(scenario_name, int(sys.argv[1]) if sys.argv[1:] else 1000), flush=True)
+    for scenario_name in arguments.names or (figures if arguments.workload else STANDARD | FURTHER):
+        print(row(scenario_name, arguments.searches, arguments.workload), flush=True)

@@ -6,6 +6,10 @@ import math
 import random
 from dataclasses import dataclass
 
+from speedtrap.bisect.search.failure_noise import Failures
+from speedtrap.bisect.search.figure_noise import Figures
+from speedtrap.bisect.search.locator import Search
+
 COMMITS = 256
 
 
@@ -33,6 +37,9 @@ class Scenario:
     """How much slower half of all runs are."""
     every_third: float = 0
     """How much slower every third run is."""
+    steps_change_code: bool = False
+    harmless_changes: int = 0
+    """How many other commits change the generated code."""
     fails: tuple[float, float] | None = None
     """For a functional search: the share of runs that fail before the culprit, and from it on."""
 
@@ -68,6 +75,13 @@ FURTHER = {
     "failure among 30% flakes": Scenario(fails=(0.3, 1)),
     "30% flakes, no change": Scenario((), fails=(0.3, 0.3)),
 }
+WITH_CODE = {
+    "the step changes the code": Scenario(steps_change_code=True),
+    "so do three other commits": Scenario(steps_change_code=True, harmless_changes=3),
+    "only another commit does": Scenario(harmless_changes=1),
+    "two steps change the code": Scenario((0.15, 0.15), steps_change_code=True),
+    "the code changes, and not its speed": Scenario((), harmless_changes=3),
+}
 
 
 class History:
@@ -82,6 +96,7 @@ class History:
         self.broken |= set(range(start, start + scenario.broken_stretch))
         self._slow = range(*sorted(draw.choices(range(1, max(min(self.culprits, default=0), 2)), k=2)))
         self._jump_at, self._machine = draw.randrange(40), 0.0
+        self._code_changes = draw.sample(range(1, commits), scenario.harmless_changes)
         self.built: set[int] = set()
         self.runs = 0
 
@@ -109,6 +124,23 @@ class History:
             draw.uniform(0.1, 0.5) * (draw.random() < scenario.outliers),
         )
         return 10 * math.exp(self._machine + draw.gauss(0, scenario.noise)) * math.prod(1 + each for each in slowdowns)
+
+    def run_pair(self, first: int, second: int) -> tuple[float, float] | int:
+        """Each process has all the noise of a lone one, though a real pair shares most of it."""
+        before, after = self.run(first), self.run(second)
+        return first if before is None else second if after is None else (before, after)
+
+    def code_of(self, commit: int) -> str:
+        self.built.add(commit)
+        changes = self._code_changes + self.culprits * self.scenario.steps_change_code
+        return "" if commit in self.broken else str(sum(commit >= change for change in changes))
+
+    def search(self, as_workload: bool = False) -> list[range]:
+        """What speedtrap blames."""
+        model = Failures() if self.scenario.fails else Figures(self.scenario.threshold, 1, as_workload)
+        probes = (self.run_pair, self.code_of) if as_workload else ()
+        found = Search(self.commits, self.run, self.build_cost, model, *probes).find()
+        return [range(step.good + 1, step.bad + 1) for step in found.steps]
 
     def grade(self, blamed: list[range]) -> str:
         """`right` is every culprit, each as narrowly as builds allow; `wrong` is any blame without a culprit in it."""

@@ -8,29 +8,37 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from speedtrap.bisect.search.failure_noise import Failures
-from speedtrap.bisect.search.figure_noise import Figures
-from speedtrap.bisect.search.locator import Search
 from speedtrap.bisect.subjects.readings import Quantity, TrialResult, read_figure
 from speedtrap.envs.commands import read_error
 
 _MODULE = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "bisect_scenarios.py"))
 History, SCENARIOS = _MODULE["History"], _MODULE["STANDARD"] | _MODULE["FURTHER"]
-
-
-def blamed(history):
-    scenario = history.scenario
-    model = Failures() if scenario.fails else Figures(scenario.threshold, 1)
-    found = Search(history.commits, history.run, history.build_cost, model).find()
-    return [range(step.good + 1, step.bad + 1) for step in found.steps]
+WITH_CODE = _MODULE["WITH_CODE"]
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_noise_leads_to_no_wrong_blame(name):
     histories = [History(SCENARIOS[name], seed) for seed in range(15)]
-    grades = Counter(history.grade(blamed(history)) for history in histories)
+    grades = Counter(history.grade(history.search()) for history in histories)
     assert grades["wrong"] == 0
     assert grades["right"] >= 13
+
+
+@pytest.mark.parametrize(
+    "name", ["typical", "no change", "10% unbuildable", "a reverted slowdown", "two speeds, no change", *WITH_CODE]
+)
+def test_neither_pairs_nor_changes_of_the_code_lead_to_a_wrong_blame(name):
+    histories = [History((SCENARIOS | WITH_CODE)[name], seed) for seed in range(10)]
+    grades = Counter(history.grade(history.search(as_workload=True)) for history in histories)
+    assert grades["wrong"] == 0
+    assert grades["right"] >= 9
+
+
+def test_where_the_code_changes_only_the_ends_the_culprit_and_its_parent_are_timed():
+    history, timed = History(WITH_CODE["the step changes the code"], 1), set()
+    history.run = lambda commit: timed.add(commit) or 1 + 0.15 * (commit >= history.culprits[0])
+    assert history.grade(history.search(as_workload=True)) == "right"
+    assert timed == {0, history.culprits[0] - 1, history.culprits[0], history.commits - 1}
 
 
 def test_a_hard_search_is_cheap_and_dear_builds_are_spared_by_reruns():
@@ -38,7 +46,7 @@ def test_a_hard_search_is_cheap_and_dear_builds_are_spared_by_reruns():
         histories = [History(SCENARIOS["hard"], seed) for seed in range(60)]
         for history in histories:
             history.build_cost = lambda: runs_a_build
-            blamed(history)
+            history.search()
         return sum(len(history.built) for history in histories) / 60, sum(history.runs for history in histories) / 60
 
     (builds, runs), (fewer_builds, more_runs) = cost(1), cost(1000)
@@ -50,7 +58,7 @@ def test_a_hard_search_is_cheap_and_dear_builds_are_spared_by_reruns():
 def test_a_chain_of_any_length(commits):
     history = History(SCENARIOS["quiet"], 1, 256)
     history.commits, history.culprits = commits, [commits // 2]
-    assert history.grade(blamed(history)) == "right"
+    assert history.grade(history.search()) == "right"
 
 
 def test_wherever_the_budget_ends_the_range_holds_the_culprit():
@@ -63,7 +71,7 @@ def test_wherever_the_budget_ends_the_range_holds_the_culprit():
     widths = set()
     for most_runs in range(60):
         history = Hurried(SCENARIOS["typical"], most_runs)
-        suspects = blamed(history)
+        suspects = history.search()
         assert history.grade(suspects) != "wrong"
         widths |= set(map(len, suspects))
     assert len(widths) > 3

@@ -16,6 +16,7 @@ from speedtrap.bisect.revisions.chain import Chain
 from speedtrap.bisect.search.figure_noise import Figures
 from speedtrap.bisect.search.locator import LocatedStep, Search, SearchResult
 from speedtrap.bisect.search.noise_model import Answer
+from speedtrap.bisect.subjects.cells import CellSubject
 from speedtrap.bisect.trials import Trials
 from speedtrap.bisect.workspace import Workspace, default_logs
 from speedtrap.core.errors import UserError
@@ -106,7 +107,8 @@ class Bisection:
     def _search_as(self, kind: Kind, chain: Chain) -> tuple[SearchResult, Classifier]:
         threshold = self._request.threshold_percent or DEFAULT_THRESHOLD_PERCENT
         self.trials.needs_figure = kind == "performance"
-        self._classifier = classifier = Classifier(kind, threshold, chain.revisions[0], chain.revisions[-1])
+        in_pairs = isinstance(subject := self.trials.subject, CellSubject) and subject.is_paired
+        self._classifier = classifier = Classifier(kind, threshold, chain.revisions[0], chain.revisions[-1], in_pairs)
         return self._search(chain, classifier.model.threshold), classifier
 
     def _explain_no_culprit(self, found: SearchResult, classifier: Classifier) -> None:
@@ -150,7 +152,13 @@ class Bisection:
     def _search(self, chain: Chain, threshold: float) -> SearchResult:
         assert self._classifier
         run = functools.partial(self._classifier.measure, self.trials, chain)
-        found = Search(len(chain.revisions), run, self.trials.build_cost, self._classifier.model).find(threshold)
+        search = Search(len(chain.revisions), run, self.trials.build_cost, self._classifier.model)
+        if isinstance(subject := self.trials.subject, CellSubject):
+            if subject.is_paired:
+                search.run_pair = functools.partial(self._classifier.measure_pair, self.trials, chain)
+            if subject.follows_code:
+                search.code_of = lambda position: self.trials.code_hash(chain.builder, chain.revisions[position])
+        found = search.find(threshold)
         self.is_cut_short |= found.budget_spent
         return found
 
@@ -241,6 +249,6 @@ class Bisection:
         in_order = (revision for chain in self._searched for revision in chain.revisions if revision in trials.builds)
         for revision in dict.fromkeys(in_order):
             readings = [trials.describe(ran.reading) for ran in trials.runs if ran.revision == revision]
-            summary = unusable.get(revision) or listed(list(dict.fromkeys(readings)), most=6) or "not run"
-            result.tried.append(Tried(revision, len(readings), summary))
+            summary = unusable.get(revision) or listed(list(dict.fromkeys(readings)), most=6)
+            result.tried.append(Tried(revision, len(readings), summary or trials.describe_code(revision)))
         return result

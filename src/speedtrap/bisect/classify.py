@@ -26,8 +26,8 @@ _SET_ASIDE = {"unbuildable": "cannot be built", "skipped": "is skipped"}
 
 
 class Classifier:
-    def __init__(self, kind: Kind, threshold_percent: float, good: str, bad: str) -> None:
-        self.model: NoiseModel = Figures(threshold_percent, 0) if kind == "performance" else Failures()
+    def __init__(self, kind: Kind, threshold_percent: float, good: str, bad: str, in_pairs: bool = False) -> None:
+        self.model: NoiseModel = Figures(threshold_percent, 0, in_pairs) if kind == "performance" else Failures()
         self.ends = good, bad
         self.unusable: dict[str, str] = {}
         """Why, by revision."""
@@ -57,6 +57,14 @@ class Classifier:
                 break
         self.unusable[revision] = why
         return None
+
+    def measure_pair(self, trials: Trials, chain: Chain, first: int, second: int) -> tuple[float, float] | int:
+        """Or the position that cannot be measured."""
+        if broken := trials.pair_up(chain.builder, chain.revisions[first], chain.revisions[second]):
+            self.measure(trials, chain, position := first if broken == chain.revisions[first] else second)
+            return position
+        before, after = self.measure(trials, chain, first), self.measure(trials, chain, second)
+        return first if before is None else second if after is None else (before, after)
 
     def _figure(self, revision: str, reading: TrialResult) -> float | str:
         """Its value, or why it has none."""

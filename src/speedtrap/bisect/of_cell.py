@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from speedtrap.analysis.findings.finding import Finding
+from speedtrap.analysis.regressions import Regression
 from speedtrap.bisect.bisection import DEFAULT_THRESHOLD_PERCENT, Bisection, bisecting
 from speedtrap.bisect.request import BisectRequest
 from speedtrap.bisect.result import BisectResult
@@ -17,6 +18,7 @@ from speedtrap.bisect.revisions.commits import Commits
 from speedtrap.bisect.subjects.cells import STATUS, CellSubject
 from speedtrap.bisect.subjects.working_files import WorkingFiles
 from speedtrap.bisect.workspace import Workspace, digest
+from speedtrap.compare.controls import metric_in_pairs
 from speedtrap.core.cell import Cell, Status
 from speedtrap.core.environment import TORCH_COMMIT, EnvironmentChange
 from speedtrap.core.errors import UserError, require_known
@@ -89,7 +91,7 @@ def bisect_finding(store: Store, finding: Finding, request: BisectRequest, as_of
         raise UserError("a finding names its own cell and ends. Leave out the command, --good, --bad and the like.")
     if not finding.regressions:
         raise UserError(f"finding {finding.id} no longer shows in the history, so there is nothing to search.")
-    worst = finding.regressions[0]
+    worst = _to_follow(finding)
     # A finding under the usual threshold must still be found again.
     threshold = request.threshold_percent or min(DEFAULT_THRESHOLD_PERCENT, 100 * math.expm1(worst.size / 2))
     request = replace(
@@ -112,6 +114,14 @@ def bisect_finding(store: Store, finding: Finding, request: BisectRequest, as_of
         finding.decision(BISECTED, note, as_of or store.names()[-1], verdict=result.verdict, culprits=culprits)
     )
     return result
+
+
+def _to_follow(finding: Finding) -> Regression:
+    """Its worst; or the latency behind that, which can be timed in pairs, as a speedup or a rate cannot."""
+    worst = finding.regressions[0]
+    wanted = (worst.cell, worst.machine, worst.first_run, metric_in_pairs(worst))
+    behind = (one for one in finding.regressions if (one.cell, one.machine, one.first_run, one.metric) == wanted)
+    return next(behind, worst)
 
 
 def _start(bisection: Bisection, subject: CellSubject, fingerprint: str, files: WorkingFiles | None = None) -> None:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import statistics
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
+from speedtrap.bisect.subjects.cells import CellSubject
 from speedtrap.bisect.subjects.readings import TrialResult
 from speedtrap.bisect.subjects.working_files import WorkingFiles
-from speedtrap.bisect.workspace import Built, Ran, Workspace, digest
+from speedtrap.bisect.workspace import Built, Compiled, JournalEntry, Ran, Workspace, digest
 from speedtrap.core.errors import UserError
 from speedtrap.core.text import duration, plural
 from speedtrap.envs.builds import Builder, PreparedRevision
@@ -40,7 +42,9 @@ class Trials:
         self.needs_figure = False
         self.builds: dict[str, Built] = {}
         self.runs: list[Ran] = []
+        self.code_hashes: dict[str, str] = {}
         self.interrupted = False
+        self._exact: dict[str, TrialResult] = {}
         self._ready: set[str] = set()
         self._waiting: defaultdict[str, deque[TrialResult]] = defaultdict(deque)
 
@@ -54,13 +58,18 @@ class Trials:
         if self.builds:
             self._say(f"Resuming after {plural(len(self.builds), 'build')} and {plural(len(self.runs), 'run')}.")
 
-    def _note(self, entry: Built | Ran) -> None:
+    def _note(self, entry: JournalEntry) -> None:
         if isinstance(entry, Built):
             self.builds[entry.revision] = entry
+        elif isinstance(entry, Compiled):
+            self.code_hashes[entry.revision] = entry.code_hash
         else:
             self.runs.append(entry)
+            self.code_hashes.setdefault(entry.revision, entry.reading.code_hash)
+            if entry.reading.figure and entry.reading.figure.is_exact:
+                self._exact[entry.revision] = entry.reading
 
-    def _record(self, entry: Built | Ran) -> None:
+    def _record(self, entry: JournalEntry) -> None:
         self._workspace.record(entry)
         self._note(entry)
 
@@ -80,10 +89,59 @@ class Trials:
         """The revision's next run. Raises `TimeoutError` once the search must stop."""
         if self._waiting[revision]:
             return self._waiting[revision].popleft()
+        if revision in self._exact:
+            return self._exact[revision]
+        with self._until_interrupted():
+            if not self._is_built(builder, revision):
+                return TrialResult("unbuildable", line=self.builds[revision].failure)
+            log = self._start_run(revision)
+            return self._end_run(self._execute(builder, revision, log, self._workspace.deadline))
+
+    def pair_up(self, builder: Builder, *revisions: str) -> str | None:
+        """Runs two revisions side by side, for `read` to give next. Returns the one that cannot be built, if any."""
+        assert isinstance(self.subject, CellSubject)
+        if all(self._waiting[revision] for revision in revisions):
+            return None
+        with self._until_interrupted(), contextlib.ExitStack() as cleanup:
+            if broken := next((revision for revision in revisions if not self._is_built(builder, revision)), None):
+                return broken
+            logs = [self._start_run(revision, ahead) for ahead, revision in enumerate(revisions)]
+            prepared = [cleanup.enter_context(self._use(builder, revision)) for revision in revisions]
+            start = time.monotonic()
+            readings = self.subject.run_pair(prepared, logs, min(self._limit_s(), self._workspace.deadline - start))
+            for revision, reading in zip(revisions, readings, strict=True):
+                # What a kill has left of an earlier pair has no partner.
+                self._waiting[revision].clear()
+                self._end_run(Ran(revision, time.monotonic() - start, reading))
+            for revision, reading in zip(revisions, readings, strict=True):
+                self._waiting[revision].append(reading)
+        return None
+
+    def code_hash(self, builder: Builder, revision: str) -> str:
+        """Empty if it has none, or cannot be built."""
+        assert isinstance(self.subject, CellSubject)
+        with self._until_interrupted():
+            if revision not in self.code_hashes and self._is_built(builder, revision):
+                self._check_budget()
+                with self._use(builder, revision) as prepared:
+                    found = self.subject.code_hash(prepared, min(self._limit_s(), self._workspace.seconds_left()))
+                self._check_budget()
+                self._record(Compiled(revision, found))
+                append(self._workspace.log(revision), f"=== {self.describe_code(revision)}")
+                self._say(f"  {self.describe_code(revision)}")
+        return self.code_hashes.get(revision, "")
+
+    def describe_code(self, revision: str) -> str:
+        code = self.code_hashes.get(revision)
+        first = next((other for other, its in self.code_hashes.items() if its == code), revision)
+        if not code:
+            return "not run"
+        return "compiles to code of its own" if first == revision else f"compiles to the same code as {short(first)}"
+
+    @contextlib.contextmanager
+    def _until_interrupted(self) -> Iterator[None]:
         try:
-            self._build(builder, revision)
-            failure = self.builds[revision].failure
-            return TrialResult("unbuildable", line=failure) if failure else self._run(builder, revision)
+            yield
         except KeyboardInterrupt:
             self.interrupted = True
             raise TimeoutError from None
@@ -95,6 +153,10 @@ class Trials:
     def _check_budget(self) -> None:
         if self.must_stop:
             raise TimeoutError
+
+    def _is_built(self, builder: Builder, revision: str) -> bool:
+        self._build(builder, revision)
+        return not self.builds[revision].failure
 
     def _build(self, builder: Builder, revision: str) -> None:
         known = self.builds.get(revision)
@@ -133,26 +195,33 @@ class Trials:
         append(log, f"=== {reading}")
         return reading
 
-    def _execute(self, builder: Builder, revision: str, log: Path, deadline: float) -> Ran:
-        assert self.subject
+    @contextlib.contextmanager
+    def _use(self, builder: Builder, revision: str) -> Iterator[PreparedRevision]:
         # A kernel that another revision compiled would hide the change.
         cache = self._workspace.scratch / "caches" / revision
         private = {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TRITON_CACHE_DIR": str(cache / "triton")}
         with builder.use(revision) as prepared:
             prepared.variables.update(private)
+            yield prepared
+
+    def _execute(self, builder: Builder, revision: str, log: Path, deadline: float) -> Ran:
+        assert self.subject
+        with self._use(builder, revision) as prepared:
             start = time.monotonic()
             reading = self.subject.run(prepared, log, min(self._limit_s(), deadline - start))
             return Ran(revision, time.monotonic() - start, reading)
 
-    def _run(self, builder: Builder, revision: str) -> TrialResult:
+    def _start_run(self, revision: str, ahead: int = 0) -> Path:
+        """Returns its log."""
         self._check_budget()
-        log, number = self._workspace.log(revision), len(self.runs) + 1
-        append(log, f"=== run {number}")
-        ran = self._execute(builder, revision, log, self._workspace.deadline)
+        append(log := self._workspace.log(revision), f"=== run {len(self.runs) + 1 + ahead}")
+        return log
+
+    def _end_run(self, ran: Ran) -> TrialResult:
         if ran.reading.ending == "timed out":
             self._check_budget()
         self._record(ran)
-        append(log, f"=== {self.describe(ran.reading)}")
+        append(self._workspace.log(ran.revision), f"=== {self.describe(ran.reading)}")
         took = f", in {duration(ran.seconds)}" if ran.seconds >= 1 else ""
-        self._say(f"[run {number}] {short(revision)}: {self.describe(ran.reading)}{took}")
+        self._say(f"[run {len(self.runs)}] {short(ran.revision)}: {self.describe(ran.reading)}{took}")
         return ran.reading

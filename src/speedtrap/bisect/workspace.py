@@ -37,6 +37,16 @@ class Ran(msgspec.Struct, tag=True):
     reading: TrialResult
 
 
+class Compiled(msgspec.Struct, tag=True):
+    """Only to see its code."""
+
+    revision: str
+    code_hash: str
+
+
+JournalEntry = Built | Ran | Compiled
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
 
@@ -94,7 +104,7 @@ class Workspace(contextlib.ExitStack):
         self._claim(name := f"{short(revision)}.log")
         return self.logs / name
 
-    def resume(self, fingerprint: str) -> Iterator[Built | Ran]:
+    def resume(self, fingerprint: str) -> Iterator[JournalEntry]:
         """What an unfinished search with the same inputs had done. Any other's builds and logs are cleared away."""
         self._journal = self.logs / f".speedtrap-bisect-{fingerprint}"
         if not self._journal.exists():
@@ -112,9 +122,9 @@ class Workspace(contextlib.ExitStack):
                     shutil.rmtree(other, ignore_errors=True)
         for line in self._journal.read_bytes().splitlines():
             with contextlib.suppress(msgspec.DecodeError, UnicodeError):
-                yield msgspec.json.decode(line, type=Built | Ran)
+                yield msgspec.json.decode(line, type=JournalEntry)
 
-    def record(self, entry: Built | Ran) -> None:
+    def record(self, entry: JournalEntry) -> None:
         # The line break comes first, so that a line that a kill cut short spoils no other.
         with self._journal.open("ab") as file:
             file.write(b"\n" + msgspec.json.encode(entry))

@@ -43,9 +43,11 @@ def _density(residual: Array, variance: Array, outlier_share: float, outlier_siz
 class Figures(NoiseModel):
     sizes_add_up = True
 
-    def __init__(self, threshold_percent: float, sign: int) -> None:
+    def __init__(self, threshold_percent: float, sign: int, in_pairs: bool = False) -> None:
         """`sign` is 1 if higher is worse, -1 if lower is, and 0 if the first two revisions that differ decide."""
         self.threshold, self.sign = math.log1p(threshold_percent / 100), sign
+        self.in_pairs, self.measured_sides = in_pairs, (1,) if in_pairs else (0, 1)
+        """In a pair only the ratio is measured. The first side has a fixed figure, which says nothing of the noise."""
         self.noises = np.geomspace(min(0.002, self.threshold / 20), 2, _NOISE_LEVELS)
 
     def contrast(self, threshold: float, brief: bool = False) -> Contrast:
@@ -77,8 +79,11 @@ class _Pairs(Contrast):
         residuals = np.subtract.outer(self._differences, (self._edges[1:] + self._edges[:-1]) / 2)[:, :, None]
         ordinary, outlier = _density(residuals, 2 * noises**2, 2 * _OUTLIER_SHARE, _OUTLIER_SIZE)
         fit = np.log(ordinary + outlier).sum(axis=0)
-        own = (self._model.growth(*pair) for values in self.values for pair in itertools.pairwise(values))
-        self._scatter = sorted(map(abs, (*self._earlier_scatter, *own)))
+        reruns = (itertools.pairwise(self.values[side]) for side in self._model.measured_sides)
+        own = itertools.starmap(self._model.growth, itertools.chain(*reruns))
+        # As the noise of one pair's difference. Two ratios differ by that of four processes.
+        scale = math.sqrt(0.5) if self._model.in_pairs else 1
+        self._scatter = sorted(abs(size) * scale for size in (*self._earlier_scatter, *own))
         # What a third of the reruns do is noise, however well the others agree.
         fit[:, noises < min(self._scatter[len(self._scatter) * 2 // 3] / 4, noises[-1])] = -np.inf
         weights = np.exp(fit - fit.max()) @ self._noise_prior * np.diff(self._edges)
@@ -102,7 +107,7 @@ class _Pairs(Contrast):
     def locator(self) -> Locator:
         good = median(self._model.badness(figure) for figure in self.values[0] if math.isfinite(figure))
         locator, figures = _Tracker(self._model, self._threshold, good, self.size), [*map(iter, self.values)]
-        for side in self.order:
+        for side in filter(self._model.measured_sides.__contains__, self.order):
             locator.observe(side, next(figures[side]))
         return locator
 
@@ -171,7 +176,11 @@ class _Tracker(Locator):
         self._variance = np.repeat(model.noises**2, len(_DRIFTS))
         self._drift = np.tile((_DRIFTS * min(step, 1)) ** 2, _NOISE_LEVELS)
         prior, doubt = np.log(np.tile(_DRIFT_PRIOR, _NOISE_LEVELS)), 2 * self._variance
-        self.state = np.array(np.broadcast_arrays(prior, 0.0, step, doubt, -doubt, 2 * doubt))[:, None, :]
+        of_good = doubt
+        if model.in_pairs:
+            # The good level is fixed, and a ratio has the noise of two processes.
+            of_good, self._drift, self.patience = 0 * doubt, 0 * self._drift, 2 * self.patience
+        self.state = np.array(np.broadcast_arrays(prior, 0.0, step, of_good, -of_good, doubt + of_good))[:, None, :]
 
     def observe(self, gaps_before: int, value: float) -> None:
         seen = self._model.badness(value) - self._good

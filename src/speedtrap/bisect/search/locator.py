@@ -64,10 +64,16 @@ class Search:
     build_cost: Callable[[], float]
     """How many runs a build takes as long as."""
     model: NoiseModel
+    run_pair: Callable[[int, int], tuple[float, float] | int] | None = None
+    """If given, in place of `run`: two revisions' figures, taken side by side. Or the one that cannot be measured."""
+    code_of: Callable[[int], str] | None = None
+    """If given, a hash of the code that a revision compiles to, which is cheaper than a run. Empty if not known."""
 
     def __post_init__(self) -> None:
         self._chain = range(self.count)
         self._latest: dict[int, float] = {}
+        self._anchors: dict[int, float] = {}
+        self._latest_in_pair: dict[tuple[int, int], float] = {}
         self._reruns: list[tuple[float, float]] = []
         # Seeded, so that a resumed search asks for its runs in the same order.
         self._lot = random.Random(0)
@@ -133,6 +139,7 @@ class Search:
         """A confirmed step, and the comparison of the span's ends. Or a revision like neither end."""
         if len(span) < 2:
             return None
+        is_first_round = True
         try:
             while self._failed_rounds < _ROUNDS:
                 # A failed round may mean that the machine has changed, so the next keeps only its builds.
@@ -145,7 +152,10 @@ class Search:
                     return LocatedStep(0, 1, ends), ends
                 self._failed_rounds += 1
                 self._warm_up |= ends.first_runs_differ()
-                if isinstance(located := self._locate(span, ends.locator()), int):
+                self._suspect = LocatedStep(span[0], span[-1], None)
+                # The code may have changed harmlessly, so it only says where to look first.
+                part, is_first_round = self._where_code_changes(span) if is_first_round else span, False
+                if isinstance(located := self._locate(part, ends.locator(), span), int):
                     return located
                 if located and self._compare(*located) is Answer.WORSE:
                     self._failed_rounds = 0
@@ -159,6 +169,40 @@ class Search:
             self._suspect = None
         self._found.unexplained = True
         return None
+
+    def _where_code_changes(self, span: range) -> range:
+        """The part of the span before which the code is its first revision's, and after which it is its last one's."""
+        if not self.code_of:
+            return span
+        low, high, codes = 0, len(span) - 1, (self.code_of(span[0]), self.code_of(span[-1]))
+        while all(codes) and codes[0] != codes[1] and (place := next_inside(span, low, high, (), self._skipped)):
+            if (code := self.code_of(span[place])) not in codes:
+                break
+            low, high = (place, high) if code == codes[0] else (low, place)
+        return span[low : high + 1]
+
+    def _measure_pair(self, first: int, second: int) -> tuple[float, float] | None:
+        """The first always has the figure that it had first, so that the machine's speed drops out of both."""
+        assert self.run_pair
+        if self._skipped & {first, second}:
+            return None
+        if isinstance(pair := self.run_pair(first, second), int):
+            self._skipped.add(pair)
+            return None
+        before, after = pair
+        if 0 < before < math.inf:
+            anchor = self._anchors.setdefault(first, before)
+            before, after = anchor, after * anchor / before
+        if (first, second) in self._latest_in_pair:
+            self._reruns.append((self._latest_in_pair[first, second], after))
+        self._latest_in_pair[first, second] = self._latest[second] = after
+        return before, after
+
+    def _measure_beside(self, reference: int, revision: int) -> float | None:
+        if not self.run_pair:
+            return self._measure(revision)
+        pair = self._measure_pair(reference, revision)
+        return pair[1] if pair else None
 
     def _measure(self, revision: int) -> float | None:
         if revision in self._skipped:
@@ -180,24 +224,26 @@ class Search:
             # ABBA cancels a steady drift, and choosing between it and BAAB by lot defeats a periodic disturbance.
             pairs = len(contrast.values[0])
             way = -way if pairs % 2 else self._lot.choice((1, -1)) if pairs else 1
+            together = (self._measure_pair(good, bad) or (None, None)) if self.run_pair else None
             for side in contrast.sides()[::way]:
-                if (value := self._measure((good, bad)[side])) is None:
+                if (value := together[side] if together else self._measure((good, bad)[side])) is None:
                     contrast.answer = Answer.UNUSABLE
                     return contrast.answer
                 contrast.add(side, value)
             contrast.judge()
         return contrast.answer
 
-    def _locate(self, span: range, locator: Locator) -> tuple[int, int, Contrast] | int | None:
+    def _locate(self, span: range, locator: Locator, whole: range) -> tuple[int, int, Contrast] | int | None:
         """The revisions on both sides of the likeliest step, and its test. Or the one that fits neither side.
 
-        None if a revision that could be measured no longer can.
+        None if a revision that could be measured no longer can. The locator is from the ends of the `whole`.
         """
         cuts, reruns = [0, len(span) - 1], 0
         while True:
             widths = np.diff(cuts).astype(float)
             chance_of_bad = np.concatenate([[0], locator.weights(widths).sum(axis=1).cumsum()])
-            self._suspect = _credible_range(span, cuts, chance_of_bad)
+            if span == whole:
+                self._suspect = _credible_range(span, cuts, chance_of_bad)
             doubts = np.minimum(chance_of_bad, 1 - chance_of_bad)
             gap = int(np.searchsorted(chance_of_bad, 0.5)) - 1
             inside = next_inside(span, cuts[gap], cuts[gap + 1], self._latest, self._skipped)
@@ -211,8 +257,8 @@ class Search:
                 place, reruns = inside, 0
             else:
                 return span[cuts[gap]], span[cuts[gap + 1]], locator.confirmation(widths, self._reruns)
-            if (value := self._measure(span[place])) is None:
-                if place in cuts:
+            if (value := self._measure_beside(whole[0], span[place])) is None:
+                if place in cuts or whole[0] in self._skipped:
                     return None
                 continue
             if place not in cuts:

@@ -34,6 +34,8 @@ class Quantity:
     """1 if higher is worse, -1 if lower is, 0 if the unit does not say."""
     metric: str = ""
     """For a cell's figure, which is in the metric's own unit."""
+    is_exact: bool = False
+    """Whether every run of the revision would give it again."""
 
     def __str__(self) -> str:
         if self.metric:
@@ -53,6 +55,7 @@ class TrialResult:
     """How it failed: an exit code, a signal, or a cell's status."""
     line: str = ""
     """The error if it failed, else the last line of output."""
+    code_hash: str = ""
 
     def __str__(self) -> str:
         if self.ending == "passed":

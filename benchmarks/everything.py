@@ -34,6 +34,28 @@ class Model{0}(torch.nn.Linear):
     def get_example_inputs(self):
         return (torch.randn(8, 64),)
 """
+WRONG = """
+import torch
+
+class Wrong(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(64, 64)
+
+    def forward(self, x):
+        for _ in range({0}):
+            x = super().forward(x).relu()
+        return x + torch.compiler.is_compiling()
+
+    def get_example_inputs(self):
+        return (torch.randn(8, 64),)
+"""
+SCRIPT = """
+import torch
+
+model = torch.compile(torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range({0}))))
+while True:
+    model(torch.randn(8, 64))
+"""
 LIGHT = "--config eager --device cpu --threads 1"
 
 
@@ -68,6 +90,8 @@ def commands(store: Path, size: Size, scratch: Path) -> Iterator[str]:
     """In order, since some use what others leave. Those without --store work in a new one."""
     big = f"--store {shlex.quote(str(store))}"
     write_models(scratch / "few.py", size.measured_workloads)
+    for name, text in (("wrong.py", WRONG), ("script.py", SCRIPT)):
+        (scratch / name).write_text(text.format(size.measured_workloads))
     suites = [f"timm_models:model{number}" for number in range(size.planned_workloads)]
     (scratch / "many.toml").write_text(f"[plans.many]\nsuites = {json.dumps(suites)}")
     write_repository(scratch / "repository", size.commits)
@@ -76,6 +100,10 @@ def commands(store: Path, size: Size, scratch: Path) -> Iterator[str]:
     yield from ("--help", "list", "doctor", "init", "workflows", "cycle --dry-run")
     yield f"run --plan many --settings many.toml {configs} --mode inference --mode training --device cpu --dry-run"
     yield f"run few.py {LIGHT}"
+    yield "explain latest Model0"
+    yield "run wrong.py --config aot_eager --device cpu --threads 1 --name wrong"
+    yield "reproduce wrong Wrong --out reproduction.py"
+    yield f"run {LIGHT} -- {sys.executable} script.py"
     yield "compare few.py --base config:eager --new config:aot_eager --device cpu --threads 1 --budget 1"
     yield "harness --only path:few.py,class:Model0 --performance --inference --backend eager -d cpu -t 1"
     yield f"bisect --repo repository --good main~{size.commits - 1} --bad main -- cat figure"
@@ -123,7 +151,20 @@ def time_command(words: str, scratch: Path) -> str:
 def label(words: str) -> str:
     """The command and what tells it from its like."""
     parts = shlex.split(words)
-    telling = ("--format", "--base", "--expected", "--dry-run", "latest", "all", "push", "pull", "prune", "durations")
+    telling = (
+        "wrong.py",
+        "script.py",
+        "--format",
+        "--base",
+        "--expected",
+        "--dry-run",
+        "latest",
+        "all",
+        "push",
+        "pull",
+        "prune",
+        "durations",
+    )
     shown = [parts[at + 1] if word == "--format" else word for at, word in enumerate(parts) if word in telling]
     return " ".join([parts[0], *shown[:1]])
 

@@ -15,10 +15,10 @@ from speedtrap.core.groups import grouped
 from speedtrap.core.intervals import median_interval
 from speedtrap.core.metrics import describe
 from speedtrap.core.workload import Inputs
-from speedtrap.worker import host
+from speedtrap.worker import host, pauses
 from speedtrap.worker.phases import CellEnded, describe_error
 from speedtrap.worker.timing import allocator, paired, peaks, profiles
-from speedtrap.worker.timing.sampling import Gather, Timer, interleave
+from speedtrap.worker.timing.sampling import BUDGET_S, Gather, Timer, interleave
 from speedtrap.worker.workload import inputs
 from speedtrap.worker.workload.prepared import PreparedWorkload
 from speedtrap.worker.workload.side import Side
@@ -130,12 +130,14 @@ def measure_latency(
     timers = [_timer(compiled, given, changes_inputs) for given in (*sets, *map(prepared.place, parts.values()))]
     for _ in range(_ATTEMPTS):
         _, sessions = gather(os.getsid(0))
-        neighbours, before = host.Neighbours(sessions), compiles()
+        neighbours, before, start = host.Neighbours(sessions), compiles(), pauses.clock()
         samples = interleave(timers, least_rounds, common=eager_timers, gather=gather)
         quiet, recompiles = neighbours.were_quiet(), compiles() - before
         if prepared.device.is_busy_elsewhere():
             quiet = False
-        if all(gather(quiet is not False and not recompiles)[1]):
+        # Other work that has outlasted the whole budget is no passing thing.
+        is_final = quiet is not False or pauses.clock() - start > BUDGET_S
+        if all(gather(is_final and not recompiles)[1]):
             break
     _record_recompiles(outcome, recompiles)
     record_quiet(outcome, "timing", quiet)

@@ -151,20 +151,8 @@ def time_command(words: str, scratch: Path) -> str:
 def label(words: str) -> str:
     """The command and what tells it from its like."""
     parts = shlex.split(words)
-    telling = (
-        "wrong.py",
-        "script.py",
-        "--format",
-        "--base",
-        "--expected",
-        "--dry-run",
-        "latest",
-        "all",
-        "push",
-        "pull",
-        "prune",
-        "durations",
-    )
+    telling = ("wrong.py", "script.py", "--format", "--base", "--expected", "--dry-run")
+    telling += ("latest", "all", "push", "pull", "prune", "durations")
     shown = [parts[at + 1] if word == "--format" else word for at, word in enumerate(parts) if word in telling]
     return " ".join([parts[0], *shown[:1]])
 

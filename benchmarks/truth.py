@@ -2,7 +2,7 @@
 
     python benchmarks/truth.py FILE.py CLASS CLASS... [--rounds N]
 
-The plan is all the classes under `default` and `freezing`, in an order that is reversed each round.
+The plan is all the classes under `default` and `freezing`, in each of the four orders in turn.
 """
 
 from __future__ import annotations
@@ -34,8 +34,10 @@ def main() -> None:
         for number in range(arguments.rounds):
             order = arguments.classes[:: -1 if number % 2 else 1]
             sources = [f"{arguments.file}:{name}" for name in order]
-            _, outcomes = speedtrap_run(*sources, "--device=cpu", "--config=default", "--config=freezing")
-            for name, source, outcome in zip(order, sources, outcomes[::2], strict=True):
+            configs = ["--config=default", "--config=freezing"][:: -1 if number // 2 % 2 else 1]
+            _, outcomes = speedtrap_run(*sources, "--device=cpu", *configs)
+            by_default = [outcome for outcome in outcomes if outcome["cell"]["config"] == "default"]
+            for name, source, outcome in zip(order, sources, by_default, strict=True):
                 taken[name, "plan"].append(outcome["metrics"])
                 taken[name, "alone"].append(speedtrap_run(source, "--device=cpu")[1][0]["metrics"])
                 script = [sys.executable, str(Path(__file__).with_name("plain_script.py")), str(arguments.file), name]

@@ -12,7 +12,9 @@ from speedtrap import Status, Store, compare_results
 from speedtrap.analysis.findings.review import review
 from speedtrap.analysis.summary import summarise
 from speedtrap.core.environment import Project
+from speedtrap.report.render.plain import to_plain
 from speedtrap.report.views.findings_view import changes_table
+from speedtrap.report.views.history_view import history_blocks
 
 ARCHIVE = SHARED / "data/upstream/runner-archive-2023-a100-amp"
 
@@ -287,6 +289,9 @@ def test_other_cores_for_compiles_start_a_new_series_of_compile_time_alone(night
     assert all("latency_ms" in pair.differences and "compile_s" not in pair.differences for pair in pairs)
     assert [len(each.runs) for each in nights.store.series("vit", metric="compile_s")] == [10] * 4
     assert [len(each.runs) for each in nights.store.series("vit", metric="latency_ms")] == [20] * 2
+    shown = to_plain(list(history_blocks(nights.store.series("vit"), None, every_metric=False)))
+    assert shown.count("night0") == 40
+    assert "compiled on all, then 2 cores" in shown
     nights.add(10, slower | {"default": {"compile_s": 3}}, compile_cores=2)
     assert {each.aspect for each in nights.findings()} == {"speed", "compile"}
 

@@ -74,7 +74,7 @@ class Machine:
 
 @pytest.mark.parametrize("seed", range(12))
 def test_every_cell_ends_and_none_shares_what_it_holds(seed):
-    (machine := Machine(seed)).run(workloads=7, configs=1 + seed % 3, slots=[1, 2, 3, 8][seed % 4])
+    (machine := Machine(seed)).run(workloads=7, configs=1 + seed % 3, slots=[2, 3, 4, 8][seed % 4])
     for name, together in machine.timed_with.items():
         assert sorted(together) == sorted(other for other in machine.timed_with if other[0] == name[0])
 

@@ -66,7 +66,7 @@ class ConfigPairs:
     def _tradeoff(self, tracks: list[int]) -> Tradeoff | None:
         """The config measured less lately sets the date, so a weekly one meets the nightly run nearest to it."""
         history = self._history
-        of_base, of_new = map(history.runs_by_version, tracks)
+        of_base, of_new = (history.runs_by_version(track, _COMPILE) for track in tracks)
         if not (shared := [[of_base[version], runs] for version, runs in of_new.items() if version in of_base]):
             return None
         planned = max(shared, key=lambda both: min(both[0][-1], both[1][-1]))

@@ -48,6 +48,7 @@ class Prepare:
 class Prepared:
     toolchain_error: str = ""
     fork_safe: bool = True
+    is_shareable: bool = True
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,13 @@ class Measure:
     """The logical processors that it starts on, and as many as it compiles on. Empty for all of them."""
 
     @property
+    def compile_core_count(self) -> int:
+        """A core may have two logical processors."""
+        return min(self.options.compile_cores or len(self.compile_cores), len(self.compile_cores))
+
+    @property
     def compile_threads(self) -> int:
-        return compile_threads_in_pair(self.compile_cores) if self.turns_dir else len(self.compile_cores)
+        return compile_threads_in_pair(self.compile_cores) if self.turns_dir else self.compile_core_count
 
 
 def compile_threads_in_pair(cores: tuple[int, ...]) -> int:

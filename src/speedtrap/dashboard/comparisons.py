@@ -19,7 +19,7 @@ from speedtrap.analysis.config_tradeoffs import ConfigPairs, totals
 from speedtrap.analysis.regressions import in_thresholds, size_between
 from speedtrap.core.cell import STATUSES, Status
 from speedtrap.core.groups import numbered
-from speedtrap.core.metrics import describe
+from speedtrap.core.metrics import COMPILE, describe
 from speedtrap.core.run import Run
 from speedtrap.dashboard.encoding import letters
 from speedtrap.dashboard.lines import Json, Lines, track_fields
@@ -92,7 +92,9 @@ def run_figures(store: Store, history: History, lines: Lines, index: int, read: 
                 values[metric][place] = result.metrics[metric]
 
     def series(metric: str) -> Json:
-        found = {"metric": metric, "values": values[metric]}
+        found: Json = {"metric": metric, "values": values[metric]}
+        if describe(metric).aspect is COMPILE:
+            found["compile_cores"] = history.runs[index].compile_cores
         if intervals:
             own = [_own_margin(intervals.get(history.tracks[track].cell, {}).get(metric)) for track in planned]
             found["margins"] = np.where(np.isnan(history.by_track(metric, lines.marks.margins)[planned]), own, np.nan)

@@ -49,7 +49,8 @@ class Lines:
 
     def of_tracks(self, numbers: Iterable[int], only: str | None = None) -> list[Json]:
         """A line for each version of each, with every metric that it has, or only one."""
-        by_version = self._history.runs_by_version
+        # Another number of cores for compiles ends a line too.
+        by_version = functools.partial(self._history.runs_by_version, metric=only or "compile_s")
         return [self._line(number, runs, only) for number in numbers for runs in by_version(number).values()]
 
     def _line(self, number: int, runs: Ints, only: str | None) -> Json:

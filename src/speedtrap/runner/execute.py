@@ -15,7 +15,7 @@ from pathlib import Path
 
 from speedtrap.core import jobs
 from speedtrap.core.cell import OF_MACHINE, UNKNOWN, Cell, Outcome, Status
-from speedtrap.core.groups import grouped
+from speedtrap.core.groups import distinct, grouped
 from speedtrap.core.run import Plan, Run
 from speedtrap.runner import resources
 from speedtrap.runner.scheduler import Scheduler, Task, Ticket
@@ -26,7 +26,6 @@ from speedtrap.store import Journal, Store
 _CRASH_DOUBT_S = 0.5
 _RECENT_RUNS = 30
 _FOR_LACK_OF_MEMORY = (Status.OOM, Status.CRASH, Status.COMPILE_ERROR, Status.UNCHECKED)
-_OF_EAGER = (Status.EAGER_ERROR, Status.NONDETERMINISTIC)
 
 
 class RunObserver:
@@ -59,17 +58,25 @@ class _Configs:
     """What the cells of one workload share."""
 
     left: set[Cell]
+    """Those that have not had their first try."""
     references: Path | None
     cleanup: contextlib.ExitStack
     failure_of_eager: Measured | None = None
     """Eager would only hang or fail again."""
+    eager_needs_machine: bool = False
+    """It failed beside others."""
 
 
-def _may_be_the_others_doing(outcome: Outcome, ticket: Ticket) -> bool:
-    """Workloads may want the same file or port. And an accelerator's libraries report a lack of memory in many ways."""
+def _may_be_the_others_doing(measured: Measured, ticket: Ticket) -> bool:
+    """Workloads may want the same file or port, and eager has fewer cores beside others."""
+    outcome = measured.outcome
     if ticket.was_crowded_out or not ticket.had_company:
         return ticket.was_crowded_out
-    return outcome.status in _OF_EAGER or (outcome.status in _FOR_LACK_OF_MEMORY and outcome.cell.device != "cpu")
+    if outcome.cell.device == "cpu":
+        return outcome.status is Status.CRASH or (measured.before_compiling and outcome.status is not Status.OOM)
+    # An accelerator's libraries report a lack of memory in many ways.
+    lacked_float64 = outcome.status is Status.WRONG and "no_float64" in outcome.evidence
+    return measured.before_compiling or lacked_float64 or outcome.status in _FOR_LACK_OF_MEMORY
 
 
 class Execution:
@@ -107,7 +114,9 @@ class Execution:
         def work(pool: WorkerPool) -> None:
             size, memory = self._plan.options.compile_cores, resources.usable_memory() // len(pools)
             slots = resources.compile_slots(pool.share, size) if size else []
-            Scheduler(slots, memory, stop, overlaps=pool.fork_safe).run(self._tasks(pool, cells) for cells in shared)
+            environments = [self._plan.configs[name].environment for name in distinct(cell.config for cell in runnable)]
+            overlaps = len(slots) > 1 and pool.can_overlap(self._preparation, environments)
+            Scheduler(slots, memory, stop, overlaps).run(self._tasks(pool, cells) for cells in shared)
 
         with ThreadPoolExecutor(len(pools)) as threads:
             try:
@@ -133,27 +142,36 @@ class Execution:
 
     def _measure(self, pool: WorkerPool, configs: _Configs, cell: Cell, ticket: Ticket) -> None:
         if failure := configs.failure_of_eager:
-            measured = dataclasses.replace(failure, outcome=dataclasses.replace(failure.outcome, cell=cell, seconds={}))
+            repeat = dataclasses.replace(failure.outcome, cell=cell, seconds={})
+            self._finish(cell, dataclasses.replace(failure, outcome=repeat))
+        elif configs.eager_needs_machine and not ticket.task.needs_machine:
+            ticket.scheduler.run_again_alone(ticket)
         else:
-            with self._lock:
-                self._observer.cell_started(cell)
-            ticket.on_expect = functools.partial(self._expect, cell)
-            start, explain_dir = time.perf_counter(), self._folder / "explain" / self._file_name(cell)
-            measured = pool.measure(self._plan, cell, self._preparation, configs.references, explain_dir, host=ticket)
-            measured.outcome.seconds["total"] = round(time.perf_counter() - start - ticket.waited_s, 3)
-            ticket.scheduler.count_time()
-            measured.outcome.seconds[OF_MACHINE] = round(ticket.machine_s, 3)
-            if measured.outcome.status is Status.CRASH and pool.stop.wait(_CRASH_DOUBT_S):
-                return
-            if _may_be_the_others_doing(measured.outcome, ticket):
-                ticket.scheduler.run_again_alone(ticket, measured.outcome.status is Status.OOM)
-                return
-            if measured.before_compiling:
-                configs.failure_of_eager = measured
-        self._finish(cell, measured)
+            self._try(pool, configs, cell, ticket)
         configs.left.discard(cell)
         if not configs.left:
             configs.cleanup.close()
+
+    def _try(self, pool: WorkerPool, configs: _Configs, cell: Cell, ticket: Ticket) -> None:
+        with self._lock:
+            self._observer.cell_started(cell)
+        ticket.on_expect = functools.partial(self._expect, cell)
+        # What was computed beside others may have been short of memory too.
+        references = configs.references if cell in configs.left else None
+        start, explain_dir = time.perf_counter(), self._folder / "explain" / self._file_name(cell)
+        measured = pool.measure(self._plan, cell, self._preparation, references, explain_dir, host=ticket)
+        ticket.scheduler.count_time()
+        spent = {"total": time.perf_counter() - start - ticket.waited_s, OF_MACHINE: ticket.machine_s}
+        measured.outcome.seconds |= {name: round(seconds, 3) for name, seconds in spent.items()}
+        if measured.outcome.status is Status.CRASH and pool.stop.wait(_CRASH_DOUBT_S):
+            return
+        if _may_be_the_others_doing(measured, ticket):
+            configs.eager_needs_machine |= measured.before_compiling
+            ticket.scheduler.run_again_alone(ticket, was_short_of_memory=measured.outcome.status is Status.OOM)
+            return
+        if measured.before_compiling:
+            configs.failure_of_eager = measured
+        self._finish(cell, measured)
 
     def _expect(self, cell: Cell, seconds: float) -> None:
         with self._lock:

@@ -81,10 +81,11 @@ class JobWatch:
         self.keeper: psutil.Process | None = None
         """The process above a forked job."""
         self.code: int | None = None
+        self._has_started = False
         self._processes: list[psutil.Process] = []
         self._listed = self._waited_s = 0.0
 
-    def until_end(self, log: Path, limits: JobLimits) -> tuple[Status, str] | None:
+    def until_end(self, log: Path, limits: JobLimits, is_forked: bool) -> tuple[Status, str] | None:
         """Returns the limit that the job broke first, if any."""
         start = checked = time.monotonic()
         while self.code is None:
@@ -97,6 +98,9 @@ class JobWatch:
             if self.code is not None or (now := time.monotonic()) - checked < _POLL_S:
                 continue
             checked = now
+            if is_forked and not self._has_started:
+                # Until then the worker's tree holds only the other jobs. Forking cannot hang, and death ends the wait.
+                continue
             if not self._processes or now - self._listed > _RELIST_S:
                 if self.keeper and not watchdog.is_living(self.keeper):
                     break
@@ -121,6 +125,7 @@ class JobWatch:
         if isinstance(message, jobs.Exited):
             self.code = message.code
         elif isinstance(message, jobs.Started):
+            self._has_started = True
             # A Python inside a container reports a number that is some other process's out here.
             with contextlib.suppress(psutil.Error):
                 if self._tree in (keeper := psutil.Process(message.pid)).parents():
@@ -133,12 +138,14 @@ class JobWatch:
 
     def _serve(self, ask: jobs.Ask | Pause) -> None:
         """Also a job that only waits is suspended: idle OpenMP threads spin, and it may have threads of its own."""
+        start = time.perf_counter()
         if self.keeper and isinstance(ask, jobs.Gather):
             # It is being timed, and has started nothing since it was last suspended.
             watchdog.suspend(self._processes)
         elif self.keeper:
             self._processes = watchdog.suspend_descendants(self.keeper)
-        start = time.perf_counter()
+        # A job that did not ask has been running until now.
+        start = time.perf_counter() if isinstance(ask, Pause) else start
         answer = self._host.serve(ask)
         self._waited_s += (end := time.perf_counter()) - start
         with contextlib.suppress(OSError):

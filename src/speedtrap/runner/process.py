@@ -16,7 +16,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from io import FileIO
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +36,8 @@ class JobEnding:
     status: Status
     """What to call the job if that answer is not a final one."""
     reason: str
+    had_keeper: bool
+    """Without one, its processes cannot be told from another job's."""
 
 
 class WorkerProcess:
@@ -67,7 +68,7 @@ class WorkerProcess:
                 # Ctrl-C is for the runner alone, which then ends things in order.
                 start_new_session=True,
             )
-        self._connection = Connection(ours.detach())
+        self._socket, self._connection = ours, Connection(ours.dup().detach())
         self._tree = psutil.Process(self._watchdog.pid)
         self._pid = self._read_watchdog()
         self._is_spent = False
@@ -96,17 +97,17 @@ class WorkerProcess:
         with theirs, self._sending, contextlib.suppress(OSError):
             request = jobs.Request(job, str(log), str(answer_path), str(pauses_path), fork)
             self._connection.send_bytes(pickle.dumps(request, jobs.PICKLE_PROTOCOL))
-            send_handle(self._connection, theirs.fileno(), self._pid)
+            socket.send_fds(self._socket, [b"."], [theirs.fileno()])
         with pauses, Connection(ours.detach()) as channel:
             watch = JobWatch(channel, self._tree, self._pid, host or Host(), self._stop, pauses)
-            breach = watch.until_end(log, limits)
+            breach = watch.until_end(log, limits, fork)
             code = self._clean_up(watch, bool(breach))
         answer = pickle.loads(answer_path.read_bytes()) if answer_path.exists() else None
         answer_path.unlink(missing_ok=True)
         pauses_path.unlink(missing_ok=True)
         if isinstance(answer, jobs.Refusal):
             raise UserError(answer.message)
-        return JobEnding(answer, *(breach or (Status.CRASH, _describe_exit(code))))
+        return JobEnding(answer, *(breach or (Status.CRASH, _describe_exit(code))), bool(watch.keeper))
 
     def _clean_up(self, watch: JobWatch, was_stopped: bool) -> int:
         """Ends all that the job started, and returns its exit code."""
@@ -138,6 +139,7 @@ class WorkerProcess:
     def close(self) -> None:
         self._watchdog.communicate(b"goodbye")
         self._connection.close()
+        self._socket.close()
 
 
 def _describe_exit(code: int) -> str:

@@ -77,9 +77,13 @@ def why_compiles_need_all_cores(description: Description, plan: Plan) -> str:
     return "" if description.is_shareable else f"{description.device} is not shareable here"
 
 
+def core_count(share: Share) -> int:
+    return len(_cores_of(share)) if hasattr(os, "sched_getaffinity") else 1
+
+
 def usual_compile_cores(share: Share) -> int:
     """Few, since most of a compile is one thread's work; and the same whatever the plan, as compile time must be."""
-    count = len(_cores_of(share))
+    count = core_count(share)
     return 1 if count < 4 else 2 if count < 32 else 4
 
 
@@ -91,9 +95,8 @@ def compile_slots(share: Share | None = None, size: int | None = None) -> list[t
     """The logical processors of each compile that can run at once, with `size` cores each. None off Linux."""
     if not hasattr(os, "sched_getaffinity"):
         return []
-    cores, size = _cores_of(share or Share()), size or usual_compile_cores(share or Share())
-    if size > len(cores):
-        raise UserError(f"a compile cannot have {size} cores, as there are {len(cores)}. Lower --compile-cores.")
+    cores = _cores_of(share := share or Share())
+    size = min(size or usual_compile_cores(share), len(cores))
     return [tuple(itertools.chain(*cores[first : first + size])) for first in range(0, len(cores) - size + 1, size)]
 
 

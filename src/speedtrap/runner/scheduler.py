@@ -49,6 +49,7 @@ class Ticket(Host):
     task: Task
     slots: list[Cores]
     first_cores: Cores
+    last_slot: Cores = ()
     wants: jobs.Ask | Pause | None = None
     answer: Future[object] = field(default_factory=Future)
     gathered: object = None
@@ -91,6 +92,7 @@ class Scheduler:
         """Without slots, cells have all cores. With fewer than two, they run one at a time."""
         self._slots, self.memory_bytes, self._stop = list(slots) or [()], memory_bytes, stop
         self._most_cells = len(slots) + _MOST_WAITING_TO_BE_TIMED if len(slots) > 1 and overlaps else 1
+        self._most_cells_ever = self._most_cells
         # Other threads read these two without the lock, so they are replaced and never changed.
         self.tickets: list[Ticket] = []
         self.timed: list[Ticket] = []
@@ -146,7 +148,7 @@ class Scheduler:
                 ticket.machine_s += (now - self._counted) / len(running)
             self._counted = now
 
-    def run_again_alone(self, ticket: Ticket, was_short_of_memory: bool) -> None:
+    def run_again_alone(self, ticket: Ticket, was_short_of_memory: bool = False) -> None:
         """Its failure may have been the others' doing. It goes last, so that they need not stop for it."""
         with self._changed:
             if was_short_of_memory:
@@ -162,6 +164,7 @@ class Scheduler:
             self._error = error
         with self._changed:
             ticket.task.is_ahead = True
+            self._most_cells = min(self._most_cells + ticket.has_been_timed, self._most_cells_ever)
             self.tickets = [other for other in self.tickets if other is not ticket]
             self.timed = [other for other in self.timed if other is not ticket]
             self._changed.notify()
@@ -221,13 +224,15 @@ class Scheduler:
                 self._answer(ticket)
         for ticket in self._wanting(jobs.WantCores):
             if not ticket.slots and (free := self._free_slots()):
-                ticket.slots = [resources.idlest(free)]
+                # So that a compile goes on where it was, after autotuning.
+                ticket.slots = [ticket.last_slot if ticket.last_slot in free else resources.idlest(free)]
         while (free := self._free_slots()) and (task := self._next_task()):
             self._start(task, resources.idlest(free))
         for ticket in self._wanting(jobs.WantCores):
             if ticket.slots:
                 is_only_one = len(free := self._free_slots()) == len(self._slots) - 1
                 takes_all = is_only_one and ticket.wants == jobs.WantCores(to_compile=False)
+                ticket.last_slot = ticket.slots[0]
                 ticket.slots += free if takes_all else []
                 self._answer(ticket, () if takes_all else ticket.slots[0])
 

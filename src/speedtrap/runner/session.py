@@ -145,12 +145,13 @@ class Session:
 
     def compile_cores(self, plan: Plan, pool: WorkerPool) -> int | None:
         """None where cells cannot run side by side, so that each has all cores."""
+        size = plan.options.compile_cores or resources.usual_compile_cores(pool.share)
+        if size >= resources.core_count(pool.share):
+            return None
         if why := resources.why_compiles_need_all_cores(self.description, plan):
             if plan.options.compile_cores:
                 raise UserError(f"each compile has all cores, since {why}. Leave out --compile-cores.")
             return None
-        size = plan.options.compile_cores or resources.usual_compile_cores(pool.share)
-        resources.compile_slots(pool.share, size)
         return size
 
     def _environment(self, plan: Plan, workers: int) -> Environment:

@@ -7,7 +7,7 @@ import dataclasses
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -80,10 +80,15 @@ class WorkerPool:
             worker.retire()
         return ending
 
+    def _attempt(
+        self, job: jobs.Job, timeout_s: float = _SET_UP_TIMEOUT_S, memory_bytes: int | None = None
+    ) -> JobEnding:
+        limits = JobLimits(timeout_s, memory_bytes or usable_memory())
+        return self._run(self._worker({}), job, self._scratch / "set-up.log", limits)
+
     def attempt(self, job: jobs.Job, timeout_s: float = _SET_UP_TIMEOUT_S, memory_bytes: int | None = None) -> Any:
         """The answer to a job that runs users' code, or None if that failed."""
-        limits = JobLimits(timeout_s, memory_bytes or usable_memory())
-        return self._run(self._worker({}), job, self._scratch / "set-up.log", limits).answer
+        return self._attempt(job, timeout_s, memory_bytes).answer
 
     def ask(self, job: jobs.Job) -> Any:
         if (answer := self.attempt(job)) is None:
@@ -91,9 +96,12 @@ class WorkerPool:
         return answer
 
     def describe(self, device: str | None, index: int = 0) -> jobs.Description:
-        description: jobs.Description = self.ask(jobs.Describe(device, index))
+        ending = self._attempt(jobs.Describe(device, index))
+        if ending.answer is None:
+            raise self._failed_to_start()
+        description: jobs.Description = ending.answer
         self.fork_safe = description.fork_safe
-        return description
+        return dataclasses.replace(description, is_shareable=description.is_shareable and ending.had_keeper)
 
     def _failed_to_start(self) -> UserError:
         output = [
@@ -112,6 +120,14 @@ class WorkerPool:
                 self._prepared[worker] = job, prepared
                 self.fork_safe &= prepared.fork_safe
             return self._prepared[worker][1]
+
+    def can_overlap(self, job: jobs.Prepare, environments: Iterable[Mapping[str, str]]) -> bool:
+        """Whether cells can run at once. Every worker starts now, while the device is free for its probes."""
+        answers = []
+        for variables in environments:
+            with contextlib.suppress(UserError):  # Its cells will meet the same error, and report it.
+                answers.append(self.prepare(job, variables).is_shareable)
+        return self.fork_safe and all(answers)
 
     @contextlib.contextmanager
     def folder(self) -> Iterator[Path]:

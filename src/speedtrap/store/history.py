@@ -153,10 +153,10 @@ class History:
         is_of_compiling = np.array([describe(name).aspect is COMPILE for name in self.metrics])
         return self._with_cores(versions[self.track_of[rows]], slice(None), is_of_compiling[self.metric_of[rows], None])
 
-    def runs_by_version(self, track: int) -> dict[int, Ints]:
+    def runs_by_version(self, track: int, metric: str = "") -> dict[int, Ints]:
         """Those that planned it, oldest version first."""
         runs = np.flatnonzero(self.planned[track])
-        versions = self.version(track, runs)
+        versions = self.series_version(metric, track, runs)
         return {version: runs[versions == version] for version in dict.fromkeys(versions.tolist())}
 
     def only(self, runs: Sequence[int]) -> History:

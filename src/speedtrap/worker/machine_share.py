@@ -19,7 +19,7 @@ from speedtrap.worker.timing import paired
 
 
 class MachineShare:
-    """An accelerator is held whenever the cell may run kernels, which is all the time outside the compiler."""
+    """An accelerator is held whenever the cell may run kernels, which is all the time but in loading and compiling."""
 
     def __init__(self, job: jobs.Measure, device: Device, ask: Callable[[jobs.Ask | jobs.Expect], Any]) -> None:
         self.device, self._job, self._ask = device, job, ask
@@ -27,7 +27,7 @@ class MachineShare:
         self._all_cores = os.sched_getaffinity(0) if job.compile_cores else set()
         self._cores: Sequence[int] = ()
         self._spinning = contextlib.ExitStack()
-        self._is_alone = self._holds_device = self._has_loaded = False
+        self._is_alone = self._holds_device = False
         self._compiles = self._autotunings = 0
         # A backward graph is compiled in autograd's thread.
         self._lock = threading.RLock()
@@ -50,7 +50,7 @@ class MachineShare:
             self._spinning.close()
             host.move_to(cores or self._all_cores)
             if cores and len(cores) < torch.get_num_threads():
-                self._spinning.enter_context(_without_spinning())
+                self._spinning.enter_context(_without_spinning(len(self._all_cores)))
             self._cores = cores
 
     def _park(self) -> None:
@@ -91,15 +91,10 @@ class MachineShare:
     def expect(self, seconds: float) -> None:
         self._ask(jobs.Expect(seconds))
 
-    def take_device(self) -> None:
-        """Once the workload is loaded. Loading only copies to the device, and may take long."""
-        self._has_loaded = True
-        self._hold_device_if_needed()
-
     def _hold_device_if_needed(self) -> None:
         if not self._is_accelerator or self._is_alone or not self._job.compile_cores:
             return
-        is_needed = bool(self._autotunings) or (self._has_loaded and not self._compiles)
+        is_needed = bool(self._autotunings) or not self._compiles
         if is_needed != self._holds_device:
             self.device.synchronize()
             free_bytes = self.device.free_memory(self._job.options.memory_cap_bytes or 0)
@@ -135,16 +130,16 @@ class MachineShare:
 
 
 @contextlib.contextmanager
-def _without_spinning() -> Iterator[None]:
+def _without_spinning(processors: int) -> Iterator[None]:
     """On too few cores, an OpenMP thread that spins at a barrier keeps from running the thread that it waits for.
 
-    GNU OpenMP stops spinning while it has more threads than the machine has processors, so we give it idle ones.
+    GNU OpenMP stops spinning while it has more threads than the process had processors, so we give it idle ones.
     """
     libc, has_started, may_end = ctypes.CDLL(None), threading.Event(), threading.Event()
 
     def keep_a_team() -> None:
         with contextlib.suppress(AttributeError):  # A build without OpenMP.
-            libc.GOMP_parallel(libc.getpid, None, (os.cpu_count() or 1) + 1, 0)
+            libc.GOMP_parallel(libc.getpid, None, processors + 1, 0)
         has_started.set()
         may_end.wait()
 

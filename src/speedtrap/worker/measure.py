@@ -85,9 +85,11 @@ class _Measurement:
 
         phases.enter(Phase.LOAD)
         threads, variables = torch.get_num_threads(), environment.recorded_variables()
-        self.prepared = prepared = BuiltWorkload(
-            job.entry, job.cell, device, job.options.batch_size, configs.own_compiles(self.config)
-        )
+        # Loading only copies to the device, and may take long.
+        with share.without_device():
+            self.prepared = prepared = BuiltWorkload(
+                job.entry, job.cell, device, job.options.batch_size, configs.own_compiles(self.config)
+            )
         self._take_back_settings(threads, variables)
         outcome.workload_hash, outcome.batch_size = prepared.hash, prepared.batch_size
         outcome.evidence["threads"] = torch.get_num_threads()
@@ -101,7 +103,6 @@ class _Measurement:
         self.evidence = Evidence(outcome)
         self.untuned_s: float | None = None
         self.timing_s = 0.0
-        share.take_device()
 
     def activity(self) -> int:
         """Grows with each compile and each recording of a CUDA graph. A step is steady once it does neither."""
@@ -134,7 +135,7 @@ class _Measurement:
         if self.config.method != "export":
             cost.record(outcome)
             if self.job.compile_cores:
-                outcome.evidence[COMPILE_CORES] = self.job.options.compile_cores or len(self.job.compile_cores)
+                outcome.evidence[COMPILE_CORES] = self.job.compile_core_count
         self.phases.enter(Phase.EXPLAIN)
         evidence.recorder.record_compile()
         self.phases.enter(Phase.CHECK)
@@ -242,7 +243,8 @@ class _Measurement:
         prepared, cost = self.prepared, CompileCost()
         self.share.take_cores(to_compile=True)
         self.phases.enter(Phase.TOOLCHAIN)
-        self.wait_for_toolchain()
+        with self.share.without_device():
+            self.wait_for_toolchain()
         self.phases.enter(Phase.COMPILE)
         # Operators such as `torch.cond` use Dynamo in eager, and that says nothing of this config.
         internals.reset_compiler()

@@ -7,17 +7,18 @@ import faulthandler
 import functools
 import gc
 import importlib
+import multiprocessing
 import os
 import pickle
 import pkgutil
 import signal
+import socket
 import sys
 import tempfile
 import traceback
 import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from speedtrap.core.workload import Unavailable
 from speedtrap.worker import host, pauses
 
 OLDEST_TORCH = (2, 5)
+_PROBE_TIMEOUT_S = 60
 
 
 def main(descriptor: str) -> None:
@@ -42,8 +44,7 @@ def main(descriptor: str) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             request: jobs.Request = pickle.loads(runner.recv_bytes())
-            with Connection(recv_handle(runner)) as channel:
-                os.set_inheritable(channel.fileno(), False)
+            with _channel_from(runner) as channel:
                 # Frozen objects are never visited by a child's collector, so their pages stay shared.
                 gc.freeze()
                 if request.fork:
@@ -52,6 +53,16 @@ def main(descriptor: str) -> None:
                 else:
                     _send(channel, jobs.Exited(_serve(request, channel)))
     os._exit(0)
+
+
+def _channel_from(runner: Connection) -> Connection:
+    """Not by `multiprocessing`, whose way of passing it differs between Pythons."""
+    with socket.socket(fileno=os.dup(runner.fileno())) as carrier:
+        _, descriptors, _, _ = socket.recv_fds(carrier, 1, 1)
+    if not descriptors:
+        raise EOFError
+    os.set_inheritable(descriptors[0], False)
+    return Connection(descriptors[0])
 
 
 def _send(channel: Connection, message: object) -> None:
@@ -198,8 +209,25 @@ def _prepare(job: jobs.Prepare) -> jobs.Prepared:
     if not job.warm_toolchain:
         return jobs.Prepared()
     importlib.import_module("speedtrap.worker.measure")
+    from speedtrap.worker import devices
     from speedtrap.worker.compiler import toolchain
 
     error = toolchain.warm_for_children(job.device, job.needs_inductor)
-    fork_safe = _in_child(functools.partial(toolchain.probe_device, job.device)) == 0
-    return jobs.Prepared(error, fork_safe)
+    probe = functools.partial(toolchain.probe_device, job.device)
+    is_shareable = job.device == "cpu" or (devices.find(job.device).is_shareable and _works_twice_at_once(probe))
+    return jobs.Prepared(error, is_shareable or _in_child(probe) == 0, is_shareable)
+
+
+def _works_twice_at_once(probe: Callable[[], int]) -> bool:
+    """A GPU in exclusive mode refuses a second process."""
+    both = multiprocessing.get_context("fork").Barrier(2)
+
+    def hold() -> int:
+        try:
+            probe()
+        except Exception:
+            both.abort()
+        both.wait(_PROBE_TIMEOUT_S)
+        return 0
+
+    return not any([os.waitpid(pid, 0)[1] for pid in (_fork(hold), _fork(hold))])  # noqa: C419 (both are waited for)

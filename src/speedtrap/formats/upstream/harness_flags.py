@@ -149,6 +149,8 @@ def session_for(suite: str | None, flags: Mapping[str, Any], device: str, python
         device=device or kind,
         batch_size=flags["batch_size"],
         threads=flags["threads"],
+        # Upstream's compilation latency is on all cores.
+        compile_cores=os.cpu_count(),
         timeout=flags["timeout"],
         warm_compile=flags["warm_start_latency"],
         no_skip=flags["no_skip"],

@@ -54,8 +54,9 @@ class ProgressView(RunObserver):
 
     def _estimate(self) -> None:
         """From the run's start, since cells that are not finished may have done most of their work."""
-        known = self._past | {cell: max(seconds, self._past.get(cell, 0)) for cell, seconds in self._at_least.items()}
-        seconds = expected_seconds(list(self._waiting), known) if self._past else None
+        usual = expected_seconds(list(self._waiting), self._past)
+        each = usual / len(self._waiting) if usual else 0
+        seconds = usual and sum(max(self._past.get(cell, each), self._at_least.get(cell, 0)) for cell in self._waiting)
         self._finish_at = self._started + (self._spent_s + seconds) / self._workers if seconds else None
 
     def run_started(self, run: Run, waiting: Sequence[Cell], workers: int) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from speedtrap.worker import internals
 from speedtrap.worker.devices import Device, Step
 from speedtrap.worker.timing.sampling import interleave
 
@@ -44,6 +45,9 @@ def _flop_s(device: Device, dtype: torch.dtype) -> float:
 def peak(metric: str, device: Device, dtype: torch.dtype | None, folder: str) -> float:
     # Weight-only integer kernels do their arithmetic in bfloat16.
     dtype = dtype or torch.bfloat16
+    if dtype == torch.bfloat16 and device.name == "cpu" and not internals.cpu_multiplies_bfloat16():
+        # Fast kernels widen their numbers there, and torch's own product is no peak.
+        dtype = torch.float32
     arithmetic = metric == "flop_s"
     path = Path(folder, f"peak-{dtype if arithmetic else 'bandwidth'}")
     if not path.exists():

@@ -32,6 +32,7 @@ const pairing = (() => {
   function difference({ base, result }, metric, shared) {
     const [was, is] = [base, result].map((each) => each.series.get(metric)?.values[each.position] ?? null);
     if (was === null || is === null) return null;
+    if (base.series.get(metric).compile_cores !== result.series.get(metric).compile_cores) return null;
     const ratio = was > 0 && is >= 0 ? is / was : null;
     const size = ratio ? Math.abs(Math.log(ratio)) : was === is ? 0 : shared.size_from_zero;
     const worse = metricNamed(metric).higher_is_better ? is < was : is > was;

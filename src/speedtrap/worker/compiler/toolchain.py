@@ -69,7 +69,8 @@ def _compile_one_operation(config: Config, device_type: str, training: bool) -> 
 def warm_for_children(device_name: str, needs_inductor: bool) -> str:
     """Do what a forked child can inherit. Returns the error if Inductor cannot compile for the CPU at all."""
     global _warmed_for_children
-    internals.import_compiler()
+    if needs_inductor or device_name != "cpu":
+        internals.import_compiler()
     _working_cache()
     if device_name != "cpu":
         return ""

@@ -1,10 +1,11 @@
 """Real comparisons, with processes that take turns."""
 
+import itertools
 import json
 import subprocess
 
 import pytest
-from conftest import PYTHON_UNDER_TEST
+from conftest import PYTHON_UNDER_TEST, WORKLOADS
 
 pytestmark = pytest.mark.compiles
 
@@ -166,6 +167,39 @@ def test_a_device_that_admits_one_process_is_taken_in_turns(cli):
     assert (cell["base"]["status"], cell["new"]["status"]) == ("pass", "pass")
     assert "latency_ms" in cell["metrics"]
     assert "admits one process" in cell["notes"][0]
+
+
+WAITS = """
+import side_by_side, speedtrap, time
+
+def waits(graph, inputs):
+    compiled = side_by_side.backend(graph, inputs)
+    time.sleep(2)
+    return compiled
+
+@speedtrap.workload
+def noted():
+    return side_by_side.first()
+"""
+
+
+def test_sides_compile_at_once_on_one_core_take_turns_on_the_device_and_a_wait_counts(cli):
+    (info := cli.folder / "site/shared-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: shared\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[speedtrap.devices]\nshared = side_by_side:Shared\n")
+    (info.parent / "side_by_side.py").write_text((WORKLOADS / "side_by_side.py").read_text())
+    (info.parent / "waiting.py").write_text(WAITS)
+    sides = ["--base=config:side_by_side:backend", "--new=config:waiting:waits", "--device=shared", "--budget=0.1"]
+    options = ["--metric=compile_s", "--metric=compile_cpu_s", "--timeout=100", "--python", PYTHON_UNDER_TEST]
+    shown = cli("compare", "site/waiting.py", *sides, *options, "--format=json", env={"PYTHONPATH": str(info.parent)})
+    figures = json.loads(shown.stdout)["cells"][0]["metrics"]
+    assert figures.keys() == {"compile_s", "compile_cpu_s"}
+    assert figures["compile_s"]["new"] > figures["compile_cpu_s"]["new"] / 2 + 1
+    notes = [json.loads(line) for line in (cli.folder / "notes").read_text().splitlines()]
+    compiles = [(pid, tuple(cores)) for what, pid, _, _, cores in notes if what == "compile"]
+    assert list(map(len, map(set, zip(*compiles, strict=True)))) == [2, 1]
+    kernels = sorted((start, end) for what, _, start, end, _ in notes if what in ("step", "autotuning"))
+    assert all(end <= start for (_, end), (start, _) in itertools.pairwise(kernels))
 
 
 def test_a_cell_that_one_side_must_skip_is_still_measured_on_the_other(cli):

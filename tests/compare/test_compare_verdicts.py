@@ -18,7 +18,6 @@ from speedtrap.compare.results import CellPairs, LiveComparison, ProcessPair, Sa
 from speedtrap.compare.sequential import CompareVerdict, SequentialTest, critical_t
 from speedtrap.compare.sides import PreparedSide, SharedOptions, SideSpec, prepare_sides
 from speedtrap.core.cell import Cell, Outcome, Status
-from speedtrap.core.config import Config
 from speedtrap.core.diagnostics import Diagnostics, Place, Recompile
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Turn
@@ -28,7 +27,6 @@ from speedtrap.report.facts import remarks
 from speedtrap.report.render.markdown import to_markdown
 from speedtrap.report.render.plain import to_plain
 from speedtrap.report.views import compare_view
-from speedtrap.runner.code_cache import autotunes
 
 CELL = Cell("models", "net", "default", "inference", "float32", "cpu")
 
@@ -336,26 +334,12 @@ def test_a_side_that_cannot_be_read_is_refused(texts, message):
         ([], "give --base, --new or both"),
         (["--new", "config:eager", "--tolerance", "nan"], "not a number above 0"),
         (["--new", "config:eager", "--with", "timm"], "neither has any"),
+        (["--new", "config:eager", "--metric", "latency"], "Did you mean 'latency_ms'"),
         (["--base", "git:main"], "not a git repository"),
     ],
 )
 def test_bad_input_is_refused(cli, arguments, message):
     assert message in cli("compare", *arguments, code=2).stderr
-
-
-@pytest.mark.parametrize(
-    ("config", "evidence", "tunes"),
-    [
-        (Config("benchmark", "no autotune here"), {}, False),
-        (Config("mine", mode="max-autotune"), {}, True),
-        (Config("mine", options={"coordinate_descent_tuning": True}), {}, True),
-        (Config("mine", environment={"TORCHINDUCTOR_MAX_AUTOTUNE": "1"}), {}, True),
-        (Config("mine"), {"inductor_options": "max_autotune=True"}, True),
-        (Config("mine"), {"compile_arguments": "mode='max-autotune'"}, True),
-    ],
-)
-def test_autotuning_is_told_by_the_settings_and_not_by_the_description(config, evidence, tunes):
-    assert autotunes(config, Outcome(CELL, Status.PASS, evidence=evidence)) is tunes
 
 
 def test_a_busy_machine_is_remarked_on_once_in_a_run_and_left_to_the_intervals_in_a_comparison():

@@ -9,10 +9,11 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from speedtrap.core.cell import Outcome
+from speedtrap.core.jobs import Stretch
 
 _PROC = Path("/proc")
 
@@ -29,8 +30,9 @@ class CompileWatch:
         """`cores` is how many the compile is taken to have."""
         self._pid, self._cores = str(pid), cores
         self._is_ours: dict[str, bool] = {"0": False, self._pid: True}
-        (self._ready, self._ticks), self._looked = self._state(), time.monotonic()
-        self._waited_s = self._work = self._work_in_parallel = 0.0
+        (self._ready, self._ticks), self._looked = self._state(), time.perf_counter()
+        self._waits: list[tuple[float, float]] = []
+        self._work = self._work_in_parallel = 0.0
 
     def _belongs(self, pid: str) -> bool:
         if pid not in self._is_ours:
@@ -54,21 +56,27 @@ class CompileWatch:
         ready = ready or self._state()[0]
         if has_ended():
             return
-        now, work = time.monotonic(), max(ticks - self._ticks, 0)
+        now, work = time.perf_counter(), max(ticks - self._ticks, 0)
         # While it is suspended, as when the other side has the device, the wait is of our making.
         if not ready and _stat(_PROC / self._pid)[:1] != [b"T"]:
-            self._waited_s += now - self._looked
+            self._waits.append((self._looked, now))
         self._work += work
         # On a busy core, a thread with next to nothing to do is ready for a while too.
         self._work_in_parallel += work / min(max(len(ready & self._ready), 1), self._cores)
         self._ready, self._ticks, self._looked = ready, self._ticks + work, now
 
-    def correct(self, outcome: Outcome) -> None:
+    def correct(self, outcome: Outcome, stretches: Sequence[Stretch]) -> None:
         """Replaces its wall times, which hold the other side's turns."""
         if not {"compile_s", "compile_cpu_s"} <= outcome.metrics.keys():
             return
         share = self._work_in_parallel / self._work if self._work else 1
-        alone_s = outcome.metrics["compile_cpu_s"] * share + self._waited_s
+        # Beyond what the workload itself waits in each step.
+        waited_s = sum(
+            weight * max(min(end, until) - max(start, since), 0)
+            for start, end, weight in stretches
+            for since, until in self._waits
+        )
+        alone_s = outcome.metrics["compile_cpu_s"] * share + max(waited_s, 0)
         factor, outcome.metrics["compile_s"] = alone_s / outcome.metrics["compile_s"], alone_s
         if found := outcome.diagnostics:
             found.phases_s, found.passes_s = (

@@ -30,7 +30,8 @@ from speedtrap.runner.job_watch import Host, Pause
 from speedtrap.runner.rerun import Rerunner
 from speedtrap.runner.worker_pool import Pairing
 
-_LOOK_S = 0.02
+# A compile is looked at each time that it has grown by this share, within the bounds.
+_SHARE_BETWEEN_LOOKS, _LOOK_S = 0.01, (0.002, 0.02)
 _POLL_S = 0.05
 _SHORTEST_S = 0.6
 # Processes differ by more than this, so beyond it only another pair helps.
@@ -107,6 +108,7 @@ class _Process:
     ) -> None:
         """If its seat has cores, it waits to be told to compile on them."""
         folder, self.cores = scratch_folder(cleanup), seat.first_cores
+        self._stretches = folder / jobs.STRETCHES
         # Open at both ends, so that opening never waits for a worker that may have died.
         self._orders, self.replies = (_open_pipe(folder / name, cleanup) for name in (jobs.ORDERS, jobs.REPLIES))
         self._tree: list[psutil.Process] = []
@@ -190,7 +192,7 @@ class _Process:
         self.send(jobs.Order.FINISH)
         measured = self._measured.result()
         if self.watch:
-            self.watch.correct(measured.outcome)
+            self.watch.correct(measured.outcome, json.loads(self._stretches.read_text() or "[]"))
         return Sample(measured.outcome, measured.log, shares or {}, self.turns)
 
 
@@ -220,10 +222,11 @@ def _compile_together(processes: Sequence[_Process]) -> None:
         process.wait_until_ready()
     for process in processes:
         process.start_compile()
-    compiling = list(processes)
+    compiling, start = list(processes), time.monotonic()
     while compiling:
+        pause_s = sorted([*_LOOK_S, _SHARE_BETWEEN_LOOKS * (time.monotonic() - start)])[1]
         # At irregular times, or it could keep step with a compile that polls.
-        select.select([process.replies for process in compiling], [], [], random.uniform(0, 2 * _LOOK_S))
+        select.select([process.replies for process in compiling], [], [], random.uniform(0, 2 * pause_s))
         for process in list(compiling):
             if process.watch:
                 process.watch.look(process.has_replied)

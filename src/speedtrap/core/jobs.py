@@ -181,6 +181,17 @@ class Exited:
 TRACE = "tlparse"
 """In a job's temporary folder, and then in its `explain_dir`: the folder of torch's structured trace."""
 ORDERS, REPLIES = "orders", "replies"
+STRETCHES = "stretches"
+"""Beside those pipes, after a compile on shared cores: each `Stretch` of it, as JSON."""
+
+
+class Stretch(NamedTuple):
+    """By `time.perf_counter`, which is the same clock in every process."""
+
+    start: float
+    end: float
+    weight: float
+    """How often it counts in the compile time. A steady step's is negative."""
 
 
 class Order(str, Enum):

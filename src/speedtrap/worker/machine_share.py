@@ -82,11 +82,11 @@ class MachineShare:
         is_limited = self._cores and self.device.torch_type == "cpu"
         return min(len(self._cores) / torch.get_num_threads(), 1) if is_limited else 1
 
-    def wait_for_other_side(self) -> None:
-        """In a pair whose sides compile on the same cores."""
+    def wait_for_other_side(self, stretches: Sequence[jobs.Stretch] = ()) -> None:
+        """Before and after the compile, in a pair whose sides have the same cores."""
         if self._job.turns_dir and self._job.compile_cores:
             with self.without_device():
-                paired.wait_for_order(Path(self._job.turns_dir))
+                paired.wait_for_order(Path(self._job.turns_dir), stretches)
 
     def expect(self, seconds: float) -> None:
         self._ask(jobs.Expect(seconds))

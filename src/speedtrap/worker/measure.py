@@ -271,7 +271,7 @@ class _Measurement:
                 cost.has_compiled(again=self.evidence.has_recompiled)
             if index >= last_active + sets and index + 1 >= len(cases):
                 break
-        self.share.wait_for_other_side()
+        self.share.wait_for_other_side(cost.stretches())
         if self.config.method != "export":
             latency.record_quiet(self.outcome, "compiling" if checker else "warm_compiling", neighbours.were_quiet())
         return compiled, cost

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import statistics
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from speedtrap.core.cell import RECOMPILE_STALL, Outcome
+from speedtrap.core.jobs import Stretch
 from speedtrap.worker import host, pauses
 from speedtrap.worker.workload.observation import Observation
 
@@ -22,6 +24,8 @@ class _StepCost:
     wall_s: float
     cpu_s: float
     is_whole: bool
+    start: float
+    end: float
     recompiled: bool = False
 
 
@@ -31,28 +35,39 @@ class CompileCost:
     def __init__(self) -> None:
         self._set_up_s = self._set_up_cpu_s = 0.0
         self._steps: list[_StepCost] = []
-        self._unsteady = 1
+        self._unsteady, self._start = 1, time.perf_counter()
 
     @contextlib.contextmanager
     def setting_up(self) -> Iterator[None]:
         cpu_start, start = host.cpu_seconds(), pauses.clock()
+        self._start = time.perf_counter()
         yield
         self._set_up_s, self._set_up_cpu_s = pauses.clock() - start, host.cpu_seconds() - cpu_start
 
     def step(self, observe: Callable[[], Observation], is_whole: bool) -> Observation:
-        cpu_start = host.cpu_seconds()
-        seen = observe()
-        self._steps.append(_StepCost(seen.seconds, host.cpu_seconds() - cpu_start, is_whole))
+        cpu_start, start = host.cpu_seconds(), time.perf_counter()
+        seen, end = observe(), time.perf_counter()
+        self._steps.append(_StepCost(seen.seconds, host.cpu_seconds() - cpu_start, is_whole, start, end))
         return seen
 
     def has_compiled(self, again: bool) -> None:
         """In the last step."""
         self._unsteady, self._steps[-1].recompiled = len(self._steps), again
 
-    def _beyond_steady(self, steps: list[_StepCost], seconds_of: Callable[[_StepCost], float]) -> float:
+    @property
+    def _steady(self) -> list[_StepCost]:
         later = self._steps[self._unsteady :]
-        steady = [step for step in later if step.is_whole] or later
-        return beyond_steady(list(map(seconds_of, steps)), list(map(seconds_of, steady)))
+        return [step for step in later if step.is_whole] or later
+
+    def _beyond_steady(self, steps: list[_StepCost], seconds_of: Callable[[_StepCost], float]) -> float:
+        return beyond_steady(list(map(seconds_of, steps)), list(map(seconds_of, self._steady)))
+
+    def stretches(self) -> list[Stretch]:
+        return [
+            Stretch(self._start, self._steps[0].start, 1),
+            *(Stretch(step.start, step.end, 1) for step in self._steps[: self._unsteady]),
+            *(Stretch(step.start, step.end, -self._unsteady / len(self._steady)) for step in self._steady),
+        ]
 
     @property
     def wall_s(self) -> float:

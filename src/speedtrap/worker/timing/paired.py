@@ -14,7 +14,8 @@ from speedtrap.core import jobs
 from speedtrap.worker.timing.sampling import Timer, sample
 
 
-def wait_for_order(folder: Path) -> None:
+def wait_for_order(folder: Path, stretches: Sequence[jobs.Stretch]) -> None:
+    (folder / jobs.STRETCHES).write_text(json.dumps(stretches))
     with (folder / jobs.ORDERS).open() as orders, (folder / jobs.REPLIES).open("w") as replies:
         print(os.getpid(), file=replies, flush=True)
         orders.readline()

@@ -16,6 +16,10 @@ from speedtrap.core.cell import Outcome
 from speedtrap.core.jobs import Stretch
 
 _PROC = Path("/proc")
+# Ready to run; suspended by us, as while the other side has the device; or held up by a disk, which others load too.
+_NOT_WAITING = {b"R", b"T", b"D"}
+# If we were kept from looking for longer, a wait that we then see has probably just begun.
+_LONGEST_UNSEEN_S = 0.04
 
 
 def _stat(folder: Path) -> list[bytes]:
@@ -30,7 +34,7 @@ class CompileWatch:
         """`cores` is how many the compile is taken to have."""
         self._pid, self._cores = str(pid), cores
         self._is_ours: dict[str, bool] = {"0": False, self._pid: True}
-        (self._ready, self._ticks), self._looked = self._state(), time.perf_counter()
+        self._ready, self._ticks, self._looked = set[str](), self._state()[1], time.perf_counter()
         self._waits: list[tuple[float, float]] = []
         self._work = self._work_in_parallel = 0.0
 
@@ -40,26 +44,27 @@ class CompileWatch:
             self._is_ours[pid] = bool(fields) and self._belongs(fields[1].decode())
         return self._is_ours[pid]
 
-    def _state(self) -> tuple[set[str], int]:
-        """Which threads of the process and its descendants are ready to run, and their clock ticks so far."""
-        ready, ticks = set(), 0
+    def _state(self) -> tuple[dict[str, bytes], int]:
+        """The state of each thread of the process and its descendants, and their clock ticks so far."""
+        states, ticks = {}, 0
         for pid in filter(self._belongs, filter(str.isdecimal, os.listdir(_PROC))):  # noqa: PTH208 (twice as fast)
             ticks += sum(map(int, _stat(_PROC / pid)[11:15]))
             with contextlib.suppress(OSError):
-                ready |= {thread.name for thread in (_PROC / pid / "task").iterdir() if _stat(thread)[:1] == [b"R"]}
-        return ready, ticks
+                states |= {thread.name: b"".join(_stat(thread)[:1]) for thread in (_PROC / pid / "task").iterdir()}
+        return states, ticks
 
     def look(self, has_ended: Callable[[], bool]) -> None:
         """What it sees stands for the time since the last look."""
-        ready, ticks = self._state()
-        # One process may have handed over to another between their readings.
-        ready = ready or self._state()[0]
+        states, ticks = self._state()
+        # One process may have handed over to another between their readings, so a wait is looked at twice.
+        is_waiting = _NOT_WAITING.isdisjoint(states.values()) and _NOT_WAITING.isdisjoint(self._state()[0].values())
         if has_ended():
             return
         now, work = time.perf_counter(), max(ticks - self._ticks, 0)
-        # While it is suspended, as when the other side has the device, the wait is of our making.
-        if not ready and _stat(_PROC / self._pid)[:1] != [b"T"]:
-            self._waits.append((self._looked, now))
+        if is_waiting:
+            goes_on = bool(self._waits) and self._waits[-1][1] == self._looked
+            self._waits.append((self._looked if goes_on else max(self._looked, now - _LONGEST_UNSEEN_S), now))
+        ready = {thread for thread, state in states.items() if state == b"R"}
         self._work += work
         # On a busy core, a thread with next to nothing to do is ready for a while too.
         self._work_in_parallel += work / min(max(len(ready & self._ready), 1), self._cores)

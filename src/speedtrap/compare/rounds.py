@@ -158,7 +158,7 @@ class Rounds:
                 for metric in _undecided(match, rule)
                 if not (planned and _could_be_decided(match, metric, rule, planned))
                 # Giving up on a figure raises no false alarm.
-                and (metric in STEP_TIMES or _could_be_decided(match, metric, rule, cold_pairs))
+                and (metric in STEP_TIMES or _is_worth_pursuing(match, metric, rule, cold_pairs))
             ]
         caches = {side: self._caches[side, cell] for side, cell in match.cells.items()}
         must_compile = not any(cache.is_reusable for cache in caches.values()) and bool(match.pairs)
@@ -175,6 +175,12 @@ def _undecided(match: CellPairs, rule: SequentialTest) -> list[str]:
         # Each side has worked, but never yet in the same pair.
         return list(filter(match.judges, JUDGED_IN_PAIRS)) if len(match.pairs) <= FEWEST_PAIRS else []
     return [metric for metric in match.ratios() if match.estimate(rule, metric).verdict is CompareVerdict.INCONCLUSIVE]
+
+
+def _is_worth_pursuing(match: CellPairs, metric: str, rule: SequentialTest, more_pairs: int) -> bool:
+    """Compiles on the same cores mostly agree, so one odd pair among the first few says little of those to come."""
+    is_early = match.pairs[0].same_cores and FEWEST_PAIRS <= len(match.ratios().get(metric, ())) < 3 * FEWEST_PAIRS
+    return (is_early and more_pairs > 0) or _could_be_decided(match, metric, rule, more_pairs)
 
 
 def _could_be_decided(match: CellPairs, metric: str, rule: SequentialTest, more_pairs: int) -> bool:

@@ -79,12 +79,13 @@ def bisection(run: Run, cell: Cell, private: bool) -> tuple[str, str] | None:
     return " ".join([*words.variables, "speedtrap bisect"]), shlex.join(subject)
 
 
-def changes(store: Store, base: Run, run: Run, part: str, private: bool) -> list[dict[str, Any]]:
-    shared = {outcome.cell for outcome in base.outcomes}
+def changes(store: Store, base: Run, run: Run, private: bool) -> list[dict[str, Any]]:
+    """Of the cells that both have outcomes of."""
+    alone = {outcome.cell: replace(base, outcomes=[outcome]) for outcome in base.outcomes}
     return [
-        {"cell": outcome.cell, **explanations.shown(explain(store, run, outcome, base), private)}
+        {"cell": outcome.cell, **explanations.shown(explain(store, run, outcome, alone[outcome.cell]), private)}
         for outcome in run.outcomes
-        if part_of(outcome.cell) == part and outcome.cell in shared
+        if outcome.cell in alone
     ]
 
 

@@ -10,6 +10,7 @@ import platform
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -69,6 +70,7 @@ class SiteData:
         self._findings = self._listed(self._review.findings)
         self._adviser = Adviser(store, self._history.runs)
         self._read = functools.lru_cache(maxsize=4)(store.read_files)
+        self._heading = functools.lru_cache(maxsize=4)(store.heading)
         workloads = [(track.cell.suite, track.cell.workload) for track in self._history.tracks]
         self._tracks_of = grouped(range(len(workloads)), workloads.__getitem__)
         self._choices = self._filter_choices()
@@ -121,6 +123,7 @@ class SiteData:
                 for part in sorted(set(itertools.compress(parts, history.planned[:, index]))):
                     yield f"changes-{earlier}-{index}-{part}", partial(self._changes, earlier, index, part)
             if self._known_at[index] == index:
+                yield f"verdict-{index}", partial(moments.verdict, self._store, self._review, run.name)
                 yield f"known-{index}", partial(self._known, run.name)
             if self._limits_at[index] == index:
                 yield f"limits-{index}", partial(self._limits, run.name)
@@ -147,7 +150,7 @@ class SiteData:
     def _run(self, index: int) -> Json:
         run = self._history.runs[index]
         read = partial(self._read, run.name) if index in self._detailed and not run.imported else None
-        revisions = [] if run.imported else details.revisions(self._store.heading(run.name), self._private)
+        revisions = [] if run.imported else details.revisions(self._heading(run.name), self._private)
         return comparisons.run_figures(self._store, self._history, self._lines, index, read) | {"revisions": revisions}
 
     def _limits(self, run: str) -> list[Json]:
@@ -156,22 +159,25 @@ class SiteData:
     def _whole(self, finding: Finding) -> Json:
         return findings.whole(finding, self._adviser, self._history, self._lines, self._private)
 
-    def _known(self, run: str) -> Json:
+    def _known(self, run: str) -> list[Json]:
         """A suspect that has gone away since has no file of its own, and so comes whole."""
         lasting = {finding.id for finding in self._findings if finding.regressions}
-        briefs: list[Json] = [
+        return [
             findings.brief(finding, self._order)
             | ({} if finding.id in lasting else {"whole": self._whole(finding) | {"commands": []}})
             for finding in self._listed(self._review.as_of(run).findings)
         ]
-        return {"verdict": moments.verdict(self._store, self._review, run), "findings": briefs}
 
     def _details(self, run: str, part: str) -> list[Json]:
         return details.details(self._store, self._read(run), part, self._private)
 
     def _changes(self, base: int, new: int, part: str) -> list[Json]:
-        before, after = (self._read(self._history.runs[index].name) for index in (base, new))
-        return details.changes(self._store, before, after, part, self._private)
+        wanted = {track.cell for track in self._history.tracks if details.part_of(track.cell) == part}
+        before, after = (
+            replace(self._heading(self._history.runs[index].name), outcomes=[*self._outcomes(index, wanted).values()])
+            for index in (base, new)
+        )
+        return details.changes(self._store, before, after, self._private)
 
     @functools.cached_property
     def _config_pairs(self) -> ConfigPairs:
@@ -244,7 +250,7 @@ class SiteData:
 
     def warm_up(self) -> None:
         """Prepares what the first views need."""
-        latest = [f"{kind}-{index}" for kind in ("known", "limits") for index in self._known_at[-1:]]
+        latest = [f"{kind}-{index}" for kind in ("verdict", "known", "limits") for index in self._known_at[-1:]]
         for name in [*self.COMMON_FILES, *latest, *(name for name in self._makers if name.startswith("grid-"))]:
             self.script(name)
         with contextlib.suppress(UserError):

@@ -92,6 +92,13 @@ const parts = (() => {
       return [workload, ...fields.map(column)];
     },
 
+    /** As `cellColumns`, with the machine if it differs, and the config if the store has several. */
+    trackColumns(rows, trackOf, runOf) {
+      const columns = parts.cellColumns(rows, trackOf, runOf, [...DIMENSIONS, "machine"]);
+      columns.find(({ name }) => name === "config").onlyInCsv = site.choices.config.length < 2;
+      return columns;
+    },
+
     /** `endsOf(row)` gives the arguments of `cellAddress`. */
     whyColumn: (endsOf) => ({
       name: "why",

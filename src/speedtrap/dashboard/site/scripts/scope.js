@@ -92,7 +92,7 @@ class Scope {
 
   /** As they stood at the range's end, in the command line's order. Those resolved before its start are left out. */
   async findings() {
-    const { findings } = await data.load(`known-${this.end.known}`);
+    const findings = await data.load(`known-${this.end.known}`);
     const isChosen = (values) => this.matches(Object.fromEntries(DIMENSIONS.map((name, at) => [name, values[at]])));
     return findings.filter(
       ({ first, resolved, scopes }) =>

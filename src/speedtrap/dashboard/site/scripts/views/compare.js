@@ -69,7 +69,7 @@ function compareTabs() {
   /** For rows that have a `base`, a `result` or both. */
   function cellColumns(rows) {
     const runOf = (row) => (row.result ?? row.base).run;
-    return parts.cellColumns(rows, (row) => row.track, runOf, [...DIMENSIONS, "machine"]);
+    return parts.trackColumns(rows, (row) => row.track, runOf);
   }
 
   const whyColumn = parts.whyColumn(({ track, base, result, metric }) => [track, result.run, base.run, metric]);

@@ -100,7 +100,7 @@ const explanation = (() => {
       ? await data.load(`changes-${base.index}-${run.index}-${workload.part}`)
       : [];
     const found = file.find((each) => isSameCell(each.cell, cell));
-    if (!found) return html("p.muted", "Only one of these runs has this cell.");
+    if (!found) return html("p.muted", "Only one of these runs has a result of this cell.");
     return [words("between", found), partTables("between", found, changeColumns), codeCard(found)];
   }
 

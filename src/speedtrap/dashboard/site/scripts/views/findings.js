@@ -237,7 +237,7 @@ const findingParts = {
     async draw(scope) {
       const start = address.get("id").trim().toLowerCase();
       if (!start) return list(scope);
-      const earlier = (await data.load(`known-${scope.end.known}`)).findings;
+      const earlier = await data.load(`known-${scope.end.known}`);
       const known = new Map([...earlier, ...site.findings].map((finding) => [finding.id, finding]));
       const [id, ...others] = [...known.keys()].filter((each) => each.startsWith(start));
       const then = earlier.find((each) => each.id === id);

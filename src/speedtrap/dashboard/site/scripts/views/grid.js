@@ -59,7 +59,8 @@
     const now = run && statusAt(cell.statuses, run.index);
     const [, since, reason] = now?.failed ? cell.failures.findLast(([first]) => first <= run.index) : [];
     const failures = statuses.filter((status) => status.failed).length;
-    return { cell, planned: statuses.length, failures, run, now, since: site.runs[since], reason };
+    const hasBroken = since > cell.statuses.search(/\S/);
+    return { cell, planned: statuses.length, failures, run, now, since: site.runs[since], hasBroken, reason };
   }
 
   const ROWS = new Map([
@@ -68,15 +69,16 @@
     ["all", ["Every cell", () => true]],
   ]);
 
-  function sinceColumn(first) {
-    const day = ({ since }) => (since.started ? format.runDate(since) : since.name);
-    return {
-      name: "since",
-      value: (row) => row.since?.name,
-      order: (row) => row.since?.index,
-      show: (row) => row.since && html("span.muted", row.since === first ? "the first run" : day(row)),
-    };
-  }
+  /** Those that broke lately, then those that never worked, then the rest by how often they failed. */
+  const rank = ({ since, hasBroken, failures }) => (hasBroken ? since.index : since ? -1 : -2 - 1 / (1 + failures));
+
+  const sinceColumn = {
+    name: "since",
+    value: (row) => row.since?.name,
+    order: (row) => row.since?.index,
+    show: ({ since, hasBroken }) =>
+      since && html("span.muted", hasBroken ? (since.started ? format.runDate(since) : since.name) : "its first run"),
+  };
 
   function key(rows) {
     const shown = site.statuses.filter(({ letter }) => rows.some(({ cell }) => cell.statuses.includes(letter)));
@@ -100,19 +102,16 @@
       const standing = standingAt(scope.latest);
       const planned = cells.map((cell) => tally(cell, scope.runs, standing)).filter((row) => row.planned || row.now);
       const rows = planned.filter(ROWS.get(chosen)[1]);
-      rows.sort(
-        (a, b) => (b.since?.index ?? -1) - (a.since?.index ?? -1) || (!a.since && b.failures - a.failures) || 0,
-      );
+      rows.sort((a, b) => rank(b) - rank(a));
       const dates = html(
         "span.strip-dates",
         [scope.runs[0], scope.runs.at(-1)].map((run) => html("span", format.runDate(run))),
       );
       const columns = [
-        ...parts.cellColumns(
+        ...parts.trackColumns(
           rows,
           (row) => row.cell,
           (row) => row.run,
-          [...DIMENSIONS, "machine"],
         ),
         { name: "runs", label: dates, onlyOnPage: true, show: (row) => strip(row, scope.runs) },
         { name: "failures", numeric: true, value: (row) => row.failures, onlyInCsv: !chosen },
@@ -121,7 +120,7 @@
           value: (row) => row.now?.name ?? "not planned",
           show: (row) => (row.now ? parts.status(row.now) : html("span.muted", "not planned")),
         },
-        sinceColumn(site.runs[0]),
+        sinceColumn,
         {
           name: "reason",
           value: (row) => row.reason,

@@ -39,9 +39,9 @@
   }
 
   /** An export has the verdicts of only so many runs. */
-  async function verdictOf(run) {
+  function verdictOf(run) {
     if (run.known !== run.index) return { tone: "plain", text: "No verdict in this export" };
-    return (await data.load(`known-${run.index}`)).verdict;
+    return data.load(`verdict-${run.index}`);
   }
 
   /** Of the cells that the filters choose: those of the latest run, and those that stood failed after it. */
@@ -185,11 +185,9 @@
   views.set("overview", {
     async draw(scope) {
       const { latest } = scope;
-      const [summaries, findings, judged] = await Promise.all([
-        data.load("summaries"),
-        scope.findings(),
-        verdictOf(latest),
-      ]);
+      // One after the other, so that a server analyses the runs up to this one only once.
+      const [summaries, judged] = await Promise.all([data.load("summaries"), verdictOf(latest)]);
+      const findings = await scope.findings();
       const groups = scope.lines(summaries.groups);
       const chosen = summaries.groups.filter((group) => scope.matches(group));
       const open = findings.filter((finding) => finding.open);

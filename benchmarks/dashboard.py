@@ -58,13 +58,13 @@ def serving(store: Path) -> Iterator[str]:
 def later_views(site: dict[str, Any], turn: int) -> dict[str, str]:
     """Another workload and other runs at each turn, so that the server has not prepared them before."""
     runs, workload = [run["name"] for run in site["runs"]], site["workloads"][turn]
-    configs = site["choices"]["config"]
+    configs, named = site["choices"]["config"], f"suite={workload['suite']}&workload={workload['workload']}"
     finding = {"one finding": f"findings?id={site['findings'][turn]['id']}"} if site["findings"][turn:] else {}
     return {
         "trends": "trends",
         "trends, all time": "trends?days=all",
         "trends of one suite": f"trends?suite={workload['suite']}",
-        "workload": f"workload?suite={workload['suite']}&workload={workload['workload']}",
+        "workload": f"workload?{named}",
         "compare two runs": f"compare?base={runs[turn]}&new={runs[-1 - turn]}",
         "compare two configs": f"configs?base={configs[turn % len(configs)]}",
         "findings": "findings",
@@ -72,6 +72,8 @@ def later_views(site: dict[str, Any], turn: int) -> dict[str, str]:
         "status": "grid",
         "micro": "micro",
         "overview, all time": "overview?days=all",
+        "two picks, explained": f"workload?{named}&pick={runs[-2 - turn]},{runs[-1 - turn]}",
+        "overview, with an end date": f"overview?to={site['runs'][-2 - 3 * turn]['started'][:10]}",
     }
 
 

@@ -91,6 +91,14 @@ def module_cli(tmp_path_factory):
     return Cli(tmp_path_factory.mktemp("module"))
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from dashboard_helpers import chromium
+
+    with chromium() as started:
+        yield started
+
+
 @pytest.fixture(scope="session")
 def example_plugin(tmp_path_factory):
     """The variables that make it visible, once it is built and installed as a package of its own."""

@@ -9,11 +9,12 @@ from urllib.parse import urlencode
 
 import pytest
 import showcase
-from dashboard_helpers import chromium, serving, visiting
+from dashboard_helpers import serving, visiting
 from history_files import Tool, write
 
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.environment import Environment, Machine, Project
+from speedtrap.core.text import plural
 from speedtrap.dashboard import moments
 from speedtrap.dashboard.export import export_site
 
@@ -23,12 +24,6 @@ MODELS = [("vision", "resnet"), ("vision", "vit"), ("vision", "unet"), ("text", 
 CONFIGS = ["default", "cudagraphs", "dynamic"]
 FAULTS = [status for status in Status if status is not Status.PASS]
 FIELDS = ("suite", "workload", "config")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 class Fates:
@@ -184,10 +179,8 @@ class Question:
         counts = [difference["compared"], len(difference["newly_failing"]), difference["fixed"]]
         assert [int(tiles[name]) for name in ("Compared", "Dropped out", "Fixed")] == counts
         assert sum(row["new"] == "not run" for row in unpaired) == difference["dropped"]
-        assert all(
-            f"{count} cell{'s' * (count > 1)}: {why}" in self.visit.text()
-            for why, count in difference["unlike"].items()
-        )
+        notices = [f"{plural(count, 'cell')}: {why}" for why, count in difference["unlike"].items()]
+        assert [notice for notice in notices if notice not in self.visit.text()] == []
 
     def check_target(self):
         [target] = ask(self.tool, "report", self.day)["targets"]

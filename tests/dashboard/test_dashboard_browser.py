@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 import pytest
 import showcase
 from conftest import SHARED
-from dashboard_helpers import NARROW, WIDE, chromium, serving, visiting
+from dashboard_helpers import NARROW, WIDE, serving, visiting
 from history_files import Tool
 
 from speedtrap.analysis.findings.review import review
@@ -26,12 +26,6 @@ from speedtrap.store.decision import BISECTED
 pytestmark = pytest.mark.slow
 ARCHIVE = SHARED / "data/upstream/runner-archive-2023-a100-amp"
 CULPRIT = "First bad commit: 0123abc Pad every matrix product"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 def finding_of(store, night):

@@ -86,6 +86,7 @@
     if (here === lastPlace) byId(focused)?.focus({ preventScroll: true });
     else if (lastPlace) {
       scrollTo(0, 0);
+      byId("landing")?.scrollIntoView({ block: "center" });
       byId("main").focus({ preventScroll: true });
     }
     lastPlace = here;

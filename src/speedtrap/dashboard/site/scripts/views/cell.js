@@ -142,7 +142,7 @@ const cellDetails = (() => {
           html(
             "div.stack",
             parts.card("Outcome", null, html("div.body", recorded, reproduce)),
-            details.explanation && explanation.words("own", details.explanation),
+            details.explanation && explanation.own(details.explanation),
             !details.explanation?.breaks.length && breaksCard(details.graph_breaks),
           ),
           details.metrics.length > 0 &&

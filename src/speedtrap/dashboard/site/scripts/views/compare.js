@@ -209,7 +209,7 @@ function compareTabs() {
       tile("Better", cells(false), "good"),
       tile("Dropped out", lost.length, "bad"),
       tile("Fixed", fixed.length, "good"),
-      tile("Not run on one side", unpaired.length),
+      tile("Not in both", unpaired.length),
     ];
     const others = html("a", { href: address.with({ workload: "" }) }, "Show the other workloads");
     return [
@@ -220,7 +220,7 @@ function compareTabs() {
       statusTable("lost", "Dropped out", lost),
       movedTable(joined, everything),
       statusTable("fixed", "Fixed", fixed),
-      statusTable("unpaired", "Not run on one side", unpaired),
+      statusTable("unpaired", "Not in both", unpaired),
     ];
   }
 

@@ -20,11 +20,11 @@ const explanation = (() => {
       lines.map((line) => html("li", line)),
     );
 
-  function places(id, { breaks, recompiles }) {
+  function places({ breaks, recompiles }) {
     const listing = (name, title, rows, ...columns) =>
       rows.length > 0 &&
       table.draw({
-        id: `${id}-${name}`,
+        id: `own-${name}`,
         title,
         columns: [text("place", "code.prose"), ...columns],
         rows,
@@ -46,10 +46,7 @@ const explanation = (() => {
   function words(id, found) {
     const advice = found.advice.length > 0 && [html("h3", "What to try"), bullets(found.advice)];
     const notes = found.notes.map((note) => html("p.muted", format.capital(note)));
-    return [
-      parts.card("Why", null, html("div.body.tight", { id }, bullets(found.causes), advice, notes)),
-      places(id, found),
-    ];
+    return parts.card("Why", null, html("div.body.tight", { id }, bullets(found.causes), advice, notes));
   }
 
   /** A table for each kind of part. A row is [name, ...times], and `columnsOf(metric, rows)` shows the times. */
@@ -105,13 +102,13 @@ const explanation = (() => {
   }
 
   return {
-    words,
+    own: (found) => [words("own", found), places(found)],
 
     shares: (found) => partTables("own", found, shareColumns),
 
     between: async (workload, cell, base, run) =>
       run && [
-        html("h2.section", cell.config, " ", html("span.muted", `from ${base.name} to ${run.name}`)),
+        html("h2.section", { id: "landing" }, cell.config, " ", html("span.muted", `from ${base.name} to ${run.name}`)),
         await changes(workload, cell, base, run),
       ],
   };

@@ -68,7 +68,7 @@
     const names = distinct(phases.map((phase) => phase.label));
     const lines = phases.map((phase) => ({
       ...phase,
-      colour: parts.nthColour(names.indexOf(phase.label)),
+      colour: parts.nthColour(site.choices.config.length + names.indexOf(phase.label)),
       isBar: true,
       statuses: null,
       changes: [],

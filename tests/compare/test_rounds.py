@@ -7,6 +7,7 @@ import pytest
 
 from speedtrap.compare import paired_timing, rounds
 from speedtrap.compare.results import SIDES, CellPairs, LiveComparison, ProcessPair, Sample
+from speedtrap.compare.sequential import SequentialTest
 from speedtrap.core.cell import Cell, Outcome, Status
 from speedtrap.core.config import BUILT_IN_CONFIGS
 from speedtrap.core.run import Options, Plan
@@ -66,3 +67,12 @@ def test_a_cell_is_tried_once_before_it_gets_two_pairs_at_a_time(asked):
 def test_a_config_that_autotunes_has_the_machine_and_compiles_until_its_code_is_known(asked):
     seen = asked({"slower": {"latency_ms": 1.1}}, "max_autotune", only_metrics=("latency_ms",))
     assert [cold for [(_, cold, _)] in seen] == [False, True, True, False, False]
+
+
+@pytest.mark.parametrize(("ratios", "is_pursued"), [((0.94, 1.006, 0.999), True), ((0.955, 0.95, 0.957), False)])
+def test_a_compile_time_is_given_up_at_the_edge_of_the_tolerance_but_not_for_one_odd_pair(ratios, is_pursued):
+    cell = Cell("models", "net", "default", "inference", "float32", "cpu")
+    samples = dict.fromkeys(SIDES, Sample(Outcome(cell, Status.PASS)))
+    pairs = [ProcessPair(samples, {"compile_s": ratio}, 1, same_cores=True) for ratio in ratios]
+    match = CellPairs(dict.fromkeys(SIDES, cell), pairs)
+    assert rounds._is_worth_pursuing(match, "compile_s", SequentialTest(0.05, 2), more_pairs=10) is is_pursued

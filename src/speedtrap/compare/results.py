@@ -152,10 +152,12 @@ class CellPairs:
         compiles_s = sum(sample.outcome.metrics.get("compile_s", 0) for sample in last.samples.values())
         return last.seconds if cold else max(last.seconds - compiles_s, 0)
 
+    def has_one_speed(self, metric: str) -> bool:
+        return metric in COMPILE_TIMES and all(pair.same_cores for pair in self.pairs if metric in pair.ratios)
+
     def estimate(self, rule: SequentialTest, metric: str, pairs: int = 0) -> Estimate:
         """With `pairs`, what so many would give if they went on as they have."""
-        one_speed = metric in COMPILE_TIMES and all(pair.same_cores for pair in self.pairs if metric in pair.ratios)
-        return rule.judge(self.ratios()[metric], pairs, one_speed)
+        return rule.judge(self.ratios()[metric], pairs, self.has_one_speed(metric))
 
     def result(self, rule: SequentialTest) -> CellResult:
         metrics = [

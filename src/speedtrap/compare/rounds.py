@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import random
+import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -178,9 +179,15 @@ def _undecided(match: CellPairs, rule: SequentialTest) -> list[str]:
 
 
 def _is_worth_pursuing(match: CellPairs, metric: str, rule: SequentialTest, more_pairs: int) -> bool:
-    """Compiles on the same cores mostly agree, so one odd pair among the first few says little of those to come."""
-    is_early = match.pairs[0].same_cores and FEWEST_PAIRS <= len(match.ratios().get(metric, ())) < 3 * FEWEST_PAIRS
-    return (is_early and more_pairs > 0) or _could_be_decided(match, metric, rule, more_pairs)
+    """One odd pair among the first few says little of those to come, so it is also asked without that one."""
+    if _could_be_decided(match, metric, rule, more_pairs):
+        return True
+    if not more_pairs or len(ratios := match.ratios().get(metric, ())) < FEWEST_PAIRS:
+        return False
+    middle = statistics.median(ratios)
+    usual = [middle, *sorted(ratios, key=lambda ratio: abs(ratio - middle))[:-1]]
+    estimate = rule.judge(usual, len(usual) + more_pairs, match.has_one_speed(metric))
+    return estimate.verdict is not CompareVerdict.INCONCLUSIVE
 
 
 def _could_be_decided(match: CellPairs, metric: str, rule: SequentialTest, more_pairs: int) -> bool:

@@ -17,7 +17,7 @@ from speedtrap.core.run import Options, Plan, Run
 from speedtrap.core.suite import SCRIPT, Entry
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.reproduce.reproduction import InNoGraph, NotReproduced, Reducer
-from speedtrap.reproduce.script import script_text
+from speedtrap.reproduce.script import script_text, scrubbed
 from speedtrap.reproduce.symptoms import Symptom
 from speedtrap.reproduce.trials import ReductionTrials
 from speedtrap.runner.rerun import Rerunner
@@ -31,7 +31,7 @@ FAULTS = {
     "bad_when_dynamic": ("second_length", "inference", "wrong", 1, ["tanh", "mark_dynamic"]),
     "forgets_sharing": ("shared_inputs", "inference", "wrong", 2, ["mul_", "as_strided((3, 8), (8, 1), 16)"]),
     "no_copy": ("copies", "inference", "wrong", 1, ["clone", "shares memory"]),
-    "bad_value": ("one_value", "inference", "wrong", 1, ["torch.tensor([1234.5, 1.0]", "torch.rand"]),
+    "bad_value": ("one_value", "inference", "wrong", 1, ["torch.tensor([1234.5, 1.0, 0.0]", "torch.rand"]),
     "raises": ("second_graph", "inference", "compile_error", 1, ["tanh"]),
     "aborts": ("second_graph", "inference", "crash", 1, ["tanh"]),
 }
@@ -81,7 +81,7 @@ def cut_down(reducer_for, tmp_path_factory):
     for backend, (workload, mode, status, *_) in FAULTS.items():
         reducer, stored = reducer_for(plan_of(workload, f"reducible_backends:{backend}", mode), status)
         least = reducer.cut_down(reducer.failing_graph(stored, ""))
-        found[backend] = least, script_text(least.cut, least.source, Symptom.of(least.outcome), {})
+        found[backend] = least, script_text(least.cut, least.source, Symptom.of(least.outcome))
         (folder / f"{backend}.py").write_text(found[backend][1])
     command = [PYTHON_UNDER_TEST, "-B", "-c", RUN_SCRIPTS, *(f"{backend}.py" for backend in FAULTS)]
     printed = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -137,8 +137,9 @@ def add_failed_run(cli, plan):
 
 
 @pytest.mark.compiles
-def test_the_command_writes_a_script_and_says_what_it_holds(cli):
-    add_failed_run(cli, plan_of("one_value", "reducible_backends:bad_value"))
+def test_the_command_writes_a_script_and_says_what_it_holds(cli, monkeypatch):
+    monkeypatch.setenv("TORCHDYNAMO_PLANTED", "on")
+    add_failed_run(cli, plan_of("one_value", "reducible_backends:bad_by_a_variable"))
     (script := cli.folder / "bug.py").write_text("mine")
     command = ("reproduce", "latest", "one_value", "--out", script, "--python", PYTHON_UNDER_TEST)
     assert "--force" in cli(*command, code=2).stderr
@@ -146,9 +147,29 @@ def test_the_command_writes_a_script_and_says_what_it_holds(cli):
     said = cli(*command, "--force").stdout
     for text in (said, script.read_text()):
         assert "Cut down from 2 operators to 1." in text
-        assert "IT HOLDS REAL WEIGHTS OR DATA, in x_1:" in text
+        assert "IT HOLDS REAL WEIGHTS OR DATA, in getitem_3:" in text
         assert "Beside torch it needs reducible_backends" in text
-        assert "The fault is in the backend reducible_backends.bad_value" in text or "it came with 2.6" in text
+        assert "IT NAMES PATHS OF THIS MACHINE" in text
+        assert "It sets variables of the shell" in text
+        assert "The fault is in the backend reducible_backends.bad_by_a_variable" in text or "came with 2.6" in text
+    assert "'TORCHDYNAMO_PLANTED': 'on'" in script.read_text()
+
+
+def test_another_error_of_the_same_class_is_another_fault():
+    def failing(message):
+        return Outcome(None, Status.COMPILE_ERROR, reason=f"InductorError: RuntimeError: {message}")
+
+    symptom = Symptom.of(failing("Tried to erase Node relu but it still had 2 users in /tmp/a/b.py: {add_3: None}"))
+    assert symptom.shows_in(failing("Tried to erase Node relu_4 but it still had 1 users in /tmp/c/d.py: {y: None}"))
+    assert not symptom.shows_in(failing("the graph is too small to offload"))
+
+
+def test_a_script_holds_no_secret(monkeypatch):
+    monkeypatch.setenv("ACME_TOKEN", "from-the-shell")
+    text = "API_KEY = 'in-the-source'\nCOMPILE = dict(options={'login': 'from-the-shell', 'password': 'in-an-option'})"
+    assert scrubbed(text) == (
+        "API_KEY = '[API_KEY]'\nCOMPILE = dict(options={'login': '[ACME_TOKEN]', 'password': '[password]'})"
+    )
 
 
 def test_a_cell_that_did_not_fail_so_is_refused(cli):

@@ -47,7 +47,8 @@ def copies():
 
 @speedtrap.workload
 def one_value():
-    return speedtrap.Workload(lambda x, y: torch.add(x, y).sin(), (torch.tensor([SECRET_VALUE, 1]), torch.randn(2)))
+    data_set = torch.tensor([SECRET_VALUE, 1, 777])
+    return speedtrap.Workload(lambda x, y: torch.add(x[:2], y), (data_set, torch.randn(2)))
 
 
 @speedtrap.workload

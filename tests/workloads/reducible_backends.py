@@ -54,6 +54,7 @@ bad_strides = _replacing("tanh", _tanh_that_ignores_strides)
 bad_when_dynamic = _replacing("tanh", _sigmoid, _is_dynamic)
 no_copy = _replacing("clone", _same)
 bad_value = _replacing("add", _add_with_a_bad_value)
+bad_by_a_variable = _replacing("add", _add_with_a_bad_value, lambda _: "TORCHDYNAMO_PLANTED" in os.environ)
 raises = _replacing("tanh", _same, _raise)
 aborts = _replacing("tanh", _same, _abort)
 

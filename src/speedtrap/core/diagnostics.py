@@ -38,6 +38,10 @@ def short_path(file: str) -> str:
     return inside if is_installed else str(path.relative_to(here)) if here in path.parents else path.name
 
 
+def without_folders(message: str) -> str:
+    return re.sub(r"(?<![\w:/.])/(?:[\w.+@-]+/)+", "", message)
+
+
 def kernel_name(text: str) -> str:
     """Inductor numbers its kernels in order, so one new kernel would rename all that follow."""
     return re.sub(r"(_fused\w*?)_\d+\b", r"\1", text)

@@ -86,7 +86,7 @@ class Cut:
     cached: bool = False
     """With Inductor's graph cache, empty at first. Otherwise that is off."""
     workload_file: str = ""
-    """To import first, for the operators that it defines or what it patches."""
+    """To import first, for the operators that it defines or what it patches. That is not part of its source."""
 
     @property
     def statements(self) -> list[Statement]:

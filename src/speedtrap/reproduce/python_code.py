@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speedtrap.core.cell import Cell
+from speedtrap.reproduce.script import FUTURE
 
 SIMPLE_BACKENDS = ("eager", "aot_eager")
 """They run eager's own kernels, so such a script need not tell a fault from rounding."""
@@ -79,11 +80,12 @@ def uncompiled(function=None, **_):
 
 
 if __name__ == "__main__":
-    expected = observe(uncompiled)
     try:
-        check(observe(uncompiled), expected)
-    except AssertionError as error:
-        raise SystemExit(f"Two eager runs differ, so nothing can be told: {{error}}")
+        check(observe(uncompiled), expected := observe(uncompiled))
+    except Exception:
+        traceback.print_exc()
+        print("Eager fails, or two runs of it differ, so nothing can be told.")
+        raise SystemExit(2)
     check(observe(functools.partial(torch.compile, {arguments})), expected)
     print("Compiled and eager agree.")
 '''
@@ -152,9 +154,10 @@ def python_script(file: Path, name: str, cell: Cell, arguments: Mapping[str, obj
         backward=_BACKWARD if training else "",
         arguments=", ".join(f"{key}={value!r}" for key, value in arguments.items()),
     )
-    imports = [f"import {module}" for module in ("functools", "inspect", "random", "types", "torch")]
+    imports = [f"import {module}" for module in ("functools", "inspect", "random", "traceback", "types", "torch")]
     imports += [ast.unparse(node) for node in kept if _modules(node)]
     parts = ["\n".join(dict.fromkeys(imports)), *(text for stood_for, text in _STAND_INS.items() if stood_for in used)]
     parts += [ast.unparse(node) for node in kept if not _modules(node)]
     modules = {module for node in kept for part in ast.walk(node) for module in _modules(part)}
-    return PythonScript("\n\n\n".join([*parts, check]), sorted(modules - {"torch", *sys.stdlib_module_names}))
+    future = FUTURE if any("__future__" in _modules(node) for node in tree.body) else ""
+    return PythonScript(future + "\n\n\n".join([*parts, check]), sorted(modules - {"torch", *sys.stdlib_module_names}))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from speedtrap.core.cell import Outcome, Status
+from speedtrap.core.diagnostics import without_folders
 from speedtrap.core.errors import UserError
 from speedtrap.core.graphs import Cut, CutSource, Graph
 from speedtrap.core.jobs import CompilerFault
@@ -19,7 +20,7 @@ from speedtrap.envs.commands import Finished, read_error
 from speedtrap.envs.interpreter import Interpreter
 from speedtrap.reproduce import search
 from speedtrap.reproduce.python_code import SIMPLE_BACKENDS, python_script
-from speedtrap.reproduce.script import script_text, with_header
+from speedtrap.reproduce.script import paths_in, script_text, scrubbed, with_header, with_variables
 from speedtrap.reproduce.symptoms import Symptom
 from speedtrap.reproduce.trials import ReductionTrials, Trial
 from speedtrap.runner.device_lock import turn
@@ -98,12 +99,14 @@ class Reducer:
                 f"{outcome.reason and f' ({outcome.reason})'}. Either the code or the environment has changed, "
                 "or the fault needs a warm cache or the many calls of timing."
             )
+        if stored.reason and not Symptom.of(stored).shows_in(outcome):
+            self._say(f"It fails in another way now: {outcome.reason}\nIn the run: {stored.reason}")
         wanted, troubles, other = Symptom.of(outcome), [graph.unwritable for graph in graphs], None
         for trial in self._whole_graphs(graphs, wanted, workload_file):
-            if (symptom := Symptom.of(trial.outcome)) == wanted:
+            if wanted.shows_in(trial.outcome):
                 return trial
             # Memory that one graph wrongly shares may show as wrong values at the end of the step.
-            if symptom.status is wanted.status is Status.WRONG:
+            if trial.outcome.status is wanted.status is Status.WRONG:
                 other = other or trial
             elif trial.outcome.status.failed:
                 troubles.append(f"by itself it is {trial.outcome.status}: {trial.outcome.reason}")
@@ -144,16 +147,31 @@ class Reducer:
         ):
             raise NotReproduced(f"{missed} A report needs the workload's own Python code.")
         self._say("Running a script of the workload's own Python code.")
-        text = without_secrets(script.text)
-        if not _shows(Symptom.of(outcome), finished := self._trials.run_script(text)):
-            raise NotReproduced(f"{missed} A script of its Python code does not fail in that way: {_ending(finished)}.")
+        which = f"{missed} A script of its Python code"
+        text, needs = self._seen_to_fail({script.text: script.needs}, Symptom.of(outcome), config.environment, which)
         return _with_sentences(
             text,
             _opening(outcome, where),
             str(missed),
             f"IT HOLDS THE WORKLOAD'S PYTHON CODE, which the fault needs: all that {name} uses of {entry.path.name}.",
-            *_needs(script.needs),
+            *needs,
         )
+
+    def _seen_to_fail(
+        self, scripts: dict[str, list[str]], symptom: Symptom, variables: dict[str, str], which: str
+    ) -> tuple[str, list[str]]:
+        """The first that does, of these with the modules that they need, and sentences on what it needs."""
+        shell = {name: value for name, value in self._trials.shell_variables().items() if name not in variables}
+        for added in [{}, shell] if shell else [{}]:
+            for script, modules in scripts.items():
+                text = scrubbed(with_variables(script, added | variables))
+                if _shows(symptom, finished := self._trials.run_script(text)):
+                    return text, [
+                        *_naming("Beside torch it needs {}.", modules),
+                        *_naming("It sets variables of the shell, without which it did not fail so: {}.", [*added]),
+                        *_naming("IT NAMES PATHS OF THIS MACHINE: {}.", paths_in(text)),
+                    ]
+        raise NotReproduced(f"{which} does not fail in that way: {_ending(finished)}.")
 
     def cut_down(self, whole: Trial) -> Trial:
         symptom, best = Symptom.of(whole.outcome), whole
@@ -161,7 +179,7 @@ class Reducer:
         def fails(cut: Cut) -> bool:
             nonlocal best
             trial = self._trials.run(cut)
-            if still_fails := bool(trial.source) and Symptom.of(trial.outcome) == symptom:
+            if still_fails := bool(trial.source) and symptom.shows_in(trial.outcome):
                 if cut.operators < best.cut.operators:
                     self._say(f"It still fails with {plural(cut.operators, 'operator')}.")
                 best = trial
@@ -180,12 +198,12 @@ class Reducer:
         assert best.source
         symptom, cut = Symptom.of(best.outcome), best.cut
         self._say("Running the script.")
-        text = script_text(best.cut, best.source, symptom, variables)
-        if not _shows(symptom, finished := self._trials.run_script(text)):
-            raise NotReproduced(
-                f"A graph of {plural(cut.operators, 'operator')} is {symptom.status} ({best.outcome.reason}), "
-                f"but a script of it does not fail in that way: {_ending(finished)}."
-            )
+        # The workload's file may have been needed only for operators that are now cut away.
+        scripts = {script_text(replace(cut, workload_file=""), best.source, symptom): best.source.needs}
+        if cut.workload_file:
+            scripts[script_text(cut, best.source, symptom)] = sorted({Path(cut.workload_file).stem, *best.source.needs})
+        which = f"A graph of {plural(cut.operators, 'operator')} is {symptom.status} ({best.outcome.reason})"
+        text, needs = self._seen_to_fail(scripts, symptom, variables, f"{which}, but a script of it")
         self._say("Looking for the faulty pass, with torch's compiler bisector.")
         late = ", when the time ran out" if self._ran_out_of_time else ""
         return _with_sentences(
@@ -194,17 +212,17 @@ class Reducer:
             str(self._trials.find_fault(cut)),
             f"Cut down from {plural(whole.cut.operators, 'operator')} to {cut.operators}{late}.",
             _contents(best.source),
-            *_needs(best.source.needs),
+            *needs,
         )
 
 
 def _with_sentences(text: str, *sentences: str) -> Reproduction:
-    scrubbed = [*map(without_secrets, sentences)]
-    return Reproduction(with_header(text, scrubbed), scrubbed)
+    clean = [*map(without_secrets, sentences)]
+    return Reproduction(with_header(text, clean), clean)
 
 
 def _opening(outcome: Outcome, where: str) -> str:
-    return f"torch.compile {_WHAT[outcome.status]} with {where}: {outcome.reason}"
+    return f"torch.compile {_WHAT[outcome.status]} with {where}: {without_folders(outcome.reason)}"
 
 
 def _why_no_graph(fault: CompilerFault, has_graphs: bool, trouble: str) -> str:
@@ -222,19 +240,23 @@ def _ending(finished: Finished) -> str:
 
 def _shows(symptom: Symptom, finished: Finished) -> bool:
     if symptom.code is not None:
-        return finished.code == symptom.code
+        # Python ends with 1 after any exception.
+        return finished.code == symptom.code and not (symptom.code == 1 and "Traceback (most" in finished.errors)
     wanted = symptom.errors or ("AssertionError",)
     if symptom.status is Status.WRONG:
         return finished.code == 1 and read_error("", finished.errors).startswith(wanted)
-    return finished.code == 1 and all(name in finished.errors for name in wanted)
+    is_named = all(name in finished.errors for name in wanted)
+    return finished.code == 1 and is_named and symptom.is_worded_in(finished.errors)
 
 
 def _contents(source: CutSource) -> str:
     if not source.real:
-        return "Its tensors are random, and hold none of the workload's weights or data."
+        return (
+            "Its inputs are random, with none of the workload's weights or data. Constant arguments are as they were."
+        )
     names = listed(source.real, len(source.real))
     return f"IT HOLDS REAL WEIGHTS OR DATA, in {names}: with random values the fault did not show."
 
 
-def _needs(modules: list[str]) -> list[str]:
-    return [f"Beside torch it needs {listed(modules, len(modules))}."] if modules else []
+def _naming(sentence: str, names: list[str]) -> list[str]:
+    return [sentence.format(listed(names, len(names)))] if names else []

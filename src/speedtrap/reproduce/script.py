@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import ast
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from speedtrap.core.graphs import Cut, CutSource
+from speedtrap.core.secrets import is_secret, without_secrets
 from speedtrap.core.text import printable
 from speedtrap.reproduce.symptoms import Symptom, Wrongness
 
+FUTURE = "from __future__ import annotations\n\n"
 _MAIN = """def check(name, actual, expected, tolerance):
     actual, expected = torch.as_tensor(actual), torch.as_tensor(expected)
     if expected.is_floating_point() or expected.is_complex():
@@ -85,12 +90,18 @@ def _observing(cut: Cut, source: CutSource, wrongness: Wrongness | None) -> Iter
     yield "return seen"
 
 
-def script_text(cut: Cut, source: CutSource, symptom: Symptom, variables: Mapping[str, str]) -> str:
-    """`variables` are those that must be set before torch is imported."""
+def with_variables(text: str, variables: Mapping[str, str]) -> str:
+    """They are set before torch is imported."""
+    future = FUTURE if text.startswith(FUTURE) else ""
     setting = f"import os\n\nos.environ.update({dict(variables)!r})\n\n" if variables else ""
-    text = source.text
-    if cut.cached:
-        setting = _EMPTY_CACHE + setting.removeprefix("import os\n\n")
+    return future + setting + text.removeprefix(future).removeprefix("import os\n" if variables else "")
+
+
+def script_text(cut: Cut, source: CutSource, symptom: Symptom) -> str:
+    setting, text = _EMPTY_CACHE if cut.cached else "", source.text
+    if cut.workload_file:
+        file = Path(cut.workload_file)
+        setting += f"import sys\n\nsys.path.insert(0, {str(file.parent)!r})\nimport {file.stem}\n\n"
     compares_values = symptom.wrongness and (cut.gradients or symptom.wrongness is not Wrongness.DTYPE_OR_SHAPE)
     if cut.graph.backend == "inductor" and compares_values and source.draws_random_numbers:
         text += "# Inductor's own random numbers differ from eager's by design.\n"
@@ -102,6 +113,19 @@ def script_text(cut: Cut, source: CutSource, symptom: Symptom, variables: Mappin
     more = _CALL_AGAIN if symptom.wrongness is Wrongness.OVERWRITTEN else ""
     main = _MAIN.format(more=more, tolerance=tolerance) if symptom.wrongness else _MAIN_FOR_ERRORS
     return f"{setting}{text}\n\ndef observe(run, make_inputs):\n{body}\n\n\n{main}"
+
+
+def scrubbed(text: str) -> str:
+    """Without the secrets of the shell, or the texts that the script itself gives a secret's name."""
+    for name, literal in re.findall(r"""(\w+)'?(?:\]? = |: |=)('[^'\\\n]*')""", text):
+        if is_secret(name, literal[1:-1]):
+            text = text.replace(literal, f"'[{name}]'")
+    return without_secrets(text)
+
+
+def paths_in(text: str) -> list[str]:
+    constants = (node.value for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant))
+    return sorted({value for value in constants if isinstance(value, str) and re.match(r"~?/[^/\s]+/", value)})
 
 
 def with_header(text: str, sentences: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import shutil
 import tempfile
@@ -86,11 +87,18 @@ class ReductionTrials:
         plan, cell = self._planned(cut)[:2] if cut else (self._plan, self._stored.cell)
         return self._rerunner.workers.bisect_compiler(plan, cell, self._rerunner.preparation)[0]
 
+    def shell_variables(self) -> dict[str, str]:
+        """Those that change what torch does, and that a script could set on another machine too."""
+        known = self._rerunner.description.environment.variables if self._rerunner.description else {}
+        own = {name: value for name, value in known.items() if os.environ.get(name) == value}
+        return {name: value for name, value in own.items() if "/" not in value and name != "LD_PRELOAD"}
+
     def run_script(self, text: str) -> Finished:
-        """As its reader would: by itself, in an empty folder, with no graph in the cache."""
+        """As its reader would: in an empty folder, with no graph in the cache, and without those variables."""
         python, folder = self._rerunner.workers.python, Path(tempfile.mkdtemp(dir=self._folder))
         (folder / "reproduction.py").write_text(text, "utf-8")
         variables = python.variables() | {"TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")}
+        variables = {name: variables[name] for name in variables.keys() - self.shell_variables().keys()}
         # Inductor's probes of the C++ compiler would take longer than the script.
         for probes in Path(variables["SPEEDTRAP_TOOLCHAIN_DIR"]).glob("[0-9]*"):
             shutil.copytree(probes, folder / "cache", dirs_exist_ok=True)

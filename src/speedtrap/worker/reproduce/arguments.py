@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,6 +62,8 @@ class ArgumentWriter:
         base = next(whole, "memory")
         memory = group[base].detach() if base in group else first.as_strided([length], [1], 0)
         memory = memory.conj() if memory.is_conj() else memory
+        if base not in group and set(group) & set(self.cut.real):
+            memory = _only_what_is_viewed(memory, group.values())
         yield f"{base} = {self._contents(memory, list(group))}"
         for name, tensor in group.items():
             if name != base:
@@ -90,6 +92,17 @@ class ArgumentWriter:
         return f"torch.frombuffer({unpacked}, dtype={memory.dtype}).reshape({shape}).clone(){placed}"
 
 
+def _only_what_is_viewed(memory: Tensor, views: Iterable[Tensor]) -> Tensor:
+    """Zeros elsewhere: a batch may be a slice of a whole data set."""
+    raw = memory.view(torch.uint8)
+    viewed = torch.zeros_like(raw)
+    for view in views:
+        size = view.element_size()
+        strides = [*(stride * size for stride in view.stride()), 1]
+        viewed.as_strided([*view.shape, size], strides, view.storage_offset() * size).fill_(1)
+    return (raw * viewed).view(memory.dtype)
+
+
 def _random(real: Tensor, scaled: bool) -> str:
     """It keeps what an operator may count on, the sign and the range of indices, to the nearest power of two."""
     shape, dtype = tuple(real.shape), real.dtype
@@ -99,8 +112,10 @@ def _random(real: Tensor, scaled: bool) -> str:
         return f"torch.randn({shape}, dtype={dtype})"
     least, most = (float(end) for end in real.double().nan_to_num(0, 0, 0).aminmax())
     if not real.is_floating_point():
-        end = 1 << max(int(most) + 1, 1).bit_length() - 1
-        return f"torch.randint({int(least > 0 and end > 1)}, {end}, {shape}, dtype={dtype})"
+        end = 1 << min(max(int(most) + 1, 1).bit_length() - 1, 62)
+        # Not at first, since the only negative one may be a marker among indices, as -100 is among labels.
+        start = -(1 << int(-least).bit_length() - 1) if scaled and least < 0 else int(least > 0 and end > 1)
+        return f"torch.randint({start}, {end}, {shape}, dtype={dtype})"
     drawn = f"torch.{'rand' if least >= 0 else 'randn'}({shape})"
     if scaled and (size := max(-least, most)):
         drawn += f".mul({2.0 ** (math.floor(math.log2(size)) - (least < 0))})"

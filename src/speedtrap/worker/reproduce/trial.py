@@ -97,10 +97,6 @@ def _preamble(cut: Cut, more_imports: set[str]) -> tuple[str, list[str]]:
     graph = cut.graph
     lines = list(dict.fromkeys([*sorted(more_imports), *_imports(graph, cut.statements)]))
     needs = {top: folder for top, folder in graph.folders.items() if any(_imports_from(line, top) for line in lines)}
-    if cut.workload_file:
-        file = Path(cut.workload_file)
-        needs[file.stem] = str(file.parent)
-        lines.insert(0, f"import {file.stem}")
     # A graph from the cache would go on failing after the compiler was mended.
     uncached = graph.backend == "inductor" and not cut.cached
     settings = ["torch._inductor.config.fx_graph_cache = False"] if uncached else []

@@ -4,6 +4,7 @@ import click
 import pytest
 from history_files import outcome
 
+from speedtrap.core.config import Config
 from speedtrap.core.run import Plan, Run
 from speedtrap.report.render.plain import to_plain
 from speedtrap.report.views.run_view import run_blocks
@@ -15,8 +16,8 @@ def timed(config, speedup, compile_s=10, spread=0.01, status="pass", **more):
     return made
 
 
-def shown(outcomes):
-    run = Run("one", "", Plan([made.cell for made in outcomes]), outcomes=outcomes)
+def shown(outcomes, **configs):
+    run = Run("one", "", Plan([made.cell for made in outcomes], configs=configs), outcomes=outcomes)
     return click.unstyle(to_plain(list(run_blocks(run)))).splitlines()
 
 
@@ -45,6 +46,15 @@ def shown(outcomes):
 )
 def test_a_run_ends_with_the_best_config(outcomes, ending):
     assert shown(outcomes)[-1] == ending
+
+
+def test_a_config_does_not_win_by_slowing_eager():
+    outcomes = [timed("a", 2, 6, eager_latency_ms=12), timed("b", 4, eager_latency_ms=48)]
+    outcomes[1].metrics["latency_ms"] = 12
+    one_thread = Config("b", environment={"OMP_NUM_THREADS": "1"})
+    assert shown(outcomes, b=one_thread)[-1] == "net: a is fastest, at 2.00x; it repays its compile after 1,000 calls"
+    # Under the same variables it was the machine that slowed both.
+    assert shown(outcomes)[-1].startswith("net: b is fastest, at 4.00x")
 
 
 def test_the_table_shows_eagers_memory_within_a_terminal():

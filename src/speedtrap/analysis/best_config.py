@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from speedtrap.analysis.config_tradeoffs import calls_to_repay
 from speedtrap.analysis.two_runs import has_moved
 from speedtrap.core.cell import Cell, Outcome
+from speedtrap.core.config import Config
 from speedtrap.core.groups import grouped
 from speedtrap.core.metrics import SPEED
 
@@ -20,9 +21,12 @@ class Choice:
     interval: tuple[float, float]
 
     @classmethod
-    def of(cls, outcome: Outcome) -> Choice:
-        speedup = outcome.metrics["speedup"]
-        return cls(outcome, speedup, outcome.intervals.get("speedup", (speedup, speedup)))
+    def of(cls, outcome: Outcome, eager_ms: float | None) -> Choice:
+        """Against that eager, if one is given, and otherwise against its own."""
+        speedup, own_ms = outcome.metrics["speedup"], outcome.metrics.get("eager_latency_ms")
+        scale = eager_ms / own_ms if eager_ms and own_ms else 1
+        low, high = outcome.intervals.get("speedup", (speedup, speedup))
+        return cls(outcome, speedup * scale, (low * scale, high * scale))
 
     def beats(self, other: Choice) -> bool:
         """An interval holds only one process's noise, so the rule for two single runs must agree with it."""
@@ -56,10 +60,19 @@ class BestConfig:
         return min(repaid, key=lambda choice: choice.calls or 0, default=None)
 
 
-def best_configs(outcomes: Sequence[Outcome]) -> Iterator[BestConfig]:
+def _common_eager_ms(timed: Sequence[Outcome], configs: Mapping[str, Config]) -> float | None:
+    """A config's variables apply to its eager too, and a slower eager would make it look fast."""
+    variables = [configs[one.cell.config].environment if one.cell.config in configs else {} for one in timed]
+    latencies = [latency for one in timed if (latency := one.metrics.get("eager_latency_ms"))]
+    differ = latencies and any(own != variables[0] for own in variables)
+    return min(latencies) if differ and has_moved(min(latencies), max(latencies), SPEED.threshold) else None
+
+
+def best_configs(outcomes: Sequence[Outcome], configs: Mapping[str, Config]) -> Iterator[BestConfig]:
     """By speedup and not by latency: each config took turns with eager, which takes out what the machine did."""
     for alike in grouped(outcomes, lambda outcome: replace(outcome.cell, config="")).values():
-        timed = [Choice.of(outcome) for outcome in alike if outcome.status.worked and outcome.metrics.get("speedup")]
+        timed = [outcome for outcome in alike if outcome.status.worked and outcome.metrics.get("speedup")]
         if len(alike) > 1 and timed:
-            ranked = sorted([_EAGER, *timed], key=lambda choice: -choice.speedup)
+            eager_ms = _common_eager_ms(timed, configs)
+            ranked = sorted([_EAGER, *(Choice.of(one, eager_ms) for one in timed)], key=lambda choice: -choice.speedup)
             yield BestConfig(alike[0].cell, [choice for choice in ranked if not ranked[0].beats(choice)])

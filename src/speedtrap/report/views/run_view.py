@@ -114,7 +114,7 @@ def run_blocks(run: Run) -> Iterator[doc.Block]:
     counts = count_statuses(outcome.status for outcome in run.outcomes)
     idle = " Nothing was measured." if counts.keys() <= {Status.SKIPPED} else ""
     yield doc.Paragraph(f"{plural(len(cells), 'cell')}: {tally(counts)}.{idle}")
-    yield doc.Bullets([_best_line(best, fields) for best in best_configs(run.outcomes)], "")
+    yield doc.Bullets([_best_line(best, fields) for best in best_configs(run.outcomes, run.plan.configs)], "")
 
 
 def expected_seconds(cells: Sequence[Cell], past: Mapping[Cell, float]) -> float | None:

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from history_files import Tool, add_run, outcome, write
 
-from speedtrap.analysis.explanation.causes import causes
+from speedtrap.analysis.explanation.causes import causes, recompile
 from speedtrap.analysis.explanation.changes import changes, new_graph_breaks
 from speedtrap.analysis.explanation.hangs import where_it_hung
 from speedtrap.analysis.findings.review import remember, review
-from speedtrap.core.diagnostics import OTHER_KERNELS, Diagnostics, GraphBreak, KernelCode, Place, pack_code
+from speedtrap.core.diagnostics import OTHER_KERNELS, Diagnostics, GraphBreak, KernelCode, Place, Recompile, pack_code
 
 TORCH = "/venv/lib/python3.11/site-packages/torch"
 
@@ -49,6 +49,38 @@ def test_the_answer_names_where_the_time_went(latency, eager, kernel, answer):
 def test_a_kernel_is_not_blamed_for_having_another_name_in_eager(addmm, tanh, answer):
     own, eager = {"aten::addmm": addmm, "cpp_fused_tanh": tanh}, {"aten::linear": 8, "aten::tanh": 1}
     assert answer in next(causes(measured(11, 9, kernels_ms=own, eager_kernels_ms=eager))).text
+
+
+def test_kernels_that_are_slower_only_together_are_blamed_and_not_the_guards():
+    own, eager = (
+        {"cpp_fused_add_tanh": 3, "cpp_fused_add_relu": 3},
+        {"aten::add": 3, "aten::tanh": 0.5, "aten::relu": 0.5},
+    )
+    cause = next(causes(measured(6.1, 4, kernels_ms=own, eager_kernels_ms=eager)))
+    assert "the kernels cpp_fused_add_tanh and cpp_fused_add_relu take 6.00 ms" in cause.text
+
+
+def test_an_operator_that_the_profiler_inflates_on_both_sides_is_not_blamed():
+    found = measured(0.45, 0.2, kernels_ms={"aten::add": 0.4}, eager_kernels_ms={"aten::add": 0.4})
+    assert next(causes(found)).kind == "overhead"
+
+
+@pytest.mark.parametrize(
+    ("guard", "advice"),
+    [
+        ("tensor 'x' size mismatch at index 0. expected 14, actual 15", "mark_dynamic"),
+        ("tensor 'x' size mismatch at index 0. expected 4, actual 1", "Sizes of 0 and 1"),
+        ("2 <= x.size()[0]", "Sizes of 0 and 1"),
+        ("tensor 'self._parameters['weight']' size mismatch at index 0. expected 4, actual 8", "Parameters' shapes"),
+    ],
+)
+def test_marking_a_size_dynamic_is_advised_only_where_it_helps(guard, advice):
+    assert advice in recompile(Recompile(Place("net.py", 1, "f"), guard)).advice
+
+
+def test_a_kernel_is_not_blamed_for_a_stall_of_the_profiled_step():
+    found = measured(0.09, 0.015, kernels_ms={"aten::sum": 16.2}, eager_kernels_ms={"aten::sum": 0.04})
+    assert "aten::sum" not in next(causes(found)).text
 
 
 def test_a_phase_that_hardly_moved_is_not_blamed():

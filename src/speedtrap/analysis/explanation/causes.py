@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ QUIET_MACHINE = "Measure it again on a quiet machine."
 MOST_NAMED = 3
 # The profiler itself adds microseconds to each kernel, so it cannot blame one for less.
 _PROFILER_RESOLUTION_MS = 0.03
+_MOST_INFLATION, _SHORTEST_STALL_MS = 5, 1
 # Smaller shares of a compile are not worth naming.
 _NOTABLE_SHARE = 0.05
 _LONG_COMPILE_S = 10
@@ -41,6 +43,9 @@ def recorded(outcome: Outcome) -> Diagnostics:
 def _as_parts_of(latency: float | None, profiled: Mapping[str, float]) -> dict[str, float]:
     """The profiler slows a step, mostly between its kernels, so what lies outside them comes from the latency."""
     if not latency or not (total := sum(profiled.values())):
+        return {}
+    if total > _MOST_INFLATION * latency + _SHORTEST_STALL_MS:
+        # That step was stalled, in whichever kernel it happened to be.
         return {}
     scale = min(latency / total, 1)
     return {name: value * scale for name, value in profiled.items()} | {OUTSIDE_KERNELS: max(latency - total, 0)}
@@ -82,7 +87,12 @@ def graph_break(one: GraphBreak, opening: str = "A graph break") -> Cause:
 
 
 def recompile(one: Recompile, noun: str = "recompile") -> Cause:
-    if "size mismatch" in one.guard or ".size()" in one.guard:
+    is_size = "size mismatch" in one.guard or ".size()" in one.guard
+    if is_size and re.search(r"^2 <= |expected [01],|actual [01]\b", one.guard):
+        advice = "Sizes of 0 and 1 always get a graph of their own. Pad that dimension, or let it compile once more."
+    elif is_size and "_parameters[" in one.guard:
+        advice = "Parameters' shapes are static unless torch._dynamo.config.force_parameter_static_shapes is False."
+    elif is_size:
         advice = "Mark that dimension with torch._dynamo.mark_dynamic, or pad the inputs to a few sizes."
     else:
         advice = "Keep what the guard reads the same in every call, or pass it as a tensor."
@@ -109,7 +119,8 @@ def _overhead(outcome: Outcome, opening: str, outside: float) -> Cause:
         graphs = plural(int(outcome.evidence.get("graphs", 0)), "graph")
         return Cause("overhead", f"{text} the guards and wrappers of {graphs}, and the Python between graph breaks.")
     advice = "Its kernels are too small to repay that. Compile a larger part of the program, or use a larger batch"
-    advice += ", or CUDA graphs (--config cudagraphs)." if outcome.cell.device == "cuda" else "."
+    could_replay = outcome.cell.device == "cuda" and "cudagraphs" not in outcome.cell.config
+    advice += ", or CUDA graphs (--config cudagraphs)." if could_replay else "."
     if share := outcome.evidence.get(OUTSIDE_COMPILED):
         return Cause("overhead", f"{text} guards, wrappers and the script; {share:.0%} is not compiled.", advice)
     return Cause("overhead", f"{text} guards and wrappers.", advice)
@@ -131,16 +142,38 @@ def _speed(outcome: Outcome) -> Cause:
         name = max(sorted(own.keys() - {OTHER_KERNELS}), key=own.__getitem__)
         where = "outside kernels" if name == OUTSIDE_KERNELS else f"in {name}"
         return Cause("speed", f"{opening}. {own[name] / metrics['latency_ms']:.0%} of a step is {where}.")
-    kernels, replaced = max(_matched(own, eager), key=lambda match: _total(own, match[0]) - _total(eager, match[1]))
-    taken, before = _total(own, kernels), _total(eager, replaced)
-    if kernels == [OUTSIDE_KERNELS] or taken - before < _PROFILER_RESOLUTION_MS:
-        return _overhead(outcome, opening, own[OUTSIDE_KERNELS])
+    return _slower(outcome, opening)
+
+
+def _slower(outcome: Outcome, opening: str) -> Cause:
+    """By what adds most to eager's time: one kernel, what lies outside kernels, or all kernels together."""
+    own, eager, profiled = kernels_ms(outcome), eager_kernels_ms(outcome), recorded(outcome)
+    outside, eager_outside = own.pop(OUTSIDE_KERNELS), eager.pop(OUTSIDE_KERNELS)
+    # The profiler inflates an operator alike on both sides, and the shorter step has had more of that taken off.
+    inflated = {
+        name: max(own[name] - eager[name] - max(profiled.kernels_ms[name] - profiled.eager_kernels_ms[name], 0), 0)
+        for name in own.keys() & eager.keys()
+    }
+
+    def added(match: tuple[list[str], list[str]]) -> float:
+        return _total(own, match[0]) - _total(eager, match[1]) - sum(inflated.get(name, 0) for name in match[0])
+
+    least = max(outside - eager_outside + sum(inflated.values()), _PROFILER_RESOLUTION_MS)
+    candidates = (max(_matched(own, eager), key=added), ([*own], [*eager]))
+    if not (match := next((match for match in candidates if added(match) >= least), None)):
+        return _overhead(outcome, opening, outside)
+    kernels, replaced = match
     named = f"the kernels {listed(kernels)} take" if kernels[1:] else f"the kernel {kernels[0]} takes"
-    text = f"{opening}: {named} {milliseconds(taken)}"
+    text = f"{opening}: {named} {milliseconds(_total(own, kernels))}"
     if replaced:
-        text += f", where eager's {listed(replaced)} took {milliseconds(before)}"
-    advice = "Try --config max_autotune, or leave those operators to eager with torch.compiler.disable."
-    return Cause("kernel", f"{text}.", advice)
+        text += f", where eager's {listed(replaced)} took {milliseconds(_total(eager, replaced))}"
+    # Only Inductor's code has a hash, and only that is tuned.
+    tune = (
+        "Try --config max_autotune, or leave"
+        if outcome.code_hash and "autotune" not in outcome.cell.config
+        else "Leave"
+    )
+    return Cause("kernel", f"{text}.", f"{tune} those operators to eager with torch.compiler.disable.")
 
 
 def _compile_time(outcome: Outcome) -> Cause:
@@ -148,7 +181,8 @@ def _compile_time(outcome: Outcome) -> Cause:
     if not (total := max(sum(phases.values()), outcome.metrics["compile_s"]) if phases else 0):
         return Cause("compile time", f"{text}.")
     shares = [f"{value / total:.0%} in {phase}" for phase, value in phases.items() if value >= _NOTABLE_SHARE * total]
-    advice = _ADVICE_FOR_PHASE.get(next(iter(phases)), "" if "warm_compile_s" in outcome.metrics else _KEEP_THE_CACHE)
+    may_be_cached = words.INDUCTOR in phases and "warm_compile_s" not in outcome.metrics
+    advice = _ADVICE_FOR_PHASE.get(next(iter(phases)), _KEEP_THE_CACHE if may_be_cached else "")
     text += f": {commas(shares) or 'little of it in the compiler'}."
     return Cause("compile time", text, advice if total > _LONG_COMPILE_S else "")
 

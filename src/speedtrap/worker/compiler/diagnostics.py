@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 import json
 import re
+import sys
 import textwrap
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -73,7 +75,7 @@ def longest_kernels(kernels_s: Mapping[str, float]) -> dict[str, float]:
 
 def _text(message: str) -> str:
     """On one line, and without the addresses and folders of this machine."""
-    message = re.sub(r"(?<![\w:/.])/(?:[\w.+@-]+/)+", "", without_secrets(message))
+    message = words.without_folders(without_secrets(message))
     return textwrap.shorten(re.sub(r"0x[0-9a-f]+|\b\d{12,}\b", "0x...", message), _LONGEST_TEXT, placeholder=" ...")
 
 
@@ -89,14 +91,22 @@ def _graph_break(raw: internals.RawBreak) -> GraphBreak:
     return GraphBreak(_place(raw.stack), reason, _text(hints[0]) if hints else "", raw.skips_function)
 
 
+def _whole_path(file: str, function: traceback.FrameSummary) -> str:
+    """torch leaves out what a path shares with its own, and if that is only the root, a letter more."""
+    loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    paths = itertools.chain([function.filename], (path for path in loaded if isinstance(path, str)))
+    return next((path for path in paths if file in (path, path[2:]) or path.endswith(f"/{file}")), file)
+
+
 def _recompile(function: traceback.FrameSummary, failure: str) -> Recompile:
     """torch writes `0/1: guard  # source  # file:line in function`, and then perhaps a stack."""
     guard, _, comments = re.sub(r"^\S*\d/\d+\S*: ", "", failure.partition("\n")[0]).partition(" # ")
-    place = _place([function])
     used = re.findall(r'File "(.+)", line (\d+), in (\S+)', failure) or re.findall(r"(\S+):(\d+) in (\S+)", comments)
-    if own := [(file, line, name) for file, line, name in used if not re.search(r"(^|/)(torch|_dynamo|nn)/", file)]:
-        place = _place([traceback.FrameSummary(own[-1][0], int(own[-1][1]), own[-1][2], lookup_line=False)])
-    return Recompile(place, _text(guard) or "torch does not say")
+    stack = [
+        traceback.FrameSummary(_whole_path(file, function), int(line), name, lookup_line=False)
+        for file, line, name in used
+    ]
+    return Recompile(_place([function, *stack]), _text(guard) or "torch does not say")
 
 
 def _own_seconds(events: Sequence[internals.CompileEvent]) -> dict[tuple[str, str], float]:

@@ -73,8 +73,10 @@ def fastest_profile(step: Step, device: Device, most_steps: int | None = None) -
     """Of a few steps if they are short: a first one is cold, and other work can only slow one."""
     # An accelerator times its own kernels, whatever the host is doing, and its profiler is slow to start.
     most_steps = most_steps or (_MOST_PROFILED_STEPS if device.torch_type == "cpu" else 1)
-    start, taken = time.perf_counter(), [profile_step(step, device)]
-    while len(taken) < most_steps and time.perf_counter() - start < _PROFILE_S:
+    # A step that had to wait for a core has not used up the time for the next.
+    starts = {clock: clock() for clock in (time.perf_counter, time.process_time)}
+    taken = [profile_step(step, device)]
+    while len(taken) < most_steps and min(clock() - start for clock, start in starts.items()) < _PROFILE_S:
         taken.append(profile_step(step, device))
     return min(taken, key=lambda profile: profile.seconds)
 

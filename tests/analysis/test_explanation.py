@@ -60,8 +60,9 @@ def test_kernels_that_are_slower_only_together_are_blamed_and_not_the_guards():
     assert "the kernels cpp_fused_add_tanh and cpp_fused_add_relu take 6.00 ms" in cause.text
 
 
-def test_an_operator_that_the_profiler_inflates_on_both_sides_is_not_blamed():
-    found = measured(0.45, 0.2, kernels_ms={"aten::add": 0.4}, eager_kernels_ms={"aten::add": 0.4})
+@pytest.mark.parametrize(("latency", "eager", "profiles"), [(0.45, 0.2, (0.4, 0.4)), (0.085, 0.014, (0.35, 0.15))])
+def test_an_operator_that_the_profiler_inflates_on_both_sides_is_not_blamed(latency, eager, profiles):
+    found = measured(latency, eager, kernels_ms={"aten::add": profiles[0]}, eager_kernels_ms={"aten::add": profiles[1]})
     assert next(causes(found)).kind == "overhead"
 
 

@@ -159,8 +159,15 @@ def _slower(outcome: Outcome, opening: str) -> Cause:
         return _total(own, match[0]) - _total(eager, match[1]) - sum(inflated.get(name, 0) for name in match[0])
 
     least = max(outside - eager_outside + sum(inflated.values()), _PROFILER_RESOLUTION_MS)
+    profiler_cost = max(sum(profiled.eager_kernels_ms.values()) - outcome.metrics["eager_latency_ms"], 0)
+
+    def is_to_blame(match: tuple[list[str], list[str]]) -> bool:
+        """Two profiles of eager's own operators differ by as much as the profiler adds to them."""
+        are_eagers = all("::" in name or name == OTHER_KERNELS for name in match[0])
+        return added(match) >= max(least, profiler_cost * are_eagers)
+
     candidates = (max(_matched(own, eager), key=added), ([*own], [*eager]))
-    if not (match := next((match for match in candidates if added(match) >= least), None)):
+    if not (match := next(filter(is_to_blame, candidates), None)):
         return _overhead(outcome, opening, outside)
     kernels, replaced = match
     named = f"the kernels {listed(kernels)} take" if kernels[1:] else f"the kernel {kernels[0]} takes"

@@ -93,6 +93,8 @@ def _graph_break(raw: internals.RawBreak) -> GraphBreak:
 
 def _whole_path(file: str, function: traceback.FrameSummary) -> str:
     """torch leaves out what a path shares with its own, and if that is only the root, a letter more."""
+    if Path(file).is_absolute():
+        return file
     loaded = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     paths = itertools.chain([function.filename], (path for path in loaded if isinstance(path, str)))
     return next((path for path in paths if file in (path, path[2:]) or path.endswith(f"/{file}")), file)

@@ -350,3 +350,11 @@ def test_a_busy_machine_is_remarked_on_once_in_a_run_and_left_to_the_intervals_i
     assert list(remarks(outcome)) == [own, busy]
     outcome.notes.append(busy)
     assert list(remarks(outcome)) == [own, busy]
+
+
+def test_failures_at_one_moment_do_not_confirm_each_other():
+    def crashed(started):
+        return ProcessPair({"new": Sample(Outcome(CELL, Status.CRASH))}, {}, 1, started=started)
+
+    assert CellPairs({"new": CELL}, [crashed(5.0), crashed(5.0)]).has_unconfirmed_failure
+    assert not CellPairs({"new": CELL}, [crashed(5.0), crashed(9.0)]).has_unconfirmed_failure

@@ -7,10 +7,12 @@ of its threads are ready to run at each moment, and that does not depend on who 
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from speedtrap.core.cell import Outcome
 from speedtrap.core.jobs import Stretch
@@ -29,14 +31,27 @@ def _stat(folder: Path) -> list[bytes]:
     return []
 
 
+class _Look(NamedTuple):
+    since: float
+    until: float
+    ticks: int
+    threads: int
+    waited_s: float
+
+    def counted_part(self, stretches: Sequence[Stretch]) -> float:
+        seconds = sum(
+            weight * max(min(end, self.until) - max(start, self.since), 0) for start, end, weight in stretches
+        )
+        return seconds / (self.until - self.since)
+
+
 class CompileWatch:
     def __init__(self, pid: int, cores: int) -> None:
         """`cores` is how many the compile is taken to have."""
         self._pid, self._cores = str(pid), cores
         self._is_ours: dict[str, bool] = {"0": False, self._pid: True}
         self._ready, self._ticks, self._looked = set[str](), self._state()[1], time.perf_counter()
-        self._waits: list[tuple[float, float]] = []
-        self._work = self._work_in_parallel = 0.0
+        self._looks: list[_Look] = []
 
     def _belongs(self, pid: str) -> bool:
         if pid not in self._is_ours:
@@ -46,7 +61,7 @@ class CompileWatch:
 
     def _state(self) -> tuple[dict[str, bytes], int]:
         """The state of each thread of the process and its descendants, and their clock ticks so far."""
-        states, ticks = {}, 0
+        states, ticks = dict[str, bytes](), 0
         for pid in filter(self._belongs, filter(str.isdecimal, os.listdir(_PROC))):  # noqa: PTH208 (twice as fast)
             ticks += sum(map(int, _stat(_PROC / pid)[11:15]))
             with contextlib.suppress(OSError):
@@ -61,26 +76,24 @@ class CompileWatch:
         if has_ended():
             return
         now, work = time.perf_counter(), max(ticks - self._ticks, 0)
-        if is_waiting:
-            goes_on = bool(self._waits) and self._waits[-1][1] == self._looked
-            self._waits.append((self._looked if goes_on else max(self._looked, now - _LONGEST_UNSEEN_S), now))
+        goes_on = bool(self._looks and self._looks[-1].waited_s)
+        waited_s = min(now - self._looked, math.inf if goes_on else _LONGEST_UNSEEN_S) if is_waiting else 0
         ready = {thread for thread, state in states.items() if state == b"R"}
-        self._work += work
         # On a busy core, a thread with next to nothing to do is ready for a while too.
-        self._work_in_parallel += work / min(max(len(ready & self._ready), 1), self._cores)
+        threads = min(max(len(ready & self._ready), 1), self._cores)
+        self._looks.append(_Look(self._looked, now, work, threads, waited_s))
         self._ready, self._ticks, self._looked = ready, self._ticks + work, now
 
     def correct(self, outcome: Outcome, stretches: Sequence[Stretch]) -> None:
         """Replaces its wall times, which hold the other side's turns."""
         if not {"compile_s", "compile_cpu_s"} <= outcome.metrics.keys():
             return
-        share = self._work_in_parallel / self._work if self._work else 1
-        # Beyond what the workload itself waits in each step.
-        waited_s = sum(
-            weight * max(min(end, until) - max(start, since), 0)
-            for start, end, weight in stretches
-            for since, until in self._waits
-        )
+        # Beyond what the workload itself does in each step, and without the checks between them.
+        counted = [(look, look.counted_part(stretches)) for look in self._looks]
+        work = sum(part * look.ticks for look, part in counted)
+        in_parallel = sum(part * look.ticks / look.threads for look, part in counted)
+        share = sorted([1 / self._cores, 1, in_parallel / work])[1] if work > 0 else 1
+        waited_s = sum(part * look.waited_s for look, part in counted)
         alone_s = outcome.metrics["compile_cpu_s"] * share + max(waited_s, 0)
         factor, outcome.metrics["compile_s"] = alone_s / outcome.metrics["compile_s"], alone_s
         if found := outcome.diagnostics:

@@ -24,6 +24,8 @@ from speedtrap.core.environment import EnvironmentChange
 from speedtrap.core.text import listed
 from speedtrap.runner.rerun import Rerunner
 
+_PAIRS_FOR_A_FAILURE = 3
+
 RunRounds = Callable[[LiveComparison, Mapping[str, Rerunner]], None]
 Trial = Callable[[Sequence[str], bool], Effect]
 """Puts some settings back. It looks at one pair of processes, unless it is told to make sure."""
@@ -83,6 +85,12 @@ class _Trials:
         return other
 
     def __call__(self, names: Sequence[str], make_sure: bool) -> Effect:
+        """A failure that comes and goes would sooner or later go with any setting."""
+        count = _PAIRS_FOR_A_FAILURE if make_sure and self._metric == "status" else 1
+        effects = (self._trial(names, make_sure) for _ in range(count))
+        return next((effect for effect in effects if effect is not Effect.UNDOES), Effect.UNDOES)
+
+    def _trial(self, names: Sequence[str], make_sure: bool) -> Effect:
         if (left_s := self._deadline - time.monotonic()) < self._match.expected_seconds(cold=True):
             return Effect.UNDECIDED
         self._say(f"{self._match.cell.workload}: {'again ' * make_sure}with the old default of {listed(list(names))}")

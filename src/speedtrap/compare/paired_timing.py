@@ -173,7 +173,7 @@ class _Process:
 
     def start_compile(self) -> None:
         if self._tree:
-            self.watch = CompileWatch(self._tree[-1].pid, jobs.compile_threads_in_pair(self.cores))
+            self.watch = CompileWatch(self._tree[-1].pid, jobs.COMPILE_THREADS_IN_PAIR)
         self.send(jobs.Order.GO_ON)
         self.excuse(0.5)
 
@@ -293,6 +293,8 @@ def _measure_at_once(requests: Sequence[PairRequest]) -> list[ProcessPair]:
             # Only processes with cores of their own take turns on an accelerator.
             if not in_turn and (request.cold or request.match.cell.device != "cpu"):
                 slots.remove(cores := resources.idlest(slots))
+                # Given two processors, each side would settle on one, and meet another speed there.
+                cores = cores[:1] if request.cold else cores
             pairs.append(pair := {})
             for side in request.rerunners:
                 pair[side] = _Process(request, side, _Seat(cores, device), count, pool, cleanup)
@@ -356,7 +358,7 @@ def add_pairs(requests: Sequence[PairRequest]) -> None:
             for each in zip(requests, _measure_at_once(requests), in_turn, strict=True)
         ]
     for request, pair in zip(requests, pairs, strict=True):
-        request.match.pairs.append(replace(pair, seconds=time.monotonic() - start))
+        request.match.pairs.append(replace(pair, seconds=time.monotonic() - start, started=start))
 
 
 def ratios(samples: Mapping[str, Sample], cold: bool, timed: bool = True) -> dict[str, float]:

@@ -50,7 +50,9 @@ class ProcessPair:
     cold: bool = True
     """Whether its compile times count, as both sides had an empty cache."""
     same_cores: bool = False
-    """Whether the sides compiled at once, on the same cores."""
+    """Whether the sides compiled at once, on the same core."""
+    started: float | None = None
+    """The same for pairs that were measured side by side."""
 
 
 class MetricResult(NamedTuple):
@@ -98,11 +100,16 @@ class CellPairs:
     def failures(self, side: str) -> list[Sample]:
         return [sample for sample in self.samples(side) if sample.failed]
 
+    def _has_failed_again(self, side: str) -> bool:
+        """At another time, since one event may hit all the pairs that run at once."""
+        failed = (pair for pair in self.pairs if side in pair.samples and pair.samples[side].failed)
+        return len({pair.started or id(pair) for pair in failed}) >= _FAILURES_THAT_COUNT
+
     def outcome(self, side: str) -> Outcome | None:
         """The one that stands for the side: a failure only if it came again, or nothing else came."""
         failures = self.failures(side)
         others = [sample for sample in self.samples(side) if not sample.failed]
-        counted = failures if len(failures) >= _FAILURES_THAT_COUNT or not others else others
+        counted = failures if self._has_failed_again(side) or not others else others
         return counted[0].outcome if counted else None
 
     def runs_on(self, side: str) -> bool:
@@ -117,7 +124,7 @@ class CellPairs:
     def has_unconfirmed_failure(self) -> bool:
         latest = self.pairs[-1].samples if self.pairs else {}
         failed = [side for side, sample in latest.items() if sample.failed]
-        return any(len(self.failures(side)) < _FAILURES_THAT_COUNT for side in failed)
+        return not all(map(self._has_failed_again, failed))
 
     def added(self, count: str) -> int:
         """Nothing unless every process agrees on the direction: a script's random shapes can move a count."""

@@ -14,6 +14,8 @@ from speedtrap.core.suite import Entry
 
 # The two sides may be different Pythons.
 PICKLE_PROTOCOL = 4
+# More than one, or a compile that has lost its parallelism could not be told from one that has it.
+COMPILE_THREADS_IN_PAIR = 2
 
 
 @dataclass(frozen=True)
@@ -117,12 +119,7 @@ class Measure:
 
     @property
     def compile_threads(self) -> int:
-        return compile_threads_in_pair(self.compile_cores) if self.turns_dir else self.compile_core_count
-
-
-def compile_threads_in_pair(cores: tuple[int, ...]) -> int:
-    """More than one, or a compile that has lost its parallelism could not be told from one that has it."""
-    return max(len(cores), 2)
+        return COMPILE_THREADS_IN_PAIR if self.turns_dir else self.compile_core_count
 
 
 @dataclass(frozen=True)

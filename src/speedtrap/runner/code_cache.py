@@ -13,6 +13,7 @@ from speedtrap.core.jobs import Phase
 
 # Where the compiler chooses by timing, one lucky choice must not stand for every process.
 _AGREEING_IF_TUNED = 3
+_GRAPH_CACHES = ("fxgraph", "aotautograd")
 
 
 def autotunes(config: Config, outcome: Outcome | None = None) -> bool:
@@ -20,6 +21,7 @@ def autotunes(config: Config, outcome: Outcome | None = None) -> bool:
     variables = [name.lower() for name in (*os.environ, *config.environment) if name.startswith("TORCHINDUCTOR_")]
     evidence = outcome.evidence if outcome else {}
     workloads_own = [str(evidence.get(name, "")) for name in ("inductor_options", "compile_arguments")]
+    workloads_own += outcome.diagnostics.settings if outcome and outcome.diagnostics else ()
     settings = [config.mode or "", *config.options, *variables, *workloads_own]
     return any(word in setting for setting in settings for word in ("autotune", "tuning", "benchmark"))
 
@@ -67,5 +69,6 @@ class CodeCache:
             shutil.rmtree(taken, ignore_errors=True)
 
     def copy_to(self, folder: Path) -> None:
+        """Only the built kernels, which are keyed by their source. A cached graph would hide a changed lowering."""
         if self._kept:
-            shutil.copytree(self._kept, folder, dirs_exist_ok=True)
+            shutil.copytree(self._kept, folder, ignore=shutil.ignore_patterns(*_GRAPH_CACHES), dirs_exist_ok=True)

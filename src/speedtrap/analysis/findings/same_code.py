@@ -49,7 +49,8 @@ def _marks(base: Outcome, new: Outcome) -> set[Hashable]:
             return {(name, kernel.digest)}
         if old.digest != kernel.digest:
             edit = _edit(old.source, kernel.source) if old.source and kernel.source else ()
-            return {(name, old.digest, kernel.digest), *([edit] if any(edit) else [])}
+            # An edit of numbers alone has two equal halves, and could be any.
+            return {(name, old.digest, kernel.digest), *([edit] if len(set(edit)) > 1 else [])}
     return set()
 
 

@@ -86,7 +86,7 @@ class CellSubject:
         return [self._read(base), self._read(new)]
 
     def code_hash(self, prepared: PreparedRevision, timeout_s: float) -> str:
-        """It may borrow what other revisions compiled. That could hide a change, so no such code is ever timed."""
+        """It may borrow the kernels that other revisions built. They would hide a changed header, and are not timed."""
         own = self._cache(prepared)
         # Another Python has another torch, which would compile for itself anyway.
         lenders = [cache for (_, python), cache in self._caches.items() if python == prepared.python.path]

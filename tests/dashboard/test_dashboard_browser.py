@@ -167,8 +167,8 @@ def test_the_bisect_command_is_of_the_cell_and_metric_that_were_picked(visit, st
 
 def test_a_date_is_typed_and_stepped_key_by_key(visit, store):
     day = datetime.fromisoformat(store.read("nightly-24").started).date()
-    for view, field in (("overview?from=2001-01-01", "filter-to"), ("compare", "new-date")):
-        page = visit.open(view)
+    for view, field in (("overview?from=2001-01-01&to", "filter-to"), ("compare?new", "new-date")):
+        page = visit.open(f"{view}=2001-{day.month % 12 + 1:02}-15")
         page.focus(f"#{field}")
         month, *rest = day.strftime("%m %d %Y").split()
         # A slow typist: the page is drawn for the date so far, and the typing goes on.

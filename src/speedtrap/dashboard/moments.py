@@ -18,7 +18,7 @@ from speedtrap.store import Store
 from speedtrap.store.history import Floats, History
 
 # Each moment is an analysis of all the runs up to it, so an export can afford only so many, of so many values in all.
-_FINDINGS_BUDGET, _LIMITS_BUDGET = (100, 30_000_000), (400, 100_000_000)
+_FINDINGS_BUDGET, _LIMITS_BUDGET = (100, 20_000_000), (400, 100_000_000)
 _BRANCHES, _NEWEST_RUNS = 5, 30
 
 

@@ -112,6 +112,8 @@ class Note(NamedTuple):
 
 
 SETTINGS = """
+[configs.slows_eager]
+backend = "side_by_side:slows_eager"
 [configs.one]
 backend = "side_by_side:backend"
 [configs.two]
@@ -119,9 +121,10 @@ backend = "side_by_side:backend"
 """
 
 
-@pytest.mark.compiles
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
-def test_real_cells_on_a_plug_in_device(cli):
+@pytest.fixture
+def measure(cli):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
     (info := cli.folder / "site/shared-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: shared\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[speedtrap.devices]\nshared = side_by_side:Shared\n")
@@ -134,8 +137,20 @@ def test_real_cells_on_a_plug_in_device(cli):
         )
     )
     (cli.folder / "speedtrap.toml").write_text(SETTINGS)
-    arguments = ("cells.py", "--config", "one", "--config", "two", "--compile-cores", 1, "--timeout", 100)
-    outcomes = cli.measure(*arguments, device="shared", env={"PYTHONPATH": str(cli.folder / "site")})
+    options, variables = ("--compile-cores", 1, "--timeout", 100), {"PYTHONPATH": str(cli.folder / "site")}
+    return lambda *arguments: cli.measure(*arguments, *options, device="shared", env=variables)
+
+
+@pytest.mark.compiles
+def test_a_config_that_slows_its_eager_side_lends_it_to_no_other(measure):
+    outcomes = measure("cells.py:first", "--config", "slows_eager", "--config", "eager")
+    assert outcomes["first", "slows_eager"]["metrics"]["eager_latency_ms"] > 50
+    assert outcomes["first", "eager"]["metrics"]["eager_latency_ms"] < 25
+
+
+@pytest.mark.compiles
+def test_real_cells_on_a_plug_in_device(cli, measure):
+    outcomes = measure("cells.py", "--config", "one", "--config", "two")
     assert [outcome["status"] for outcome in outcomes.values()] == ["pass"] * 6
     one, two = outcomes["second", "one"], outcomes["second", "two"]
     assert one["evidence"]["configs_timed_together"] == 2
@@ -156,4 +171,5 @@ def test_real_cells_on_a_plug_in_device(cli):
     for timed in of["timing"]:
         assert {note.pid for note in of["alive"] if timed.start < note.start < timed.end} <= {timed.pid}
     assert of["tried again"]
-    assert "configs_timed_together" not in outcomes["short_of_memory", "one"]["evidence"]
+    assert "a first try, beside other cells, ended as oom" in str(outcomes["short_of_memory", "one"]["notes"])
+    assert one["evidence"]["threads"] == len(os.sched_getaffinity(0))

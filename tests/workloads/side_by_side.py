@@ -11,6 +11,8 @@ from torch._inductor.runtime.benchmarking import benchmarker
 
 import speedtrap
 
+EXTRA_S = 0
+
 
 def note(what, start=None):
     now = time.perf_counter()
@@ -20,7 +22,7 @@ def note(what, start=None):
 
 def kernel(what):
     start = time.perf_counter()
-    time.sleep(0.002)
+    time.sleep(0.002 + EXTRA_S)
     note(what, start)
 
 
@@ -32,6 +34,13 @@ def backend(graph, _):
         time.sleep(0.01)
     benchmarker.benchmark_cpu(lambda: kernel("autotuning"), warmup=5, rep=20)
     note("compile")
+    return graph.forward
+
+
+def slows_eager(graph, _):
+    """For its whole process, in a way that no setting shows."""
+    global EXTRA_S
+    EXTRA_S = 0.05
     return graph.forward
 
 
@@ -62,6 +71,7 @@ def first():
 
 @speedtrap.workload
 def second():
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
     return noting()
 
 

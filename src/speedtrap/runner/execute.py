@@ -25,7 +25,8 @@ from speedtrap.store import Journal, Store
 # A scheduler ends a job by signalling all its processes, and a worker may die just before we do. That is no crash.
 _CRASH_DOUBT_S = 0.5
 _RECENT_RUNS = 30
-_FOR_LACK_OF_MEMORY = (Status.OOM, Status.CRASH, Status.COMPILE_ERROR, Status.UNCHECKED)
+_FOR_LACK_OF_MEMORY = (Status.OOM, Status.COMPILE_ERROR, Status.UNCHECKED)
+_TIMED_OUT = re.compile(r"time[d ]*out", re.IGNORECASE)
 
 
 class RunObserver:
@@ -68,12 +69,14 @@ class _Configs:
 
 
 def _may_be_the_others_doing(measured: Measured, ticket: Ticket) -> bool:
-    """Workloads may want the same file or port, and eager has fewer cores beside others."""
+    """Workloads may want one file or port, eager has fewer cores beside others, and suspension uses up a timeout."""
     outcome = measured.outcome
-    if ticket.was_crowded_out or not ticket.had_company:
-        return ticket.was_crowded_out
+    if not ticket.had_company or not (outcome.status.failed or outcome.status is Status.UNCHECKED):
+        return False
+    if ticket.was_crowded_out or (outcome.status is Status.COMPILE_ERROR and _TIMED_OUT.search(outcome.reason)):
+        return True
     if outcome.cell.device == "cpu":
-        return outcome.status is Status.CRASH or (measured.before_compiling and outcome.status is not Status.OOM)
+        return measured.before_compiling and outcome.status not in (Status.OOM, Status.CRASH)
     # An accelerator's libraries report a lack of memory in many ways.
     lacked_float64 = outcome.status is Status.WRONG and "no_float64" in outcome.evidence
     return measured.before_compiling or lacked_float64 or outcome.status in _FOR_LACK_OF_MEMORY
@@ -87,6 +90,7 @@ class Execution:
         self._store = store
         self._lock = threading.Lock()
         self._finished: set[Cell] = set()
+        self._first_tries: dict[Cell, Measured] = {}
         # A run records one machine, and its shards may each have their own.
         self._evidence = {"host": run.environment.machine.host} if plan.shard_count else {}
 
@@ -125,6 +129,10 @@ class Execution:
                     future.result()
             finally:
                 stop.set()
+        for cell, first in self._first_tries.items():
+            if first.outcome.status is not Status.OOM:
+                first.outcome.notes.append("it ran beside other cells, and there was no time left to try it alone")
+                self._finish(cell, first)
         return [cell for cell in waiting if cell not in self._finished]
 
     def _tasks(self, pool: WorkerPool, cells: list[Cell]) -> list[Task]:
@@ -134,11 +142,14 @@ class Execution:
         tasks: list[Task] = []
         for cell in cells:
             # A script is measured as it runs for its user, on all cores.
-            is_script = bool(self._plan.entry(cell).command)
+            needs_machine = bool(self._plan.entry(cell).command) or self._binds_threads(cell)
             tasks.append(
-                Task(functools.partial(self._measure, pool, configs, cell), is_script, next(iter(tasks), None))
+                Task(functools.partial(self._measure, pool, configs, cell), needs_machine, next(iter(tasks), None))
             )
         return tasks
+
+    def _binds_threads(self, cell: Cell) -> bool:
+        return resources.binds_threads(self._plan.configs[cell.config].environment)
 
     def _measure(self, pool: WorkerPool, configs: _Configs, cell: Cell, ticket: Ticket) -> None:
         if failure := configs.failure_of_eager:
@@ -155,6 +166,7 @@ class Execution:
     def _try(self, pool: WorkerPool, configs: _Configs, cell: Cell, ticket: Ticket) -> None:
         with self._lock:
             self._observer.cell_started(cell)
+        ticket.first_cores = () if self._binds_threads(cell) else ticket.first_cores
         ticket.on_expect = functools.partial(self._expect, cell)
         # What was computed beside others may have been short of memory too.
         references = configs.references if cell in configs.left else None
@@ -167,8 +179,16 @@ class Execution:
             return
         if _may_be_the_others_doing(measured, ticket):
             configs.eager_needs_machine |= measured.before_compiling
-            ticket.scheduler.run_again_alone(ticket, was_short_of_memory=measured.outcome.status is Status.OOM)
+            was_short_of_memory = ticket.was_crowded_out or measured.outcome.status is Status.OOM
+            self._first_tries[cell] = measured
+            with self._lock:
+                self._observer.note(f"{cell} ended as {measured.outcome.status} beside others, and will run alone.")
+            ticket.scheduler.run_again_alone(ticket, was_short_of_memory)
             return
+        if (first := self._first_tries.pop(cell, None)) and first.outcome.status is not measured.outcome.status:
+            told = f"a first try, beside other cells, ended as {first.outcome.status}: {first.outcome.reason}"
+            measured.outcome.notes.append(told)
+            measured.log = f"{first.log.rstrip()}\nspeedtrap: {told}\n{measured.log}"
         if measured.before_compiling:
             configs.failure_of_eager = measured
         self._finish(cell, measured)

@@ -63,7 +63,8 @@ class Host:
         """Told how much the job holds. Returns what the others leave it, if there are any."""
         return None
 
-    def crowded_out(self) -> None: ...
+    def crowded_out(self) -> None:
+        """The job was ended for lack of memory, though it was within its own cap."""
 
 
 class JobWatch:

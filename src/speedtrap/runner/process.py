@@ -36,6 +36,8 @@ class JobEnding:
     status: Status
     """What to call the job if that answer is not a final one."""
     reason: str
+    was_killed: bool
+    """As the kernel does when memory runs out."""
     had_keeper: bool
     """Without one, its processes cannot be told from another job's."""
 
@@ -107,7 +109,12 @@ class WorkerProcess:
         pauses_path.unlink(missing_ok=True)
         if isinstance(answer, jobs.Refusal):
             raise UserError(answer.message)
-        return JobEnding(answer, *(breach or (Status.CRASH, _describe_exit(code))), bool(watch.keeper))
+        return JobEnding(
+            answer,
+            *(breach or (Status.CRASH, _describe_exit(code))),
+            not breach and code == -signal.SIGKILL,
+            bool(watch.keeper),
+        )
 
     def _clean_up(self, watch: JobWatch, was_stopped: bool) -> int:
         """Ends all that the job started, and returns its exit code."""

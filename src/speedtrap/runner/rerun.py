@@ -60,7 +60,7 @@ class Rerunner:
 
     def compile_slots(self) -> list[tuple[int, ...]]:
         """Empty if its compiles cannot be kept to some cores."""
-        if not self.description or why_compiles_need_all_cores(self.description, self.plan):
+        if not self.description or why_compiles_need_all_cores(self.description, self.plan.configs.values()):
             return []
         return compile_slots(size=self.plan.options.compile_cores)
 

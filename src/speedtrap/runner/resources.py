@@ -7,15 +7,15 @@ import itertools
 import os
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
+from speedtrap.core.config import Config
 from speedtrap.core.errors import UserError
 from speedtrap.core.jobs import Description
-from speedtrap.core.run import Plan
 
 # The rest is for the system, and for how far a cell gets past its cap before it is seen.
 _USABLE_SHARE = 0.9
@@ -26,6 +26,7 @@ _MARGIN_SHARE = 0.05
 _MOST_MARGIN_S = 600
 # Moving a cell from core to core would undo what these ask for.
 _BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+_UNBOUND = ("", "false", "none", "disabled")
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,14 @@ def divide(device: str, device_count: int, indices: list[int], workers: int | No
     ]
 
 
-def why_compiles_need_all_cores(description: Description, plan: Plan) -> str:
+def binds_threads(variables: Mapping[str, str]) -> bool:
+    return any(variables.get(name, "").lower() not in _UNBOUND for name in _BINDING_VARIABLES)
+
+
+def why_compiles_need_all_cores(description: Description, configs: Iterable[Config] = ()) -> str:
     """Empty if they do not."""
-    variables = [description.environment.variables, *(config.environment for config in plan.configs.values())]
-    if any(name in _BINDING_VARIABLES for names in variables for name in names):
+    variables = [description.environment.variables, *(config.environment for config in configs)]
+    if any(map(binds_threads, variables)):
         return "OpenMP is told which cores to use"
     return "" if description.is_shareable else f"{description.device} is not shareable here"
 

@@ -23,6 +23,8 @@ _POLL_S = 0.2
 _MOST_WAITING_TO_BE_TIMED = 12
 # What a running cell may yet take, until a larger one has been seen.
 _LEAST_RESERVE_BYTES = 1 << 30
+# For a config that is slow to compile, or hangs.
+_PATIENCE_S = 120
 _TOGETHER = jobs.WantMachine(shares_eager=True)
 
 
@@ -51,6 +53,7 @@ class Ticket(Host):
     first_cores: Cores
     last_slot: Cores = ()
     wants: jobs.Ask | Pause | None = None
+    asked: float = 0
     answer: Future[object] = field(default_factory=Future)
     gathered: object = None
     """What it is told once its turn comes again."""
@@ -68,7 +71,7 @@ class Ticket(Host):
         start = time.monotonic()
         answer = self.scheduler.post(self, ask).result()
         self.waited_s += time.monotonic() - start
-        return answer
+        return () if isinstance(ask, jobs.WantCores) and not self.first_cores else answer
 
     def expect(self, seconds: float) -> None:
         self.on_expect(self.machine_s + seconds)
@@ -129,6 +132,7 @@ class Scheduler:
             if self._stop.is_set():
                 raise Stopped
             self.count_time()
+            ticket.asked = self._counted
             ticket.wants, ticket.answer, ticket.holds_device = ask, Future(), False
             if isinstance(ask, jobs.WantDevice):
                 self._device_free_bytes = ask.free_bytes
@@ -195,7 +199,7 @@ class Scheduler:
             configs = [one for one in self.tickets if one.task.workload is workload and not one.has_been_timed]
             ready = [one for one in configs if one.wants == _TOGETHER]
             is_whole = ready == configs and not any(task.workload is workload for task in self._waiting)
-            if is_whole or is_stuck:
+            if is_whole or is_stuck or time.monotonic() - ticket.asked > _PATIENCE_S:
                 for one in ready:
                     one.has_been_timed = True
                 return ready

@@ -148,7 +148,7 @@ class Session:
         size = plan.options.compile_cores or resources.usual_compile_cores(pool.share)
         if size >= resources.core_count(pool.share):
             return None
-        if why := resources.why_compiles_need_all_cores(self.description, plan):
+        if why := resources.why_compiles_need_all_cores(self.description):
             if plan.options.compile_cores:
                 raise UserError(f"each compile has all cores, since {why}. Leave out --compile-cores.")
             return None

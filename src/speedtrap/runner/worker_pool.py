@@ -233,6 +233,8 @@ class WorkerPool:
         if progress.phase is Phase.DONE:
             return progress.outcome, progress.last_phase or Phase.DONE
         progress.outcome.status = ending.status
+        if ending.was_killed and host:
+            host.crowded_out()
         progress.outcome.reason = f"{ending.reason}, in the {progress.phase.value} phase"
         return progress.outcome, progress.phase
 

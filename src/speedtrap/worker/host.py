@@ -19,6 +19,7 @@ from speedtrap.worker import pauses
 # Other work below this many cores is the system's normal murmur.
 _MURMUR_CORES = 0.2
 _PR_SET_CHILD_SUBREAPER = 36
+_keeper = 0
 # By maker and part. A name added here starts new series for those who had the numbers.
 _ARM_CORES = {
     ("0x41", "0xd0c"): "Neoverse-N1",
@@ -95,6 +96,8 @@ def descendants(root: int) -> list[int]:
 
 def adopt_orphans() -> None:
     """They then come to this process and not to init, so that even a daemon stays below it."""
+    global _keeper
+    _keeper = os.getpid()
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
@@ -106,8 +109,9 @@ def own_cpu_seconds() -> float:
 
 
 def cpu_seconds_below(command_part: str = "") -> float:
-    """Of the living processes below this one that have this in their command."""
-    chosen = (pid for pid in descendants(os.getpid()) if command_part in _read(f"/proc/{pid}/cmdline"))
+    """Of the processes that this one has started and not waited for, orphans too, that have this in their command."""
+    others = set(descendants(_keeper or os.getpid())) - {os.getpid()}
+    chosen = (pid for pid in others if command_part in _read(f"/proc/{pid}/cmdline"))
     return sum(_ticks_used(_status(pid)) for pid in chosen) / os.sysconf("SC_CLK_TCK")
 
 

@@ -107,6 +107,26 @@ class MachineShare:
             self._hold_device_if_needed()
 
     @contextlib.contextmanager
+    def loading(self) -> Iterator[None]:
+        """A workload that counts its cores must find those that it is timed on, and one that chooses some keeps them.
+
+        It only copies to the device meanwhile, and may take long.
+        """
+        if not self._job.compile_cores:
+            yield
+            return
+        given = (real := os.sched_getaffinity)(0)
+        os.sched_getaffinity = lambda pid: set(self._all_cores) if real(pid) == given else real(pid)
+        try:
+            with self.without_device():
+                yield
+        finally:
+            os.sched_getaffinity = real
+        if (chosen := real(0)) != given:
+            self._all_cores = chosen
+            host.move_to(self._cores or chosen)
+
+    @contextlib.contextmanager
     def without_device(self) -> Iterator[None]:
         self._count_compiles(1)
         try:

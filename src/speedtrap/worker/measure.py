@@ -85,8 +85,7 @@ class _Measurement:
 
         phases.enter(Phase.LOAD)
         threads, variables = torch.get_num_threads(), environment.recorded_variables()
-        # Loading only copies to the device, and may take long.
-        with share.without_device():
+        with share.loading():
             self.prepared = prepared = BuiltWorkload(
                 job.entry, job.cell, device, job.options.batch_size, configs.own_compiles(self.config)
             )

@@ -18,13 +18,15 @@ from speedtrap.core.workload import Inputs
 from speedtrap.worker import host, pauses
 from speedtrap.worker.phases import CellEnded, describe_error
 from speedtrap.worker.timing import allocator, paired, peaks, profiles
-from speedtrap.worker.timing.sampling import BUDGET_S, Gather, Timer, interleave
+from speedtrap.worker.timing.sampling import BUDGET_S, Gather, Timer, alone, interleave, sample
 from speedtrap.worker.workload import inputs
 from speedtrap.worker.workload.prepared import PreparedWorkload
 from speedtrap.worker.workload.side import Side
 
 _ATTEMPTS = 2
 _FEWEST_FOR_TAIL = 20
+_EAGERS_DIFFER, _TRIES_OF_OWN_EAGER = 1.1, 3
+_TOGETHER = "configs_timed_together"
 # A handful of steps cannot show a smaller difference.
 _UNTUNED_MATTERS = 1.3
 
@@ -114,6 +116,19 @@ def measure_in_turns(
     return statistics.median(taken["latency_ms"])
 
 
+def _kernel_settings() -> tuple[object, ...]:
+    """A backend may change these for its whole process, and so for the eager side that it times for others."""
+    backends = torch.backends
+    switches = backends.mkldnn.enabled, backends.cudnn.enabled, backends.cudnn.benchmark
+    return torch.get_num_threads(), torch.are_deterministic_algorithms_enabled(), *switches
+
+
+def _is_like(timer: Timer, samples: Sequence[float]) -> bool:
+    """Whether this process's eager side is as fast as another's, whatever else may differ between them."""
+    low, high = min(samples) / _EAGERS_DIFFER, max(samples) * _EAGERS_DIFFER
+    return any(low <= sample(timer) <= high for _ in range(_TRIES_OF_OWN_EAGER))
+
+
 def measure_latency(
     outcome: Outcome,
     eager: Side,
@@ -128,21 +143,31 @@ def measure_latency(
     sets, parts = prepared.timed_inputs, prepared.workload.parts
     eager_timers = [_blaming_eager(_timer(eager, given, changes_inputs), eager) for given in sets]
     timers = [_timer(compiled, given, changes_inputs) for given in (*sets, *map(prepared.place, parts.values()))]
-    for _ in range(_ATTEMPTS):
-        _, sessions = gather(os.getsid(0))
-        neighbours, before, start = host.Neighbours(sessions), compiles(), pauses.clock()
-        samples = interleave(timers, least_rounds, common=eager_timers, gather=gather)
-        quiet, recompiles = neighbours.were_quiet(), compiles() - before
-        if prepared.device.is_busy_elsewhere():
-            quiet = False
-        # Other work that has outlasted the whole budget is no passing thing.
-        is_final = quiet is not False or pauses.clock() - start > BUDGET_S
-        if all(gather(is_final and not recompiles)[1]):
-            break
-    _record_recompiles(outcome, recompiles)
-    record_quiet(outcome, "timing", quiet)
-    if len(sessions) > 1:
-        outcome.evidence["configs_timed_together"] = len(sessions)
+
+    def take(gather: Gather) -> tuple[list[list[float]], bool]:
+        """The samples, and whether another process took eager's."""
+        for _ in range(_ATTEMPTS):
+            place, sessions = gather(os.getsid(0))
+            neighbours, before, start = host.Neighbours(sessions), compiles(), pauses.clock()
+            samples = interleave(timers, least_rounds, common=eager_timers, gather=gather)
+            quiet, recompiles = neighbours.were_quiet(), compiles() - before
+            if prepared.device.is_busy_elsewhere():
+                quiet = False
+            # Other work that has outlasted the whole budget is no passing thing.
+            is_final = quiet is not False or pauses.clock() - start > BUDGET_S
+            if all(gather(is_final and not recompiles)[1]):
+                break
+        _record_recompiles(outcome, recompiles)
+        record_quiet(outcome, "timing", quiet)
+        outcome.evidence[_TOGETHER] = len(sessions)
+        return samples, place > 0
+
+    settings = gather(own_settings := _kernel_settings())[1]
+    samples, is_borrowed = take(gather)
+    if is_borrowed and (own_settings != settings[0] or not _is_like(eager_timers[-1], samples[len(sets) - 1])):
+        samples, _ = take(alone)
+    if outcome.evidence[_TOGETHER] == 1:
+        del outcome.evidence[_TOGETHER]
 
     eager_sets, compiled_sets = samples[: len(sets)], samples[len(sets) : 2 * len(sets)]
     eager_rounds, rounds = (

@@ -45,6 +45,11 @@ def is_enough(samples: Sequence[Sequence[float]], elapsed: float, least_rounds: 
     return max(map(_half_width, samples)) <= wanted or rounds >= MOST_NOISY_ROUNDS or elapsed >= BUDGET_S
 
 
+def alone(value: object) -> tuple[int, list[Any]]:
+    """The `Gather` of a process that takes turns with no other."""
+    return 0, [value]
+
+
 def _round(timers: Sequence[Timer], clock: Timer) -> tuple[list[float], float]:
     start = clock()
     return [sample(timer, clock) for timer in timers], clock() - start
@@ -55,7 +60,7 @@ def interleave(
     least_rounds: int = 0,
     clock: Timer = time.perf_counter,
     common: Sequence[Timer] = (),
-    gather: Gather = lambda value: (0, [value]),
+    gather: Gather = alone,
 ) -> list[list[float]]:
     """The same number of samples from each timer, the common ones first, taken in turn so that drift touches all alike.
 

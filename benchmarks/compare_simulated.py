@@ -1,14 +1,16 @@
 """The error rates of `compare`'s sequential test on simulated pairs, looked at after every pair.
 
-python benchmarks/compare_simulated.py [COMPARISONS]
+python benchmarks/compare_simulated.py [--same-cores] [COMPARISONS]
+
+With --same-cores the figures are judged as compiles on the same cores are.
 """
 
 from __future__ import annotations
 
+import argparse
 import collections
 import math
 import random
-import sys
 from collections.abc import Callable
 
 from speedtrap.compare.sequential import CompareVerdict, SequentialTest
@@ -24,21 +26,27 @@ NOISES: dict[str, Callable[[random.Random], float]] = {
 }
 
 
-def decide(noise: Callable[[random.Random], float], change: float, draw: random.Random) -> tuple[CompareVerdict, int]:
+def decide(
+    noise: Callable[[random.Random], float], change: float, draw: random.Random, one_speed: bool
+) -> tuple[CompareVerdict, int]:
     rule, ratios = SequentialTest(0.05, FIGURES), []
     while len(ratios) < MOST_PAIRS:
         ratios.append(change * math.exp(noise(draw) - noise(draw)))
-        if (verdict := rule.judge(ratios).verdict) is not CompareVerdict.INCONCLUSIVE:
+        if (verdict := rule.judge(ratios, one_speed=one_speed).verdict) is not CompareVerdict.INCONCLUSIVE:
             break
     return verdict, len(ratios)
 
 
 def main() -> None:
-    count, draw = int(sys.argv[1]) if sys.argv[1:] else 1000, random.Random(0)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--same-cores", action="store_true")
+    parser.add_argument("comparisons", type=int, nargs="?", default=1000)
+    arguments, draw = parser.parse_args(), random.Random(0)
+    count, one_speed = arguments.comparisons, arguments.same_cores
     for name, noise in NOISES.items():
-        unchanged = [[decide(noise, 1, draw)[0] for _ in range(FIGURES)] for _ in range(count)]
+        unchanged = [[decide(noise, 1, draw, one_speed)[0] for _ in range(FIGURES)] for _ in range(count)]
         alarms = sum(CompareVerdict.WORSE in verdicts or CompareVerdict.BETTER in verdicts for verdicts in unchanged)
-        slower = [decide(noise, 1.1, draw) for _ in range(count)]
+        slower = [decide(noise, 1.1, draw, one_speed) for _ in range(count)]
         verdicts = collections.Counter(verdict for verdict, _ in slower)
         print(
             f"{name}: false alarms {alarms / count:.1%}; "

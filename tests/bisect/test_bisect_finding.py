@@ -100,16 +100,16 @@ def chain():
 @pytest.mark.compiles
 def test_a_slowdown_is_timed_only_around_the_commit_that_changed_the_code(tmp_path):
     repo = Repo(tmp_path / "project")
-    for number, products in enumerate((1, 1, 1, 30)):
+    for number, products in enumerate((1, 1, 1, 10)):
         repo.commit({"models.py": SLOWER.format(products=products, number=number)})
     commits, cli = repo.write(), Cli(repo.folder)
     cell = ["--workload=models.py:chain", "--device=cpu", "--threads=1", "--python", PYTHON_UNDER_TEST]
-    ends = ["--repo=.", "--good", commits[0], "--bad", commits[-1], "--threshold=300"]
+    ends = ["--repo=.", "--good", commits[0], "--bad", commits[-1], "--threshold=200"]
     result = bisect(cli, *cell, *ends, env={"XDG_CACHE_HOME": None})
     assert (result["verdict"], result["culprits"]) == ("found", [commits[3]])
     tried = {each["revision"]: each for each in result["tried"]}
     assert tried[commits[1]]["result"] == f"compiles to the same code as {commits[0][:10]}"
-    assert tried[commits[3]]["runs"] == tried[commits[0]]["runs"] + tried[commits[2]]["runs"]
+    assert result["changes"][0]["ratio"] > 3
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from advice import Terminal, advice_in_source, copied
+from advice import Terminal, advice_in_source
 from conftest import PYTHON_UNDER_TEST
 from dashboard_helpers import chromium, serving, visiting
 from history_files import NIGHT, NIGHT_FILES, add_run, outcome, write
@@ -33,6 +33,9 @@ NOT_FOLLOWED = {
     # No advice: they say who wrote a file.
     "automation/workflows/files.py: workflows",
     "dashboard/export.py: dashboard",
+    # No advice: they name what was started, and what may differ.
+    "dashboard/site/scripts/data.js: dashboard",
+    "dashboard/site/scripts/views/compare.js: report",
     # No model is in two suites, so nothing gives this advice.
     "formats/upstream/harness_flags.py: harness",
 }
@@ -221,13 +224,13 @@ def test_a_dashboard_that_lacks_something(terminal, browser, monkeypatch):
         add_run(
             store_of(terminal), f"day{day}", [outcome("net", latency_ms=day)], started=f"2025-01-0{day}T07:00:00+00:00"
         )
-    monkeypatch.setattr(site_data, "_EXPORTED_OUTCOMES", 1)
+    monkeypatch.setattr(site_data, "_RECENT_OUTCOMES", 1)
     with visiting(browser, export_site(store_of(terminal), terminal.folder / "site").as_uri()) as visit:
         configs = visit.open("configs").inner_text("main")
-        visit.open("workload?workload=net&run=day1").get_by_text("serve the dashboard").wait_for()
+        visit.open("workload?workload=net&run=day1").get_by_text("speedtrap show").wait_for()
         old_run = visit.page.inner_text("main")
     assert "max_autotune" in terminal.follow("dashboard/site/scripts/views/configs.js: run", configs, "--dry-run")
-    assert "1.00 ms" in terminal.follow("dashboard/site/scripts/views/cell.js: show", old_run)
+    assert "1.00 ms" in terminal.follow("what an export has no room for: show", old_run)
 
 
 def test_a_cell_that_an_import_lacks(terminal):
@@ -342,9 +345,10 @@ def test_from_a_wrong_result_to_an_accepted_finding(tmp_path, github, browser):
     terminal.follow("cli/read/show.py: show", said, WORKLOAD="scale")
 
     report = terminal("speedtrap report")
-    with serving(store_of(terminal)) as address, visiting(browser, address) as visit:
-        button = visit.open("workload?workload=scale&pick=good,bad").get_by_text("Copy bisect command")
-        assert copied("dashboard/site/scripts/picks.js: bisect", button.get_attribute("title")) in report
+    clipboard = ["clipboard-read", "clipboard-write"]
+    with serving(store_of(terminal)) as address, visiting(browser, address, permissions=clipboard) as visit:
+        visit.open("workload?workload=scale&pick=good,bad")
+        assert "budget" in terminal.follow("dashboard/details.py: bisect", visit.copied_command(), "--budget 1")
     # The whole search takes a minute, and tests/bisect/test_bisect_finding.py has it. Here it only has to begin.
     assert "budget" in terminal.follow("report/advice.py: bisect", report, "--budget 1")
     [finding] = review(store_of(terminal)).findings

@@ -1,5 +1,6 @@
 """The dashboard's server, its export, and its data files."""
 
+import json
 import math
 import random
 import re
@@ -7,6 +8,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date, timedelta
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx
@@ -21,12 +23,13 @@ from nights import Nights
 from speedtrap.analysis.findings.review import review
 from speedtrap.cli import main
 from speedtrap.core.cell import Cell, Outcome, Status
+from speedtrap.core.diagnostics import short_path
 from speedtrap.core.environment import Environment, Machine
 from speedtrap.core.errors import UserError
 from speedtrap.dashboard.encoding import file_id, script
 from speedtrap.dashboard.export import export_site
 from speedtrap.dashboard.lines import Lines
-from speedtrap.dashboard.privacy import without_paths
+from speedtrap.dashboard.privacy import Censor, without_paths
 from speedtrap.dashboard.site_data import SiteData
 from speedtrap.store import Store
 
@@ -219,6 +222,18 @@ def test_an_export_stops_at_a_file_in_its_way(store, tmp_path, name, is_link):
 )
 def test_paths_are_cut_to_their_last_name(text, shown):
     assert without_paths(text) == shown
+
+
+def test_a_guard_in_a_failure_s_reason_is_not_published():
+    told = "hit config.recompile_limit (8), function: 'forward' (m.py:3)"
+    content = {"reasons": [f"{told}, last reason: 0/7: customer == 'acme'"]}
+    assert Censor([]).encoded(content, lambda it: json.dumps(it).encode()) == json.dumps({"reasons": [told]}).encode()
+
+
+@pytest.mark.parametrize(("here", "shown"), [("/", "m.py"), ("/home", "m.py"), ("/home/ada", "project/m.py")])
+def test_a_relative_path_names_no_home(monkeypatch, here, shown):
+    monkeypatch.setattr(Path, "cwd", lambda: Path(here))
+    assert short_path("/home/ada/project/m.py") == shown
 
 
 def test_an_export_has_no_host_name_and_no_path_in_any_text(tmp_path):

@@ -62,7 +62,7 @@ def test_status_mode_and_reason(scripts, name):
 
 def test_a_script_has_every_metric(scripts):
     assert set(scripts["endless"]["metrics"]) == {
-        *("speedup", "latency_ms", "eager_latency_ms", "compile_s", "graph_breaks", "recompiles"),
+        *("speedup", "latency_ms", "eager_latency_ms", "compile_s", "compile_cpu_s", "graph_breaks", "recompiles"),
         *("peak_memory_bytes", "eager_peak_memory_bytes"),
     }
     evidence = scripts["endless"]["evidence"]

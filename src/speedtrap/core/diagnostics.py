@@ -33,9 +33,15 @@ class Place:
 
 def short_path(file: str) -> str:
     """Without the folders of this machine."""
+    _, is_installed, inside = str(Path(file).absolute()).rpartition("-packages/")
+    return inside if is_installed else from_here(file)
+
+
+def from_here(file: str) -> str:
+    """Relative to the current folder, unless it lies outside, or the way there could name somebody's home."""
     path, here = Path(file).absolute(), Path.cwd()
-    _, is_installed, inside = str(path).rpartition("-packages/")
-    return inside if is_installed else str(path.relative_to(here)) if here in path.parents else path.name
+    is_above_homes = here.parent == here or here.name.lower() in ("home", "homes", "users")
+    return str(path.relative_to(here)) if here in path.parents and not is_above_homes else path.name
 
 
 def without_folders(message: str) -> str:

@@ -35,6 +35,8 @@ def map_text(content: _T, change: Callable[[str], str], fields: Collection[str] 
             return change(item) if is_chosen else item
         if type(item) in (list, tuple):
             return type(item)(mapped(inner, is_chosen) for inner in item)
+        if isinstance(item, tuple) and hasattr(item, "_asdict"):
+            return type(item)(*mapped(item._asdict(), is_chosen).values())
         if isinstance(item, dict):
             return {
                 mapped_key(key, is_chosen): mapped(value, is_chosen or key in (fields or ()))

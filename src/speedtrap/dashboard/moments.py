@@ -55,6 +55,11 @@ def exported(history: History) -> tuple[list[int], list[int]]:
     newest_first = range(len(history.runs))[::-1]
     last_of_branch = {run.branch: index for index, run in enumerate(history.runs)}
     last_of_day = {run.started[:10]: index for index, run in enumerate(history.runs)}
-    first = [*sorted(last_of_branch.values(), reverse=True)[:_BRANCHES], *newest_first[:_NEWEST_RUNS]]
+    first = [
+        *newest_first[:1],
+        *timeline.main_line(history.runs)[-1:],
+        *sorted(last_of_branch.values(), reverse=True)[:_BRANCHES],
+        *newest_first[:_NEWEST_RUNS],
+    ]
     wanted = [*first, *sorted(last_of_day.values(), reverse=True), *newest_first]
     return _afforded(history, wanted, _FINDINGS_BUDGET), _afforded(history, [*first, *newest_first], _LIMITS_BUDGET)

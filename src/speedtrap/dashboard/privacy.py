@@ -24,6 +24,8 @@ _FOLDERS = rf"(?:{_NAME}(?: (?!-){_NAME}){{0,3}}/+)+"
 _FLAG = r"(?<=\s-[A-Za-z])|(?<=-isystem)|(?<=-include)|(?<=-iquote)"
 _START = rf"(?:file://|(?<![\w/.…~])(?<!:(?=//))|(?<=\w\.)|{_FLAG}|{_ESCAPE}|(?=/home/|/Users/))(?:~[\w.-]*|\.+)?/+"
 _PATH = re.compile(rf"{_START}(?P<folders>{_FOLDERS})(?P<last>{_NAME})?")
+# As Dynamo words it at its recompile limit. A guard quotes the workload's names and values.
+_GUARD_STARTS = ", last reason: "
 _HOMES = frozenset({"home", "homes", "users", "user", "u", "scratch"})
 
 
@@ -52,5 +54,7 @@ class Censor:
         has_host = any(host in text for host in self._hosts)
         if has_host:
             content = map_text(content, functools.partial(self._host.sub, "[host]"), _PROSE)
+        if has_guard := _GUARD_STARTS in text:
+            content = map_text(content, lambda told: told.partition(_GUARD_STARTS)[0])
         # Most files are figures alone, and walking through those took a fifth of an export's time.
-        return encode(map_text(content, without_paths)) if has_host or "/" in text else whole
+        return encode(map_text(content, without_paths)) if has_host or has_guard or "/" in text else whole

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from speedtrap.core.cell import (
@@ -20,6 +18,7 @@ from speedtrap.core.cell import (
     Cell,
     Outcome,
 )
+from speedtrap.core.diagnostics import from_here
 from speedtrap.core.groups import distinct
 from speedtrap.core.metrics import describe, format_bytes, in_usual_order
 from speedtrap.core.run import Run
@@ -133,7 +132,7 @@ def cell_words(run: Run, cell: Cell, portable: bool) -> CellWords | None:
         return None
     source, options = workload_file(run, cell) or f"{cell.suite}:{cell.workload}", run.plan.options
     if portable and Source.parse(source).is_file:
-        source = os.path.relpath(source) if Path(source).is_relative_to(Path.cwd()) else Path(source).name
+        source = from_here(source)
     values = {
         "--config": cell.config,
         "--mode": entry.arguments.get("mode") if entry and script else cell.mode,
@@ -147,7 +146,7 @@ def cell_words(run: Run, cell: Cell, portable: bool) -> CellWords | None:
     variables = [
         f"{name}={shlex.quote(value)}"
         for name, value in run.environment.variables.items()
-        if not (portable and "/" in value)
+        if name.isidentifier() and not (portable and "/" in value)
     ]
     if portable:
         script = [re.sub(r"(^|=)/.*/", r"\1", word) for word in script]

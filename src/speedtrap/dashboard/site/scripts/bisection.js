@@ -18,7 +18,8 @@ const bisection = (() => {
   function subjectOf({ lost, fixed, differences }, on) {
     if (lost.length || fixed.length) return { metric: "status", isFix: fixed.length > 0 };
     const row = differences.find(({ metric }) => metric === on) ?? differences[0];
-    return row && { metric: row.metric, isFix: row.moved && !row.worse };
+    // A ratio to eager is searched by the compiled side's own figure, which can be timed in pairs.
+    return row && { metric: metricNamed(row.metric).own_figure || row.metric, isFix: row.moved && !row.worse };
   }
 
   function command(line, search, { metric, isFix }) {

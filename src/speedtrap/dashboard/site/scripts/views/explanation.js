@@ -1,4 +1,4 @@
-// Why a cell is as it is, in the words of `speedtrap explain`: in one run, and between two picks.
+// Why a cell is as it is, in the words of the command `explain`: in one run, and between two picks.
 "use strict";
 
 const explanation = (() => {

@@ -27,6 +27,7 @@ select = ["^[ab]$"]
 configs = ["eager"]
 device = "cpu"
 threads = 1
+compile_cores = 999 # One cell at a time, so that it is known which one a kill interrupts.
 python = "{PYTHON_UNDER_TEST}"
 schedule = "0 7 * * *"
 owners = ["ada"]

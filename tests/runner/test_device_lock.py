@@ -119,7 +119,7 @@ def test_a_bare_resume_waits_for_every_gpu_of_the_run(user, tmp_path, monkeypatc
     environment, store = Environment(threads={"workers": 4}), Store(tmp_path / "store")
     store.create(Run("four", "2026-01-01", Plan([Cell("s", "a", "default", "inference", "amp", "cuda")]), environment))
     # There are no GPUs here to describe.
-    monkeypatch.setattr(session.Session, "description", Description(environment, "cuda", 4, True))
+    monkeypatch.setattr(session.Session, "description", Description(environment, "cuda", 4, True, True))
 
     class Impatient(RunObserver):
         def note(self, text):

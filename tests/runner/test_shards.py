@@ -197,7 +197,7 @@ def test_a_run_stops_before_its_time_limit_and_keeps_what_it_has(tmp_path, monke
     monkeypatch.chdir(cli.folder)
     # Counted from the first cell, so that a slow start of torch cannot decide the test.
     monkeypatch.setattr("speedtrap.runner.resources.seconds_left", lambda minutes, spent_s: minutes * 60)
-    result = Tool(cli.store)(*GATED, "-k", "^[abc]$", "--time-limit", 0.1, code=1)
+    result = Tool(cli.store)(*GATED, "-k", "^[abc]$", "--time-limit", 0.1, "--compile-cores", 999, code=1)
     first, *rest = Store(cli.store).read().outcomes
     assert first.status is Status.PASS
     assert {(each.status, each.reason) for each in rest} == {("missing", "the time limit of 0.1 minutes came first")}

@@ -21,6 +21,7 @@ suites = ["gated.py"]
 configs = ["eager"]
 device = "cpu"
 threads = 1
+compile_cores = 999 # One cell at a time, so that it is known which ones a kill interrupts.
 python = "{PYTHON_UNDER_TEST}"
 shards = 2
 time_limit_minutes = 20
@@ -112,8 +113,8 @@ def test_ctrl_c_cancels_its_own_jobs_and_not_another_projects_of_the_same_name(c
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("minutes = 20", "minutes = 31", "line 9, in [plans.nightly]: the time limit of 31 minutes is more than"),
-        ('"short"', '"gpu"', "line 12, in [plans.nightly.slurm]: this cluster has no partition 'gpu'"),
+        ("minutes = 20", "minutes = 31", "line 10, in [plans.nightly]: the time limit of 31 minutes is more than"),
+        ('"short"', '"gpu"', "line 13, in [plans.nightly.slurm]: this cluster has no partition 'gpu'"),
         ("gpus = 1", "gpus = 3", "Slurm refused the job"),
         (PYTHON_UNDER_TEST, "/no/python", "no shard could start. The first to end was shard"),
     ],

@@ -15,6 +15,7 @@ METRICS = {
     "latency_ms",
     "eager_latency_ms",
     "compile_s",
+    "compile_cpu_s",
     "peak_memory_bytes",
     "eager_peak_memory_bytes",
     "graph_breaks",

@@ -8,7 +8,7 @@ import pytest
 from speedtrap import Store
 from speedtrap.analysis import absences
 from speedtrap.analysis.findings.review import review
-from speedtrap.dashboard.verdicts import verdicts
+from speedtrap.dashboard.moments import verdict
 from speedtrap.report.model import make_report
 
 LATENCIES = {"bert": 10, "gpt": 20, "vit": 35, "unet": 60, "dlrm": 100, "yolo": 170}
@@ -84,7 +84,7 @@ def test_an_outage_shows_in_every_view(cli, case):
     (finding,) = whole.findings
     assert (finding.state, finding.serious, sorted(finding.workloads)) == ("confirmed", True, lost)
     assert (report.verdict, report.coverage["missing"]) == ("incomplete", len(lost))
-    assert verdicts(store, whole, {})[-1]["text"].startswith("Incomplete")
+    assert verdict(store, whole, store.resolve("latest"))["text"].startswith("Incomplete")
 
 
 def test_a_model_that_was_back_for_one_night_is_missed_again(cli):

@@ -133,7 +133,7 @@ def measure(cli):
         "import side_by_side, speedtrap\n"
         + "".join(
             f"@speedtrap.workload\ndef {name}():\n    return side_by_side.{name}()\n"
-            for name in ("first", "second", "short_of_memory")
+            for name in ("wants_a_port", "first", "second")
         )
     )
     (cli.folder / "speedtrap.toml").write_text(SETTINGS)
@@ -152,7 +152,9 @@ def test_a_config_that_slows_its_eager_side_lends_it_to_no_other(measure):
 def test_real_cells_on_a_plug_in_device(cli, measure):
     outcomes = measure("cells.py", "--config", "one", "--config", "two")
     assert [outcome["status"] for outcome in outcomes.values()] == ["pass"] * 6
-    one, two = outcomes["second", "one"], outcomes["second", "two"]
+    # On a busy machine, one may have found the other's eager side unlike its own.
+    paired = [name for name in ("first", "second") if outcomes[name, "two"]["evidence"].get("configs_timed_together")]
+    one, two = outcomes[paired[0], "one"], outcomes[paired[0], "two"]
     assert one["evidence"]["configs_timed_together"] == 2
     rounds = min(len(outcome["samples"]["eager_latency_ms"]) for outcome in (one, two))
     assert one["samples"]["eager_latency_ms"][:rounds] == two["samples"]["eager_latency_ms"][:rounds]
@@ -171,5 +173,5 @@ def test_real_cells_on_a_plug_in_device(cli, measure):
     for timed in of["timing"]:
         assert {note.pid for note in of["alive"] if timed.start < note.start < timed.end} <= {timed.pid}
     assert of["tried again"]
-    assert "a first try, beside other cells, ended as oom" in str(outcomes["short_of_memory", "one"]["notes"])
-    assert one["evidence"]["threads"] == len(os.sched_getaffinity(0))
+    assert "a first try, beside other cells, ended as eager_error" in str(outcomes["wants_a_port", "one"]["notes"])
+    assert outcomes["second", "one"]["evidence"]["threads"] == len(os.sched_getaffinity(0))

@@ -6,13 +6,11 @@ import random
 import statistics
 import subprocess
 import sys
-import time
 from types import SimpleNamespace
 
 import pytest
 
 from speedtrap.core.intervals import median_interval
-from speedtrap.worker import host
 from speedtrap.worker.timing import sampling
 
 
@@ -98,9 +96,10 @@ def test_other_work_on_our_core_is_noticed():
     os.sched_setaffinity(0, {min(allowed)})
     hog = subprocess.Popen([sys.executable, "-c", "while True: pass"], start_new_session=True)
     try:
-        neighbours = host.Neighbours()
-        time.sleep(0.4)
-        assert neighbours.were_quiet() is False
+        # In a session of its own, as a cell is. Other tests that run meanwhile would count as its own work.
+        watch = "import time; from speedtrap.worker import host; n = host.Neighbours(); time.sleep(0.4); "
+        said = subprocess.check_output([sys.executable, "-c", watch + "print(n.were_quiet())"], start_new_session=True)
+        assert said.strip() == b"False"
     finally:
         hog.kill()
         hog.wait()

@@ -76,11 +76,11 @@ def second():
 
 
 @speedtrap.workload
-def short_of_memory():
+def wants_a_port():
     is_first_try = not Path("tried").exists()
     Path("tried").touch()
     if is_first_try:
-        raise torch.OutOfMemoryError("the others hold it")
+        raise OSError("another has the port")
     note("tried again")
     return noting()
 

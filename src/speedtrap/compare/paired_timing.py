@@ -8,10 +8,11 @@ import json
 import os
 import random
 import select
+import signal
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,7 +25,7 @@ from speedtrap.compare.results import COMPILE_TIMES, CellPairs, ProcessPair, Sam
 from speedtrap.compare.sides import scratch_folder
 from speedtrap.core import jobs
 from speedtrap.core.intervals import FEWEST_SAMPLES, median_interval
-from speedtrap.runner import resources
+from speedtrap.runner import resources, watchdog
 from speedtrap.runner.code_cache import CodeCache, autotunes, may_be_crowded
 from speedtrap.runner.job_watch import Host, Pause
 from speedtrap.runner.rerun import Rerunner
@@ -138,17 +139,12 @@ class _Process:
 
     def _suspend(self) -> None:
         self.excuse(1)
-        self._signal(psutil.Process.suspend)
-
-    def _signal(self, send: Callable[[psutil.Process], None]) -> None:
-        for process in self._tree:
-            with contextlib.suppress(psutil.Error):
-                send(process)
+        watchdog.signal_each(self._tree, signal.SIGSTOP)
 
     def send(self, order: jobs.Order) -> None:
         self.excuse(0)
         os.write(self._orders, f"{order.value}\n".encode())
-        self._signal(psutil.Process.resume)
+        watchdog.signal_each(self._tree, signal.SIGCONT)
 
     def _reply(self) -> Any:
         """None if the job has ended."""
